@@ -1,0 +1,27 @@
+/* The symbols that generated code exports. For the prefix "model" and a function main(x, w) with
+ * num_input 1 and one result:
+ *
+ *   int model_main(const DLTensor *x, const DLTensor *w, DLTensor *out0);
+ *   int model_main_prepare(const DLTensor *w, model_weights **prepared);
+ *   int model_main_run(const model_weights *prepared, const DLTensor *x, DLTensor *out0);
+ *   void model_free_weights(model_weights *prepared);
+ *   void model_free(DLTensor *result);
+ *   const char *model_last_error(void);
+ *   void model_free_workspace(void);       also runs when the library is unloaded
+ *
+ * Each of the first three has a twin, `int model_main__array(void **arguments)`, that takes the
+ * same arguments as an array, for callers that learn the signature at run time. */
+#ifndef IRC_CODEGEN_ABI_H
+#define IRC_CODEGEN_ABI_H
+
+#include "ir/node.h"
+
+typedef enum { ABI_CALL, ABI_PREPARE, ABI_RUN } AbiRole;
+
+/* The symbol for one role of a public function. It is a C identifier, whatever the function's name,
+ * and differs from every other symbol of the module. */
+const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefix,
+                       const IrNode *function, AbiRole role);
+#define ABI_ARRAY_SUFFIX "__array"
+
+#endif

@@ -1,0 +1,36 @@
+/* Turns a lowered module into machine code, with the checked C functions around it. */
+#ifndef IRC_CODEGEN_CODEGEN_H
+#define IRC_CODEGEN_CODEGEN_H
+
+#include "ir/node.h"
+#include "passes/target.h"
+
+typedef struct {
+    const Target *target;
+    const char *prefix; /* Of every exported symbol; a C identifier. */
+    bool strict_float;  /* Forbid fused multiply-add. */
+    bool check_bounds;  /* Check every access at run time. */
+} CodegenOptions;
+
+typedef struct {
+    const char *data;
+    size_t size;
+} CodegenBytes;
+
+typedef enum { CODEGEN_OBJECT, CODEGEN_ASSEMBLY, CODEGEN_LLVM } CodegenFormat;
+
+/* The module is compiled as a few parts, in parallel. The split never depends on the machine. */
+typedef struct {
+    const CodegenBytes *parts;
+    int count;
+} CodegenOutput;
+
+/* Compiles a module that the required passes have lowered. Assembly and LLVM IR come as one part.
+ * Fails with a located error for a construct that has no CPU code.
+ *
+ * With the names of codegen/abi.h, the code exports for each public function its C function, the
+ * same taking an array, and the prepare and run pair if it has weights. */
+CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const CodegenOptions *options,
+                              CodegenFormat format);
+
+#endif

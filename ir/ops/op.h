@@ -1,0 +1,41 @@
+/* Relax operators, as the rest of irc sees them. ir/ops/define.h is for writing one. */
+#ifndef IRC_IR_OPS_OP_H
+#define IRC_IR_OPS_OP_H
+
+#include "ir/graph.h"
+
+/* Finds an operator by any of its spellings, such as "R.nn.relu". Returns NULL if there is none. */
+const OpInfo *op_find(const char *name);
+int op_count(void);
+const OpInfo *op_at(int index);
+const char *op_name(const OpInfo *op);
+/* Whether a call may be removed, repeated and placed in a dataflow block. */
+bool op_is_pure(const OpInfo *op);
+/* `node` if it is a call of the operator of that name, or else NULL. */
+const IrCall *op_as_call(const IrNode *node, const char *name);
+
+/* Calls an operator as Python would, and infers the type; fails at `span` for a bad call.
+ *
+ * Arguments and keywords (IrEntry) are Relax atoms or plain values: int64 and float64 literals,
+ * bools, IrString, IrNone, IrType, IrLambda, and IrArray for a Python list or tuple. They are
+ * converted as the signature says, to a shape or a tuple for instance. In the resulting IrCall,
+ * `arguments` are the operands and `attributes` has every attribute, defaults included, so that
+ * passing those two back gives an equal call. */
+const IrNode *op_apply(IrContext *ctx, IrSpan span, const OpInfo *op, IrList arguments,
+                       IrList keywords);
+/* The same for an operator that is known to exist, at ctx->span. */
+const IrNode *op_call(IrContext *ctx, const char *name, IrList arguments, IrList keywords);
+
+/* How a release of TVM writes a call: name(arguments..., keywords...). */
+typedef struct {
+    const char *name;
+    IrList arguments, keywords;
+} OpSpelling;
+OpSpelling op_spell(IrContext *ctx, const IrCall *call, IrSpelling spelling);
+
+/* Lowers a call to kernels, which go to builder->module. Returns the value that replaces the call,
+ * after emitting any bindings that it needs. Returns NULL, having emitted nothing, for a builtin
+ * (R.shape_of, R.memory.alloc_tensor...) and for a call that cannot be lowered. */
+const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call);
+
+#endif

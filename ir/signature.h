@@ -1,0 +1,29 @@
+/* A public function as its callers see it: flat lists of named tensors. A shape is a 1-D int64
+ * tensor, a scalar a 0-D tensor, and field 1 of tuple `p` is "p.1". */
+#ifndef IRC_IR_SIGNATURE_H
+#define IRC_IR_SIGNATURE_H
+
+#include "ir/node.h"
+
+typedef struct {
+    const char *name;   /* Results are out0, out1... */
+    const char *alias;  /* The name of the handle that a buffer was matched to, or NULL. */
+    const IrType *type; /* Any kind but a tuple. A buffer appears as a tensor. */
+    bool is_written;    /* A PrimFunc's buffer that is also a result. */
+} IrSlot;
+typedef VECTOR(IrSlot) IrSlots;
+
+typedef struct {
+    const IrNode *function;
+    /* Turns the tuple of original weights into the function's own; NULL if none were lifted. */
+    const IrFunction *transform;
+    bool has_weights; /* It has num_input, and so can be prepared and run. */
+    /* Before flattening: the types of the inputs and of the original weights. */
+    IrList input_types, weight_types;
+    /* A PrimFunc has only inputs: its parameters. */
+    IrSlots inputs, weights, results;
+} IrEntryPoint;
+
+IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function);
+
+#endif

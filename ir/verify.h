@@ -1,0 +1,10 @@
+/* Checks what no single constructor can: scopes, normal form, purity, and calls against callees. */
+#ifndef IRC_IR_VERIFY_H
+#define IRC_IR_VERIFY_H
+
+#include "ir/node.h"
+
+/* Fails at the first fault. */
+void ir_verify(IrContext *ctx, const IrModule *module);
+
+#endif
