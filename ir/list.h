@@ -18,12 +18,6 @@ typedef struct {
     ir_list(ctx, (const IrNode *[]){__VA_ARGS__}, \
             (int)(sizeof((const IrNode *[]){__VA_ARGS__}) / sizeof(const IrNode *)))
 
-/* Declares `const Type *item` as each node of a list or a vector, which holds no NULL. */
-#define IR_EACH(Type, item, list) \
-    for (const Type *item, *const *item##_next = (const Type *const *)(list).items, \
-                                  *const *item##_end = item##_next ? item##_next + (list).count : NULL; \
-         item##_next != item##_end && (item = (const Type *)*(const IrNode *const *)item##_next, true); item##_next++)
-
 IrList ir_list(IrContext *ctx, const IrNode *const *items, int count);
 IrList ir_list_append(IrContext *ctx, IrList list, const IrNode *item);
 IrList ir_list_concat(IrContext *ctx, IrList first, IrList second);
@@ -45,5 +39,27 @@ void ir_push(IrContext *ctx, IrVector *vector, const IrNode *item);
 void ir_push_all(IrContext *ctx, IrVector *vector, IrList items);
 /* Shares the vector's storage: later pushes are safe, but do not overwrite its items. */
 static inline IrList ir_finish(IrVector vector) { return (IrList){vector.items, vector.count}; }
+
+typedef struct {
+    IrList list;
+    int index;
+    bool is_done;
+} IrCursor;
+
+static inline IrCursor ir_list_cursor(IrList list) { return (IrCursor){.list = list}; }
+static inline IrCursor ir_vector_cursor(IrVector vector) { return ir_list_cursor(ir_finish(vector)); }
+static inline const IrNode *ir_cursor_next(IrCursor *cursor) {
+    while (cursor->index < cursor->list.count)
+        if (cursor->list.items[cursor->index++])
+            return cursor->list.items[cursor->index - 1];
+    return NULL;
+}
+
+/* Declares `const Type *item` as each node of a list or a vector, which is evaluated once. */
+#define IR_EACH(Type, item, nodes) \
+    for (IrCursor item##_cursor = \
+             _Generic(nodes, IrList: ir_list_cursor, IrVector: ir_vector_cursor)(nodes); \
+         !item##_cursor.is_done; item##_cursor.is_done = true) \
+        for (const Type *item; (item = (const Type *)ir_cursor_next(&item##_cursor));)
 
 #endif
