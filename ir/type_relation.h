@@ -28,7 +28,7 @@ const IrType *ir_type_within(IrContext *ctx, const IrType *type, const Map *visi
 /* The same for each shape that uses one of `vars`. */
 const IrType *ir_type_without(IrContext *ctx, const IrType *type, IrList vars);
 
-/* The type of a parameter or an argument, where a buffer counts as a tensor. */
+/* The type of a parameter or an argument: a buffer is a tensor, and an integer has its value. */
 const IrType *ir_parameter_type(IrContext *ctx, const IrNode *parameter);
 /* The callable type of a Relax function, a PrimFunc or an extern. */
 const IrType *ir_function_type(IrContext *ctx, const IrNode *function);
@@ -48,6 +48,9 @@ const IrType *ir_instantiate(IrContext *ctx, const IrInstance *instance, const I
 /* Like `ir_type_fit`, for a `pattern` of the callee; its dimensions are judged one by one. */
 IrFit ir_instance_fit(IrContext *ctx, const IrInstance *instance, const IrType *actual,
                       const IrType *pattern);
+/* `pattern` as a message should show it: in the caller's terms if all its values are known. */
+const IrType *ir_instance_expectation(IrContext *ctx, const IrInstance *instance,
+                                      const IrType *pattern);
 
 /* The type that calling a `callable` gives. Fails at `span`, speaking of the callee as `name`, for
  * the wrong number of arguments or for one that can never fit. */
