@@ -9,3 +9,8 @@
 /* Weights and memory. */
 
 /* Lowering of loops. */
+PASS(lower_init_block)
+PASS(place_allocations)
+PASS(convert_blocks_to_opaque)
+PASS(lower_match_buffer)
+PASS(lower_opaque_block)

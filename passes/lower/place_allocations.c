@@ -1,0 +1,169 @@
+/* Moves each allocation into the innermost loop that holds all its uses and carries none of its
+ * values from one iteration to the next:
+ *     T = alloc(8, 8)                      for i in range(8):
+ *     for i in range(8):            =>         T = alloc(8, 8)
+ *         T[i, 0] = ...; ... T[i, 0]           T[i, 0] = ...; ... T[i, 0]
+ * A parallel loop carries nothing by definition, and needs its temporaries to be private. */
+#include "passes/lower/place_allocations.h"
+
+#include <string.h>
+
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/statement.h"
+#include "ir/walk.h"
+#include "passes/lower/blocks.h"
+#include "passes/lower/coverage.h"
+#include "passes/pass.h"
+
+typedef struct {
+    IrContext *ctx;
+    Arith *arith;
+    bool has_jumps;
+    Map moved;    /* The buffers that leave their place. */
+    Map arrivals; /* From a loop to an IrVector of the buffers that its body now allocates. */
+    Map serial;   /* The parallel loops whose iterations must share a temporary. */
+} Plan;
+
+/* `plan->arith` holds the facts of `loop`. */
+static bool iterations_are_disjoint(Plan *plan, const LowerTemporary *temporary,
+                                    const LowerScope *loop) {
+    for (int i = 0; i < temporary->buffer->shape.count; i++) {
+        const IrRange *range = lower_touched_range(plan->ctx, plan->arith, temporary, loop, i);
+        const IrNode *stride, *rest;
+        if (range && arith_split_linear(plan->arith, range->min, loop->var, &stride, &rest) &&
+            arith_prove(plan->arith, ir_le(plan->ctx, range->extent, stride)))
+            return true;
+    }
+    return false;
+}
+
+static bool carries_nothing(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+    const IrFor *loop = ir_as_for(scope->statement);
+    if (loop->loop_kind == IR_LOOP_PARALLEL || ir_is_int(loop->extent, 1))
+        return true;
+    if (temporary->escapes)
+        return false;
+    return iterations_are_disjoint(plan, temporary, scope) ||
+           (!plan->has_jumps &&
+            lower_writes_before_reading(plan->ctx, plan->arith, temporary, scope));
+}
+
+/* An allocation inside a loop would keep it from being vectorized, or threads from sharing it. */
+static bool may_hold(const IrFor *loop, const IrBuffer *buffer) {
+    if (!loop || loop->loop_kind == IR_LOOP_VECTORIZED ||
+        ir_attribute(loop->attributes, IR_KEY_VECTOR_REDUCTION))
+        return false;
+    bool is_thread = loop->thread && !strstr(loop->thread, "blockIdx");
+    return !is_thread || !strstr(buffer->scope, "shared");
+}
+
+/* Follows the links from the allocation down to `scope`, adding their facts and setting `*home` to
+ * each loop that can take the buffer. Returns false once a loop could not. */
+static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope,
+                    const IrNode **home) {
+    if (scope == temporary->scope) {
+        lower_enter_scope(plan->arith, scope, NULL);
+        return ir_is_pure(ir_buffer_span(plan->ctx, temporary->buffer));
+    }
+    bool is_moving = descend(plan, temporary, scope->parent, home);
+    lower_enter_scope(plan->arith, scope, scope->parent);
+    if (!scope->statement)
+        return is_moving;
+    const IrFor *loop = ir_as_for(scope->statement);
+    if (is_moving && may_hold(loop, temporary->buffer) && carries_nothing(plan, temporary, scope)) {
+        *home = &loop->node;
+        return true;
+    }
+    if (loop && loop->loop_kind == IR_LOOP_PARALLEL &&
+        (temporary->escapes || !iterations_are_disjoint(plan, temporary, scope)))
+        map_add(plan->ctx->arena, &plan->serial, loop);
+    return false;
+}
+
+static void plan_temporary(Plan *plan, const LowerTemporary *temporary) {
+    Arena *arena = plan->ctx->arena;
+    const IrNode *home = NULL;
+    int mark = arith_mark(plan->arith);
+    descend(plan, temporary, temporary->used_in, &home);
+    arith_restore(plan->arith, mark);
+    if (!home || !map_add(arena, &plan->moved, temporary->buffer))
+        return;
+    if (!map_has(&plan->arrivals, home))
+        map_put(arena, &plan->arrivals, home, ARENA_NEW(arena, IrVector));
+    ir_push(plan->ctx, map_get(&plan->arrivals, home), &temporary->buffer->node);
+}
+
+static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
+    const Plan *plan = rewriter->state;
+    const IrVector *arrivals = map_get(&plan->arrivals, node);
+    const IrNode *rewritten = ir_rewrite_children(rewriter, node);
+    if (!arrivals && !map_has(&plan->serial, node))
+        return rewritten;
+    IrFor loop = *ir_as_for(rewritten);
+    if (map_has(&plan->serial, node))
+        loop.loop_kind = IR_LOOP_SERIAL;
+    for (int i = arrivals ? arrivals->count - 1 : -1; i >= 0; i--)
+        loop.body = ir_allocate(plan->ctx, ir_as_buffer(arrivals->items[i]), loop.body);
+    return ir_commit(plan->ctx, &loop.node);
+}
+
+static const IrNode *rewrite_allocate(IrRewriter *rewriter, const IrNode *node) {
+    const Plan *plan = rewriter->state;
+    const IrAllocate *allocate = ir_as_allocate(node);
+    return map_has(&plan->moved, allocate->buffer) ? ir_rewrite(rewriter, allocate->body)
+                                                   : ir_rewrite_children(rewriter, node);
+}
+
+static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
+    const Plan *plan = rewriter->state;
+    IrBlock block = lower_without_regions(ir_as_block(node));
+    IrVector kept = {0};
+    IR_EACH (IrNode, buffer, block.allocations)
+        if (!map_has(&plan->moved, buffer))
+            ir_push(plan->ctx, &kept, buffer);
+    block.allocations = ir_finish(kept);
+    return ir_rewrite_children(rewriter, ir_commit(plan->ctx, &block.node));
+}
+
+static const IrNode *place_allocations(IrContext *ctx, const IrPrimFunc *function) {
+    LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
+    if (temporaries.all.count == 0)
+        return &function->node;
+    Plan plan = {.ctx = ctx, .arith = arith_create(ctx), .has_jumps = temporaries.has_jumps};
+    VECTOR_EACH (LowerTemporary *, temporary, temporaries.all)
+        if ((*temporary)->used_in)
+            plan_temporary(&plan, *temporary);
+    if (plan.moved.count == 0 && plan.serial.count == 0)
+        return &function->node;
+    IrRewriter rewriter = {
+        .ctx = ctx,
+        .state = &plan,
+        .on = {
+            [IR_FOR] = rewrite_for, [IR_ALLOCATE] = rewrite_allocate, [IR_BLOCK] = rewrite_block}};
+    return ir_rewrite(&rewriter, &function->node);
+}
+
+static IrWalkStep stop_at_parallel_loop(const IrNode *node, void *state) {
+    (void)state;
+    if (ir_as_for(node) && ir_as_for(node)->loop_kind == IR_LOOP_PARALLEL)
+        return IR_WALK_STOP;
+    return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
+}
+
+const IrPrimFunc *lower_privatize_temporaries(IrContext *ctx, const IrPrimFunc *function) {
+    if (ir_walk(ctx, function->body, stop_at_parallel_loop, NULL))
+        return function;
+    return ir_as_prim_func(place_allocations(ctx, function));
+}
+
+static const IrNode *run(const PassContext *pass, const IrPrimFunc *function) {
+    return place_allocations(pass->ctx, function);
+}
+
+const PassInfo pass_place_allocations = {
+    .name = "PlanAndUpdateBufferAllocationLocation",
+    .summary = "Moves each allocation into the innermost loop that carries none of its values.",
+    .is_required = true,
+    .on_prim_func = run,
+};
