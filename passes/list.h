@@ -1,6 +1,8 @@
 /* Every pass, in the order that `irc opt --list-passes` shows. Define PASS(name) and include. */
 
 /* Graph clean-up and rewrites. */
+PASS(canonicalize_bindings)
+PASS(dead_code_elimination)
 
 /* Legalization and fusion. */
 

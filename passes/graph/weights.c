@@ -1,0 +1,63 @@
+#include "passes/graph/weights.h"
+
+#include <string.h>
+
+#include "ir/attribute.h"
+#include "ir/ops/op.h"
+#include "ir/type_relation.h"
+#include "ir/walk.h"
+#include "passes/graph/uses.h"
+
+static int64_t written_input_count(const IrFunction *function) {
+    return ir_int_attribute(function->attributes, IR_KEY_NUM_INPUT, -1);
+}
+
+bool graph_has_weights(const IrFunction *function) {
+    size_t length = strlen(function->name), suffix = strlen(GRAPH_TRANSFORM_SUFFIX);
+    if (length >= suffix && !strcmp(function->name + length - suffix, GRAPH_TRANSFORM_SUFFIX))
+        return false;
+    int64_t count = written_input_count(function);
+    return count >= 0 && count <= function->parameters.count;
+}
+
+IrList graph_inputs(const IrFunction *function) {
+    if (!graph_has_weights(function))
+        return function->parameters;
+    return ir_list_slice(function->parameters, 0, (int)written_input_count(function));
+}
+
+IrList graph_weights(const IrFunction *function) {
+    return ir_list_slice(function->parameters, graph_inputs(function).count,
+                         function->parameters.count);
+}
+
+Map graph_known_ahead(IrContext *ctx, const IrFunction *function, const Map *overwritten) {
+    Map known = {0}, inputs = {0};
+    IR_EACH (IrNode, input, graph_inputs(function))
+        map_add(ctx->arena, &inputs, input);
+    IrList weights = graph_weights(function);
+    IR_EACH (IrNode, weight, weights)
+        IR_EACH (IrNode, symbol, ir_symbols_bound_by(ctx, weight))
+            if (!map_has(&inputs, symbol))
+                map_add(ctx->arena, &known, symbol);
+    IR_EACH (IrNode, weight, weights)
+        if (!map_has(overwritten, weight) && graph_uses_only(ctx, IR_NODE(weight->type), &known))
+            map_add(ctx->arena, &known, weight);
+    return known;
+}
+
+static IrWalkStep stop_at_unknown(const IrNode *node, void *known) {
+    return ir_as_var(node) && !map_has(known, node) ? IR_WALK_STOP : IR_WALK_ENTER;
+}
+
+bool graph_uses_only(IrContext *ctx, const IrNode *node, const Map *known) {
+    return ir_walk(ctx, node, stop_at_unknown, (void *)known);
+}
+
+bool graph_needs_only(IrContext *ctx, const IrModule *module, const Map *overwritten,
+                      const IrBinding *binding, const Map *known) {
+    return graph_is_movable(ctx, module, overwritten, binding) &&
+           graph_uses_only(ctx, binding->value, known) &&
+           graph_uses_only(ctx, IR_NODE(binding->var->node.type), known) &&
+           !op_as_call(binding->value, "R.builtin.stop_lift_params");
+}
