@@ -3,12 +3,15 @@
 /* Graph clean-up and rewrites. */
 PASS(canonicalize_bindings)
 PASS(dead_code_elimination)
+PASS(lambda_lift)
+PASS(fold_constant)
 
 /* Legalization and fusion. */
 
 /* Scheduling. */
 
 /* Weights and memory. */
+PASS(lift_transform_params)
 
 /* Lowering of loops. */
 PASS(lower_init_block)

@@ -1,0 +1,107 @@
+/* Computes the calls whose operands are all constant:
+ *     c = R.add(R.const(1), R.const(2)); y = R.multiply(x, c)    =>    y = R.multiply(x,
+ * R.const(3)) The module's size and the time spent stay in proportion to the constants that it
+ * already holds. */
+#include "passes/graph/rewriter.h"
+
+#include "ir/interp/interp.h"
+
+enum {
+    /* A result may be this many elements larger than its operands. */
+    GROWTH_LIMIT = 1 << 12,
+    /* The interpreter may take this many steps, and so many more for each element of an operand. */
+    BASE_STEPS = 1 << 18,
+    STEPS_PER_ELEMENT = 8,
+};
+
+/* The elements in a tensor or a tuple of them; negative if that is not known. */
+static int64_t total_elements(const IrType *type) {
+    if (type->type_kind == IR_TYPE_SHAPE || type->type_kind == IR_TYPE_SCALAR)
+        return 0;
+    if (type->type_kind != IR_TYPE_TUPLE)
+        return graph_element_count(type);
+    int64_t total = 0;
+    IR_EACH (IrType, field, type->fields) {
+        int64_t count = field->type_kind == IR_TYPE_TUPLE ? -1 : total_elements(field);
+        if (count < 0 || __builtin_add_overflow(total, count, &total))
+            return -1;
+    }
+    return total;
+}
+
+static bool is_literal(const IrNode *atom) {
+    if (!ir_as_shape(atom))
+        return ir_as_constant(atom)
+                   ? ir_as_constant(atom)->tensor != NULL
+                   : ir_as_int(atom) || ir_as_float(atom) || ir_as_string(atom) || ir_as_none(atom);
+    IR_EACH (IrNode, dimension, ir_as_shape(atom)->dimensions)
+        if (!ir_as_int(dimension))
+            return false;
+    return true;
+}
+
+/* Writes out in place the tuples and scalars that arguments name. */
+static IrList resolve_all(GraphRewriter *rewriter, IrList arguments) {
+    IrVector resolved = {0};
+    IR_EACH (IrNode, argument, arguments) {
+        const IrNode *value = graph_resolve(rewriter, argument);
+        ir_push(rewriter->ctx, &resolved, ir_is_atom(value) ? value : argument);
+    }
+    return ir_finish(resolved);
+}
+
+/* Returns NULL for anything but a call of a kernel, or of an operator that computes something. */
+static const IrNode *resolved_call(GraphRewriter *rewriter, const IrNode *value) {
+    if (ir_as_kernel_call(value)) {
+        IrKernelCall draft = *ir_as_kernel_call(value);
+        draft.arguments = resolve_all(rewriter, draft.arguments);
+        return ir_commit(rewriter->ctx, &draft.node);
+    }
+    const IrCall *call = ir_as_call(value);
+    if (!call || !call->op || op_as_call(value, "R.builtin.stop_lift_params") ||
+        op_as_call(value, "R.builtin.alloc_tensor") || value->type->device)
+        return NULL;
+    IrCall draft = *call;
+    draft.arguments = resolve_all(rewriter, draft.arguments);
+    return ir_commit(rewriter->ctx, &draft.node);
+}
+
+static const IrNode *fold_field(GraphRewriter *rewriter, const IrField *field) {
+    const IrTuple *tuple = ir_as_tuple(graph_resolve(rewriter, field->tuple));
+    return tuple && is_literal(tuple->fields.items[field->index])
+               ? tuple->fields.items[field->index]
+               : NULL;
+}
+
+static const IrNode *fold(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    const IrModule *module = rewriter->pass->module;
+    if (!graph_is_movable(ctx, module, &rewriter->overwritten, binding))
+        return NULL;
+    if (ir_is_atom(binding->value))
+        return is_literal(binding->value) ? binding->value : NULL;
+    if (ir_as_field(binding->value))
+        return fold_field(rewriter, ir_as_field(binding->value));
+    const IrNode *call = resolved_call(rewriter, binding->value);
+    if (!call)
+        return NULL;
+    int64_t given = 0, made = total_elements(call->type);
+    IR_EACH (IrNode, operand, graph_operands(ctx, call)) {
+        if (!is_literal(operand))
+            return NULL;
+        given += ir_as_constant(operand) ? total_elements(operand->type) : 0;
+    }
+    if (made < 0 || made > given + GROWTH_LIMIT)
+        return NULL;
+    return interp_evaluate(ctx, module, call, BASE_STEPS + STEPS_PER_ELEMENT * given);
+}
+
+static const IrModule *fold_constants(const PassContext *pass, const IrModule *module) {
+    return graph_rewrite(pass, module, (GraphRules){.rule = fold});
+}
+
+const PassInfo pass_fold_constant = {
+    .name = "FoldConstant",
+    .summary = "Computes calls whose operands are constant, unless the result is much larger.",
+    .on_module = fold_constants,
+};

@@ -1,0 +1,160 @@
+#include "passes/graph/function.h"
+
+#include "ir/rewrite.h"
+#include "ir/type_relation.h"
+#include "ir/walk.h"
+#include "passes/graph/rewriter.h"
+
+static Map bound_by(IrContext *ctx, IrList parameters) {
+    Map bound = {0};
+    IR_EACH (IrNode, parameter, parameters) {
+        map_add(ctx->arena, &bound, parameter);
+        IR_EACH (IrNode, symbol, ir_symbols_bound_by(ctx, parameter))
+            map_add(ctx->arena, &bound, symbol);
+    }
+    return bound;
+}
+
+const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft) {
+    Map bound = bound_by(ctx, draft.parameters);
+    draft.result = ir_type_within(ctx, draft.body->result->type, &bound);
+    return ir_as_function(ir_new_function(ctx, draft.node.span, draft));
+}
+
+const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function) {
+    IrRewriter rewriter = {.ctx = ctx, .renews_definitions = true};
+    IR_EACH (IrVar, symbol, ir_free_variables(ctx, &function->node))
+        ir_replace(&rewriter, &symbol->node, IR_NODE(ir_var(ctx, symbol->name, symbol->node.type)));
+    return ir_as_function(ir_rewrite(&rewriter, &function->node));
+}
+
+/* Checks arguments against their parameters' types, and binds the symbolic variables that only the
+ * running program knows. Several are checked as one tuple, since each may need what another binds.
+ */
+static void check_arguments(IrScopeBuilder *builder, IrRewriter *rewriter, IrList parameters,
+                            IrList arguments) {
+    IrContext *ctx = builder->ctx;
+    IrList types = ir_rewrite_list(rewriter, ir_types_of(ctx, parameters));
+    if (parameters.count == 1) {
+        ir_replace(rewriter, parameters.items[0],
+                   ir_emit_cast(builder, ir_name(parameters.items[0]), arguments.items[0],
+                                ir_as_type(types.items[0])));
+        return;
+    }
+    const IrNode *checked =
+        ir_emit_cast(builder, "arguments", ir_tuple(ctx, arguments), ir_tuple_type(ctx, types));
+    for (int i = 0; i < parameters.count; i++)
+        ir_replace(rewriter, parameters.items[i],
+                   ir_emit(builder, ir_name(parameters.items[i]), ir_field(ctx, checked, i)));
+}
+
+/* Calls in the body were typed for the parameter, so a more precise argument is renamed to it. */
+static const IrNode *as_parameter(IrScopeBuilder *builder, const IrNode *parameter,
+                                  const IrType *type, const IrNode *argument) {
+    if (ir_is_scalar(argument) && ir_is_scalar(parameter))
+        return argument;
+    if (graph_types_agree(builder->ctx, argument->type, type) && !ir_as_tuple(argument))
+        return argument;
+    const IrVar *var = ir_var(builder->ctx, ir_name(parameter), type);
+    ir_emit_as(builder, var, argument);
+    return &var->node;
+}
+
+static void pass_arguments(IrScopeBuilder *builder, IrRewriter *rewriter, IrList parameters,
+                           IrList arguments) {
+    IrContext *ctx = builder->ctx;
+    IrInstance instance = {0};
+    for (int i = 0; i < parameters.count; i++)
+        if (ir_is_scalar(parameters.items[i]) && ir_is_scalar(arguments.items[i]))
+            map_put(ctx->arena, &instance.values, parameters.items[i], arguments.items[i]);
+    for (int i = 0; i < parameters.count; i++)
+        ir_instance_match(ctx, &instance, parameters.items[i]->type,
+                          ir_parameter_type(ctx, arguments.items[i]));
+    VECTOR_EACH (MapEntry, entry, instance.values)
+        ir_replace(rewriter, entry->key, entry->value);
+
+    IrVector doubtful_parameters = {0}, doubtful_arguments = {0};
+    for (int i = 0; i < parameters.count; i++) {
+        const IrNode *parameter = parameters.items[i], *argument = arguments.items[i];
+        const IrType *type = ir_as_type(ir_rewrite(rewriter, IR_NODE(parameter->type)));
+        if (ir_type_fit(ctx, ir_parameter_type(ctx, argument), type) == IR_FIT_ALWAYS) {
+            ir_replace(rewriter, parameter, as_parameter(builder, parameter, type, argument));
+        } else {
+            ir_push(ctx, &doubtful_parameters, parameter);
+            ir_push(ctx, &doubtful_arguments, argument);
+        }
+    }
+    if (doubtful_parameters.count)
+        check_arguments(builder, rewriter, ir_finish(doubtful_parameters),
+                        ir_finish(doubtful_arguments));
+}
+
+const IrNode *graph_inline(IrScopeBuilder *builder, const IrFunction *function, IrList arguments) {
+    IrContext *ctx = builder->ctx;
+    function = graph_copy_function(ctx, function);
+    IrRewriter rewriter = {.ctx = ctx};
+    pass_arguments(builder, &rewriter, function->parameters, arguments);
+    const IrScope *body = ir_as_scope(ir_rewrite(&rewriter, &function->body->node));
+    IR_EACH (IrBinding, binding, body->bindings) {
+        IrBinding draft = *binding;
+        draft.in_dataflow |= builder->in_dataflow && !ir_as_branch(binding->value) &&
+                             graph_is_pure(ctx, builder->module->original, binding->value);
+        ir_push(ctx, &builder->bindings, ir_commit(ctx, &draft.node));
+    }
+    return body->result;
+}
+
+IrList graph_unbound_symbols(IrContext *ctx, IrList parameters, IrList needed) {
+    Map bound = bound_by(ctx, parameters);
+    IrVector unbound = {0};
+    IR_EACH (IrNode, symbol, needed)
+        if (map_add(ctx->arena, &bound, symbol))
+            ir_push(ctx, &unbound, symbol);
+    return ir_finish(unbound);
+}
+
+const IrNode *graph_symbols_parameter(IrContext *ctx, IrList symbols) {
+    return IR_NODE(ir_var(ctx, "sizes", ir_shape(ctx, symbols)->type));
+}
+
+IrList graph_symbols_from(IrContext *ctx, IrList parameters, const IrNode *root) {
+    Map bound = bound_by(ctx, parameters);
+    IrVector symbols = {0};
+    IR_EACH (IrNode, var, ir_free_variables(ctx, root))
+        if (map_has(&bound, var))
+            ir_push(ctx, &symbols, var);
+    return ir_finish(symbols);
+}
+
+typedef struct {
+    IrContext *ctx;
+    Map escaping;
+} EscapeSearch;
+
+static IrWalkStep find_escape(const IrNode *node, void *state) {
+    EscapeSearch *search = state;
+    if (ir_as_global(node))
+        map_add(search->ctx->arena, &search->escaping, node);
+    if (!ir_as_call(node))
+        return ir_as_prim_func(node) ? IR_WALK_SKIP : IR_WALK_ENTER;
+    IR_EACH (IrNode, argument, ir_as_call(node)->arguments)
+        ir_walk(search->ctx, argument, find_escape, state);
+    return IR_WALK_SKIP;
+}
+
+Map graph_find_escaping(IrContext *ctx, const IrModule *module) {
+    EscapeSearch search = {.ctx = ctx};
+    ir_walk(ctx, &module->node, find_escape, &search);
+    return search.escaping;
+}
+
+const char *graph_unused_name(IrModuleEditor *editor, const char *stem) {
+    IrContext *ctx = editor->ctx;
+    const char *name = stem = ir_intern(ctx, stem);
+    while (ir_editor_find(editor, name)) {
+        intptr_t suffix = map_get_int(&editor->suffixes, stem) + 1;
+        map_put_int(ctx->arena, &editor->suffixes, stem, suffix);
+        name = ir_intern(ctx, arena_format(ctx->arena, "%s%ld", stem, (long)suffix));
+    }
+    return name;
+}
