@@ -12,6 +12,8 @@ PASS(fold_constant)
 
 /* Weights and memory. */
 PASS(lift_transform_params)
+PASS(call_tir_rewrite)
+PASS(static_plan_block_memory)
 
 /* Lowering of loops. */
 PASS(lower_init_block)
