@@ -7,6 +7,7 @@ PASS(lambda_lift)
 PASS(fold_constant)
 
 /* Legalization and fusion. */
+PASS(legalize_ops)
 
 /* Scheduling. */
 

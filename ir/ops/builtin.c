@@ -1,0 +1,207 @@
+/* The operators that code generation or a pass gives a meaning to. Only their types are here. */
+#include "ir/ops/signature.h"
+#include "ir/print.h"
+
+static const IrType *operand_type(const Op *op, int position) {
+    return op->arguments.items[position]->type;
+}
+
+static const IrType *nothing_type(Op *op) { return ir_tuple_type(op->ctx, IR_EMPTY); }
+static const IrType *object_type(Op *op) { return ir_object_type(op->ctx); }
+
+static const IrType *unchanged_type(Op *op) {
+    return operand_type(op, 0) ? operand_type(op, 0) : object_type(op);
+}
+
+/* The result that the call states. */
+static const IrType *stated_type(Op *op) {
+    IrList types = op_list(op, op_has(op, "out_sinfo") ? "out_sinfo" : "sinfo_args");
+    if (types.count == 0)
+        return object_type(op);
+    return types.count == 1 ? ir_as_type(types.items[0]) : ir_tuple_type(op->ctx, types);
+}
+
+/* A tensor or a shape with the dimensions of `like`. */
+static const IrType *shaped_like(Op *op, IrTypeKind kind, DType dtype, const IrType *like) {
+    return ir_type(op->ctx, (IrType){.type_kind = kind,
+                                     .dtype = dtype,
+                                     .rank = like->rank,
+                                     .has_shape = like->has_shape,
+                                     .shape = like->shape});
+}
+
+static DType named_dtype(const IrNode *name, DType fallback) {
+    DType dtype;
+    return ir_as_string(name) && dtype_parse(ir_as_string(name)->text, &dtype) ? dtype : fallback;
+}
+
+/* The operand at `variant` is the shape, and the next one the dtype. */
+static const IrType *allocation_type(Op *op) {
+    DType dtype = named_dtype(op->arguments.items[op->info->variant + 1], DTYPE_VOID);
+    return shaped_like(op, IR_TYPE_TENSOR, dtype, operand_type(op, op->info->variant));
+}
+
+static bool is_absent(const IrNode *operand) {
+    return ir_as_tuple(operand) && ir_as_tuple(operand)->fields.count == 0;
+}
+
+/* An empty tuple stands for an operand that was not given. */
+static void normalize_view(Op *op) {
+    const IrNode *shape = op->arguments.items[1], *dtype = op->arguments.items[2];
+    const IrNode *offset = op->arguments.items[3];
+    const IrNode *converted[] = {shape, dtype, offset};
+    const char *const kinds[] = {"shape", "typename", "scalar"};
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        if (is_absent(converted[i]))
+            continue;
+        const OpKind *kind = op_find_kind(kinds[i]);
+        const IrNode *value = kind->convert(op, converted[i]);
+        if (!value)
+            op_fail(op, "operand %d must be %s", i + 2, kind->description);
+        op->arguments = ir_list_with(op->ctx, op->arguments, i + 1, value);
+    }
+}
+
+static const IrNode *byte_count(IrContext *ctx, const IrType *type) {
+    return ir_mul_int(ctx, ir_product(ctx, type->shape), dtype_bytes(type->dtype));
+}
+
+static const IrType *view_type(Op *op) {
+    IrContext *ctx = op->ctx;
+    const IrType *data = operand_type(op, 0);
+    const IrNode *shape = op->arguments.items[1], *offset = op->arguments.items[3];
+    IrType draft =
+        *shaped_like(op, IR_TYPE_TENSOR, named_dtype(op->arguments.items[2], data->dtype),
+                     is_absent(shape) ? data : shape->type);
+    draft.device = data->device;
+    const IrType *view = ir_type(ctx, draft);
+    if (data->has_shape && view->has_shape && !dtype_is_void(data->dtype)) {
+        const IrNode *end = byte_count(ctx, view);
+        if (!is_absent(offset))
+            end = ir_add(ctx, end, offset);
+        if (!op_may_hold(op, ir_le(ctx, end, byte_count(ctx, data))))
+            op_fail(op, "the view %s reaches past the end of %s", ir_show(ctx, IR_NODE(view)),
+                    ir_show(ctx, IR_NODE(data)));
+    }
+    return view;
+}
+
+static const IrType *shape_of_type(Op *op) {
+    return shaped_like(op, IR_TYPE_SHAPE, DTYPE_VOID, operand_type(op, 0));
+}
+
+static const IrType *shape_to_tensor_type(Op *op) {
+    int rank = operand_type(op, 0)->rank;
+    if (rank < 0)
+        return ir_unshaped_tensor_type(op->ctx, DTYPE_INT64, 1);
+    return ir_tensor_type(op->ctx, DTYPE_INT64, IR_LIST(op->ctx, ir_int64(op->ctx, rank)));
+}
+
+static const IrType *tensor_to_shape_type(Op *op) {
+    const IrType *vector = operand_type(op, 0);
+    if ((vector->rank >= 0 && vector->rank != 1) || dtype_is_float(vector->dtype))
+        op_fail(op, "the operand must be a vector of integers, not %s",
+                ir_show(op->ctx, IR_NODE(vector)));
+    int64_t length = vector->has_shape ? ir_int_or(vector->shape.items[0], -1) : -1;
+    return ir_type(op->ctx, (IrType){.type_kind = IR_TYPE_SHAPE,
+                                     .rank = length > INT16_MAX ? -1 : (int)length});
+}
+
+static const IrType *to_vdevice_type(Op *op) {
+    IrType type = *operand_type(op, 0);
+    type.device = op_string(op, "dst_vdevice");
+    return ir_type(op->ctx, type);
+}
+
+/* Python's form passes the values as one list, and may pass the format after it. */
+static void normalize_assert(Op *op) {
+    const IrNode *last = ir_list_last(op->arguments);
+    if (op->arguments.count == 3 && ir_as_string(last) && op_string_is(op, "format", "")) {
+        op->attributes = ir_with_attribute(op->ctx, op->attributes, "format", last);
+        op->arguments.count--;
+    }
+    const IrTuple *values = ir_as_tuple(ir_list_last(op->arguments));
+    if (op->arguments.count == 2 && values)
+        op->arguments = ir_list_insert(op->ctx, values->fields, 0, op->arguments.items[0]);
+}
+
+static const IrType *assert_type(Op *op) {
+    const IrType *condition = operand_type(op, 0);
+    bool is_bool = dtype_is_bool(condition->dtype) || dtype_is_void(condition->dtype);
+    if (!is_bool || (condition->type_kind == IR_TYPE_TENSOR && condition->rank > 0))
+        op_fail(op, "the condition must be one bool, not %s", ir_show(op->ctx, IR_NODE(condition)));
+    return nothing_type(op);
+}
+
+/* `variant` is the width of the field in DLPack's tensor, and negative if it is signed. */
+static const IrType *inspect_type(Op *op) {
+    int bits = op->info->variant;
+    return ir_scalar_type(op->ctx, (DType){bits < 0 ? DTYPE_CODE_INT : DTYPE_CODE_UINT,
+                                           (uint8_t)(bits < 0 ? -bits : bits), 1});
+}
+
+#define PURE .traits = OP_RAW | OP_BUILTIN
+#define IMPURE .traits = OP_RAW | OP_BUILTIN | OP_IMPURE
+#define STATED "sinfo_args/ty_args: types = []"
+#define PLACED_TENSOR \
+    "storage: value, offset: scalar, shape: shape, dtype: typename, " \
+    "runtime_device_ind: scalar = 0 @0.27"
+
+OP_FAMILY(builtin) = {
+    {"R.shape_of", "expr", shape_of_type, PURE},
+    {"R.shape_to_tensor", "expr: shape", shape_to_tensor_type, PURE},
+    {"R.tensor_to_shape", "expr", tensor_to_shape_type, PURE},
+    {"R.null_value", "", object_type, PURE},
+    {"R.print", "*values: value, format: str = ''", nothing_type, IMPURE},
+    {"R.assert_op", "condition: operand, *format_args: value, format: str = ''", assert_type,
+     .normalize = normalize_assert, IMPURE},
+
+    {"R.make_closure", "func: function, args: tuple", object_type, PURE},
+    {"R.invoke_closure", "closure: function, args: tuple, " STATED, stated_type, IMPURE},
+    {"R.invoke_pure_closure", "closure: function, args: tuple, " STATED, stated_type, PURE},
+    {"R.call_packed", "func: function, *args: value, " STATED, stated_type, IMPURE},
+    {"R.call_pure_packed", "func: function, *args: value, " STATED, stated_type, PURE},
+    {"R.call_inplace_packed", "func: function, *args: value, inplace_indices: ints, " STATED,
+     stated_type, PURE},
+    {"R.call_dps_packed", "func: function, args: tuple, out_sinfo/out_ty: types", stated_type,
+     PURE},
+    {"R.call_builtin_with_ctx", "func: function, args: tuple, " STATED, stated_type, IMPURE},
+    {"R.vm.call_tir_dyn", "func: function, args: tuple", nothing_type, IMPURE},
+
+    {"R.to_vdevice", "data, dst_vdevice: str", to_vdevice_type, PURE},
+    {"R.hint_on_device", "data, dst_vdevice: any, memory_scope: str = 'global' @0.27",
+     unchanged_type, PURE},
+    {"R.builtin.stop_lift_params", "x: value", unchanged_type, PURE, .alias = "R.stop_lift_params"},
+
+    {"R.builtin.alloc_tensor",
+     "shape: shape, dtype: typename, runtime_device_index: scalar = 0, "
+     "storage_scope: text = 'global'",
+     allocation_type, PURE},
+    {"R.memory.alloc_storage",
+     "size: shape, virtual_device_index: scalar = 0, storage_scope: text = 'global', "
+     "dtype: typename = 'uint8'",
+     object_type, PURE},
+    {"R.memory.alloc_tensor", PLACED_TENSOR, allocation_type, PURE, .variant = 2},
+    {"R.memory.kill_storage", "storage: value", nothing_type, IMPURE},
+    {"R.memory.kill_tensor", "tensor: value", nothing_type, IMPURE},
+    {"R.memory.view",
+     "data, shape: value = [], dtype: value = [], relative_byte_offset: value = []", view_type,
+     .normalize = normalize_view, PURE},
+    {"R.memory.ensure_zero_offset", "data", unchanged_type, PURE},
+    {"R.vm.alloc_storage",
+     "shape: shape, runtime_device_index: scalar = 0, dtype: typename = 'uint8', "
+     "storage_scope: text = 'global'",
+     object_type, PURE},
+    {"R.vm.alloc_tensor", PLACED_TENSOR, allocation_type, PURE, .variant = 2},
+    {"R.vm.kill_object", "obj: value", nothing_type, IMPURE},
+
+    {"R.inspect.tensor_dtype_code", "tensor", inspect_type, PURE, .variant = 8},
+    {"R.inspect.tensor_dtype_bits", "tensor", inspect_type, PURE, .variant = 8},
+    {"R.inspect.tensor_dtype_lanes", "tensor", inspect_type, PURE, .variant = 16},
+    {"R.inspect.tensor_ndim", "tensor", inspect_type, PURE, .variant = -32},
+    {"R.inspect.tensor_shape_i", "tensor, axis: scalar", inspect_type, PURE, .variant = -64},
+    {"R.inspect.tensor_stride_i", "tensor, axis: scalar", inspect_type, PURE, .variant = -64},
+    {"R.inspect.tensor_byte_offset", "tensor", inspect_type, PURE, .variant = 64},
+    {"R.inspect.tensor_elem_offset", "tensor", inspect_type, PURE, .variant = 64},
+    {0},
+};

@@ -1,0 +1,49 @@
+/* The list of all operators. */
+#include <string.h>
+
+#include "ir/ops/define.h"
+
+#define FAMILIES(X) X(builtin)
+
+#define DECLARE_FAMILY(name) extern OP_FAMILY(name);
+#define NAME_FAMILY(name) op_family_##name,
+FAMILIES(DECLARE_FAMILY)
+static const OpInfo *const families[] = {FAMILIES(NAME_FAMILY)};
+
+#define EACH_OPERATOR(op) \
+    for (int family = 0; family < COUNT_OF(families); family++) \
+        for (const OpInfo *op = families[family]; op->name; op++)
+
+static bool is_named(const OpInfo *op, const char *name) {
+    return strcmp(op->name, name) == 0 || (op->alias && strcmp(op->alias, name) == 0);
+}
+
+const OpInfo *op_find(const char *name) {
+    EACH_OPERATOR(op) {
+        if (is_named(op, name))
+            return op;
+    }
+    return NULL;
+}
+
+int op_count(void) {
+    int count = 0;
+    EACH_OPERATOR(op) { count++; }
+    return count;
+}
+
+const OpInfo *op_at(int index) {
+    EACH_OPERATOR(op) {
+        if (index-- == 0)
+            return op;
+    }
+    IR_UNREACHABLE();
+}
+
+const char *op_name(const OpInfo *op) { return op->name; }
+bool op_is_pure(const OpInfo *op) { return !(op->traits & OP_IMPURE); }
+
+const IrCall *op_as_call(const IrNode *node, const char *name) {
+    const IrCall *call = ir_as_call(node);
+    return call && call->op && is_named(call->op, name) ? call : NULL;
+}

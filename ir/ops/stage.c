@@ -1,0 +1,194 @@
+#include "ir/ops/stage.h"
+
+#include <string.h>
+
+#include "ir/analysis/reduction.h"
+
+static IrList add_axes(OpStage *stage, const char *prefix, IrAxisKind kind, IrList extents) {
+    IrContext *ctx = stage->op->ctx;
+    int first = stage->axes.count;
+    IR_EACH (IrNode, extent, extents) {
+        const char *name =
+            arena_format(ctx->arena, "%s%d", prefix, stage->axes.count - stage->index.count);
+        ir_push(ctx, &stage->axes, IR_NODE(ir_stage_axis(ctx, name, kind, extent)));
+    }
+    return ir_axis_vars(ctx, ir_list_slice(ir_finish(stage->axes), first, stage->axes.count));
+}
+
+OpStage *op_stage(Op *op, const char *name, IrList shape) {
+    OpStage *stage = ARENA_NEW(op->ctx->arena, OpStage);
+    *stage = (OpStage){.op = op, .name = name, .shape = shape};
+    stage->index = add_axes(stage, "i", IR_AXIS_SPATIAL, shape);
+    return stage;
+}
+
+OpStage *op_output_stage(Op *op, int output) {
+    const OpTensor *target = &op->outputs[output];
+    OpStage *stage = op_stage(op, strrchr(op->info->name, '.') + 1, target->shape);
+    stage->target = target;
+    return stage;
+}
+
+IrList op_reduce_axes(OpStage *stage, IrList extents) {
+    return add_axes(stage, "k", IR_AXIS_REDUCE, extents);
+}
+
+const IrNode *op_reduce_axis(OpStage *stage, const IrNode *extent) {
+    return op_reduce_axes(stage, IR_LIST(stage->op->ctx, extent)).items[0];
+}
+
+IrList op_ordered_axes(OpStage *stage, IrList extents) {
+    return add_axes(stage, "j", IR_AXIS_OPAQUE, extents);
+}
+
+const IrNode *op_ordered_axis(OpStage *stage, const IrNode *extent) {
+    return op_ordered_axes(stage, IR_LIST(stage->op->ctx, extent)).items[0];
+}
+
+const OpTensor *op_temporary(Op *op, const char *name, DType dtype, IrList shape) {
+    OpTensor *tensor = ARENA_NEW(op->ctx->arena, OpTensor);
+    *tensor = (OpTensor){.dtype = dtype, .shape = shape};
+    tensor->buffer = ir_buffer(op->ctx, name, dtype, shape, NULL);
+    ir_push(op->ctx, &op->temporaries, IR_NODE(tensor->buffer));
+    return tensor;
+}
+
+const IrNode *op_write(Op *op, const OpTensor *tensor, IrList index, const IrNode *value) {
+    return ir_store(op->ctx, tensor->buffer, index, ir_cast(op->ctx, tensor->dtype, value));
+}
+
+/* Blocks are found by name, so each of a kernel's has its own. */
+static void end_stage(OpStage *stage, const IrNode *init, const IrNode *body) {
+    Op *op = stage->op;
+    IrContext *ctx = op->ctx;
+    const char *name = ir_intern(ctx, stage->name);
+    intptr_t uses = map_get_int(&op->stage_names, name);
+    map_put_int(ctx->arena, &op->stage_names, name, uses + 1);
+    if (uses)
+        name = arena_format(ctx->arena, "%s_%d", name, (int)uses);
+    ir_push(ctx, &op->statements, ir_stage(ctx, name, ir_finish(stage->axes), init, body));
+}
+
+void op_run(OpStage *stage, const IrNode *body) { end_stage(stage, NULL, body); }
+
+const OpTensor *op_compute(OpStage *stage, const IrNode *value) {
+    const OpTensor *target = stage->target;
+    if (!target)
+        target = op_temporary(stage->op, stage->name, ir_dtype(value), stage->shape);
+    op_run(stage, op_write(stage->op, target, stage->index, value));
+    return target;
+}
+
+const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *term) {
+    Op *op = stage->op;
+    IrContext *ctx = op->ctx;
+    if (stage->axes.count == stage->index.count)
+        return op_compute(stage, term);
+    DType dtype = ir_dtype(term);
+    const IrNode *identity = op_identity(ctx, combiner, dtype);
+    bool is_direct = stage->target && dtype_equal(stage->target->dtype, dtype);
+    const OpTensor *total =
+        is_direct ? stage->target : op_temporary(op, stage->name, dtype, stage->shape);
+
+    /* A block's init does not run when there is nothing to reduce. */
+    bool is_empty = false;
+    IR_EACH (IrAxis, axis,
+             ir_list_slice(ir_finish(stage->axes), stage->index.count, stage->axes.count))
+        is_empty |= ir_is_int(axis->extent, 0);
+    if (is_empty) {
+        stage->axes.count = stage->index.count;
+        op_run(stage, op_write(op, total, stage->index, identity));
+    } else {
+        const IrNode *next = op_combine(ctx, combiner, op_read(op, total, stage->index), term);
+        end_stage(stage, op_write(op, total, stage->index, identity),
+                  op_write(op, total, stage->index, next));
+    }
+    if (is_direct || !stage->target)
+        return total;
+    OpStage *narrow = op_stage(op, "narrow", stage->shape);
+    narrow->target = stage->target;
+    return op_compute(narrow, op_read(op, total, narrow->index));
+}
+
+DType op_wide_dtype(DType dtype) {
+    return dtype_is_float(dtype) && dtype.bits < 32 ? DTYPE_FLOAT32 : dtype;
+}
+
+const IrNode *op_widen(IrContext *ctx, const IrNode *value) {
+    return ir_cast(ctx, op_wide_dtype(ir_dtype(value)), value);
+}
+
+const IrNode *op_number(IrContext *ctx, const IrNode *like, double value) {
+    return ir_float(ctx, ir_dtype(like), value);
+}
+
+const IrNode *op_with(IrContext *ctx, IrOperator operation, const IrNode *left, double right) {
+    return ir_binary(ctx, operation, left, op_number(ctx, left, right));
+}
+
+static bool is_disjunction(IrOperator combiner) { return combiner == IR_ADD || combiner == IR_MAX; }
+
+const IrNode *op_combine(IrContext *ctx, IrOperator combiner, const IrNode *a, const IrNode *b) {
+    if (dtype_is_bool(ir_dtype(a)))
+        return is_disjunction(combiner) ? ir_or(ctx, a, b) : ir_and(ctx, a, b);
+    bool is_extreme = combiner == IR_MIN || combiner == IR_MAX;
+    return ir_combine(ctx, (IrReduction){.combiner = combiner, .keeps_nan = is_extreme}, a, b);
+}
+
+const IrNode *op_identity(IrContext *ctx, IrOperator combiner, DType dtype) {
+    if (dtype_is_bool(dtype))
+        return ir_bool(ctx, !is_disjunction(combiner));
+    return ir_reduction_identity(ctx, (IrReduction){.combiner = combiner}, dtype);
+}
+
+const IrNode *op_read(Op *op, const OpTensor *tensor, IrList index) {
+    return tensor->scalar ? tensor->scalar : ir_load(op->ctx, tensor->buffer, index);
+}
+
+const IrNode *op_read_wide(Op *op, const OpTensor *tensor, IrList index) {
+    return op_widen(op->ctx, op_read(op, tensor, index));
+}
+
+IrList op_broadcast_index(Op *op, IrList from, IrList to, IrList index) {
+    IrContext *ctx = op->ctx;
+    IrVector source = {0};
+    for (int i = 0, skipped = to.count - from.count; i < from.count; i++) {
+        const IrNode *extent = from.items[i], *position = index.items[skipped + i];
+        if (!op_prove_equal(op, extent, to.items[skipped + i]))
+            position =
+                ir_select(ctx, ir_binary_int(ctx, IR_EQ, extent, 1), ir_int64(ctx, 0), position);
+        ir_push(ctx, &source, position);
+    }
+    return ir_finish(source);
+}
+
+const IrNode *op_read_broadcast(Op *op, const OpTensor *tensor, IrList shape, IrList index) {
+    return op_read(op, tensor, op_broadcast_index(op, tensor->shape, shape, index));
+}
+
+const IrNode *op_flatten_index(IrContext *ctx, IrList shape, IrList index) {
+    const IrNode *position = ir_int64(ctx, 0);
+    for (int i = 0; i < shape.count; i++)
+        position = ir_add(ctx, ir_mul(ctx, position, shape.items[i]), index.items[i]);
+    return position;
+}
+
+IrList op_unflatten_index(IrContext *ctx, IrList shape, const IrNode *position) {
+    const IrNode **index = ARENA_ARRAY(ctx->arena, const IrNode *, shape.count + 1);
+    for (int i = shape.count - 1; i > 0; i--) {
+        /* An empty tensor is never indexed, but the expression must still be well formed. */
+        const IrNode *extent = ir_is_int(shape.items[i], 0) ? ir_int64(ctx, 1) : shape.items[i];
+        index[i] = ir_floor_mod(ctx, position, extent);
+        position = ir_floor_div(ctx, position, extent);
+    }
+    index[0] = position;
+    return (IrList){index, shape.count};
+}
+
+const IrNode *op_is_within(IrContext *ctx, const IrNode *position, const IrNode *extent) {
+    return ir_and(ctx, ir_le(ctx, ir_int64(ctx, 0), position), ir_lt(ctx, position, extent));
+}
+
+const IrNode *op_clamp(IrContext *ctx, const IrNode *position, const IrNode *extent) {
+    return ir_binary_int(ctx, IR_MAX, ir_min(ctx, position, ir_add_int(ctx, extent, -1)), 0);
+}
