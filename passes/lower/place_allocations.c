@@ -126,22 +126,22 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
     return ir_rewrite_children(rewriter, ir_commit(plan->ctx, &block.node));
 }
 
-static const IrNode *place_allocations(IrContext *ctx, const IrPrimFunc *function) {
+const IrPrimFunc *lower_place_allocations(IrContext *ctx, const IrPrimFunc *function) {
     LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
     if (temporaries.all.count == 0)
-        return &function->node;
+        return function;
     Plan plan = {.ctx = ctx, .arith = arith_create(ctx), .has_jumps = temporaries.has_jumps};
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all)
         if ((*temporary)->used_in)
             plan_temporary(&plan, *temporary);
     if (plan.moved.count == 0 && plan.serial.count == 0)
-        return &function->node;
+        return function;
     IrRewriter rewriter = {
         .ctx = ctx,
         .state = &plan,
         .on = {
             [IR_FOR] = rewrite_for, [IR_ALLOCATE] = rewrite_allocate, [IR_BLOCK] = rewrite_block}};
-    return ir_rewrite(&rewriter, &function->node);
+    return ir_as_prim_func(ir_rewrite(&rewriter, &function->node));
 }
 
 static IrWalkStep stop_at_parallel_loop(const IrNode *node, void *state) {
@@ -151,14 +151,12 @@ static IrWalkStep stop_at_parallel_loop(const IrNode *node, void *state) {
     return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
 }
 
-const IrPrimFunc *lower_privatize_temporaries(IrContext *ctx, const IrPrimFunc *function) {
-    if (ir_walk(ctx, function->body, stop_at_parallel_loop, NULL))
-        return function;
-    return ir_as_prim_func(place_allocations(ctx, function));
+bool lower_has_parallel_loop(IrContext *ctx, const IrNode *statement) {
+    return !ir_walk(ctx, statement, stop_at_parallel_loop, NULL);
 }
 
 static const IrNode *run(const PassContext *pass, const IrPrimFunc *function) {
-    return place_allocations(pass->ctx, function);
+    return &lower_place_allocations(pass->ctx, function)->node;
 }
 
 const PassInfo pass_place_allocations = {

@@ -4,9 +4,9 @@
 
 #include "ir/node.h"
 
-/* A temporary that only one parallel loop uses is private to its iterations. A pass that copies
- * such a loop, or merges temporaries, would hide that, so it calls this first. Returns a function
- * with no parallel loop unchanged. */
-const IrPrimFunc *lower_privatize_temporaries(IrContext *ctx, const IrPrimFunc *function);
+/* A temporary that only one parallel loop uses is private to its iterations. Copying such a loop,
+ * or merging temporaries, would hide that, so a pass that does either places allocations first. */
+const IrPrimFunc *lower_place_allocations(IrContext *ctx, const IrPrimFunc *function);
+bool lower_has_parallel_loop(IrContext *ctx, const IrNode *statement);
 
 #endif

@@ -1,0 +1,119 @@
+/* Shrinks each temporary to the box of elements that is used while it lives:
+ *     for i in range(8):                       for i in range(8):
+ *         T = alloc(8, 64)              =>         T = alloc(1, 4)
+ *         for j in range(4): T[i, j] = 0           for j in range(4): T[0, j] = 0
+ * It gains most once PlanAndUpdateBufferAllocationLocation has moved allocations into loops. */
+#include "ir/rewrite.h"
+#include "ir/statement.h"
+#include "passes/lower/blocks.h"
+#include "passes/lower/temporaries.h"
+#include "passes/pass.h"
+
+typedef struct {
+    const IrBuffer *buffer;
+    IrList origin; /* Of the smaller buffer within the original. */
+} Compacted;
+
+/* The part of a dimension to keep, or NULL for all of it. A literal extent is preferred to a
+ * tighter symbolic one, since it lets the buffer live on the stack. */
+static const IrRange *kept_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
+                                 int dimension) {
+    const IrNode *whole = temporary->buffer->shape.items[dimension];
+    const IrRange *range = lower_touched_range(ctx, arith, temporary, temporary->scope, dimension);
+    if (!range || !dtype_is_signed(ir_dtype(range->min)))
+        return NULL;
+    int64_t most = arith_bounds(arith, range->extent).max;
+    int64_t limit = ir_int_or(whole, INT16_MAX);
+    if (most >= 1 && most < limit)
+        return ir_range(ctx, range->min, ir_int(ctx, ir_dtype(range->min), most));
+    if (ir_as_int(whole) || !arith_prove(arith, ir_lt(ctx, range->extent, whole)))
+        return NULL;
+    return ir_range(ctx, range->min,
+                    arith_simplify(arith, ir_binary_int(ctx, IR_MAX, range->extent, 0)));
+}
+
+static const Compacted *compact(IrContext *ctx, Arith *arith, const LowerTemporary *temporary) {
+    IrBuffer draft = *temporary->buffer;
+    if (temporary->escapes || draft.strides.count || draft.offset)
+        return NULL;
+    IrVector origin = {0}, shape = {0};
+    bool shrinks = false;
+    for (int i = 0; i < draft.shape.count; i++) {
+        const IrNode *whole = draft.shape.items[i];
+        const IrRange *range = kept_range(ctx, arith, temporary, i);
+        ir_push(ctx, &origin, range ? range->min : ir_int(ctx, DTYPE_INT32, 0));
+        ir_push(ctx, &shape, range ? ir_cast(ctx, ir_dtype(whole), range->extent) : whole);
+        shrinks |= range != NULL;
+    }
+    if (!shrinks)
+        return NULL;
+    draft.shape = ir_finish(shape);
+    Compacted compacted = {ir_as_buffer(ir_commit(ctx, &draft.node)), ir_finish(origin)};
+    return arena_copy(ctx->arena, &compacted, sizeof compacted);
+}
+
+static const IrNode *shifted(IrContext *ctx, const IrNode *index, const IrNode *start) {
+    const IrRamp *ramp = ir_as_ramp(index);
+    if (ir_is_int(start, 0))
+        return index;
+    if (!ramp)
+        return ir_sub(ctx, index, start);
+    const IrNode *base = ir_sub(ctx, ramp->base, start);
+    return ir_ramp(ctx, base, ir_cast(ctx, ir_dtype(base), ramp->stride), ramp->lanes);
+}
+
+static IrList shift(IrRewriter *rewriter, const IrBuffer *buffer, IrList indices) {
+    const Compacted *compacted = map_get(rewriter->state, buffer->data);
+    if (!compacted)
+        return indices;
+    IrVector result = {0};
+    for (int i = 0; i < indices.count; i++)
+        ir_push(rewriter->ctx, &result,
+                shifted(rewriter->ctx, indices.items[i], compacted->origin.items[i]));
+    return ir_finish(result);
+}
+
+static const IrNode *rewrite_load(IrRewriter *rewriter, const IrNode *node) {
+    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
+    load.indices = shift(rewriter, load.buffer, load.indices);
+    return ir_commit(rewriter->ctx, &load.node);
+}
+
+static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
+    IrStore store = *ir_as_store(ir_rewrite_children(rewriter, node));
+    store.indices = shift(rewriter, store.buffer, store.indices);
+    return ir_commit(rewriter->ctx, &store.node);
+}
+
+static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
+    IrBlock block = lower_without_regions(ir_as_block(node));
+    return ir_rewrite_children(rewriter, ir_commit(rewriter->ctx, &block.node));
+}
+
+static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *function) {
+    IrContext *ctx = pass->ctx;
+    Map by_data = {0};
+    IrRewriter rewriter = {
+        .ctx = ctx,
+        .state = &by_data,
+        .on = {[IR_LOAD] = rewrite_load, [IR_STORE] = rewrite_store, [IR_BLOCK] = rewrite_block}};
+    LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
+    Arith *arith = arith_create(ctx);
+    VECTOR_EACH (LowerTemporary *, temporary, temporaries.all) {
+        int mark = arith_mark(arith);
+        lower_enter_scope(arith, (*temporary)->scope, NULL);
+        const Compacted *compacted = compact(ctx, arith, *temporary);
+        arith_restore(arith, mark);
+        if (!compacted)
+            continue;
+        map_put(ctx->arena, &by_data, compacted->buffer->data, compacted);
+        ir_replace(&rewriter, &(*temporary)->buffer->node, &compacted->buffer->node);
+    }
+    return by_data.count ? ir_rewrite(&rewriter, &function->node) : &function->node;
+}
+
+const PassInfo pass_compact_buffer_allocation = {
+    .name = "CompactBufferAllocation",
+    .summary = "Shrinks each temporary to the elements that are used while it lives.",
+    .on_prim_func = compact_buffers,
+};

@@ -1,0 +1,283 @@
+/* Cuts each T.vectorized loop, and each loop marked as a vector reduction, into the target's
+ * vectors: for i in T.vectorized(19):          for i in range(2): B[i * 8:i * 8 + 8] = A[i * 8:i *
+ * 8 + 8] B[i] = A[i]               =>    B[16:20] = A[16:20], with the last lane masked off A loop
+ * that has no vector form becomes serial. One that still holds blocks waits for them to go. */
+#include "ir/attribute.h"
+#include "ir/statement.h"
+#include "ir/walk.h"
+#include "passes/lower/accumulators.h"
+#include "passes/lower/flatten_buffer.h"
+#include "passes/lower/simplify.h"
+#include "passes/lower/unroll_loop.h"
+#include "passes/lower/widen.h"
+#include "passes/pass.h"
+
+typedef struct {
+    const PassContext *pass;
+    Arith *arith;
+} Vectorizer;
+
+/* An element that a loop loads or stores. */
+typedef struct {
+    const IrBuffer *buffer;
+    IrList indices;
+    bool is_write;
+} Access;
+
+typedef struct {
+    IrContext *ctx;
+    VECTOR(Access) accesses;
+    DType widest;
+} Survey;
+
+/* The cutting of one loop, whose bounds are pure. */
+typedef struct {
+    IrContext *ctx;
+    Arith *arith;
+    IrFor loop;
+    int lanes;
+    LowerAccumulators accumulators;
+    IrVector pieces;
+    bool has_failed;
+} Cut;
+
+/* Stops at a value that cannot be put in lanes: a pointer, or one that is a vector already. */
+static IrWalkStep survey_node(const IrNode *node, void *state) {
+    Survey *survey = state;
+    const IrLoad *load = ir_as_load(node);
+    const IrStore *store = ir_as_store(node);
+    if (node->kind == IR_BUFFER)
+        return IR_WALK_SKIP;
+    if (ir_is_scalar(node) && (ir_dtype(node).lanes > 1 || dtype_is_handle(ir_dtype(node))))
+        return IR_WALK_STOP;
+    if (load || store) {
+        Access access = load ? (Access){load->buffer, load->indices, false}
+                             : (Access){store->buffer, store->indices, true};
+        VECTOR_PUSH(survey->ctx->arena, &survey->accesses, access);
+        if (access.buffer->dtype.bits > survey->widest.bits)
+            survey->widest = access.buffer->dtype;
+    }
+    return IR_WALK_ENTER;
+}
+
+/* Whether two accesses to one memory, the first a store, visibly meet in different iterations. */
+static bool collide(const Cut *cut, const Access *write, const Access *other) {
+    IrContext *ctx = cut->ctx;
+    const IrNode *offset = ir_buffer_offset(ctx, write->buffer, write->indices);
+    if (!ir_is_pure(offset))
+        return other != write;
+    if (other->buffer == write->buffer && ir_list_same(other->indices, write->indices))
+        return false;
+    const IrNode *stride, *rest;
+    if (!arith_split_linear(cut->arith, offset, cut->loop.var, &stride, &rest))
+        return false;
+    const IrNode *gap = ir_sub(ctx, ir_buffer_offset(ctx, other->buffer, other->indices), offset);
+    int64_t step = ir_int_or(stride, 0), distance = ir_int_or(arith_simplify(cut->arith, gap), 0);
+    if (step == 0 || distance == 0 || distance % step != 0)
+        return false;
+    int64_t reach = ir_int_or(cut->loop.extent, cut->lanes);
+    reach = reach < cut->lanes ? reach : cut->lanes;
+    return distance / step > -reach && distance / step < reach;
+}
+
+/* The loop's kind promises independent iterations, but a promise that is plainly false is ignored.
+ */
+static bool has_collision(const Cut *cut, const Survey *survey) {
+    VECTOR_EACH (const Access, write, survey->accesses) {
+        if (!write->is_write)
+            continue;
+        VECTOR_EACH (const Access, other, survey->accesses)
+            if (other->buffer->data == write->buffer->data && collide(cut, write, other))
+                return true;
+    }
+    return false;
+}
+
+/* Flat views of the buffers in whose leading indices the lanes may differ. */
+static Map needed_views(IrContext *ctx, const IrFor *loop, const Survey *survey) {
+    Map views = {0};
+    IrList outer = ir_free_variables(ctx, &loop->node);
+    bool has_lets = ir_contains_kind(ctx, loop->body, IR_LET);
+    VECTOR_EACH (const Access, access, survey->accesses) {
+        const IrBuffer *buffer = access->buffer;
+        for (int i = 0; i < access->indices.count - 1 && !map_has(&views, buffer); i++) {
+            const IrNode *index = access->indices.items[i];
+            if ((has_lets || ir_contains(ctx, index, &loop->var->node)) &&
+                ir_list_find(outer, &buffer->node) >= 0)
+                map_put(ctx->arena, &views, buffer,
+                        lower_flat_buffer(ctx, buffer,
+                                          arena_format(ctx->arena, "%s_flat", buffer->name)));
+        }
+    }
+    return views;
+}
+
+static const IrNode *literal(const Cut *cut, int64_t value) {
+    return ir_int(cut->ctx, ir_dtype(cut->loop.extent), value);
+}
+
+/* Runs `count` iterations from the one numbered `first`, in the given vector of the accumulators.
+ */
+static const IrNode *one_vector(Cut *cut, const IrNode *first, const IrNode *count, int vector) {
+    IrContext *ctx = cut->ctx;
+    LowerLanes lanes = {.var = ir_scalar_var(ctx, "lane", ir_dtype(count)),
+                        .count = cut->lanes,
+                        .accumulators = cut->accumulators.buffers};
+    IrFor loop = cut->loop;
+    if (lanes.accumulators.count) {
+        const IrNode *slot = ir_add_int(ctx, &lanes.var->node, (int64_t)vector * cut->lanes);
+        loop.body = ir_substitute(ctx, loop.body, &cut->accumulators.slot->node, slot);
+    } else if (ir_is_int(count, 1)) {
+        return lower_copy_iteration(ctx, cut->arith, &loop, ir_add(ctx, loop.min, first));
+    } else {
+        while (ir_int_or(count, lanes.count) <= lanes.count / 2)
+            lanes.count /= 2;
+    }
+    lanes.active = ir_is_int(count, lanes.count) ? NULL : count;
+
+    int mark = arith_mark(cut->arith);
+    arith_bind_range(cut->arith, lanes.var, literal(cut, 0), literal(cut, lanes.count));
+    const IrNode *value = ir_add(ctx, ir_add(ctx, loop.min, first), &lanes.var->node);
+    const IrNode *body = lower_copy_iteration(ctx, cut->arith, &loop, value);
+    body = lower_widen(ctx, cut->arith, body, lanes);
+    arith_restore(cut->arith, mark);
+    cut->has_failed |= !body;
+    return body ? body : ir_nothing(ctx);
+}
+
+/* Adds a loop of `trips` iterations, each of `vectors` whole vectors. */
+static void add_whole_vectors(Cut *cut, const IrNode *first, const IrNode *trips, int vectors) {
+    IrContext *ctx = cut->ctx;
+    trips = arith_simplify(cut->arith, trips);
+    if (ir_is_int(trips, 0))
+        return;
+    const IrVar *var = ir_scalar_var(ctx, cut->loop.var->name, ir_dtype(trips));
+    int mark = arith_mark(cut->arith);
+    if (!ir_is_int(trips, 1)) {
+        arith_bind_range(cut->arith, var, literal(cut, 0), trips);
+        first = ir_add(ctx, first, ir_mul_int(ctx, &var->node, (int64_t)vectors * cut->lanes));
+    }
+    IrVector steps = {0};
+    for (int i = 0; i < vectors; i++) {
+        const IrNode *start = ir_add_int(ctx, first, (int64_t)i * cut->lanes);
+        ir_push(ctx, &steps, one_vector(cut, start, literal(cut, cut->lanes), i));
+    }
+    arith_restore(cut->arith, mark);
+    const IrNode *body = ir_sequence(ctx, ir_finish(steps));
+    ir_push(ctx, &cut->pieces,
+            ir_is_int(trips, 1) ? body : ir_loop(ctx, IR_LOOP_SERIAL, var, trips, body));
+}
+
+static const IrNode *round_down(IrContext *ctx, const IrNode *value, int64_t multiple) {
+    return ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, value, multiple), multiple);
+}
+
+static void add_pieces(Cut *cut) {
+    IrContext *ctx = cut->ctx;
+    const IrNode *extent =
+        arith_simplify(cut->arith, ir_binary_int(ctx, IR_MAX, cut->loop.extent, 0));
+    int vectors = cut->accumulators.vectors, group = vectors * cut->lanes;
+    add_whole_vectors(cut, literal(cut, 0), ir_binary_int(ctx, IR_FLOOR_DIV, extent, group),
+                      vectors);
+    if (vectors > 1) {
+        const IrNode *rest = ir_binary_int(ctx, IR_FLOOR_MOD, extent, group);
+        add_whole_vectors(cut, round_down(ctx, extent, group),
+                          ir_binary_int(ctx, IR_FLOOR_DIV, rest, cut->lanes), 1);
+    }
+    const IrNode *left =
+        arith_simplify(cut->arith, ir_binary_int(ctx, IR_FLOOR_MOD, extent, cut->lanes));
+    if (ir_is_int(left, 0))
+        return;
+    const IrNode *tail = one_vector(cut, round_down(ctx, extent, cut->lanes), left, vectors - 1);
+    ir_push(ctx, &cut->pieces, ir_if(ctx, ir_binary_int(ctx, IR_GT, left, 0), tail, NULL));
+}
+
+static const IrNode *cut_loop(Cut *cut) {
+    IrContext *ctx = cut->ctx;
+    const LowerAccumulators *accumulators = &cut->accumulators;
+    add_pieces(cut);
+    const IrNode *body = ir_sequence(ctx, ir_finish(cut->pieces));
+    if (accumulators->buffers.count == 0)
+        return body;
+    IrList steps = IR_LIST(ctx, accumulators->start, body, accumulators->finish);
+    body = ir_close_body(ctx, (IrKernelBody){accumulators->buffers, steps});
+    const IrNode *runs = ir_binary_int(ctx, IR_GT, cut->loop.extent, 0);
+    return ir_if(ctx, arith_simplify(cut->arith, runs), body, NULL);
+}
+
+/* Returns NULL for a loop that has no vector form. */
+static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) {
+    IrContext *ctx = vectorizer->pass->ctx;
+    Cut cut = {.ctx = ctx, .arith = vectorizer->arith, .loop = *loop, .accumulators.vectors = 1};
+    bool is_reduction = loop->loop_kind != IR_LOOP_VECTORIZED;
+    if (is_reduction)
+        cut.loop.body = lower_unroll_loops(ctx, cut.arith, loop->body);
+    Survey survey = {.ctx = ctx};
+    DType counter = ir_dtype(loop->extent);
+    if (!ir_walk(ctx, cut.loop.body, survey_node, &survey) || !dtype_is_signed(counter) ||
+        counter.bits < 32)
+        return NULL;
+    cut.lanes = target_lanes(vectorizer->pass->target, survey.widest);
+    if (cut.lanes < 2 || has_collision(&cut, &survey))
+        return NULL;
+
+    Map views = needed_views(ctx, loop, &survey);
+    const IrNode *viewed = lower_access_through_views(ctx, ir_commit(ctx, &cut.loop.node), &views);
+    const IrNode *inner = viewed;
+    while (ir_as_declare(inner))
+        inner = ir_as_declare(inner)->body;
+    cut.loop = *ir_as_for(inner);
+    if (is_reduction) {
+        if (!lower_make_accumulators(ctx, ir_as_for(inner), cut.lanes,
+                                     vectorizer->pass->strict_float, &cut.accumulators))
+            return NULL;
+        cut.loop.body = cut.accumulators.body;
+    }
+    const IrNode *result = cut_loop(&cut);
+    return cut.has_failed ? NULL : ir_substitute(ctx, viewed, inner, result);
+}
+
+/* Bounds that read memory are read once, before the body can change them. */
+static const IrNode *vectorize_with_pure_bounds(const Vectorizer *vectorizer, const IrFor *loop) {
+    IrContext *ctx = vectorizer->pass->ctx;
+    if (ir_is_pure(loop->min) && ir_is_pure(loop->extent))
+        return vectorize(vectorizer, loop);
+    const IrVar *start = ir_var(ctx, "start", loop->min->type);
+    const IrVar *count = ir_var(ctx, "count", loop->extent->type);
+    IrFor draft = *loop;
+    draft.min = &start->node;
+    draft.extent = &count->node;
+    const IrNode *result = vectorize(vectorizer, ir_as_for(ir_commit(ctx, &draft.node)));
+    return result ? ir_let(ctx, start, loop->min, ir_let(ctx, count, loop->extent, result)) : NULL;
+}
+
+static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const Vectorizer *vectorizer = rewriter->state;
+    const IrFor *loop = ir_as_for(lower_rewrite_inside(rewriter, vectorizer->arith, node));
+    bool is_asked = loop->loop_kind == IR_LOOP_VECTORIZED ||
+                    (loop->loop_kind == IR_LOOP_SERIAL &&
+                     ir_attribute(loop->attributes, IR_KEY_VECTOR_REDUCTION));
+    if (!is_asked || ir_contains_kind(ctx, loop->body, IR_BLOCK))
+        return &loop->node;
+    const IrNode *result =
+        lower_has_loop_jump(ctx, loop) ? NULL : vectorize_with_pure_bounds(vectorizer, loop);
+    if (result)
+        return result;
+    IrFor serial = *loop;
+    serial.loop_kind = IR_LOOP_SERIAL;
+    serial.attributes = ir_with_attribute(ctx, loop->attributes, IR_KEY_VECTOR_REDUCTION, NULL);
+    return ir_commit(ctx, &serial.node);
+}
+
+static const IrNode *vectorize_loops(const PassContext *pass, const IrPrimFunc *function) {
+    Vectorizer vectorizer = {pass, arith_create(pass->ctx)};
+    IrRewriter rewriter = {.ctx = pass->ctx, .state = &vectorizer, .on = {[IR_FOR] = rewrite_for}};
+    return lower_rewrite_inside(&rewriter, vectorizer.arith, &function->node);
+}
+
+const PassInfo pass_vectorize_loop = {
+    .name = "VectorizeLoop",
+    .summary = "Cuts vectorized loops and marked reductions into the target's vectors.",
+    .on_prim_func = vectorize_loops,
+};
