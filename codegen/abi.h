@@ -24,4 +24,9 @@ const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefi
                        const IrNode *function, AbiRole role);
 #define ABI_ARRAY_SUFFIX "__array"
 
+/* `text` with an underscore for each character that a C identifier cannot have there. */
+const char *abi_identifier(Arena *arena, const char *text);
+/* Whether C, C++ or a common header has taken this lower-case identifier. */
+bool abi_is_reserved(const char *identifier);
+
 #endif

@@ -25,5 +25,14 @@ typedef struct {
 } IrEntryPoint;
 
 IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function);
+/* The inputs and then the weights. */
+IrSlots ir_entry_arguments(IrContext *ctx, const IrEntryPoint *entry);
+/* The number of tensors that a run gives: for a PrimFunc, the buffers that it writes. */
+int ir_entry_result_count(const IrEntryPoint *entry);
+
+/* Whether `function` is a public Relax function or PrimFunc. */
+bool ir_is_entry_point(const IrNode *function);
+/* Its global_symbol, or else its name. */
+const char *ir_exported_name(const IrNode *function);
 
 #endif

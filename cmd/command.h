@@ -1,0 +1,31 @@
+/* What a subcommand is, and the steps that several of them share. */
+#ifndef IRC_CMD_COMMAND_H
+#define IRC_CMD_COMMAND_H
+
+#include "cmd/options.h"
+#include "support/file.h"
+
+typedef enum { STATUS_SUCCESS, STATUS_FAILURE, STATUS_USAGE, STATUS_BUG = 70 } ExitStatus;
+
+typedef struct {
+    const char *name;
+    const char *usage;       /* What follows the name. */
+    const char *summary;     /* One line. */
+    const char *description; /* Whole lines, for --help. */
+    unsigned option_groups;
+    /* A failure here is bad usage. May be NULL. */
+    void (*check_usage)(IrContext *ctx, const Options *options);
+    void (*run)(IrContext *ctx, const Options *options);
+} Command;
+
+extern const Command command_compile, command_opt, command_check, command_run, command_bench,
+    command_reduce, command_graph;
+
+/* Reads, parses and verifies FILE. */
+const IrModule *command_read_module(IrContext *ctx, const Options *options);
+/* Fails with the message that a function of support/ returned, unless it is NULL. */
+void command_require(IrContext *ctx, const char *error);
+/* Writes a whole file. A NULL path is standard output. */
+void command_write_text(IrContext *ctx, const char *path, const char *text);
+
+#endif

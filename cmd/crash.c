@@ -1,0 +1,125 @@
+#define _XOPEN_SOURCE 700 /* sigaltstack */
+#include "cmd/crash.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/command.h"
+#include "ir/print.h"
+#include "support/text.h"
+
+/* A signal handler has no argument, so this is the one piece of global state. */
+static struct {
+    const char *program;
+    CrashScene scene;
+    atomic_bool is_reporting;
+    char stack[16 << 20]; /* For the handler, so that it can report a stack overflow. */
+} crash;
+
+/* A damaged heap can make the report itself hang. */
+enum { REPORT_SECONDS = 60 };
+
+CrashScene crash_enter(CrashScene scene) {
+    CrashScene outer = crash.scene;
+    crash.scene = scene;
+    return outer;
+}
+
+static void add_word(Text *command, const char *word) {
+    text_format(command, "%s%s", command->length ? " " : "",
+                words_shell_quote(command->arena, word));
+}
+
+/* Saves `module` and prints the `irc SUBCOMMAND` that fails on it in the same way. */
+static void save_reproducer(IrContext *ctx, const IrModule *module, const char *subcommand,
+                            Words flags) {
+    const Options *options = crash.scene.options;
+    Arena *arena = arena_create();
+    const char *folder, *text = ir_print_module(ctx, module);
+    const char *error = file_make_temporary_folder(arena, &folder);
+    const char *path = error ? NULL : arena_format(arena, "%s/crash.ir", folder);
+    if (error || (error = file_write(arena, (File){path, text, strlen(text)}))) {
+        fprintf(stderr, "irc: note: its input could not be saved: %s\n", error);
+        return;
+    }
+    Text command = {.arena = arena};
+    add_word(&command, crash.program);
+    add_word(&command, subcommand);
+    add_word(&command, path);
+    VECTOR_EACH (const char *, flag, flags)
+        add_word(&command, *flag);
+    if (options->target_text && !options->interprets)
+        add_word(&command, arena_format(arena, "--target=%s", options->target_text));
+    if (options->threads)
+        add_word(&command, arena_format(arena, "--threads=%d", options->threads));
+    if (options->strict_float)
+        add_word(&command, "--strict-float");
+    fprintf(stderr, "irc: note: its input is saved; this command replays it:\n    %s\n",
+            text_string(&command));
+}
+
+static void report_pass(const PassManager *manager) {
+    IrContext *ctx = manager->ctx;
+    fprintf(stderr, " in the pass %s", manager->step->info->name);
+    if (manager->function)
+        fprintf(stderr, ", on the function '%s'", manager->function);
+    fputs("\n", stderr);
+    const char *location = ir_location(ctx, ctx->span);
+    if (location)
+        fprintf(stderr, "%s: note: it was working here\n", location);
+    const char *flag = arena_format(ctx->arena, "--passes=%s", pass_step_text(ctx, *manager->step));
+    save_reproducer(ctx, manager->input, "opt", (Words){&flag, 1, 1});
+}
+
+static void report_code_generation(CrashScene scene) {
+    fputs(" in code generation\n", stderr);
+    const char *flags[] = {"-O0", "--emit=obj", "-o", "/dev/null", "--check-bounds"};
+    int count = COUNT_OF(flags) - !scene.options->check_bounds;
+    save_reproducer(scene.ctx, scene.lowered, "compile", (Words){flags, count, count});
+}
+
+static void give_up(int signal_number) {
+    (void)signal_number;
+    _exit(STATUS_BUG);
+}
+
+_Noreturn void crash_report(const char *reason) {
+    if (atomic_exchange(&crash.is_reporting, true))
+        sleep(1); /* Another thread may be reporting; if it is this one, the report crashed. */
+    else if (crash.scene.runs_code)
+        fprintf(stderr,
+                "irc: error: the compiled program crashed: %s\n"
+                "irc: note: '-t interp' or '--check-bounds' finds a stray access\n",
+                reason);
+    else {
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
+        alarm(REPORT_SECONDS);
+        fprintf(stderr, "irc: internal error: %s", reason);
+        if (crash.scene.passes && crash.scene.passes->step)
+            report_pass(crash.scene.passes);
+        else if (crash.scene.lowered)
+            report_code_generation(crash.scene);
+        else
+            fputs("\n", stderr);
+    }
+    _exit(crash.scene.runs_code ? STATUS_FAILURE : STATUS_BUG);
+}
+
+/* Little of the report is safe in a signal handler, but the process has nothing left to lose. */
+static void handle_fatal_signal(int signal_number) { crash_report(strsignal(signal_number)); }
+
+void crash_install(const char *program) {
+    crash.program = program;
+    struct sigaction action = {.sa_handler = handle_fatal_signal,
+                               .sa_flags = SA_ONSTACK | SA_NODEFER};
+#ifdef __SANITIZE_ADDRESS__
+    const int signals[] = {SIGABRT}; /* The sanitizer says more about the others. */
+#else
+    sigaltstack(&(stack_t){.ss_sp = crash.stack, .ss_size = sizeof crash.stack}, NULL);
+    const int signals[] = {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
+#endif
+    for (int i = 0; i < COUNT_OF(signals); i++)
+        sigaction(signals[i], &action, NULL);
+}

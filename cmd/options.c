@@ -1,0 +1,237 @@
+#include "cmd/options.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "codegen/target.h"
+
+typedef enum {
+    FLAG,
+    TEXT,
+    COUNT,    /* A positive integer. */
+    REPEATED, /* Each use adds a word. */
+    LIST,     /* Each use adds words that are separated by commas. */
+} OptionKind;
+
+typedef struct {
+    unsigned group; /* 0 for every command. */
+    char letter;
+    const char *name, *value;
+    OptionKind kind;
+    size_t offset;
+    const char *help;
+} OptionInfo;
+
+#define AT(field) offsetof(Options, field)
+// clang-format off
+static const OptionInfo option_table[] = {
+    {OPTIONS_OUTPUT, 'o', "output", "OUT", TEXT, AT(output), "write to OUT; - is standard output"},
+    {OPTIONS_OPT, 0, "passes", "LIST", REPEATED, AT(pass_lists),
+     "run A,B,C(option=value) in order; pipelines count as passes"},
+    {OPTIONS_OPT, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
+    {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
+     "write any of obj,header,shared,static,llvm,asm"},
+    {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
+     "start C names with PREFIX, not with the name of FILE"},
+    {OPTIONS_REDUCE, 0, "test", "COMMAND", TEXT, AT(test), "the shell command that must keep failing"},
+    {OPTIONS_BENCH, 0, "json", NULL, FLAG, AT(json), "print one JSON object"},
+    {OPTIONS_BENCH, 0, "runs", "N", COUNT, AT(runs), "time N calls, not as many as fit in a second"},
+    {OPTIONS_PASSES, 't', "target", "TARGET", TEXT, AT(target_text),
+     "llvm (this CPU, the default), 'llvm -mcpu=... -mtriple=...'"},
+    {OPTIONS_CODE, 'O', "opt-level", "N", TEXT, AT(level),
+     "-O0 lowers the program as written: no fusion, no schedule"},
+    {OPTIONS_PASSES, 0, "threads", "N", COUNT, AT(threads),
+     "use N threads, not OpenMP's choice; 1 needs no OpenMP"},
+    {OPTIONS_CODE, 0, "params", "TENSORS", REPEATED, AT(params),
+     "prepare these weights now, and embed them in the code"},
+    {OPTIONS_PASSES, 0, "strict-float", NULL, FLAG, AT(strict_float),
+     "keep float operations in their written order, unfused"},
+    {OPTIONS_CODE, 0, "check-bounds", NULL, FLAG, AT(check_bounds), "check every access at run time"},
+    {OPTIONS_ENTRY, 0, "entry", "NAME", TEXT, AT(entry),
+     "the function to use; main, or the only public one, by default"},
+    {OPTIONS_INPUTS, 'i', "input", "TENSORS", REPEATED, AT(inputs),
+     "FILE.safetensors, FILE.npz or NAME=FILE.npy; random if absent"},
+    {OPTIONS_INPUTS, 0, "dim", "NAME=SIZE", LIST, AT(dimensions),
+     "size a symbolic dimension of the random inputs"},
+    {OPTIONS_PASSES, 0, "print-pipeline", NULL, FLAG, AT(print_pipeline),
+     "list the passes that would run, and stop"},
+    {OPTIONS_PASSES, 0, "disable-pass", "PASS", LIST, AT(disabled), "leave PASS out"},
+    {OPTIONS_PASSES, 0, "dump-before", "PASS", LIST, AT(dump_before), "print the input of PASS"},
+    {OPTIONS_PASSES, 0, "dump-after", "PASS", LIST, AT(dump_after), "print the output of PASS"},
+    {OPTIONS_PASSES, 0, "dump-after-all", NULL, FLAG, AT(dump_after_all),
+     "print the output of every pass"},
+    {OPTIONS_PASSES, 0, "dump-dir", "DIR", TEXT, AT(dump_folder),
+     "write dumps to files in DIR, not to standard error"},
+    {OPTIONS_PASSES, 0, "dump-diff", NULL, FLAG, AT(dump_diff), "show the lines that each pass changes"},
+    {OPTIONS_PASSES, 0, "time-passes", NULL, FLAG, AT(time_passes), "show the time that each pass takes"},
+    {OPTIONS_PASSES, 0, "check-each", NULL, FLAG, AT(check_each),
+     "run the module after each pass; stop where a result changes"},
+    {0, 0, "module", "NAME", TEXT, AT(module), "pick one of several modules in FILE"},
+    {0, 'h', "help", NULL, FLAG, AT(help), "show this help"},
+};
+// clang-format on
+
+enum { OPTION_COUNT = COUNT_OF(option_table), FIRST_CODE = 256, LARGEST_COUNT = 1000000 };
+
+static bool is_offered(const OptionInfo *option, unsigned groups) {
+    return !option->group || (option->group & groups);
+}
+
+void options_print_help(unsigned groups) {
+    for (const OptionInfo *option = option_table; option < option_table + OPTION_COUNT; option++) {
+        if (!is_offered(option, groups))
+            continue;
+        int width = option->letter ? printf("  -%c, ", option->letter) : printf("%6s", "");
+        width += printf("--%s", option->name);
+        width += option->value ? printf("=%s", option->value) : 0;
+        printf("%*s%s\n", 27 - width, "", option->help);
+    }
+}
+
+static int parse_count(IrContext *ctx, const OptionInfo *option, const char *text) {
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (*end || value < 1 || value > LARGEST_COUNT)
+        ir_fail(ctx, IR_NO_SPAN, "--%s takes a number from 1 to %d, not '%s'", option->name,
+                LARGEST_COUNT, text);
+    return (int)value;
+}
+
+static void store(IrContext *ctx, Options *options, const OptionInfo *option, const char *value) {
+    void *field = (char *)options + option->offset;
+    switch (option->kind) {
+    case FLAG:
+        *(bool *)field = true;
+        break;
+    case TEXT:
+        if (!*value)
+            ir_fail(ctx, IR_NO_SPAN, "the option '--%s' needs a value", option->name);
+        *(const char **)field = value;
+        break;
+    case COUNT:
+        *(int *)field = parse_count(ctx, option, value);
+        break;
+    case REPEATED:
+    case LIST: {
+        Words words = words_split(ctx->arena, value, option->kind == LIST ? "," : "");
+        VECTOR_EACH (const char *, word, words)
+            VECTOR_PUSH(ctx->arena, (Words *)field, *word);
+        break;
+    }
+    }
+}
+
+/* The option that getopt_long returned `code` for, or NULL. */
+static const OptionInfo *option_of_code(int code, unsigned groups) {
+    for (int i = 0; i < OPTION_COUNT && code; i++)
+        if (is_offered(&option_table[i], groups) &&
+            (code == FIRST_CODE + i || code == option_table[i].letter))
+            return &option_table[i];
+    return NULL;
+}
+
+static _Noreturn void fail_bad_option(IrContext *ctx, unsigned groups, const char *argument) {
+    const OptionInfo *known = option_of_code(optopt, groups);
+    if (known)
+        ir_fail(ctx, IR_NO_SPAN, "the option '--%s' %s value", known->name,
+                known->value ? "needs a" : "takes no");
+    if (optopt)
+        ir_fail(ctx, IR_NO_SPAN, "unknown option '-%c'", optopt);
+    const char *name = arena_string(ctx->arena, argument, strcspn(argument, "=")), *closest = NULL;
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (is_offered(&option_table[i], groups))
+            closest = words_closer(ctx->arena, name, closest,
+                                   arena_format(ctx->arena, "--%s", option_table[i].name));
+    ir_fail(ctx, IR_NO_SPAN, "unknown option '%s'%s", name, words_suggestion(ctx->arena, closest));
+}
+
+static void store_file(IrContext *ctx, Options *options, const char *argument) {
+    if (options->file)
+        ir_fail(ctx, IR_NO_SPAN, "expected one FILE, but got '%s' and '%s'", options->file,
+                argument);
+    options->file = argument;
+}
+
+static Options read_arguments(IrContext *ctx, unsigned groups, int count, char **arguments) {
+    struct option long_options[OPTION_COUNT + 1] = {0}, *next = long_options;
+    const char *letters = "-"; /* Returns FILE as code 1, whatever POSIXLY_CORRECT says. */
+    for (int i = 0; i < OPTION_COUNT; i++) {
+        const OptionInfo *option = &option_table[i];
+        if (!is_offered(option, groups))
+            continue;
+        *next++ = (struct option){option->name, option->value ? required_argument : no_argument,
+                                  NULL, FIRST_CODE + i};
+        if (option->letter)
+            letters = arena_format(ctx->arena, "%s%c%s", letters, option->letter,
+                                   option->value ? ":" : "");
+    }
+    Options options = {0};
+    optind = 0;
+    opterr = 0;
+    for (int code; (code = getopt_long(count, arguments, letters, long_options, NULL)) != -1;) {
+        const OptionInfo *option = option_of_code(code, groups);
+        if (option)
+            store(ctx, &options, option, optarg);
+        else if (code == 1)
+            store_file(ctx, &options, optarg);
+        else
+            fail_bad_option(ctx, groups, arguments[optind - 1]);
+    }
+    while (optind < count)
+        store_file(ctx, &options, arguments[optind++]);
+    return options;
+}
+
+bool options_name_pass(IrContext *ctx, Words names, const PassInfo *pass) {
+    bool is_named = false;
+    VECTOR_EACH (const char *, name, names)
+        is_named |= pass_named(ctx, *name) == pass;
+    return is_named;
+}
+
+static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
+    const char *text = options->target_text ? options->target_text : "llvm";
+    options->interprets = strcmp(text, "interp") == 0;
+    if (options->interprets && !(groups & OPTIONS_INTERPRETER))
+        ir_fail(ctx, IR_NO_SPAN, "only 'irc run' takes the target 'interp'");
+    options->target = target_parse(ctx, options->interprets ? "llvm" : text);
+    options->target.threads = options->threads;
+}
+
+static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
+    if (options->level && !words_contain("0 1 2 3", options->level))
+        ir_fail(ctx, IR_NO_SPAN, "-O takes 0, 1, 2 or 3, not '%s'", options->level);
+    bool generates_code = (groups & OPTIONS_CODE) && !options->interprets;
+    if (generates_code)
+        VECTOR_PUSH(ctx->arena, &options->pass_lists,
+                    options->level && *options->level == '0' ? "O0" : "default");
+    /* A misspelt name is bad usage even when no pass runs. */
+    options_name_pass(ctx, options->dump_before, NULL);
+    options_name_pass(ctx, options->dump_after, NULL);
+    options_name_pass(ctx, options->disabled, NULL);
+
+    VECTOR_EACH (const char *, text, options->pass_lists) {
+        PassList passes = pass_list_parse(ctx, *text);
+        VECTOR_EACH (const PassStep, step, passes) {
+            if (!options_name_pass(ctx, options->disabled, step->info))
+                VECTOR_PUSH(ctx->arena, &options->passes, *step);
+            else if (generates_code && step->info->is_required)
+                ir_fail(ctx, IR_NO_SPAN, "%s cannot be disabled: code generation depends on it",
+                        step->info->name);
+        }
+    }
+}
+
+Options options_parse(IrContext *ctx, unsigned groups, int count, char **arguments) {
+    Options options = read_arguments(ctx, groups, count, arguments);
+    if (options.help || options.list_passes)
+        return options;
+    if (!options.file && !options.print_pipeline)
+        ir_fail(ctx, IR_NO_SPAN, "no FILE was given");
+    if (groups & OPTIONS_PASSES) {
+        choose_target(ctx, groups, &options);
+        choose_passes(ctx, groups, &options);
+    }
+    return options;
+}

@@ -1,0 +1,90 @@
+#include "cmd/pipeline.h"
+
+#include "cmd/command.h"
+#include "cmd/crash.h"
+#include "ir/print.h"
+#include "passes/manager.h"
+#include "support/clock.h"
+
+typedef struct {
+    PassManager manager;
+    const Options *options;
+    const IrModule *module;
+    double started;
+    double *seconds; /* For each step. */
+} Pipeline;
+
+static int step_index(const Pipeline *pipeline) {
+    return (int)(pipeline->manager.step - pipeline->options->passes.items);
+}
+
+static void dump(const Pipeline *pipeline, const char *when, const IrModule *module) {
+    IrContext *ctx = pipeline->manager.ctx;
+    const char *folder = pipeline->options->dump_folder, *pass = pipeline->manager.step->info->name;
+    const char *text = ir_print_module(ctx, module);
+    int number = step_index(pipeline) + 1;
+    if (!folder) {
+        fprintf(stderr, "# IR %s %s (pass %d)\n%s\n", when, pass, number, text);
+        return;
+    }
+    command_require(ctx, file_make_folder(ctx->arena, folder));
+    command_write_text(
+        ctx, arena_format(ctx->arena, "%s/%02d-%s-%s.ir", folder, number, when, pass), text);
+}
+
+static void before_pass(const PassManager *manager) {
+    Pipeline *pipeline = manager->state;
+    if (options_name_pass(manager->ctx, pipeline->options->dump_before, manager->step->info))
+        dump(pipeline, "before", manager->input);
+    pipeline->started = clock_seconds();
+}
+
+static void after_pass(const PassManager *manager, const IrModule *output) {
+    Pipeline *pipeline = manager->state;
+    const Options *options = pipeline->options;
+    pipeline->seconds[step_index(pipeline)] = clock_seconds() - pipeline->started;
+    if (options->dump_after_all ||
+        options_name_pass(manager->ctx, options->dump_after, manager->step->info))
+        dump(pipeline, "after", output);
+}
+
+static void print_times(const Pipeline *pipeline) {
+    PassList passes = pipeline->options->passes;
+    double total = 0;
+    for (int i = 0; i < passes.count; i++)
+        total += pipeline->seconds[i];
+    for (int i = 0; i < passes.count; i++)
+        fprintf(stderr, "%10.2f ms %5.1f%%  %s\n", pipeline->seconds[i] * 1e3,
+                100 * pipeline->seconds[i] / total, passes.items[i].info->name);
+    fprintf(stderr, "%10.2f ms         all passes, with their verification\n", total * 1e3);
+}
+
+static void run_passes(IrContext *ctx, void *state) {
+    (void)ctx;
+    Pipeline *pipeline = state;
+    pipeline->module =
+        pass_manager_run(&pipeline->manager, pipeline->options->passes, pipeline->module);
+}
+
+const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module) {
+    Pipeline pipeline = {
+        .manager = {ctx, &options->target, options->strict_float, before_pass, after_pass,
+                    &pipeline},
+        .options = options,
+        .module = module,
+        .seconds = ARENA_ARRAY(ctx->arena, double, options->passes.count),
+    };
+    CrashScene outer = crash_enter((CrashScene){.options = options, .passes = &pipeline.manager});
+    bool succeeded = ir_try(ctx, run_passes, &pipeline);
+    if (!succeeded && pipeline.manager.is_verifying) {
+        fputs(ctx->error, stderr);
+        crash_report("an ill-formed module was made");
+    }
+    crash_enter(outer);
+    if (!succeeded)
+        ir_throw(ctx, arena_format(ctx->arena, "%sirc: note: while running %s\n", ctx->error,
+                                   pipeline.manager.step->info->name));
+    if (options->time_passes)
+        print_times(&pipeline);
+    return pipeline.module;
+}

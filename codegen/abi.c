@@ -1,0 +1,83 @@
+#include "codegen/abi.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "ir/signature.h"
+#include "support/words.h"
+
+static const char *const role_suffixes[] = {
+    [ABI_CALL] = "", [ABI_PREPARE] = "_prepare", [ABI_RUN] = "_run"};
+
+static const char module_symbols[] = "free free_weights free_workspace last_error weights";
+
+static const char reserved_words[] =
+    "alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class "
+    "co_await co_return co_yield compl complex concept const const_cast consteval constexpr "
+    "constinit continue decltype default delete do double dynamic_cast else enum errno explicit "
+    "export extern false float for friend goto i386 if imaginary inline int linux long "
+    "math_errhandling mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq "
+    "private protected public register reinterpret_cast requires restrict return short signed "
+    "sizeof static static_assert static_cast stderr stdin stdout struct switch template this "
+    "thread_local throw true try typedef typeid typename typeof typeof_unqual union unix unsigned "
+    "using virtual void volatile while xor xor_eq";
+
+bool abi_is_reserved(const char *identifier) {
+    return words_contain(reserved_words, identifier) || words_has_suffix(identifier, "_t");
+}
+
+const char *abi_identifier(Arena *arena, const char *text) {
+    char *identifier =
+        arena_format(arena, "%s%s", !*text || isdigit((unsigned char)*text) ? "_" : "", text);
+    for (char *at = identifier; *at; at++)
+        if (!isalnum((unsigned char)*at))
+            *at = '_';
+    return identifier;
+}
+
+static bool is_exported_by_another(const IrModule *module, const IrNode *function,
+                                   const char *name) {
+    IR_EACH (IrNode, other, module->functions)
+        if (other != function && ir_is_entry_point(other) &&
+            strcmp(ir_exported_name(other), name) == 0)
+            return true;
+    return false;
+}
+
+/* Whether `name` could also be the symbol for a role of some other function. */
+static bool looks_derived(IrContext *ctx, const IrModule *module, const IrNode *function,
+                          const char *name) {
+    for (AbiRole role = ABI_PREPARE; role <= ABI_RUN; role++) {
+        if (!words_has_suffix(name, role_suffixes[role]))
+            continue;
+        const char *stem =
+            arena_string(ctx->arena, name, strlen(name) - strlen(role_suffixes[role]));
+        if (is_exported_by_another(module, function, stem))
+            return true;
+    }
+    return words_has_suffix(name, ABI_ARRAY_SUFFIX);
+}
+
+/* A name that is unusable or ambiguous gets the function's position: fn3_name. */
+static const char *unique_name(IrContext *ctx, const IrModule *module, const char *prefix,
+                               const IrNode *function) {
+    const char *name = ir_exported_name(function), *identifier = abi_identifier(ctx->arena, name);
+    bool looks_numbered = strncmp(name, "fn", 2) == 0 && isdigit((unsigned char)name[2]);
+    bool is_renamed = strcmp(name, ir_name(function)) != 0;
+    if (strcmp(name, identifier) == 0 && !looks_numbered && !words_contain(module_symbols, name) &&
+        !words_contain(reserved_words, arena_format(ctx->arena, "%s_%s", prefix, name)) &&
+        !looks_derived(ctx, module, function, name) &&
+        !(is_renamed && is_exported_by_another(module, function, name)))
+        return name;
+    int position = 0;
+    IR_EACH (IrNode, other,
+             ir_list_slice(module->functions, 0, ir_list_find(module->functions, function)))
+        position += ir_is_entry_point(other);
+    return arena_format(ctx->arena, "fn%d_%s", position, identifier);
+}
+
+const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefix,
+                       const IrNode *function, AbiRole role) {
+    return arena_format(ctx->arena, "%s_%s%s", prefix, unique_name(ctx, module, prefix, function),
+                        role_suffixes[role]);
+}

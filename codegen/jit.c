@@ -1,0 +1,73 @@
+#include "codegen/jit.h"
+
+#include <dlfcn.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/LLJIT.h>
+
+#include "codegen/target.h"
+
+struct Jit {
+    IrContext *ctx;
+    LLVMOrcLLJITRef orc;
+    const char *cause; /* The first error of the session, which a failed look-up only alludes to. */
+    JitFunction *free_workspace;
+};
+
+static void record_error(void *state, LLVMErrorRef error) {
+    Jit *jit = state;
+    char *message = LLVMGetErrorMessage(error);
+    if (!jit->cause)
+        jit->cause = ir_intern(jit->ctx, message);
+    LLVMDisposeErrorMessage(message);
+}
+
+static void require(Jit *jit, LLVMErrorRef error) {
+    if (!error)
+        return;
+    record_error(jit, error);
+    ir_fail(jit->ctx, IR_NO_SPAN, "cannot load the compiled code: %s", jit->cause);
+}
+
+static void unload(void *state) {
+    Jit *jit = state;
+    if (jit->free_workspace)
+        jit->free_workspace();
+    LLVMConsumeError(LLVMOrcDisposeLLJIT(jit->orc));
+}
+
+/* The JIT looks for symbols in the whole process. The library is never closed: OpenMP's threads
+ * outlive the code that started them. */
+static void load_library(IrContext *ctx, const char *name, const char *advice) {
+    if (!dlopen(name, RTLD_NOW | RTLD_GLOBAL))
+        ir_fail(ctx, IR_NO_SPAN, "%s%s", dlerror(), advice);
+}
+
+Jit *jit_load(IrContext *ctx, const CodegenOptions *options, CodegenOutput objects) {
+    if (!target_has_host_architecture(ctx, options->target))
+        ir_fail(ctx, IR_NO_SPAN, "this machine cannot run code for %s", options->target->triple);
+    load_library(ctx, "libm.so.6", "");
+    if (options->target->threads != 1)
+        load_library(ctx, "libgomp.so.1", "; install OpenMP's runtime, or use --threads 1");
+
+    Jit *jit = ARENA_NEW(ctx->arena, Jit);
+    jit->ctx = ctx;
+    require(jit, LLVMOrcCreateLLJIT(&jit->orc, NULL));
+    arena_defer(ctx->arena, unload, jit);
+    LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(jit->orc), record_error,
+                                            jit);
+    for (int i = 0; i < objects.count; i++) {
+        LLVMMemoryBufferRef object = LLVMCreateMemoryBufferWithMemoryRange(
+            objects.parts[i].data, objects.parts[i].size, options->prefix, false);
+        require(jit,
+                LLVMOrcLLJITAddObjectFile(jit->orc, LLVMOrcLLJITGetMainJITDylib(jit->orc), object));
+    }
+    jit->free_workspace =
+        jit_find(jit, arena_format(ctx->arena, "%s_free_workspace", options->prefix));
+    return jit;
+}
+
+JitFunction *jit_find(Jit *jit, const char *symbol) {
+    LLVMOrcExecutorAddress address;
+    require(jit, LLVMOrcLLJITLookup(jit->orc, &address, symbol));
+    return (JitFunction *)(uintptr_t)address;
+}

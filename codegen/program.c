@@ -1,0 +1,122 @@
+#include "codegen/program.h"
+
+#include <string.h>
+
+#include "codegen/abi.h"
+#include "codegen/dlpack.h"
+#include "codegen/jit.h"
+
+typedef int ArrayFunction(void **arguments);
+
+struct Program {
+    IrContext *ctx;
+    IrEntryPoint entry;
+    ArrayFunction *prepare, *run;
+    const char *(*last_error)(void);
+    void (*free_result)(DLTensor *result);
+    void (*free_weights)(void *prepared);
+
+    void *prepared;
+    DLTensor *inputs, *results;
+    void **run_arguments;
+};
+
+static void release(void *state) {
+    Program *program = state;
+    for (int i = 0; i < program->entry.results.count; i++)
+        if (program->results[i].device_type)
+            program->free_result(&program->results[i]);
+    if (program->prepared)
+        program->free_weights(program->prepared);
+}
+
+static JitFunction *find(IrContext *ctx, Jit *jit, const char *stem, const char *suffix) {
+    return jit_find(jit, arena_format(ctx->arena, "%s%s", stem, suffix));
+}
+
+Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *function,
+                      const CodegenOptions *options) {
+    Jit *jit = jit_load(ctx, options, codegen_compile(ctx, module, options, CODEGEN_OBJECT));
+    const char *prefix = options->prefix;
+    Program *program = ARENA_NEW(ctx->arena, Program);
+    program->ctx = ctx;
+    program->entry = ir_entry_point(ctx, module, function);
+    program->results = ARENA_ARRAY(ctx->arena, DLTensor, program->entry.results.count);
+    program->last_error = (const char *(*)(void))find(ctx, jit, prefix, "_last_error");
+    program->free_result = (void (*)(DLTensor *))find(ctx, jit, prefix, "_free");
+    const char *run =
+        abi_symbol(ctx, module, prefix, function, program->entry.has_weights ? ABI_RUN : ABI_CALL);
+    program->run = (ArrayFunction *)find(ctx, jit, run, ABI_ARRAY_SUFFIX);
+    if (program->entry.has_weights) {
+        const char *prepare = abi_symbol(ctx, module, prefix, function, ABI_PREPARE);
+        program->prepare = (ArrayFunction *)find(ctx, jit, prepare, ABI_ARRAY_SUFFIX);
+        program->free_weights = (void (*)(void *))find(ctx, jit, prefix, "_free_weights");
+    }
+    arena_defer(ctx->arena, release, program);
+    return program;
+}
+
+static void call(const Program *program, ArrayFunction *function, void **arguments) {
+    if (function(arguments) != 0)
+        ir_fail(program->ctx, IR_NO_SPAN, "%s", program->last_error());
+}
+
+static Tensor *copy_out(Arena *arena, DLTensor source) {
+    Tensor *copy = tensor_create(arena, source.dtype, source.rank, source.shape);
+    if (tensor_byte_count(copy))
+        memcpy(copy->data, (char *)source.data + source.byte_offset, tensor_byte_count(copy));
+    return copy;
+}
+
+static DLTensor describe(const Tensor *tensor) {
+    return (DLTensor){.data = tensor->data,
+                      .device_type = DL_DEVICE_CPU,
+                      .rank = tensor->rank,
+                      .dtype = tensor->dtype,
+                      .shape = tensor->shape};
+}
+
+static void prepare_weights(Program *program, const Tensor *const *weights) {
+    Arena *arena = program->ctx->arena;
+    int count = program->entry.weights.count;
+    DLTensor *tensors = ARENA_ARRAY(arena, DLTensor, count);
+    void **arguments = ARENA_ARRAY(arena, void *, count + 1);
+    for (int i = 0; i < count; i++) {
+        tensors[i] = describe(weights[i]);
+        arguments[i] = &tensors[i];
+    }
+    arguments[count] = &program->prepared;
+    call(program, program->prepare, arguments);
+}
+
+void program_bind(Program *program, const Tensor *const *arguments) {
+    Arena *arena = program->ctx->arena;
+    int input_count = program->entry.inputs.count, result_count = program->entry.results.count;
+    void **next = program->run_arguments =
+        ARENA_ARRAY(arena, void *, 1 + input_count + result_count);
+    if (program->prepare) {
+        prepare_weights(program, arguments + input_count);
+        *next++ = program->prepared;
+    }
+    /* The code may write to its inputs: a PrimFunc does, and so does an in-place call. */
+    program->inputs = ARENA_ARRAY(arena, DLTensor, input_count);
+    for (int i = 0; i < input_count; i++) {
+        program->inputs[i] = describe(copy_out(arena, describe(arguments[i])));
+        *next++ = &program->inputs[i];
+    }
+    for (int i = 0; i < result_count; i++)
+        *next++ = &program->results[i];
+}
+
+void program_run(Program *program) { call(program, program->run, program->run_arguments); }
+
+const Tensor *const *program_results(const Program *program, const IrEntryPoint *entry) {
+    Arena *arena = program->ctx->arena;
+    VECTOR(const Tensor *) results = {0};
+    for (int i = 0; i < entry->inputs.count; i++)
+        if (entry->inputs.items[i].is_written)
+            VECTOR_PUSH(arena, &results, copy_out(arena, program->inputs[i]));
+    for (int i = 0; i < program->entry.results.count; i++)
+        VECTOR_PUSH(arena, &results, copy_out(arena, program->results[i]));
+    return results.items;
+}

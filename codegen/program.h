@@ -1,0 +1,23 @@
+/* Compiles a lowered module, and calls one of its functions as a C program would. */
+#ifndef IRC_CODEGEN_PROGRAM_H
+#define IRC_CODEGEN_PROGRAM_H
+
+#include "codegen/codegen.h"
+#include "ir/signature.h"
+
+typedef struct Program Program;
+
+/* `function` is public in `module`. Everything is freed with the context. */
+Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *function,
+                      const CodegenOptions *options);
+
+/* Takes one tensor for each of the entry point's inputs and then each of its weights, and prepares
+ * the weights. The tensors are never modified. Call it once. */
+void program_bind(Program *program, const Tensor *const *arguments);
+/* Calls the function; fails with its message. Calls after the first reuse its results' memory. */
+void program_run(Program *program);
+/* The results of the last call. For a PrimFunc, these are the buffers that `entry` says it writes:
+ * pass the entry point from before the passes, which may have removed a write that does nothing. */
+const Tensor *const *program_results(const Program *program, const IrEntryPoint *entry);
+
+#endif

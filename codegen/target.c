@@ -1,0 +1,247 @@
+#include "codegen/target.h"
+
+#include <jansson.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "support/text.h"
+#include "support/words.h"
+
+#define AVX2 "+avx,+avx2,+fma,+f16c"
+#define AVX512 AVX2 ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
+
+/* LLVM's C API tells neither the features nor the caches of a named CPU. The first row of each
+ * architecture is its baseline. */
+typedef struct {
+    const char *architecture, *names;
+    const char *features; /* Those that decide the vector registers. */
+    int level1_kib, level2_kib;
+} CpuFamily;
+
+static const CpuFamily cpu_families[] = {
+    {"x86_64", "x86-64 x86-64-v2 generic core2 penryn nehalem corei7 westmere", "", 32, 256},
+    {"x86_64", "silvermont goldmont goldmont-plus tremont", "", 24, 512},
+    {"x86_64", "sandybridge ivybridge corei7-avx core-avx-i btver2", "+avx", 32, 256},
+    {"x86_64", "x86-64-v3 haswell core-avx2 broadwell skylake", AVX2, 32, 256},
+    {"x86_64", "znver1 znver2 znver3 gracemont sierraforest", AVX2, 32, 512},
+    {"x86_64", "alderlake raptorlake meteorlake arrowlake lunarlake", AVX2, 48, 1280},
+    {"x86_64", "x86-64-v4 skylake-avx512 cascadelake cooperlake znver4", AVX512, 32, 1024},
+    {"x86_64", "cannonlake icelake-client rocketlake", AVX512, 48, 512},
+    {"x86_64", "icelake-server tigerlake znver5", AVX512, 48, 1024},
+    {"x86_64", "sapphirerapids emeraldrapids graniterapids", AVX512, 48, 2048},
+    {"aarch64", "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73", "+neon", 32, 256},
+    {"aarch64", "cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a710", "+neon", 64, 512},
+    {"aarch64", "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 cortex-x1 cortex-x2 ampere1",
+     "+neon", 64, 1024},
+    {"aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", "+neon", 128, 2048},
+};
+
+/* Widest first. Each implies those below it. */
+static const struct {
+    const char *feature;
+    int bytes, registers;
+} x86_vectors[] = {{"avx512f", 64, 32}, {"avx2", 32, 16}, {"avx", 32, 16}};
+
+static void initialise_back_ends(void) {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeX86AsmParser();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeAArch64AsmParser();
+}
+
+static const char *take_message(IrContext *ctx, char *message) {
+    const char *copy = ir_intern(ctx, message);
+    LLVMDisposeMessage(message);
+    return copy;
+}
+
+static const char *architecture_of(IrContext *ctx, const char *triple) {
+    const char *name = ir_intern_bytes(ctx, triple, strcspn(triple, "-"));
+    return ir_intern(ctx, strcmp(name, "arm64") == 0 ? "aarch64" : name);
+}
+
+static const char *host_triple(IrContext *ctx) {
+    return take_message(ctx, LLVMGetDefaultTargetTriple());
+}
+
+bool target_has_host_architecture(IrContext *ctx, const Target *target) {
+    return architecture_of(ctx, target->triple) == architecture_of(ctx, host_triple(ctx));
+}
+
+/* The keys of a target that irc uses; NULL where absent. TVM has many more. */
+typedef struct {
+    const char *kind, *triple, *cpu, *features;
+} Request;
+
+static void set_key(Request *request, const char *key, const char *value) {
+    if (strcmp(key, "kind") == 0)
+        request->kind = value;
+    else if (strcmp(key, "mtriple") == 0)
+        request->triple = value;
+    else if (strcmp(key, "mcpu") == 0)
+        request->cpu = value;
+    else if (strcmp(key, "mattr") == 0)
+        request->features = value;
+}
+
+static Request read_options(IrContext *ctx, const char *text) {
+    Words words = words_split(ctx->arena, text, " \t\n");
+    Request request = {.kind = words.count ? words.items[0] : NULL};
+    for (int i = 1; i < words.count; i++) {
+        const char *key = words.items[i] + strspn(words.items[i], "-"), *value = strchr(key, '=');
+        if (key == words.items[i])
+            ir_fail(ctx, IR_NO_SPAN, "expected -KEY=VALUE in the target, not '%s'", key);
+        if (value)
+            set_key(&request, ir_intern_bytes(ctx, key, (size_t)(value - key)), value + 1);
+        else if (i + 1 < words.count && words.items[i + 1][0] != '-')
+            set_key(&request, key, words.items[++i]);
+    }
+    return request;
+}
+
+static Request read_json(IrContext *ctx, const char *text) {
+    json_error_t error;
+    json_t *root = json_loads(text, 0, &error), *value;
+    if (!root)
+        ir_fail(ctx, IR_NO_SPAN, "the target is not valid JSON: %s", error.text);
+    Request request = {0};
+    const char *key;
+    json_object_foreach(root, key, value) {
+        Text joined = {.arena = ctx->arena};
+        text_append(&joined, json_is_string(value) ? json_string_value(value) : "");
+        for (size_t i = 0; i < json_array_size(value); i++)
+            if (json_is_string(json_array_get(value, i)))
+                text_format(&joined, "%s,", json_string_value(json_array_get(value, i)));
+        set_key(&request, key, joined.length ? text_string(&joined) : NULL);
+    }
+    json_decref(root);
+    return request;
+}
+
+static void check_kind(IrContext *ctx, const char *kind) {
+    if (!kind)
+        ir_fail(ctx, IR_NO_SPAN, "the target names no kind, such as 'llvm'");
+    if (words_contain("cuda nvptx cuda-sim", kind) || strstr(kind, "nvidia/") == kind)
+        ir_fail(ctx, IR_NO_SPAN, "the target '%s' is not supported yet; -t llvm compiles for CPUs",
+                kind);
+    if (strcmp(kind, "llvm") != 0)
+        ir_fail(ctx, IR_NO_SPAN, "unknown target '%s'; -t llvm compiles for this machine", kind);
+}
+
+/* A NULL `cpu` finds the baseline. */
+static const CpuFamily *find_family(const char *architecture, const char *cpu) {
+    for (const CpuFamily *family = cpu_families; family < cpu_families + COUNT_OF(cpu_families);
+         family++)
+        if (strcmp(family->architecture, architecture) == 0 &&
+            (!cpu || words_contain(family->names, cpu)))
+            return family;
+    return NULL;
+}
+
+static _Noreturn void fail_unknown_cpu(IrContext *ctx, const char *architecture, const char *cpu) {
+    Text names = {.arena = ctx->arena};
+    for (int i = 0; i < COUNT_OF(cpu_families); i++)
+        if (strcmp(cpu_families[i].architecture, architecture) == 0)
+            text_format(&names, " %s", cpu_families[i].names);
+    const char *closest = words_closer(ctx->arena, cpu, NULL, text_string(&names));
+    ir_fail(ctx, IR_NO_SPAN, "unknown %s CPU '%s'%s", architecture, cpu,
+            closest ? words_suggestion(ctx->arena, closest)
+                    : arena_format(ctx->arena, "; irc knows:%s", text_string(&names)));
+}
+
+static void add_features(IrContext *ctx, Target *target, const char *list) {
+    Words features = words_split(ctx->arena, list, ",");
+    VECTOR_EACH (const char *, feature, features) {
+        if (!strchr("+-", **feature))
+            ir_fail(ctx, IR_NO_SPAN, "the feature '%s' must start with + or -", *feature);
+        target->features = arena_format(ctx->arena, "%s%s%s", target->features,
+                                        *target->features ? "," : "", *feature);
+    }
+}
+
+/* Features apply in order, as LLVM applies them. */
+static void choose_x86_vectors(IrContext *ctx, Target *target) {
+    int widest = COUNT_OF(x86_vectors);
+    Words features = words_split(ctx->arena, target->features, ",");
+    VECTOR_EACH (const char *, feature, features) {
+        for (int i = 0; i < COUNT_OF(x86_vectors); i++) {
+            if (strcmp(*feature + 1, x86_vectors[i].feature) != 0)
+                continue;
+            if (**feature == '+' && i < widest)
+                widest = i;
+            else if (**feature == '-' && i >= widest)
+                widest = i + 1;
+        }
+    }
+    bool is_baseline = widest == COUNT_OF(x86_vectors);
+    target->vector_bytes = is_baseline ? 16 : x86_vectors[widest].bytes;
+    target->vector_registers = is_baseline ? 16 : x86_vectors[widest].registers;
+}
+
+static int measured_cache(int name, int fallback) {
+    long bytes = sysconf(name);
+    return bytes > 0 ? (int)bytes : fallback;
+}
+
+static Target describe_family(const char *triple, const char *cpu, const CpuFamily *family) {
+    return (Target){.triple = triple,
+                    .cpu = cpu,
+                    .features = family->features,
+                    .vector_bytes = 16,
+                    .vector_registers = 32,
+                    .level1_bytes = family->level1_kib * 1024,
+                    .level2_bytes = family->level2_kib * 1024};
+}
+
+static Target describe_host(IrContext *ctx, const char *triple, const CpuFamily *baseline) {
+    const char *cpu = take_message(ctx, LLVMGetHostCPUName());
+    const CpuFamily *family = find_family(baseline->architecture, cpu);
+    Target target = describe_family(triple, cpu, family ? family : baseline);
+    target.features = take_message(ctx, LLVMGetHostCPUFeatures());
+    target.level1_bytes = measured_cache(_SC_LEVEL1_DCACHE_SIZE, target.level1_bytes);
+    target.level2_bytes = measured_cache(_SC_LEVEL2_CACHE_SIZE, target.level2_bytes);
+    return target;
+}
+
+static Target describe(IrContext *ctx, Request request) {
+    const char *triple = request.triple ? request.triple : host_triple(ctx);
+    const char *architecture = architecture_of(ctx, triple);
+    const CpuFamily *baseline = find_family(architecture, NULL);
+    if (!baseline || !strstr(triple, "linux"))
+        ir_fail(ctx, IR_NO_SPAN, "irc compiles for Linux on x86_64 and aarch64, not for '%s'",
+                triple);
+    triple = take_message(ctx, LLVMNormalizeTargetTriple(triple));
+
+    bool is_native = request.cpu ? strcmp(request.cpu, "native") == 0 : !request.triple;
+    if (is_native && architecture == architecture_of(ctx, host_triple(ctx)))
+        return describe_host(ctx, triple, baseline);
+    const char *cpu =
+        request.cpu ? request.cpu : words_split(ctx->arena, baseline->names, " ").items[0];
+    const CpuFamily *family = find_family(architecture, cpu);
+    if (!family)
+        fail_unknown_cpu(ctx, architecture, cpu);
+    return describe_family(triple, cpu, family);
+}
+
+Target target_parse(IrContext *ctx, const char *text) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialise_back_ends);
+    bool is_json = text[strspn(text, " \t\n")] == '{';
+    Request request = is_json ? read_json(ctx, text) : read_options(ctx, text);
+    check_kind(ctx, request.kind);
+    Target target = describe(ctx, request);
+    add_features(ctx, &target, request.features);
+    if (strcmp(architecture_of(ctx, target.triple), "x86_64") == 0)
+        choose_x86_vectors(ctx, &target);
+    return target;
+}

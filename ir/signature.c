@@ -1,0 +1,206 @@
+#include "ir/signature.h"
+
+#include "ir/attribute.h"
+#include "ir/graph.h"
+#include "ir/type_relation.h"
+#include "ir/walk.h"
+
+/* Finds the memory that a PrimFunc may write, through views, pointers and calls. The answer is the
+ * same before and after lowering. */
+typedef struct {
+    IrContext *ctx;
+    const IrModule *module;
+    Map *by_callee; /* PrimFunc to its `written`, so that each is walked once. */
+    Map *written;   /* The set of pointer variables. */
+    Map sources;    /* A pointer variable to the expression that it was made from. */
+} WriteFinder;
+
+static const Map *written_pointers(WriteFinder finder, const IrPrimFunc *function);
+
+static const IrNode *pointer_of(const IrNode *parameter) {
+    return ir_as_buffer(parameter) ? IR_NODE(ir_as_buffer(parameter)->data) : parameter;
+}
+
+/* Marks whatever `value` may point into. */
+static void mark_written(WriteFinder *finder, const IrNode *value) {
+    const IrIntrinsic *intrinsic = ir_as_intrinsic(value);
+    const IrSelect *select = ir_as_select(value);
+    if (intrinsic && intrinsic->intrinsic == IR_INTRINSIC_ADDRESS_OF) {
+        const IrLoad *element = ir_as_load(intrinsic->arguments.items[0]);
+        mark_written(finder, element ? IR_NODE(element->buffer) : NULL);
+    } else if (intrinsic) {
+        IR_EACH (IrNode, argument, intrinsic->arguments)
+            mark_written(finder, argument);
+    } else if (select && dtype_is_handle(ir_dtype(value))) {
+        mark_written(finder, select->if_true);
+        mark_written(finder, select->if_false);
+    } else if (ir_as_buffer(value)) {
+        mark_written(finder, pointer_of(value));
+    } else if (ir_as_var(value) && map_add(finder->ctx->arena, finder->written, value)) {
+        mark_written(finder, map_get(&finder->sources, value));
+    }
+}
+
+static void mark_call(WriteFinder *finder, const IrCall *call) {
+    const IrGlobal *global = ir_as_global(call->callee);
+    const IrPrimFunc *callee =
+        global ? ir_as_prim_func(ir_find_function(finder->ctx, finder->module, global->name))
+               : NULL;
+    const Map *written = callee ? written_pointers(*finder, callee) : NULL;
+    for (int i = 0; i < call->arguments.count; i++)
+        if (!written || i >= callee->parameters.count ||
+            map_has(written, pointer_of(callee->parameters.items[i])))
+            mark_written(finder, call->arguments.items[i]);
+}
+
+static IrWalkStep find_writes(const IrNode *node, void *state) {
+    WriteFinder *finder = state;
+    const IrMatch *match = ir_as_match(node);
+    const IrLet *let = ir_as_let(node);
+    const IrIntrinsic *intrinsic = ir_as_intrinsic(node);
+    if (match)
+        map_put(finder->ctx->arena, &finder->sources, match->buffer->data, match->source->buffer);
+    else if (let && dtype_is_handle(ir_dtype(IR_NODE(let->var))))
+        map_put(finder->ctx->arena, &finder->sources, let->var, let->value);
+    else if (ir_as_store(node))
+        mark_written(finder, IR_NODE(ir_as_store(node)->buffer));
+    else if (ir_as_call(node))
+        mark_call(finder, ir_as_call(node));
+    else if (intrinsic && (intrinsic->intrinsic == IR_INTRINSIC_CALL_EXTERN ||
+                           intrinsic->intrinsic == IR_INTRINSIC_OTHER))
+        mark_written(finder, node);
+    return IR_WALK_ENTER;
+}
+
+static const Map *written_pointers(WriteFinder finder, const IrPrimFunc *function) {
+    finder.written = map_get(finder.by_callee, function);
+    if (finder.written)
+        return finder.written;
+    finder.written = ARENA_NEW(finder.ctx->arena, Map);
+    finder.sources = (Map){0};
+    map_put(finder.ctx->arena, finder.by_callee, function, finder.written);
+    /* A recursive call may pass on a pointer that is only later found to be written. */
+    for (int known = -1; known != finder.written->count;) {
+        known = finder.written->count;
+        ir_walk(finder.ctx, function->body, find_writes, &finder);
+    }
+    return finder.written;
+}
+
+static IrEntryPoint kernel_entry_point(IrContext *ctx, const IrModule *module,
+                                       const IrPrimFunc *function) {
+    Map by_callee = {0};
+    const Map *written = written_pointers(
+        (WriteFinder){.ctx = ctx, .module = module, .by_callee = &by_callee}, function);
+    IrEntryPoint entry = {.function = &function->node};
+    IrVector types = {0};
+    IR_EACH (IrNode, parameter, function->parameters) {
+        const IrBuffer *buffer = ir_as_buffer(parameter);
+        IrSlot slot = {.name = ir_name(parameter),
+                       .alias = buffer ? buffer->handle_name : NULL,
+                       .type = ir_parameter_type(ctx, parameter),
+                       .is_written = buffer && map_has(written, buffer->data)};
+        VECTOR_PUSH(ctx->arena, &entry.inputs, slot);
+        ir_push(ctx, &types, IR_NODE(slot.type));
+    }
+    entry.input_types = ir_finish(types);
+    return entry;
+}
+
+static void flatten(IrContext *ctx, const char *name, const IrType *type, IrSlots *slots) {
+    if (type->type_kind != IR_TYPE_TUPLE) {
+        VECTOR_PUSH(ctx->arena, slots, (IrSlot){.name = ir_intern(ctx, name), .type = type});
+        return;
+    }
+    for (int i = 0; i < type->fields.count; i++)
+        flatten(ctx, arena_format(ctx->arena, "%s.%d", name, i), ir_as_type(type->fields.items[i]),
+                slots);
+}
+
+static IrList flatten_parameters(IrContext *ctx, IrList parameters, IrSlots *slots) {
+    IR_EACH (IrNode, parameter, parameters)
+        flatten(ctx, ir_name(parameter), parameter->type, slots);
+    return ir_types_of(ctx, parameters);
+}
+
+/* The transform that `function` names, or NULL. */
+static const IrFunction *find_transform(IrContext *ctx, const IrModule *module,
+                                        const IrFunction *function) {
+    const char *name = ir_string_attribute(function->attributes, IR_KEY_TRANSFORM);
+    if (!name)
+        return NULL;
+    const IrFunction *transform = ir_as_function(ir_find_function(ctx, module, name));
+    if (!transform || transform->parameters.count != 1 ||
+        transform->parameters.items[0]->type->type_kind != IR_TYPE_TUPLE)
+        ir_fail(ctx, function->node.span,
+                "'%s' must be a Relax function that takes one tuple, the weights of '%s'", name,
+                function->name);
+    return transform;
+}
+
+static void flatten_original_weights(IrContext *ctx, IrEntryPoint *entry) {
+    const IrNode *tuple = entry->transform->parameters.items[0];
+    const IrArray *names =
+        ir_as_array(ir_attribute(ir_function_attributes(entry->function), IR_KEY_WEIGHT_NAMES));
+    entry->weight_types = tuple->type->fields;
+    for (int i = 0; i < entry->weight_types.count; i++) {
+        const IrString *name =
+            names && i < names->items.count ? ir_as_string(names->items.items[i]) : NULL;
+        flatten(ctx, name ? name->text : arena_format(ctx->arena, "%s.%d", ir_name(tuple), i),
+                ir_as_type(entry->weight_types.items[i]), &entry->weights);
+    }
+}
+
+static IrEntryPoint graph_entry_point(IrContext *ctx, const IrModule *module,
+                                      const IrFunction *function) {
+    IrList parameters = function->parameters;
+    int64_t declared = ir_int_attribute(function->attributes, IR_KEY_NUM_INPUT, -1);
+    IrEntryPoint entry = {.function = &function->node, .has_weights = declared >= 0};
+    int input_count =
+        declared >= 0 && declared < parameters.count ? (int)declared : parameters.count;
+    entry.input_types =
+        flatten_parameters(ctx, ir_list_slice(parameters, 0, input_count), &entry.inputs);
+    entry.transform = entry.has_weights ? find_transform(ctx, module, function) : NULL;
+    if (entry.transform)
+        flatten_original_weights(ctx, &entry);
+    else
+        entry.weight_types = flatten_parameters(
+            ctx, ir_list_slice(parameters, input_count, parameters.count), &entry.weights);
+    flatten(ctx, "out", function->result, &entry.results);
+    for (int i = 0; i < entry.results.count; i++)
+        entry.results.items[i].name = ir_intern(ctx, arena_format(ctx->arena, "out%d", i));
+    return entry;
+}
+
+IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function) {
+    if (ir_as_prim_func(function))
+        return kernel_entry_point(ctx, module, ir_as_prim_func(function));
+    IR_ASSERT(ir_as_function(function));
+    return graph_entry_point(ctx, module, ir_as_function(function));
+}
+
+IrSlots ir_entry_arguments(IrContext *ctx, const IrEntryPoint *entry) {
+    IrSlots slots = {0};
+    VECTOR_EACH (const IrSlot, slot, entry->inputs)
+        VECTOR_PUSH(ctx->arena, &slots, *slot);
+    VECTOR_EACH (const IrSlot, slot, entry->weights)
+        VECTOR_PUSH(ctx->arena, &slots, *slot);
+    return slots;
+}
+
+int ir_entry_result_count(const IrEntryPoint *entry) {
+    int count = entry->results.count;
+    VECTOR_EACH (const IrSlot, slot, entry->inputs)
+        count += slot->is_written;
+    return count;
+}
+
+bool ir_is_entry_point(const IrNode *function) {
+    return (ir_as_function(function) || ir_as_prim_func(function)) &&
+           !ir_function_is_private(function);
+}
+
+const char *ir_exported_name(const IrNode *function) {
+    const char *symbol = ir_string_attribute(ir_function_attributes(function), "global_symbol");
+    return symbol ? symbol : ir_name(function);
+}

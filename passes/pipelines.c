@@ -1,0 +1,45 @@
+#include "passes/pipelines.h"
+
+#include <string.h>
+
+const PassPipeline pass_pipelines[] = {
+    {.name = "default",
+     .summary = "What compile runs: rewrite, fuse, schedule, plan and lower.",
+     .passes = "rewrite, fuse, schedule, plan, lower"},
+    {.name = "O0",
+     .summary = "What compile -O0 runs: the required passes of default.",
+     .passes = "default",
+     .only_required = true},
+    {.name = "rewrite",
+     .summary = "Simplifies the graph of operators.",
+     .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
+               "SimplifyOperators, FoldScaleAndShift, EliminateCommonSubexpr, DeadCodeElimination,"
+               "FoldConstant, LiftTransformParams"},
+    {.name = "fuse",
+     .summary = "Turns operators into kernels, and fuses those.",
+     .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps, FuseTIR, InlineStages,"
+               "RewriteDataflowReshape"},
+    {.name = "schedule",
+     .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
+     .passes = "ChooseLayouts, AutoSchedule, SplitWeightStages, LiftTransformParams,"
+               "DeadCodeElimination, RewriteDataflowReshape"},
+    {.name = "plan",
+     .summary = "Makes allocations explicit, and shares memory between them.",
+     .passes = "CallTIRRewrite, StaticPlanBlockMemory"},
+    {.name = "lower",
+     .summary = "Turns blocks into plain loops over flat buffers.",
+     .passes = "LowerInitBlock, PlanAndUpdateBufferAllocationLocation, ConvertBlocksToOpaque,"
+               "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock, FlattenBuffer,"
+               "Simplify, VectorizeLoop, Simplify, UnrollLoop, RemoveNoOp"},
+    {.name = "zero",
+     .summary = "TVM's pipeline of that name.",
+     .passes = "LegalizeOps, AnnotateTIROpPattern, FoldConstant, FuseOps, FuseTIR"},
+    {0},
+};
+
+const PassPipeline *pass_find_pipeline(const char *name) {
+    for (const PassPipeline *pipeline = pass_pipelines; pipeline->name; pipeline++)
+        if (strcmp(pipeline->name, name) == 0)
+            return pipeline;
+    return NULL;
+}

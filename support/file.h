@@ -1,0 +1,31 @@
+/* Whole files. A function that can fail returns a message, or NULL for success. */
+#ifndef IRC_SUPPORT_FILE_H
+#define IRC_SUPPORT_FILE_H
+
+#include "support/arena.h"
+
+typedef struct {
+    const char *path; /* "-" is standard input or output. */
+    const char *data;
+    size_t size;
+} File;
+
+/* Fills in the data of `file`, followed by a zero byte. */
+const char *file_read(Arena *arena, File *file);
+/* Writes every file, or on failure leaves those of the same names as they were. */
+const char *file_write_all(Arena *arena, const File *files, int count);
+const char *file_write(Arena *arena, File file);
+
+/* Makes a folder and the folders above it. */
+const char *file_make_folder(Arena *arena, const char *path);
+/* Makes a new folder under $TMPDIR. */
+const char *file_make_temporary_folder(Arena *arena, const char **path);
+/* The same, but it goes, with the files directly in it, when the arena does. */
+const char *file_make_scratch_folder(Arena *arena, const char **path);
+
+/* The last component of a path. */
+const char *file_base_name(const char *path);
+/* The path up to the last dot of its last component. */
+const char *file_without_ending(Arena *arena, const char *path);
+
+#endif

@@ -1,0 +1,153 @@
+/* NumPy's formats. An npy file is a magic string, a version, a length, a Python dictionary of that
+ * length, and the elements. An npz file is a zip archive of those. */
+#include "support/tensor_file.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zip.h>
+
+#include "support/text.h"
+#include "support/words.h"
+
+enum { VERSION_OFFSET = 6, LENGTH_OFFSET = 8 };
+
+/* The text of a key's value in the header, up to the header's end; "" if it is absent. */
+static const char *find_value(Arena *arena, const char *header, const char *key) {
+    const char *found = strstr(header, arena_format(arena, "'%s':", key));
+    if (!found)
+        return "";
+    found += strlen(key) + strlen("'':");
+    return found + strspn(found, " ");
+}
+
+/* Reads a description such as '<f4'. Returns void for one that irc has no dtype for. */
+static DType read_dtype(const char *text) {
+    static const char kinds[] = "iufb";
+    static const uint8_t codes[] = {DTYPE_CODE_INT, DTYPE_CODE_UINT, DTYPE_CODE_FLOAT,
+                                    DTYPE_CODE_BOOL};
+    if (strlen(text) < 5 || text[0] != '\'' || !strchr("<>|=", text[1]) ||
+        !strchr(kinds, text[2]) || !strchr("1248", text[3]) || text[4] != '\'')
+        return DTYPE_VOID;
+    DType dtype = {codes[strchr(kinds, text[2]) - kinds], (uint8_t)(8 * (text[3] - '0')), 1};
+    return dtype_is_computable(dtype) ? dtype : DTYPE_VOID;
+}
+
+/* Returns the rank, or -1. */
+static int read_shape(const char *text, int64_t shape[TENSOR_FILE_RANK_LIMIT]) {
+    if (*text++ != '(')
+        return -1;
+    int rank = 0;
+    while (rank < TENSOR_FILE_RANK_LIMIT && isdigit((unsigned char)*text)) {
+        char *end;
+        errno = 0;
+        shape[rank++] = strtoll(text, &end, 10);
+        if (errno)
+            return -1;
+        text = end + strspn(end, "L, ");
+    }
+    return *text == ')' ? rank : -1;
+}
+
+static void swap_byte_order(Tensor *tensor) {
+    int size = dtype_bytes(tensor->dtype);
+    char *element = tensor->data;
+    for (int64_t left = tensor_element_count(tensor); left > 0; left--, element += size) {
+        uint64_t bits = tensor_file_number(element, size);
+        for (int i = size - 1; i >= 0; i--, bits >>= 8)
+            element[i] = (char)bits;
+    }
+}
+
+static Tensor *from_column_major(Arena *arena, const Tensor *stored) {
+    Tensor *tensor = tensor_create(arena, stored->dtype, stored->rank, stored->shape);
+    int size = dtype_bytes(tensor->dtype);
+    for (int64_t to = 0, count = tensor_element_count(tensor); to < count; to++) {
+        int64_t from = 0, rest = to;
+        for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+            from = from * tensor->shape[axis] + rest % tensor->shape[axis];
+            rest /= tensor->shape[axis];
+        }
+        memcpy((char *)tensor->data + to * size, (char *)stored->data + from * size, (size_t)size);
+    }
+    return tensor;
+}
+
+const char *npy_decode(Arena *arena, File file, const Tensor **result) {
+    if (file.size < LENGTH_OFFSET + 4 || memcmp(file.data, "\x93NUMPY", VERSION_OFFSET) != 0)
+        return "it is not an npy file";
+    int length_bytes = file.data[VERSION_OFFSET] == 1 ? 2 : 4;
+    size_t start = LENGTH_OFFSET + (size_t)length_bytes;
+    size_t length = tensor_file_number(file.data + LENGTH_OFFSET, length_bytes);
+    if (length > file.size - start)
+        return "it ends within its header";
+    const char *header = arena_string(arena, file.data + start, length);
+    const char *description = find_value(arena, header, "descr");
+    int64_t shape[TENSOR_FILE_RANK_LIMIT];
+    Tensor stored = {read_dtype(description), read_shape(find_value(arena, header, "shape"), shape),
+                     shape, (void *)(file.data + start + length)};
+    if (stored.rank < 0 || !*description)
+        return "its header is damaged";
+    if (dtype_is_void(stored.dtype))
+        return "its elements are not plain integers, floats or bools";
+
+    Tensor *tensor;
+    const char *error = tensor_from_bytes(arena, stored, file.size - start - length, &tensor);
+    if (error)
+        return error;
+    if (description[1] == '>')
+        swap_byte_order(tensor);
+    bool is_column_major = *find_value(arena, header, "fortran_order") == 'T';
+    *result = is_column_major ? from_column_major(arena, tensor) : tensor;
+    return NULL;
+}
+
+/* Reads in chunks, since the size that an archive states may be false. */
+static const char *decode_member(Arena *arena, zip_t *archive, zip_uint64_t index,
+                                 const Tensor **tensor) {
+    zip_file_t *member = zip_fopen_index(archive, index, 0);
+    if (!member)
+        return zip_strerror(archive);
+    Text bytes = {.arena = arena_create()};
+    char chunk[1 << 16];
+    zip_int64_t count;
+    while ((count = zip_fread(member, chunk, sizeof chunk)) > 0)
+        text_append_bytes(&bytes, chunk, (size_t)count);
+    const char *error = count < 0
+                            ? arena_format(arena, "%s", zip_file_strerror(member))
+                            : npy_decode(arena, (File){NULL, bytes.data, bytes.length}, tensor);
+    zip_fclose(member);
+    arena_destroy(bytes.arena);
+    return error;
+}
+
+static const char *decode_members(Arena *arena, zip_t *archive, NamedTensors *tensors) {
+    for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); i++) {
+        const char *name = zip_get_name(archive, (zip_uint64_t)i, 0);
+        if (!name || !words_has_suffix(name, ".npy"))
+            return "it is a zip archive of something other than npy files";
+        NamedTensor named = {.name = arena_string(arena, name, strlen(name) - strlen(".npy"))};
+        const char *error = decode_member(arena, archive, (zip_uint64_t)i, &named.tensor);
+        if (error)
+            return arena_format(arena, "the tensor '%s': %s", named.name, error);
+        VECTOR_PUSH(arena, tensors, named);
+    }
+    return NULL;
+}
+
+const char *npz_decode(Arena *arena, File file, NamedTensors *tensors) {
+    zip_error_t fault;
+    zip_error_init(&fault);
+    zip_source_t *source = zip_source_buffer_create(file.data, file.size, 0, &fault);
+    zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &fault) : NULL;
+    const char *error =
+        archive ? decode_members(arena, archive, tensors)
+                : arena_format(arena, "its zip archive is damaged: %s", zip_error_strerror(&fault));
+    if (archive)
+        zip_discard(archive);
+    else
+        zip_source_free(source);
+    zip_error_fini(&fault);
+    return error;
+}

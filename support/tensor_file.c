@@ -1,0 +1,62 @@
+#include "support/tensor_file.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+uint64_t tensor_file_number(const char *bytes, int count) {
+    uint64_t number = 0;
+    while (count-- > 0)
+        number = number << 8 | (unsigned char)bytes[count];
+    return number;
+}
+
+const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor) {
+    int64_t needed = dtype_bytes(stored.dtype);
+    bool is_empty = false;
+    for (int axis = 0; axis < stored.rank; axis++) {
+        int64_t extent = stored.shape[axis];
+        is_empty |= extent == 0;
+        if (extent < 0 || (extent > 0 && __builtin_mul_overflow(needed, extent, &needed)))
+            return "its shape is impossible";
+    }
+    needed = is_empty ? 0 : needed;
+    if ((uint64_t)needed != size)
+        return arena_format(arena, "its shape needs %" PRId64 " bytes, but it has %zu", needed,
+                            size);
+    *tensor = tensor_create(arena, stored.dtype, stored.rank, stored.shape);
+    unsigned char *bytes = (*tensor)->data;
+    if (size)
+        memcpy(bytes, stored.data, size);
+    /* Generated code relies on a bool being 0 or 1. */
+    for (size_t i = 0; dtype_is_bool(stored.dtype) && i < size; i++)
+        bytes[i] = bytes[i] != 0;
+    return NULL;
+}
+
+static bool starts_with(File file, const char *magic) {
+    return file.size >= strlen(magic) && memcmp(file.data, magic, strlen(magic)) == 0;
+}
+
+static const char *decode(Arena *arena, File file, NamedTensors *tensors) {
+    if (starts_with(file, "PK\3\4") || starts_with(file, "PK\5\6"))
+        return npz_decode(arena, file, tensors);
+    if (!starts_with(file, "\x93NUMPY"))
+        return safetensors_decode(arena, file, tensors);
+    NamedTensor unnamed = {0};
+    const char *error = npy_decode(arena, file, &unnamed.tensor);
+    if (!error)
+        VECTOR_PUSH(arena, tensors, unnamed);
+    return error;
+}
+
+const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors) {
+    Arena *scratch = arena_create();
+    File file = {.path = path};
+    const char *error = file_read(scratch, &file);
+    if (error)
+        error = arena_format(arena, "%s", error);
+    else if ((error = decode(arena, file, tensors)))
+        error = arena_format(arena, "cannot read '%s': %s", path, error);
+    arena_destroy(scratch);
+    return error;
+}

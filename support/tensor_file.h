@@ -1,0 +1,32 @@
+/* Tensors in safetensors, npy and npz files. A function that can fail returns a message, or NULL.
+ */
+#ifndef IRC_SUPPORT_TENSOR_FILE_H
+#define IRC_SUPPORT_TENSOR_FILE_H
+
+#include "support/file.h"
+#include "support/tensor.h"
+#include "support/vector.h"
+
+typedef struct {
+    const char *name; /* NULL for the one tensor of an npy file. */
+    const Tensor *tensor;
+} NamedTensor;
+typedef VECTOR(NamedTensor) NamedTensors;
+
+/* Appends the tensors of a file, whose first bytes tell its format. */
+const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors);
+
+/* The formats. Their messages do not name the file. */
+const char *safetensors_decode(Arena *arena, File file, NamedTensors *tensors);
+const char *npy_decode(Arena *arena, File file, const Tensor **tensor);
+const char *npz_decode(Arena *arena, File file, NamedTensors *tensors);
+/* Fills in the data of `file`. */
+const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file);
+
+enum { TENSOR_FILE_RANK_LIMIT = 64 };
+/* Copies a tensor out of a file, unless its shape is impossible or does not take `size` bytes. */
+const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor);
+/* A little-endian number of up to eight bytes. */
+uint64_t tensor_file_number(const char *bytes, int count);
+
+#endif
