@@ -8,6 +8,10 @@ PASS(fold_constant)
 
 /* Legalization and fusion. */
 PASS(legalize_ops)
+PASS(annotate_tir_op_pattern)
+PASS(fuse_ops)
+PASS(fuse_tir)
+PASS(rewrite_dataflow_reshape)
 
 /* Scheduling. */
 
@@ -15,6 +19,8 @@ PASS(legalize_ops)
 PASS(lift_transform_params)
 PASS(call_tir_rewrite)
 PASS(static_plan_block_memory)
+PASS(kill_after_last_use)
+PASS(dataflow_use_inplace_calls)
 
 /* Lowering of loops. */
 PASS(lower_init_block)

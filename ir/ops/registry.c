@@ -41,6 +41,8 @@ const OpInfo *op_at(int index) {
 }
 
 const char *op_name(const OpInfo *op) { return op->name; }
+bool op_is_builtin(const OpInfo *op) { return op->traits & OP_BUILTIN; }
+
 bool op_is_pure(const OpInfo *op) { return !(op->traits & OP_IMPURE); }
 
 const IrCall *op_as_call(const IrNode *node, const char *name) {

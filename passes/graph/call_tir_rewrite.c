@@ -11,6 +11,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
+#include "passes/graph/function.h"
 #include "passes/graph/lifetime.h"
 
 typedef struct {
@@ -105,10 +106,7 @@ static const IrNode *rewrite_function(IrRewriter *rewriter, const IrNode *node) 
     IrContext *ctx = rewriter->ctx;
     if (!ir_contains_kind(ctx, node, IR_KERNEL_CALL))
         return node;
-    node = ir_rewrite_children(rewriter, node);
-    if (!ir_as_function(node)->is_pure)
-        return node;
-    return ir_function_with_attribute(ctx, node, "relax.force_pure", ir_bool(ctx, true));
+    return graph_allow_effects(ctx, ir_rewrite_children(rewriter, node));
 }
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {

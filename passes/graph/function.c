@@ -28,6 +28,12 @@ const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function
     return ir_as_function(ir_rewrite(&rewriter, &function->node));
 }
 
+const IrNode *graph_allow_effects(IrContext *ctx, const IrNode *function) {
+    if (!ir_as_function(function)->is_pure)
+        return function;
+    return ir_function_with_attribute(ctx, function, "relax.force_pure", ir_bool(ctx, true));
+}
+
 /* Checks arguments against their parameters' types, and binds the symbolic variables that only the
  * running program knows. Several are checked as one tuple, since each may need what another binds.
  */

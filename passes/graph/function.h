@@ -9,6 +9,8 @@
 const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft);
 /* A copy that shares no variable with the original, symbolic ones included. */
 const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function);
+/* Lets a function hold impure calls while its callers still take it as pure. */
+const IrNode *graph_allow_effects(IrContext *ctx, const IrNode *function);
 
 /* Emits a copy of the function's body, with the checks that a call would make, and returns the atom
  * that holds its result. The builder must have a module. */

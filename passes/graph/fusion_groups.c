@@ -1,0 +1,235 @@
+/* A binding joins its post-dominator, the first binding that all its uses lead to, together with
+ * everything between them.
+ *
+ * Contractions choose first, and take the elementwise consumers of their own shape. Nothing joins
+ * in front of one, where it would be computed again for each use of an element. Maps then join
+ * maps, and those that do not move elements also join reductions. A reshape costs nothing as a
+ * view, so it stays in a group only between two of its kernels. */
+#include "passes/graph/fusion_groups.h"
+
+#include "ir/attribute.h"
+#include "ir/walk.h"
+#include "passes/graph/kernel_call.h"
+#include "passes/graph/kernel_pattern.h"
+#include "passes/graph/uses.h"
+
+enum { NOWHERE = -1, DEFAULT_LIMIT = 256 };
+
+typedef struct {
+    const IrType *type;
+    KernelPattern pattern;
+    bool is_kernel;
+    bool is_view; /* A reshape, an alias or a field. */
+    bool escapes; /* It has a use that cannot be fused. */
+    int source;   /* The binding of its last operand. */
+    VECTOR(int) users;
+    int post_dominator;
+    int visited_by; /* One more than the binding whose paths were last traced through it. */
+    int parent;     /* Towards the last binding of its group, which holds the two below. */
+    int size;
+    bool has_contraction;
+} Vertex;
+
+typedef struct {
+    FusionPlanner *planner;
+    Vertex *vertices;
+    int count;
+    Map positions;    /* A variable to the index of its binding, plus one. */
+    VECTOR(int) path; /* The result of `trace`. */
+} Graph;
+
+static bool is_reshape(FusionPlanner *planner, const IrPrimFunc *kernel) {
+    if (!map_has(&planner->reshapes, kernel))
+        map_put_int(planner->ctx->arena, &planner->reshapes, kernel,
+                    kernel_is_reshape(planner->ctx, kernel) ? 1 : -1);
+    return map_get_int(&planner->reshapes, kernel) > 0;
+}
+
+static int position_of(const Graph *graph, const IrNode *var) {
+    return (int)map_get_int(&graph->positions, var) - 1;
+}
+
+static void classify(Graph *graph, const IrBinding *binding, Vertex *vertex) {
+    FusionPlanner *planner = graph->planner;
+    const IrNode *value = binding->value;
+    KernelBinding call;
+    vertex->pattern = KERNEL_OPAQUE;
+    if (binding->var->node.type != value->type ||
+        !graph_is_movable(planner->ctx, planner->module, &planner->overwritten, binding))
+        return;
+    if (kernel_bind_call(planner->ctx, planner->module, value, &call)) {
+        IrList attributes = call.kernel->attributes;
+        int64_t pattern = ir_int_attribute(attributes, KERNEL_KEY_PATTERN, KERNEL_OPAQUE);
+        if (pattern < 0 || pattern > KERNEL_CONTRACTION ||
+            ir_int_attribute(attributes, IR_KEY_IS_SCHEDULED, 0))
+            return;
+        vertex->pattern = (KernelPattern)pattern;
+        vertex->is_kernel = true;
+        vertex->is_view = pattern <= KERNEL_INJECTIVE && is_reshape(planner, call.kernel);
+        return;
+    }
+    const IrField *field = ir_as_field(value);
+    int source = position_of(graph, field ? field->tuple : value);
+    if (source != NOWHERE && graph->vertices[source].pattern != KERNEL_OPAQUE) {
+        vertex->pattern = field ? KERNEL_INJECTIVE : KERNEL_ELEMENTWISE;
+        vertex->is_view = true;
+    }
+}
+
+/* `user` is NOWHERE for a use that cannot be fused. */
+static void add_uses(Graph *graph, const IrNode *value, int user) {
+    IrContext *ctx = graph->planner->ctx;
+    IR_EACH (IrNode, var, ir_free_variables(ctx, value)) {
+        int source = position_of(graph, var);
+        if (source == NOWHERE || ir_is_scalar(var))
+            continue;
+        if (user == NOWHERE) {
+            graph->vertices[source].escapes = true;
+        } else {
+            graph->vertices[user].source = source;
+            VECTOR_PUSH(ctx->arena, &graph->vertices[source].users, user);
+        }
+    }
+}
+
+static void build(Graph *graph, const IrScope *scope) {
+    for (int i = 0; i < graph->count; i++) {
+        const IrBinding *binding = ir_as_binding(scope->bindings.items[i]);
+        Vertex *vertex = &graph->vertices[i];
+        *vertex = (Vertex){.type = binding->value->type, .source = NOWHERE, .parent = i, .size = 1};
+        classify(graph, binding, vertex);
+        vertex->has_contraction = vertex->pattern == KERNEL_CONTRACTION;
+        add_uses(graph, binding->value, vertex->pattern == KERNEL_OPAQUE ? NOWHERE : i);
+        map_put_int(graph->planner->ctx->arena, &graph->positions, binding->var, i + 1);
+    }
+    add_uses(graph, scope->result, NOWHERE);
+}
+
+/* Gives up where the two are too far apart to be in one group. */
+static int common_post_dominator(const Graph *graph, int a, int b) {
+    for (int steps = 0; a != b; steps++) {
+        if (a == NOWHERE || b == NOWHERE || steps > graph->planner->limit)
+            return NOWHERE;
+        int *earlier = a < b ? &a : &b;
+        *earlier = graph->vertices[*earlier].post_dominator;
+    }
+    return a;
+}
+
+static void find_post_dominators(Graph *graph) {
+    for (int i = graph->count - 1; i >= 0; i--) {
+        Vertex *vertex = &graph->vertices[i];
+        int common = vertex->escapes || !vertex->users.count ? NOWHERE : vertex->users.items[0];
+        VECTOR_EACH (int, user, vertex->users)
+            common = common_post_dominator(graph, common, *user);
+        vertex->post_dominator = common;
+    }
+}
+
+static int group_of(Graph *graph, int index) {
+    Vertex *vertices = graph->vertices;
+    while (vertices[index].parent != index)
+        index = vertices[index].parent = vertices[vertices[index].parent].parent;
+    return index;
+}
+
+/* Collects `start`, its post-dominator and what lies between. False if that is too much. */
+static bool trace(Graph *graph, int start) {
+    Arena *arena = graph->planner->ctx->arena;
+    graph->path.count = 0;
+    VECTOR_PUSH(arena, &graph->path, start);
+    for (int next = 0; next < graph->path.count; next++) {
+        int index = graph->path.items[next];
+        if (index == graph->vertices[start].post_dominator)
+            continue;
+        VECTOR_EACH (int, user, graph->vertices[index].users) {
+            if (graph->vertices[*user].visited_by != start + 1)
+                VECTOR_PUSH(arena, &graph->path, *user);
+            graph->vertices[*user].visited_by = start + 1;
+        }
+        if (graph->path.count > graph->planner->limit)
+            return false;
+    }
+    return true;
+}
+
+static bool has_same_shape(const IrType *a, const IrType *b) {
+    return a->type_kind == IR_TYPE_TENSOR && b->type_kind == IR_TYPE_TENSOR &&
+           ir_list_same(a->shape, b->shape);
+}
+
+static bool may_join(Graph *graph, int producer, int consumer) {
+    const Vertex *from = &graph->vertices[producer], *to = &graph->vertices[consumer];
+    if (graph->vertices[group_of(graph, consumer)].has_contraction)
+        return false;
+    if (graph->vertices[group_of(graph, producer)].has_contraction)
+        return to->pattern <= KERNEL_BROADCAST && has_same_shape(from->type, to->type);
+    if (to->pattern == KERNEL_REDUCTION)
+        return from->pattern <= KERNEL_BROADCAST && consumer == from->post_dominator;
+    return from->pattern <= KERNEL_INJECTIVE && to->pattern <= KERNEL_INJECTIVE;
+}
+
+static void join_post_dominator(Graph *graph, int start) {
+    int end = graph->vertices[start].post_dominator;
+    if (end == NOWHERE || group_of(graph, start) == group_of(graph, end) || !trace(graph, start))
+        return;
+    int target = group_of(graph, end), size = graph->vertices[target].size;
+    VECTOR_EACH (int, index, graph->path) {
+        if (*index != start && !may_join(graph, start, *index))
+            return;
+        if (*index != target && graph->vertices[*index].parent == *index)
+            size += graph->vertices[*index].size;
+    }
+    if (size > graph->planner->limit)
+        return;
+    graph->vertices[target].size = size;
+    graph->vertices[target].has_contraction = graph->vertices[start].has_contraction;
+    VECTOR_EACH (int, index, graph->path)
+        graph->vertices[group_of(graph, *index)].parent = target;
+}
+
+/* Takes the views at either end out of their groups, and dissolves groups of fewer than two
+ * kernels. A view has one operand, which can therefore take over as the last binding. */
+static void trim_groups(const Graph *graph, int *groups) {
+    Arena *arena = graph->planner->ctx->arena;
+    int *ends = ARENA_ARRAY(arena, int, graph->count);
+    int *kernels = ARENA_ARRAY(arena, int, graph->count);
+    for (int i = 0; i < graph->count; i++) {
+        const Vertex *vertex = &graph->vertices[i];
+        bool is_fed = vertex->source != NOWHERE && groups[vertex->source] == groups[i];
+        ends[i] = vertex->is_view && is_fed ? ends[vertex->source] : i;
+        if (vertex->is_view && !is_fed)
+            groups[i] = i;
+        kernels[groups[i]] += vertex->is_kernel && !vertex->is_view;
+    }
+    for (int i = 0; i < graph->count; i++) {
+        int end = ends[groups[i]];
+        groups[i] = kernels[groups[i]] < 2 || i > end ? i : end;
+    }
+}
+
+FusionPlanner fusion_planner(IrContext *ctx, const IrModule *module) {
+    return (FusionPlanner){.ctx = ctx,
+                           .module = module,
+                           .limit = DEFAULT_LIMIT,
+                           .overwritten = graph_find_overwritten(ctx, module)};
+}
+
+const int *fusion_groups(FusionPlanner *planner, const IrScope *scope) {
+    Arena *arena = planner->ctx->arena;
+    Graph graph = {.planner = planner, .count = scope->bindings.count};
+    graph.vertices = ARENA_ARRAY(arena, Vertex, graph.count);
+    build(&graph, scope);
+    find_post_dominators(&graph);
+    for (int i = 0; i < graph.count; i++)
+        if (graph.vertices[group_of(&graph, i)].has_contraction)
+            join_post_dominator(&graph, i);
+    for (int i = 0; i < graph.count; i++)
+        if (!graph.vertices[group_of(&graph, i)].has_contraction)
+            join_post_dominator(&graph, i);
+    int *groups = ARENA_ARRAY(arena, int, graph.count);
+    for (int i = 0; i < graph.count; i++)
+        groups[i] = group_of(&graph, i);
+    trim_groups(&graph, groups);
+    return groups;
+}

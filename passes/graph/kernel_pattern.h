@@ -1,0 +1,30 @@
+/* What a kernel's loops say about how it may be fused, viewed or run in place. */
+#ifndef IRC_PASSES_GRAPH_KERNEL_PATTERN_H
+#define IRC_PASSES_GRAPH_KERNEL_PATTERN_H
+
+#include "ir/node.h"
+
+/* The attribute that holds a PrimFunc's pattern. */
+#define KERNEL_KEY_PATTERN "op_pattern"
+
+/* Numbered as in TVM. Each of the first three includes those before it. */
+typedef enum {
+    KERNEL_ELEMENTWISE = 0, /* Reads each input where it writes. */
+    KERNEL_BROADCAST = 1,   /* The same, but may leave out axes. */
+    KERNEL_INJECTIVE = 2,   /* Computes each element from a few others, wherever they lie. */
+    KERNEL_REDUCTION = 3,
+    KERNEL_CONTRACTION = 4, /* Matmul, convolution or pooling: it can take elementwise consumers. */
+    KERNEL_OPAQUE = 8,
+} KernelPattern;
+
+KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel);
+
+/* Whether the kernel only copies its first buffer to its second, in row-major order. */
+bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel);
+
+/* Whether one piece of memory can serve as both buffers: the kernel writes each element of `output`
+ * once, and reads the same element of `input` only to compute it. */
+bool kernel_can_overwrite(IrContext *ctx, const IrPrimFunc *kernel, const IrBuffer *input,
+                          const IrBuffer *output);
+
+#endif
