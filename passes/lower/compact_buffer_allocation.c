@@ -85,18 +85,14 @@ static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
     return ir_commit(rewriter->ctx, &store.node);
 }
 
-static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
-    IrBlock block = lower_without_regions(ir_as_block(node));
-    return ir_rewrite_children(rewriter, ir_commit(rewriter->ctx, &block.node));
-}
-
 static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;
     Map by_data = {0};
-    IrRewriter rewriter = {
-        .ctx = ctx,
-        .state = &by_data,
-        .on = {[IR_LOAD] = rewrite_load, [IR_STORE] = rewrite_store, [IR_BLOCK] = rewrite_block}};
+    IrRewriter rewriter = {.ctx = ctx,
+                           .state = &by_data,
+                           .on = {[IR_LOAD] = rewrite_load,
+                                  [IR_STORE] = rewrite_store,
+                                  [IR_BLOCK] = lower_rewrite_without_regions}};
     LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
     Arith *arith = arith_create(ctx);
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all) {

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/walk.h"
+#include "passes/lower/conditions.h"
 
 /* Beyond this many pairs of accesses the proof is not worth its time. */
 enum { MOST_ACCESS_PAIRS = 1 << 14 };
@@ -75,10 +76,10 @@ static bool holds_for_read(const Pair *pair, const IrNode *condition) {
     IrContext *ctx = pair->ctx;
     if (is_settled(pair, condition))
         return arith_prove(pair->arith, condition);
-    const IrBinary *less = ir_as_operation(condition, IR_LT);
-    if (!less || !dtype_is_signed(ir_dtype(less->left)))
+    const IrNode *slack = lower_slack(ctx, condition);
+    if (!slack)
         return false;
-    const IrNode *room = ir_add_int(ctx, ir_sub(ctx, less->right, less->left), -1);
+    const IrNode *room = ir_add_int(ctx, slack, -1);
     for (int i = 0; i < pair->write->indices.count; i++) {
         const IrNode *limit =
             arith_simplify(pair->arith, ir_add(ctx, pair->write->indices.items[i], room));

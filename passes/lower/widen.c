@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
+#include "passes/lower/conditions.h"
 
 /* An expression that is shared under many masks is widened once for each: this bounds the work. */
 enum { MOST_WIDENED_NODES = 1 << 18 };
@@ -67,21 +68,6 @@ static const IrNode *vector_of(Widener *widener, const IrNode *node) {
     return ir_broadcast(widener->ctx, widen(widener, node), widener->lanes.count);
 }
 
-static bool may_trap(const IrNode *node) {
-    const IrBinary *binary = ir_as_binary(node);
-    return binary && binary->op >= IR_DIV && binary->op <= IR_FLOOR_MOD &&
-           dtype_is_integer(ir_dtype(node)) && ir_int_or(binary->right, 0) <= 0;
-}
-
-static IrWalkStep stop_at_trap(const IrNode *node, void *state) {
-    (void)state;
-    return may_trap(node) ? IR_WALK_STOP : IR_WALK_ENTER;
-}
-
-static bool is_safe_anywhere(IrContext *ctx, const IrNode *node) {
-    return ir_is_pure(node) && ir_walk(ctx, node, stop_at_trap, NULL);
-}
-
 /* Writes `node` as stride * lane + base, where neither depends on the lane. */
 static bool split_linear(Widener *widener, const IrNode *node, const IrNode **stride,
                          const IrNode **base) {
@@ -114,19 +100,8 @@ static const IrNode *compare_lanes(const Widener *widener, IrOperator op, const 
 /* Rewrites a comparison as `lane < bound` or `lane >= bound`. Returns the bound, or NULL. */
 static const IrNode *lane_bound(Widener *widener, const IrNode *condition, IrOperator *op) {
     IrContext *ctx = widener->ctx;
-    const IrBinary *test = ir_as_binary(condition);
-    if (!test || test->op < IR_LT || test->op > IR_GE || !ir_is_pure(condition))
-        return NULL;
-    DType dtype = ir_dtype(test->left);
-    if (!dtype_is_signed(dtype) || dtype.bits < 32)
-        return NULL;
-    bool is_less = test->op == IR_LT || test->op == IR_LE;
-    const IrNode *low = ir_cast(ctx, DTYPE_INT64, is_less ? test->left : test->right);
-    const IrNode *high = ir_cast(ctx, DTYPE_INT64, is_less ? test->right : test->left);
-    const IrNode *room =
-        ir_add_int(ctx, ir_sub(ctx, high, low), test->op == IR_LE || test->op == IR_GE);
-    const IrNode *stride, *base; /* The test is 0 < stride * lane + base. */
-    if (!split_linear(widener, room, &stride, &base))
+    const IrNode *slack = lower_slack(ctx, condition), *stride, *base;
+    if (!slack || !split_linear(widener, slack, &stride, &base))
         return NULL;
     *op = ir_is_int(stride, -1) ? IR_LT : IR_GE;
     if (ir_is_int(stride, 1))
@@ -144,7 +119,7 @@ static const IrNode *widen_binary(Widener *widener, const IrBinary *binary) {
     }
     const IrNode *left = vector_of(widener, binary->left);
     const IrNode *right = vector_of(widener, binary->right);
-    if (widener->region->mask && may_trap(&binary->node))
+    if (widener->region->mask && lower_may_trap(&binary->node))
         right = ir_select(ctx, widener->region->mask, right, ir_int(ctx, ir_dtype(right), 1));
     return ir_binary(ctx, binary->op, left, right);
 }
@@ -262,7 +237,7 @@ static const IrNode *widen(Widener *widener, const IrNode *node) {
         wide = ir_broadcast(widener->ctx, wide, widener->lanes.count);
     } else {
         wide = node;
-        region->needs_a_lane |= region->mask && !is_safe_anywhere(widener->ctx, node);
+        region->needs_a_lane |= region->mask && !lower_is_safe_anywhere(widener->ctx, node);
     }
     map_put(widener->ctx->arena, &region->widened, node, wide);
     return wide;

@@ -1,0 +1,169 @@
+/* Binds each pure expression that is computed more than once, at the innermost statement that holds
+ * all its uses:
+ *     B[i * 8 + j] = A[i * 8 + j]    =>    shared = i * 8 + j; B[shared] = A[shared]
+ * Expressions are interned, so equal ones are found by identity. */
+#include "ir/rewrite.h"
+#include "ir/statement.h"
+#include "ir/walk.h"
+#include "passes/lower/conditions.h"
+#include "passes/pass.h"
+
+typedef struct Place Place;
+struct Place {
+    const Place *parent;
+    const IrNode *statement;
+    int depth;
+};
+
+typedef struct {
+    const IrNode *node;
+    const Place *place; /* Holds all its uses. */
+    int uses;           /* Counted up to two. */
+    bool may_trap;
+} Expression;
+
+typedef struct {
+    IrContext *ctx;
+    const Place *place;
+    Expression *user; /* The expression whose operands are being visited. */
+    Map expressions;
+    VECTOR(Expression *) operands_first;
+    Map vars;     /* From a shared expression to its variable. */
+    Map bindings; /* From a statement to an IrVector of the expressions bound there, users first. */
+} Eliminator;
+
+/* Shapes, attributes and the heads of blocks stay as they are written. */
+static bool is_computed(const IrNode *node) {
+    return node->kind >= IR_BINARY && node->kind <= IR_INTRINSIC;
+}
+
+static void add_uses(Expression *expression, const Place *place, int uses) {
+    const Place *other = expression->place ? expression->place : place;
+    while (other != place) {
+        if (other->depth > place->depth)
+            other = other->parent;
+        else
+            place = place->parent;
+    }
+    expression->place = place;
+    expression->uses = expression->uses + uses > 1 ? 2 : 1;
+}
+
+static IrWalkStep find_expression(const IrNode *node, void *state) {
+    Eliminator *eliminator = state;
+    Arena *arena = eliminator->ctx->arena;
+    if (!is_computed(node))
+        return IR_WALK_SKIP;
+    Expression *user = eliminator->user, *expression = map_get(&eliminator->expressions, node);
+    if (!expression) {
+        expression = ARENA_NEW(arena, Expression);
+        *expression = (Expression){.node = node, .may_trap = lower_may_trap(node)};
+        map_put(arena, &eliminator->expressions, node, expression);
+        eliminator->user = expression;
+        ir_walk_children(eliminator->ctx, node, find_expression, eliminator);
+        eliminator->user = user;
+        VECTOR_PUSH(arena, &eliminator->operands_first, expression);
+    }
+    if (user)
+        user->may_trap |= expression->may_trap;
+    else
+        add_uses(expression, eliminator->place, 1);
+    return IR_WALK_SKIP;
+}
+
+static IrWalkStep find_in_statement(const IrNode *node, void *state) {
+    Eliminator *eliminator = state;
+    if (!ir_is_statement(node))
+        return find_expression(node, state);
+    const Place *outer = eliminator->place;
+    Place place = {outer, node, outer ? outer->depth + 1 : 0};
+    eliminator->place = arena_copy(eliminator->ctx->arena, &place, sizeof place);
+    if (ir_as_block(node))
+        find_in_statement(ir_as_block(node)->body, state);
+    else
+        ir_walk_children(eliminator->ctx, node, find_in_statement, state);
+    eliminator->place = outer;
+    return IR_WALK_SKIP;
+}
+
+static IrWalkStep pass_on_uses(const IrNode *node, void *state) {
+    Eliminator *eliminator = state;
+    if (is_computed(node))
+        add_uses(map_get(&eliminator->expressions, node), eliminator->user->place,
+                 eliminator->user->uses);
+    return IR_WALK_SKIP;
+}
+
+/* A vector stays in place: a ramp that is out of sight would make its access a gather. */
+static bool is_worth_binding(const Expression *expression) {
+    const IrNode *node = expression->node;
+    return expression->uses > 1 && node->size > 2 && ir_is_pure(node) && !expression->may_trap &&
+           ir_dtype(node).lanes == 1 && !dtype_is_handle(ir_dtype(node));
+}
+
+/* Users are decided before their operands, since binding one leaves a single use of each operand.
+ */
+static void choose_bindings(Eliminator *eliminator) {
+    IrContext *ctx = eliminator->ctx;
+    for (int i = eliminator->operands_first.count - 1; i >= 0; i--) {
+        Expression *expression = eliminator->operands_first.items[i];
+        const IrNode *node = expression->node, *statement = expression->place->statement;
+        if (is_worth_binding(expression)) {
+            map_put(ctx->arena, &eliminator->vars, node, ir_var(ctx, "shared", node->type));
+            if (!map_has(&eliminator->bindings, statement))
+                map_put(ctx->arena, &eliminator->bindings, statement,
+                        ARENA_NEW(ctx->arena, IrVector));
+            ir_push(ctx, map_get(&eliminator->bindings, statement), node);
+            expression->uses = 1;
+        }
+        eliminator->user = expression;
+        ir_walk_children(ctx, node, pass_on_uses, eliminator);
+    }
+}
+
+static const IrNode *rewrite_statement(IrRewriter *rewriter, const IrNode *node) {
+    if (!ir_as_block(node))
+        return ir_rewrite_children(rewriter, node);
+    IrBlock block = *ir_as_block(node);
+    block.body = ir_rewrite(rewriter, block.body);
+    return ir_commit(rewriter->ctx, &block.node);
+}
+
+static const IrNode *rewrite_node(IrRewriter *rewriter, const IrNode *node) {
+    const Eliminator *eliminator = rewriter->state;
+    if (is_computed(node)) {
+        const IrNode *var = map_get(&eliminator->vars, node);
+        return var ? var : ir_rewrite_children(rewriter, node);
+    }
+    if (!ir_is_statement(node))
+        return node;
+    const IrVector *bindings = map_get(&eliminator->bindings, node);
+    node = rewrite_statement(rewriter, node);
+    for (int i = 0; bindings && i < bindings->count; i++)
+        node = ir_let(rewriter->ctx, map_get(&eliminator->vars, bindings->items[i]),
+                      ir_rewrite_children(rewriter, bindings->items[i]), node);
+    return node;
+}
+
+static const IrNode *eliminate(const PassContext *pass, const IrPrimFunc *function) {
+    Eliminator eliminator = {.ctx = pass->ctx};
+    /* In a copy, no two statements define the same variable. */
+    IrPrimFunc draft = *function;
+    draft.body = ir_clone(pass->ctx, function->body);
+    find_in_statement(draft.body, &eliminator);
+    choose_bindings(&eliminator);
+    if (eliminator.vars.count == 0)
+        return &function->node;
+    IrRewriter rewriter = {.ctx = pass->ctx, .state = &eliminator};
+    for (int kind = 0; kind < IR_KIND_COUNT; kind++)
+        rewriter.on[kind] = rewrite_node;
+    draft.body = ir_rewrite(&rewriter, draft.body);
+    return ir_commit(pass->ctx, &draft.node);
+}
+
+const PassInfo pass_common_subexpr_elim = {
+    .name = "CommonSubexprElimTIR",
+    .aliases = "CommonSubexprElim",
+    .summary = "Binds each pure scalar expression that is computed more than once.",
+    .on_prim_func = eliminate,
+};

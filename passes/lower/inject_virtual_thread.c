@@ -1,0 +1,173 @@
+/* Interleaves the virtual threads of each "vthread" loop, by moving the loop inward as far as the
+ * threads run in step and marking it for unrolling. Each thread gets a row of the temporaries
+ * passed: for v in T.thread_binding(2, thread="vthread"):        T = alloc(2, 4) T = alloc(4) =>
+ * for k in range(4): for k in range(4): T[k] = A[v, k]                      for v in T.unroll(2):
+ * T[v, k] = A[v, k] */
+#include <string.h>
+
+#include "ir/rewrite.h"
+#include "ir/statement.h"
+#include "ir/walk.h"
+#include "passes/lower/blocks.h"
+#include "passes/lower/place_allocations.h"
+#include "passes/lower/temporaries.h"
+#include "passes/pass.h"
+
+typedef struct {
+    IrContext *ctx;
+    Map parameters; /* The `data` of each. */
+    Map private;    /* The `data` of each temporary that is only loaded and stored. */
+    IrFor loop;     /* The one being moved. */
+} Injector;
+
+static bool is_virtual(const IrFor *loop) {
+    return loop->thread && (strncmp(loop->thread, "vthread", strlen("vthread")) == 0 ||
+                            strcmp(loop->thread, "cthread") == 0);
+}
+
+static bool is_same_in_all_threads(const Injector *injector, const IrNode *value) {
+    return ir_is_pure(value) && !ir_contains(injector->ctx, value, &injector->loop.var->node);
+}
+
+typedef struct {
+    const IrBuffer *narrow, *wide;
+    const IrNode *row;
+} Expansion;
+
+static void add_row(IrRewriter *rewriter, const IrBuffer **buffer, IrList *indices) {
+    const Expansion *expansion = rewriter->state;
+    if (*buffer != expansion->narrow)
+        return;
+    *buffer = expansion->wide;
+    *indices = ir_list_insert(rewriter->ctx, *indices, 0, expansion->row);
+}
+
+static const IrNode *expand_load(IrRewriter *rewriter, const IrNode *node) {
+    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
+    add_row(rewriter, &load.buffer, &load.indices);
+    return ir_commit(rewriter->ctx, &load.node);
+}
+
+static const IrNode *expand_store(IrRewriter *rewriter, const IrNode *node) {
+    IrStore store = *ir_as_store(ir_rewrite_children(rewriter, node));
+    add_row(rewriter, &store.buffer, &store.indices);
+    return ir_commit(rewriter->ctx, &store.node);
+}
+
+static IrAllocate expand(const Injector *injector, IrAllocate allocate) {
+    IrContext *ctx = injector->ctx;
+    IrBuffer wide = *allocate.buffer;
+    wide.shape = ir_list_insert(ctx, wide.shape, 0, injector->loop.extent);
+    Expansion expansion = {allocate.buffer, ir_as_buffer(ir_commit(ctx, &wide.node)),
+                           ir_sub(ctx, &injector->loop.var->node, injector->loop.min)};
+    IrRewriter rewriter = {.ctx = ctx,
+                           .state = &expansion,
+                           .on = {[IR_LOAD] = expand_load,
+                                  [IR_STORE] = expand_store,
+                                  [IR_BLOCK] = lower_rewrite_without_regions}};
+    allocate.buffer = expansion.wide;
+    allocate.body = ir_rewrite(&rewriter, allocate.body);
+    return allocate;
+}
+
+static bool may_expand(const Injector *injector, const IrBuffer *buffer) {
+    return map_has(&injector->private, buffer->data) && !buffer->strides.count && !buffer->offset &&
+           is_same_in_all_threads(injector, ir_buffer_span(injector->ctx, buffer));
+}
+
+static const IrNode *loop_around(const Injector *injector, const IrNode *body) {
+    IrFor loop = injector->loop;
+    loop.body = body;
+    return ir_clone(injector->ctx, ir_commit(injector->ctx, &loop.node));
+}
+
+/* Runs `node` for every thread. */
+static const IrNode *interleave(const Injector *injector, const IrNode *node) {
+    IrContext *ctx = injector->ctx;
+    const IrFor *loop = ir_as_for(node);
+    const IrIf *branch = ir_as_if(node);
+    const IrAllocate *allocate = ir_as_allocate(node);
+    if (node->kind == IR_SEQUENCE) {
+        IrVector statements = {0};
+        IR_EACH (IrNode, statement, ir_as_sequence(node)->statements)
+            ir_push(ctx, &statements, interleave(injector, statement));
+        return ir_sequence(ctx, ir_finish(statements));
+    }
+    if (loop && is_same_in_all_threads(injector, loop->min) &&
+        is_same_in_all_threads(injector, loop->extent)) {
+        IrFor draft = *loop;
+        draft.body = interleave(injector, loop->body);
+        return ir_commit(ctx, &draft.node);
+    }
+    if (branch && is_same_in_all_threads(injector, branch->condition))
+        return ir_if(ctx, branch->condition, interleave(injector, branch->then),
+                     branch->otherwise ? interleave(injector, branch->otherwise) : NULL);
+    if (allocate && may_expand(injector, allocate->buffer)) {
+        IrAllocate draft = expand(injector, *allocate);
+        draft.body = interleave(injector, draft.body);
+        return ir_commit(ctx, &draft.node);
+    }
+    return loop_around(injector, node);
+}
+
+static IrWalkStep stop_at_ordered(const IrNode *node, void *state) {
+    (void)state;
+    bool has_effect = !ir_is_statement(node) && (node->effects & IR_HAS_EFFECT);
+    return has_effect || node->kind == IR_JUMP || node->kind == IR_MATCH ? IR_WALK_STOP
+                                                                         : IR_WALK_ENTER;
+}
+
+/* Threads write separate parts of a parameter, but may take turns with an outer temporary. */
+static bool may_interleave(const Injector *injector, const IrFor *loop) {
+    IrContext *ctx = injector->ctx;
+    if (!ir_is_pure(loop->min) || ir_int_or(loop->extent, 0) <= 0 ||
+        !ir_walk(ctx, loop->body, stop_at_ordered, NULL))
+        return false;
+    IrList outer = ir_free_variables(ctx, loop->body);
+    IR_EACH (IrStore, store, ir_collect(ctx, loop->body, IR_STORE)) {
+        const IrBuffer *buffer = store->buffer;
+        bool is_own =
+            map_has(&injector->private, buffer->data) && ir_list_find(outer, &buffer->node) < 0;
+        if (!is_own && !map_has(&injector->parameters, buffer->data))
+            return false;
+    }
+    return true;
+}
+
+static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
+    Injector *injector = rewriter->state;
+    const IrFor *loop = ir_as_for(ir_rewrite_children(rewriter, node));
+    if (!is_virtual(loop))
+        return &loop->node;
+    injector->loop = *loop;
+    injector->loop.loop_kind = IR_LOOP_UNROLLED;
+    injector->loop.thread = NULL;
+    return may_interleave(injector, loop) ? interleave(injector, loop->body)
+                                          : loop_around(injector, loop->body);
+}
+
+static const IrNode *inject_virtual_threads(const PassContext *pass, const IrPrimFunc *function) {
+    IrContext *ctx = pass->ctx;
+    bool has_virtual_loop = false;
+    IR_EACH (IrFor, loop, ir_collect(ctx, function->body, IR_FOR))
+        has_virtual_loop |= is_virtual(loop);
+    if (!has_virtual_loop)
+        return &function->node;
+    function = lower_place_allocations(ctx, function);
+    Injector injector = {.ctx = ctx};
+    IR_EACH (IrNode, parameter, function->parameters)
+        if (ir_as_buffer(parameter))
+            map_add(ctx->arena, &injector.parameters, ir_as_buffer(parameter)->data);
+    LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
+    VECTOR_EACH (LowerTemporary *, temporary, temporaries.all)
+        if (!(*temporary)->escapes)
+            map_add(ctx->arena, &injector.private, (*temporary)->buffer->data);
+    IrRewriter rewriter = {.ctx = ctx, .state = &injector, .on = {[IR_FOR] = rewrite_for}};
+    return ir_rewrite(&rewriter, &function->node);
+}
+
+const PassInfo pass_inject_virtual_thread = {
+    .name = "InjectVirtualThread",
+    .summary = "Interleaves virtual threads, as unrolled loops around their innermost statements.",
+    .on_prim_func = inject_virtual_threads,
+};

@@ -1,0 +1,114 @@
+/* Computes loop variables and index arithmetic in a narrower type where every step provably fits:
+ *     for i in range(T.int64(8)): A[i * T.int64(4)] = 0    =>    for i in range(8): A[i * 4] = 0
+ * A narrowed value is written as a cast back to its old type, and the cast moves outward through
+ * each operation that fits, until an index or a comparison drops it. */
+#include "ir/arith/arith.h"
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/statement.h"
+#include "passes/pass.h"
+
+typedef struct {
+    Arith *arith;
+    DType dtype;
+} Narrower;
+
+static bool is_wider(const Narrower *narrower, const IrNode *value) {
+    DType dtype = ir_dtype(value);
+    return dtype_is_signed(dtype) && dtype.lanes == 1 && dtype.bits > narrower->dtype.bits;
+}
+
+/* The lowest value is left out, since dividing it by -1 overflows. */
+static bool fits(const Narrower *narrower, const IrNode *value) {
+    int64_t highest = ((int64_t)1 << (narrower->dtype.bits - 1)) - 1;
+    ArithBounds bounds = arith_bounds(narrower->arith, value);
+    return bounds.min >= -highest && bounds.max <= highest;
+}
+
+/* The narrow form of a value that has already been rewritten, or NULL. */
+static const IrNode *narrowed(IrRewriter *rewriter, const IrNode *value) {
+    const Narrower *narrower = rewriter->state;
+    const IrCast *cast = ir_as_cast(value);
+    if (!is_wider(narrower, value) || !(cast || ir_as_int(value)) || !fits(narrower, value))
+        return NULL;
+    if (!cast)
+        return ir_cast(rewriter->ctx, narrower->dtype, value);
+    return dtype_equal(ir_dtype(cast->value), narrower->dtype) ? cast->value : NULL;
+}
+
+static const IrNode *rewrite_binary(IrRewriter *rewriter, const IrNode *node) {
+    node = ir_rewrite_children(rewriter, node);
+    const IrBinary *binary = ir_as_binary(node);
+    if (!binary || binary->op > IR_GE)
+        return node;
+    const IrNode *left = narrowed(rewriter, binary->left),
+                 *right = narrowed(rewriter, binary->right);
+    if (!left || !right || (!ir_is_comparison(binary->op) && !fits(rewriter->state, node)))
+        return node;
+    return ir_cast(rewriter->ctx, ir_dtype(node),
+                   ir_binary(rewriter->ctx, binary->op, left, right));
+}
+
+static IrList narrow_indices(IrRewriter *rewriter, IrList indices) {
+    IrVector result = {0};
+    IR_EACH (IrNode, index, indices) {
+        const IrNode *narrow = narrowed(rewriter, index);
+        ir_push(rewriter->ctx, &result, narrow ? narrow : index);
+    }
+    return ir_finish(result);
+}
+
+static const IrNode *rewrite_load(IrRewriter *rewriter, const IrNode *node) {
+    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
+    load.indices = narrow_indices(rewriter, load.indices);
+    return ir_commit(rewriter->ctx, &load.node);
+}
+
+static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
+    IrStore store = *ir_as_store(ir_rewrite_children(rewriter, node));
+    store.indices = narrow_indices(rewriter, store.indices);
+    return ir_commit(rewriter->ctx, &store.node);
+}
+
+static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const Narrower *narrower = rewriter->state;
+    IrFor loop = *ir_as_for(node);
+    loop.min = ir_rewrite(rewriter, loop.min);
+    loop.extent = ir_rewrite(rewriter, loop.extent);
+    const IrNode *min = narrowed(rewriter, loop.min), *extent = narrowed(rewriter, loop.extent);
+    const IrNode *wide = &loop.var->node;
+    if (min && extent && fits(narrower, ir_add(ctx, loop.min, loop.extent))) {
+        loop.var = ir_scalar_var(ctx, loop.var->name, narrower->dtype);
+        loop.min = min;
+        loop.extent = extent;
+        ir_replace(rewriter, wide, ir_cast(ctx, ir_dtype(wide), &loop.var->node));
+    }
+    int mark = arith_mark(narrower->arith);
+    arith_bind_range(narrower->arith, loop.var, loop.min, loop.extent);
+    loop.body = ir_rewrite(rewriter, loop.body);
+    arith_restore(narrower->arith, mark);
+    ir_replace(rewriter, wide, NULL);
+    return ir_commit(ctx, &loop.node);
+}
+
+static const IrNode *narrow_data_types(const PassContext *pass, const IrPrimFunc *function) {
+    int64_t bits = ir_int_attribute(pass->options, "target_bits", 32);
+    if (bits != 8 && bits != 16 && bits != 32 && bits != 64)
+        ir_fail(pass->ctx, IR_NO_SPAN, "NarrowDataType's target_bits must be 8, 16, 32 or 64");
+    Narrower narrower = {arith_create(pass->ctx), {DTYPE_CODE_INT, (uint8_t)bits, 1}};
+    IrRewriter rewriter = {.ctx = pass->ctx,
+                           .state = &narrower,
+                           .on = {[IR_BINARY] = rewrite_binary,
+                                  [IR_LOAD] = rewrite_load,
+                                  [IR_STORE] = rewrite_store,
+                                  [IR_FOR] = rewrite_for}};
+    return ir_rewrite(&rewriter, &function->node);
+}
+
+const PassInfo pass_narrow_data_type = {
+    .name = "NarrowDataType",
+    .summary = "Computes loop variables and indices in 32 bits where they provably fit.",
+    .options = "target_bits",
+    .on_prim_func = narrow_data_types,
+};
