@@ -1,9 +1,17 @@
 #include "passes/graph/function.h"
 
-#include "ir/rewrite.h"
+#include "ir/attribute.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
-#include "passes/graph/rewriter.h"
+#include "passes/graph/operators.h"
+
+const IrModule *graph_rewrite_functions(IrRewriter *rewriter, const IrModule *module) {
+    IrModuleEditor editor = ir_edit_module(rewriter->ctx, module);
+    IR_EACH (IrNode, function, module->functions)
+        if (ir_as_function(function))
+            ir_editor_put(&editor, ir_rewrite(rewriter, function));
+    return ir_editor_finish(&editor);
+}
 
 static Map bound_by(IrContext *ctx, IrList parameters) {
     Map bound = {0};
@@ -19,6 +27,28 @@ const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft) {
     Map bound = bound_by(ctx, draft.parameters);
     draft.result = ir_type_within(ctx, draft.body->result->type, &bound);
     return ir_as_function(ir_new_function(ctx, draft.node.span, draft));
+}
+
+static const IrNode *sharpen_binding(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const IrBinding *binding = ir_as_binding(ir_rewrite_children(rewriter, node));
+    if (binding->is_cast || ir_as_function(binding->value) || ir_as_global(binding->value))
+        return &binding->node;
+    IrBinding draft = *binding;
+    const IrCall *call = ir_as_call(binding->value);
+    if (call && call->op)
+        draft.value = graph_call_again(ctx, call, call->arguments);
+    const IrType *type = draft.value->type, *written = binding->var->node.type;
+    if (type == written || ir_type_fit(ctx, type, written) != IR_FIT_ALWAYS)
+        return &binding->node;
+    draft.var = ir_var(ctx, binding->var->name, type);
+    ir_replace(rewriter, &ir_as_binding(node)->var->node, &draft.var->node);
+    return ir_commit(ctx, &draft.node);
+}
+
+const IrFunction *graph_sharpen_types(IrContext *ctx, const IrFunction *function) {
+    IrRewriter rewriter = {.ctx = ctx, .on = {[IR_BINDING] = sharpen_binding}};
+    return ir_as_function(ir_rewrite(&rewriter, &function->node));
 }
 
 const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function) {
@@ -148,10 +178,20 @@ static IrWalkStep find_escape(const IrNode *node, void *state) {
     return IR_WALK_SKIP;
 }
 
-Map graph_find_escaping(IrContext *ctx, const IrModule *module) {
+Map graph_find_internal(IrContext *ctx, const IrModule *module) {
     EscapeSearch search = {.ctx = ctx};
     ir_walk(ctx, &module->node, find_escape, &search);
-    return search.escaping;
+    Map internal = {0};
+    IR_EACH (IrNode, node, module->functions) {
+        const IrFunction *function = ir_as_function(node);
+        if (!function || !function->is_private ||
+            ir_attribute(function->attributes, IR_KEY_NUM_INPUT))
+            continue;
+        const IrGlobal *global = ir_global(ctx, function->name);
+        if (!map_has(&search.escaping, global))
+            map_put(ctx->arena, &internal, global, function);
+    }
+    return internal;
 }
 
 const char *graph_unused_name(IrModuleEditor *editor, const char *stem) {

@@ -3,10 +3,17 @@
 #define IRC_PASSES_GRAPH_FUNCTION_H
 
 #include "ir/graph.h"
+#include "ir/rewrite.h"
+
+/* Applies a rewriter to each Relax function of the module. */
+const IrModule *graph_rewrite_functions(IrRewriter *rewriter, const IrModule *module);
 
 /* Returns `draft` as a function whose result type is that of its body, as far as its parameters can
  * express it. */
 const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft);
+/* Infers the type of each call of an operator again, and gives its variable that type where it says
+ * more. Fails for operands that turn out not to suit their operator. */
+const IrFunction *graph_sharpen_types(IrContext *ctx, const IrFunction *function);
 /* A copy that shares no variable with the original, symbolic ones included. */
 const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function);
 /* Lets a function hold impure calls while its callers still take it as pure. */
@@ -23,8 +30,9 @@ const IrNode *graph_symbols_parameter(IrContext *ctx, IrList symbols);
 /* The symbolic variables that `root` mentions and `parameters` bind. */
 IrList graph_symbols_from(IrContext *ctx, IrList parameters, const IrNode *root);
 
-/* The set of the globals that the module's Relax functions mention other than to call them. */
-Map graph_find_escaping(IrContext *ctx, const IrModule *module);
+/* Maps a global to its function, for the private Relax functions that are only ever called by name
+ * and have no weights: those whose signature a pass may change. */
+Map graph_find_internal(IrContext *ctx, const IrModule *module);
 /* `stem`, or else `stem` and a number, such that no function of the module has that name. */
 const char *graph_unused_name(IrModuleEditor *editor, const char *stem);
 

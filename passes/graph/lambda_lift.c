@@ -140,17 +140,11 @@ static const IrNode *forget_callable(IrRewriter *rewriter, const IrNode *node) {
     return ir_rewrite_children(rewriter, node);
 }
 
-static const IrNode *keep(IrRewriter *rewriter, const IrNode *node) {
-    (void)rewriter;
-    return node;
-}
-
 static const IrModule *lift_lambdas(const PassContext *pass, const IrModule *module) {
     module = graph_rewrite(pass, module, (GraphRules){.rule = hoist_function});
     module = graph_rewrite(pass, module, (GraphRules){.rule = use_closures});
-    IrRewriter rewriter = {.ctx = pass->ctx,
-                           .on = {[IR_TYPE] = forget_callable, [IR_PRIM_FUNC] = keep}};
-    return ir_as_module(ir_rewrite(&rewriter, &module->node));
+    IrRewriter rewriter = {.ctx = pass->ctx, .on = {[IR_TYPE] = forget_callable}};
+    return graph_rewrite_functions(&rewriter, module);
 }
 
 const PassInfo pass_lambda_lift = {

@@ -124,15 +124,8 @@ static Remainder find_remainder(Lifting *lifting, const IrFunction *function) {
                        ir_finish_scope(&builder, function->body->result)};
 }
 
-static const IrFunction *with_weights(IrContext *ctx, const IrFunction *function, IrList weights,
-                                      const IrScope *body) {
-    IrFunction draft = *function;
-    draft.parameters = ir_list_concat(ctx, graph_inputs(function), weights);
-    draft.body = body;
-    return ir_as_function(ir_commit(ctx, &draft.node));
-}
-
-static void lift(Lifting *lifting, IrModuleEditor *editor, const IrFunction *function) {
+static void lift(Lifting *lifting, GraphWeightEditor *module, const IrFunction *function) {
+    IrModuleEditor *editor = &module->editor;
     IrContext *ctx = lifting->ctx;
     IrScopeBuilder step_body = {.ctx = ctx};
     ir_push_all(ctx, &step_body.bindings, find_liftable(lifting, function));
@@ -143,7 +136,7 @@ static void lift(Lifting *lifting, IrModuleEditor *editor, const IrFunction *fun
         function = graph_add_transform(editor, function);
 
     IrList weights = ir_list_concat(ctx, remainder.old_weights, remainder.lifted), values = weights;
-    const IrFunction *lifted = with_weights(ctx, function, weights, remainder.body);
+    const IrFunction *lifted = graph_with_weights(ctx, function, weights, remainder.body);
     IrList lost = graph_unbound_symbols(
         ctx, lifted->parameters, graph_symbols_from(ctx, graph_weights(function), &lifted->node));
     if (lost.count) {
@@ -154,23 +147,21 @@ static void lift(Lifting *lifting, IrModuleEditor *editor, const IrFunction *fun
                        .parameters = graph_weights(function),
                        .body = ir_finish_scope(&step_body, ir_tuple(ctx, values)),
                        .is_pure = true};
-    graph_extend_transforms(editor, function, graph_infer_function(ctx, step));
-    ir_editor_put(editor, IR_NODE(with_weights(ctx, function, weights, remainder.body)));
+    graph_extend_transforms(module, function, graph_infer_function(ctx, step));
+    ir_editor_put(editor, IR_NODE(graph_with_weights(ctx, function, weights, remainder.body)));
 }
 
 static const IrModule *lift_transform_params(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
-    IrModuleEditor editor = ir_edit_module(ctx, module);
-    Map overwritten = graph_find_overwritten(ctx, module);
-    Map uses = graph_count_uses(ctx, &module->node);
+    GraphWeightEditor weights = graph_edit_weights(ctx, module);
     IR_EACH (IrNode, node, module->functions) {
         const IrFunction *function = ir_as_function(node);
+        Lifting lifting = {.ctx = ctx, .module = module, .overwritten = &weights.overwritten};
         ctx->span = node->span;
-        if (function && graph_can_change_weights(&editor, &uses, function))
-            lift(&(Lifting){.ctx = ctx, .module = module, .overwritten = &overwritten}, &editor,
-                 function);
+        if (function && graph_can_change_weights(&weights, function))
+            lift(&lifting, &weights, function);
     }
-    return ir_editor_finish(&editor);
+    return ir_editor_finish(&weights.editor);
 }
 
 const PassInfo pass_lift_transform_params = {

@@ -7,6 +7,7 @@
 typedef struct {
     GraphRewriter graph; /* First, so that the helpers of rules can get back to the whole. */
     GraphRule *rule;
+    IrRewriter *nodes;
     IrVector entered; /* The keys of `visible`, in the order that they came into scope. */
     int recorded;     /* How many of the builder's bindings are in `definitions`. */
     Map unused;       /* The variables that were dead before any rule ran. */
@@ -159,6 +160,16 @@ static void rewrite_binding(IrRewriter *rewriter, const IrBinding *original) {
     record_bindings(traversal);
 }
 
+const IrNode *graph_emit_scope(GraphRewriter *rewriter, const IrScope *scope) {
+    IrRewriter *nodes = ((Traversal *)rewriter)->nodes;
+    bool in_dataflow = rewriter->builder.in_dataflow;
+    graph_add_uses(rewriter->ctx, &rewriter->uses, &scope->node);
+    IR_EACH (IrBinding, binding, scope->bindings)
+        rewrite_binding(nodes, binding);
+    rewriter->builder.in_dataflow = in_dataflow;
+    return ir_rewrite(nodes, scope->result);
+}
+
 static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
     Traversal *traversal = rewriter->state;
     GraphRewriter *graph = &traversal->graph;
@@ -218,6 +229,7 @@ const IrModule *graph_rewrite(const PassContext *pass, const IrModule *module, G
             .ctx = ctx,
             .state = &traversal,
             .on = {[IR_SCOPE] = rewrite_scope, [IR_FUNCTION] = rewrite_function}};
+        traversal.nodes = &rewriter;
         const IrFunction *rewritten = ir_as_function(ir_rewrite(&rewriter, node));
         overwritten = traversal.graph.overwritten;
         if (rewritten != function)

@@ -45,6 +45,10 @@ const IrNode *graph_emit(GraphRewriter *rewriter, const char *name, const IrNode
     graph_emit(rewriter, name, \
                op_call((rewriter)->ctx, op, IR_LIST((rewriter)->ctx, __VA_ARGS__), IR_EMPTY))
 
+/* Rewrites the bindings of `scope` as if they stood ahead of the one at hand; returns its result.
+ */
+const IrNode *graph_emit_scope(GraphRewriter *rewriter, const IrScope *scope);
+
 /* What `value` is bound to, or else `value`: for an atom that is no variable, a parameter or a
  * match_cast. */
 const IrNode *graph_resolve(const GraphRewriter *rewriter, const IrNode *value);

@@ -6,6 +6,11 @@
 #include "passes/graph/uses.h"
 #include "passes/graph/weights.h"
 
+GraphWeightEditor graph_edit_weights(IrContext *ctx, const IrModule *module) {
+    return (GraphWeightEditor){ir_edit_module(ctx, module), graph_count_uses(ctx, &module->node),
+                               graph_find_overwritten(ctx, module)};
+}
+
 static const char *usual_name(IrContext *ctx, const char *function_name) {
     return ir_intern(ctx, arena_format(ctx->arena, "%s_" GRAPH_TRANSFORM_SUFFIX, function_name));
 }
@@ -73,30 +78,30 @@ static const IrFunction *extend(IrModuleEditor *editor, const IrFunction *transf
                              graph_infer_function(ctx, draft));
 }
 
-void graph_extend_transforms(IrModuleEditor *editor, const IrFunction *function,
+void graph_extend_transforms(GraphWeightEditor *weights, const IrFunction *function,
                              const IrFunction *step) {
-    Map overwritten = graph_find_overwritten(editor->ctx, editor->original);
+    IrModuleEditor *editor = &weights->editor;
     IR_EACH (IrFunction, transform, graph_find_transforms(editor, function))
-        ir_editor_put(editor, IR_NODE(extend(editor, transform, step, &overwritten)));
+        ir_editor_put(editor, IR_NODE(extend(editor, transform, step, &weights->overwritten)));
 }
 
-bool graph_can_change_weights(IrModuleEditor *editor, const Map *uses, const IrFunction *function) {
+bool graph_can_change_weights(GraphWeightEditor *weights, const IrFunction *function) {
+    IrModuleEditor *editor = &weights->editor;
     IrContext *ctx = editor->ctx;
     if (!graph_has_weights(function))
         return false;
     IR_EACH (IrNode, changed,
              ir_list_append(ctx, graph_find_transforms(editor, function), &function->node))
-        if (map_has(uses, ir_global(ctx, ir_name(changed))))
+        if (map_has(&weights->uses, ir_global(ctx, ir_name(changed))))
             return false;
-    /* A scalar weight that a type mentions cannot move into a tuple. */
-    IrList weights = graph_weights(function);
     const IrNode *type = IR_NODE(weights_type(ctx, function));
     Map bound = {0};
     IR_EACH (IrNode, symbol, ir_symbols_bound_by(ctx, type))
         map_add(ctx->arena, &bound, symbol);
+    /* A scalar weight that a type mentions cannot move into a tuple. */
     Map mentioned =
         graph_count_uses(ctx, IR_NODE(ir_tuple_type(ctx, ir_types_of(ctx, function->parameters))));
-    IR_EACH (IrNode, weight, weights)
+    IR_EACH (IrNode, weight, graph_weights(function))
         if (map_has(&mentioned, weight))
             return false;
     return graph_uses_only(ctx, type, &bound);

@@ -8,6 +8,13 @@
 
 #include "ir/graph.h"
 
+typedef struct {
+    IrModuleEditor editor;
+    Map uses, overwritten; /* Of the module as it was. */
+} GraphWeightEditor;
+
+GraphWeightEditor graph_edit_weights(IrContext *ctx, const IrModule *module);
+
 /* Those that exist and whose result fits the weights of `function`. */
 IrList graph_find_transforms(IrModuleEditor *editor, const IrFunction *function);
 
@@ -17,11 +24,11 @@ const IrFunction *graph_add_transform(IrModuleEditor *editor, const IrFunction *
 
 /* Makes each transform of `function` go on to call `step`, which takes the present weights as its
  * parameters and returns the tuple of the new ones. */
-void graph_extend_transforms(IrModuleEditor *editor, const IrFunction *function,
+void graph_extend_transforms(GraphWeightEditor *weights, const IrFunction *function,
                              const IrFunction *step);
 
 /* Whether the weights may be replaced: the function has them, their types need no variable from its
- * inputs, and no global in `uses` is the function or one of its transforms. */
-bool graph_can_change_weights(IrModuleEditor *editor, const Map *uses, const IrFunction *function);
+ * inputs, and the module calls neither it nor one of its transforms. */
+bool graph_can_change_weights(GraphWeightEditor *weights, const IrFunction *function);
 
 #endif

@@ -31,6 +31,14 @@ IrList graph_weights(const IrFunction *function) {
                          function->parameters.count);
 }
 
+const IrFunction *graph_with_weights(IrContext *ctx, const IrFunction *function, IrList weights,
+                                     const IrScope *body) {
+    IrFunction draft = *function;
+    draft.parameters = ir_list_concat(ctx, graph_inputs(function), weights);
+    draft.body = body;
+    return ir_as_function(ir_commit(ctx, &draft.node));
+}
+
 Map graph_known_ahead(IrContext *ctx, const IrFunction *function, const Map *overwritten) {
     Map known = {0}, inputs = {0};
     IR_EACH (IrNode, input, graph_inputs(function))

@@ -12,6 +12,9 @@ bool graph_has_weights(const IrFunction *function);
 /* The parameters before and after num_input. Without weights, all are inputs. */
 IrList graph_inputs(const IrFunction *function);
 IrList graph_weights(const IrFunction *function);
+/* The function with other weights after its inputs, and another body. */
+const IrFunction *graph_with_weights(IrContext *ctx, const IrFunction *function, IrList weights,
+                                     const IrScope *body);
 
 /* The set of variables known before any binding: the symbolic variables that the weights bind, and
  * the weights whose types need no others and that are never overwritten. */

@@ -1,0 +1,137 @@
+/* Replaces calls with cheaper ones, or with nothing:
+ *     R.permute_dims(R.permute_dims(x))    =>    x
+ *     R.power(x, R.const(2.0))             =>    R.multiply(x, x)
+ *     R.divide(x, weight)                  =>    R.multiply(x, R.divide(R.const(1.0), weight))
+ * Only the last changes a result, by a rounding. */
+#include <math.h>
+
+#include "ir/attribute.h"
+#include "ir/walk.h"
+#include "passes/graph/operators.h"
+
+static const IrNode *first_operand(const IrCall *call) { return call->arguments.items[0]; }
+
+static const IrNode *drop_if_same_type(GraphRewriter *rewriter, const IrBinding *binding) {
+    const IrNode *operand = first_operand(ir_as_call(binding->value));
+    return graph_types_agree(rewriter->ctx, operand->type, binding->value->type) ? operand : NULL;
+}
+
+static const IrNode *simplify_slice(GraphRewriter *rewriter, const IrBinding *binding) {
+    enum { STRIDES = 4 };
+    IrList arguments = ir_as_call(binding->value)->arguments;
+    if (arguments.count > STRIDES)
+        IR_EACH (IrNode, stride, graph_operands(rewriter->ctx, arguments.items[STRIDES]))
+            if (!ir_is_int(stride, 1) && !ir_as_none(stride))
+                return NULL;
+    return drop_if_same_type(rewriter, binding);
+}
+
+static const IrNode *simplify_concat(GraphRewriter *rewriter, const IrBinding *binding) {
+    const IrTuple *parts =
+        ir_as_tuple(graph_resolve(rewriter, first_operand(ir_as_call(binding->value))));
+    if (!parts || parts->fields.count != 1)
+        return NULL;
+    const IrNode *part = parts->fields.items[0];
+    return graph_types_agree(rewriter->ctx, part->type, binding->value->type) ? part : NULL;
+}
+
+static const IrNode *simplify_permutation(GraphRewriter *rewriter, const IrBinding *binding) {
+    const IrCall *call = ir_as_call(binding->value);
+    if (!graph_producer(rewriter, first_operand(call), "R.permute_dims"))
+        return NULL;
+    IrBinding merged = *binding;
+    merged.value =
+        graph_permute(rewriter, first_operand(call), graph_permutation(rewriter->ctx, call));
+    const IrNode *reshape = graph_merge_reshapes(rewriter, &merged);
+    return reshape ? reshape : merged.value;
+}
+
+static const IrNode *simplify_power(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    const IrCall *call = ir_as_call(binding->value);
+    const IrFloat *exponent = ir_as_float(ir_constant_literal(ctx, call->arguments.items[1]));
+    const IrNode *base = first_operand(call);
+    if (!exponent || exponent->value != 2 || !ir_is_tensor(base))
+        return NULL;
+    return op_call(ctx, "R.multiply", IR_LIST(ctx, base, base), IR_EMPTY);
+}
+
+static const IrNode *simplify_division(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    const IrCall *call = ir_as_call(binding->value);
+    const IrNode *dividend = first_operand(call), *divisor = call->arguments.items[1];
+    DType dtype = ir_dtype(&call->node);
+    const Map *exact = rewriter->state;
+    if (rewriter->pass->strict_float || !graph_is_wide_float(dtype) || !ir_is_tensor(divisor) ||
+        map_has(exact, binding->var) || !graph_is_known_ahead(rewriter, divisor) ||
+        graph_is_known_ahead(rewriter, dividend))
+        return NULL;
+    const IrFloat *literal = ir_as_float(ir_constant_literal(ctx, divisor));
+    if (literal && !isnormal(dtype_round(DTYPE_FLOAT32, 1 / literal->value)))
+        return NULL;
+    const IrNode *reciprocal = literal ? graph_number(ctx, dtype, 1 / literal->value)
+                                       : GRAPH_EMIT_CALL(rewriter, "reciprocal", "R.divide",
+                                                         graph_number(ctx, dtype, 1), divisor);
+    return op_call(ctx, "R.multiply", IR_LIST(ctx, dividend, reciprocal), IR_EMPTY);
+}
+
+static const struct {
+    const char *op;
+    GraphRule *rule;
+} rules[] = {
+    {"R.astype", drop_if_same_type},          {"R.broadcast_to", drop_if_same_type},
+    {"R.strided_slice", simplify_slice},      {"R.concat", simplify_concat},
+    {"R.permute_dims", simplify_permutation}, {"R.power", simplify_power},
+    {"R.divide", simplify_division},
+};
+
+static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding) {
+    if (!graph_match(rewriter, binding, NULL))
+        return NULL;
+    for (int i = 0; i < COUNT_OF(rules); i++) {
+        const IrNode *simpler =
+            op_as_call(binding->value, rules[i].op) ? rules[i].rule(rewriter, binding) : NULL;
+        if (simpler)
+            return simpler;
+    }
+    return graph_merge_reshapes(rewriter, binding);
+}
+
+/* Whether a value can jump when an operand is off by one rounding, as floor(49 / 49) would. */
+static bool may_jump(const IrNode *value) {
+    static const char *const steps[] = {"R.floor", "R.ceil",         "R.round", "R.trunc",
+                                        "R.sign",  "R.floor_divide", "R.mod",   "R.floor_mod"};
+    for (int i = 0; i < COUNT_OF(steps); i++)
+        if (op_as_call(value, steps[i]))
+            return true;
+    const IrCall *call = ir_as_call(value);
+    if (ir_as_kernel_call(value) || (call && !call->op))
+        return true;
+    return call && ir_is_tensor(value) && !dtype_is_float(ir_dtype(value));
+}
+
+/* Finds the variables that reach a jump. A contraction on the way rounds as it likes already. */
+static void find_exact(GraphRewriter *rewriter) {
+    IrContext *ctx = rewriter->ctx;
+    Map *exact = rewriter->state;
+    IrList bindings = ir_collect(ctx, &rewriter->function->node, IR_BINDING);
+    for (int i = bindings.count - 1; i >= 0; i--) {
+        const IrBinding *binding = ir_as_binding(bindings.items[i]);
+        const IrNode *value = binding->value;
+        bool is_contraction = op_as_call(value, "R.matmul") || op_as_call(value, "R.nn.conv2d");
+        if (!is_contraction && (map_has(exact, binding->var) || may_jump(value)))
+            IR_EACH (IrNode, operand, graph_operands(ctx, value))
+                map_add(ctx->arena, exact, operand);
+    }
+}
+
+static const IrModule *simplify_operators(const PassContext *pass, const IrModule *module) {
+    return graph_rewrite(pass, module,
+                         (GraphRules){.rule = simplify, .prepare = find_exact, .state = &(Map){0}});
+}
+
+const PassInfo pass_simplify_operators = {
+    .name = "SimplifyOperators",
+    .summary = "Merges permutations and reshapes, drops identities, and multiplies by reciprocals.",
+    .on_module = simplify_operators,
+};
