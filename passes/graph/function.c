@@ -178,17 +178,21 @@ static IrWalkStep find_escape(const IrNode *node, void *state) {
     return IR_WALK_SKIP;
 }
 
-Map graph_find_internal(IrContext *ctx, const IrModule *module) {
+Map graph_find_escaping(IrContext *ctx, const IrModule *module) {
     EscapeSearch search = {.ctx = ctx};
     ir_walk(ctx, &module->node, find_escape, &search);
-    Map internal = {0};
+    return search.escaping;
+}
+
+Map graph_find_internal(IrContext *ctx, const IrModule *module) {
+    Map escaping = graph_find_escaping(ctx, module), internal = {0};
     IR_EACH (IrNode, node, module->functions) {
         const IrFunction *function = ir_as_function(node);
         if (!function || !function->is_private ||
             ir_attribute(function->attributes, IR_KEY_NUM_INPUT))
             continue;
         const IrGlobal *global = ir_global(ctx, function->name);
-        if (!map_has(&search.escaping, global))
+        if (!map_has(&escaping, global))
             map_put(ctx->arena, &internal, global, function);
     }
     return internal;

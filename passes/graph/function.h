@@ -30,6 +30,8 @@ const IrNode *graph_symbols_parameter(IrContext *ctx, IrList symbols);
 /* The symbolic variables that `root` mentions and `parameters` bind. */
 IrList graph_symbols_from(IrContext *ctx, IrList parameters, const IrNode *root);
 
+/* The set of the globals that the module's Relax functions mention other than to call them. */
+Map graph_find_escaping(IrContext *ctx, const IrModule *module);
 /* Maps a global to its function, for the private Relax functions that are only ever called by name
  * and have no weights: those whose signature a pass may change. */
 Map graph_find_internal(IrContext *ctx, const IrModule *module);
