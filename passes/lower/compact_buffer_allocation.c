@@ -105,7 +105,7 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
         map_put(ctx->arena, &by_data, compacted->buffer->data, compacted);
         ir_replace(&rewriter, &(*temporary)->buffer->node, &compacted->buffer->node);
     }
-    return by_data.count ? ir_rewrite(&rewriter, &function->node) : &function->node;
+    return by_data.count ? ir_rewrite(&rewriter, &temporaries.function->node) : &function->node;
 }
 
 const PassInfo pass_compact_buffer_allocation = {

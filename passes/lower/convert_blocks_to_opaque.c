@@ -20,10 +20,9 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
     IR_EACH (IrAxis, axis, block->axes) {
         const IrNode *var = &axis->var->node;
         const IrNode *value = ir_cast(ctx, ir_dtype(var), ir_rewrite(rewriter, axis->value));
-        if (ir_is_pure(value)) {
-            ir_replace(rewriter, var, value);
+        ir_replace(rewriter, var, ir_is_pure(value) ? value : NULL);
+        if (ir_is_pure(value))
             continue;
-        }
         ir_push(ctx, &vars, var);
         ir_push(ctx, &values, value);
         draft.predicate = NULL;

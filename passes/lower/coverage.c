@@ -1,13 +1,14 @@
 /* A read is covered by an earlier store when the store's own loops fill a whole box of elements,
- * the read lies in that box, and the store's conditions hold for the element that is read. */
+ * the read lies in that box, and the store's conditions hold. */
 #include "passes/lower/coverage.h"
 
+#include "ir/analysis/sweep.h"
 #include "ir/rewrite.h"
+#include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/lower/conditions.h"
 
-/* Beyond this many pairs of accesses the proof is not worth its time. */
-enum { MOST_ACCESS_PAIRS = 1 << 14 };
+/* Beyond this many accesses, trying every pair is not worth its time. */
+enum { MOST_ACCESSES = 128 };
 
 typedef struct {
     IrContext *ctx;
@@ -17,119 +18,90 @@ typedef struct {
     const LowerScope *common; /* The loops inside this one have finished by the time of the read. */
 } Pair;
 
-static int count_dimensions_using(const Pair *pair, const IrVar *var) {
-    int count = 0;
+/* What the store is under. */
+typedef struct {
+    IrVector finished_loops, conditions;
+} Nest;
+
+static bool moves_store(const Pair *pair, const IrVar *var) {
     IR_EACH (IrNode, index, pair->write->indices)
-        count += ir_contains(pair->ctx, index, &var->node);
-    return count;
-}
-
-static bool is_settled(const Pair *pair, const IrNode *expression) {
-    return !lower_varies_within(pair->ctx, expression, pair->write->scope, pair->common);
-}
-
-/* Whether the element that is read is at most `limit`. A valid read lies within the buffer. */
-static bool reads_up_to(const Pair *pair, int dimension, const IrNode *limit) {
-    IrContext *ctx = pair->ctx;
-    const IrNode *last = ir_add_int(ctx, pair->buffer->shape.items[dimension], -1);
-    return arith_prove(pair->arith, ir_le(ctx, last, limit)) ||
-           arith_prove(pair->arith, ir_le(ctx, pair->read->indices.items[dimension], limit));
-}
-
-/* The finished loop that moves `index` by the smallest positive constant, or NULL. */
-static const LowerScope *finest_loop(const Pair *pair, const IrNode *index, int64_t *step) {
-    const LowerScope *finest = NULL;
-    for (const LowerScope *loop = pair->write->scope; loop != pair->common; loop = loop->parent) {
-        const IrNode *stride, *rest;
-        if (!loop->range || !ir_contains(pair->ctx, index, &loop->var->node) ||
-            !arith_split_linear(pair->arith, index, loop->var, &stride, &rest))
-            continue;
-        int64_t value = ir_int_or(stride, -1);
-        if (value >= 0 && (!finest || value < *step)) {
-            finest = loop;
-            *step = value;
-        }
-    }
-    return finest;
-}
-
-static bool covers_dimension(const Pair *pair, int dimension) {
-    IrContext *ctx = pair->ctx;
-    const IrNode *first = pair->write->indices.items[dimension];
-    const IrNode *count = ir_int64(ctx, 1);
-    int64_t step = 0;
-    for (const LowerScope *loop; (loop = finest_loop(pair, first, &step));) {
-        if (!arith_prove(pair->arith, ir_le(ctx, ir_int64(ctx, step), count)))
-            return false;
-        const IrNode *moves = ir_cast(ctx, DTYPE_INT64, ir_add_int(ctx, loop->range->extent, -1));
-        count = ir_add(ctx, count, ir_mul_int(ctx, moves, step));
-        first = ir_substitute(ctx, first, &loop->var->node, loop->range->min);
-    }
-    const IrNode *read = pair->read->indices.items[dimension];
-    return is_settled(pair, first) &&
-           (ir_is_int(first, 0) || arith_prove(pair->arith, ir_le(ctx, first, read))) &&
-           reads_up_to(pair, dimension, ir_add_int(ctx, ir_add(ctx, first, count), -1));
-}
-
-/* A condition on the finished loops is understood when it is an upper bound on one index. */
-static bool holds_for_read(const Pair *pair, const IrNode *condition) {
-    IrContext *ctx = pair->ctx;
-    if (is_settled(pair, condition))
-        return arith_prove(pair->arith, condition);
-    const IrNode *slack = lower_slack(ctx, condition);
-    if (!slack)
-        return false;
-    const IrNode *room = ir_add_int(ctx, slack, -1);
-    for (int i = 0; i < pair->write->indices.count; i++) {
-        const IrNode *limit =
-            arith_simplify(pair->arith, ir_add(ctx, pair->write->indices.items[i], room));
-        if (is_settled(pair, limit) && reads_up_to(pair, i, limit))
+        if (ir_contains(pair->ctx, index, &var->node))
             return true;
-    }
     return false;
 }
 
-/* Whether the store runs for the element that is read, judging the links inside `outer`. A loop
- * that does not move the store is taken at its first iteration, which is when an init runs. */
-static bool store_runs(const Pair *pair, const LowerScope *outer) {
+/* Gathers the links inside `outer`. A loop that does not move the store is taken at its first
+ * iteration, which is when an init runs. Returns false for a link that is not understood. */
+static bool gather_nest(const Pair *pair, const LowerScope *outer, Nest *nest) {
     IrContext *ctx = pair->ctx;
     IrRewriter at_first = {.ctx = ctx};
     IrVector conditions = {0};
     for (const LowerScope *link = pair->write->scope; link != outer; link = link->parent) {
         bool is_finished = link->depth > pair->common->depth;
+        const IrRange *range = link->range;
         if (link->condition) {
-            ir_split_conjunction(ctx, link->condition, &conditions);
-        } else if (link->range) {
-            int uses = count_dimensions_using(pair, link->var);
-            const IrNode *bounds = ir_add(ctx, link->range->min, link->range->extent);
-            if (lower_varies_within(ctx, bounds, link, outer) || (is_finished && uses > 1))
+            ir_push(ctx, &conditions, link->condition);
+        } else if (!range) {
+            if (!link->var || link->statement || !is_finished)
                 return false;
-            if (is_finished)
-                ir_push(ctx, &conditions, ir_binary_int(ctx, IR_GT, link->range->extent, 0));
-            if (uses == 0)
-                ir_replace(&at_first, &link->var->node, link->range->min);
-        } else if (!link->var || link->statement || !is_finished) {
+        } else if (lower_varies_within(ctx, &range->node, link, outer)) {
             return false;
+        } else if (!moves_store(pair, link->var)) {
+            ir_replace(&at_first, &link->var->node, range->min);
+            ir_push(ctx, &conditions, ir_binary_int(ctx, IR_GT, range->extent, 0));
+        } else if (is_finished) {
+            IrFor loop = {.min = range->min,
+                          .extent = range->extent,
+                          .var = link->var,
+                          .body = ir_nothing(ctx)};
+            ir_push(ctx, &nest->finished_loops, ir_new_for(ctx, IR_NO_SPAN, loop));
         }
     }
     IR_EACH (IrNode, condition, conditions)
-        if (!holds_for_read(pair, ir_rewrite(&at_first, condition)))
-            return false;
+        ir_split_conjunction(ctx, ir_rewrite(&at_first, condition), &nest->conditions);
     return true;
 }
 
-static bool covers(const Pair *pair, const LowerScope *scope) {
-    if (!store_runs(pair, pair->common) && !store_runs(pair, scope))
-        return false;
-    for (int i = 0; i < pair->write->indices.count; i++)
-        if (!covers_dimension(pair, i))
+static bool holds(const Pair *pair, const IrNode *condition) {
+    return !lower_varies_within(pair->ctx, condition, pair->write->scope, pair->common) &&
+           arith_prove(pair->arith, condition);
+}
+
+/* A valid read lies within the buffer, so a box that reaches an end needs no proof on that side. */
+static bool box_holds_read(const Pair *pair, IrList box) {
+    IrContext *ctx = pair->ctx;
+    for (int i = 0; i < box.count; i++) {
+        const IrRange *range = ir_as_range(box.items[i]);
+        const IrNode *read = pair->read->indices.items[i];
+        const IrNode *end = ir_add(ctx, range->min, range->extent);
+        if (lower_varies_within(ctx, &range->node, pair->write->scope, pair->common))
             return false;
+        if (!ir_is_int(range->min, 0) && !arith_prove(pair->arith, ir_le(ctx, range->min, read)))
+            return false;
+        if (!arith_prove(pair->arith, ir_le(ctx, pair->buffer->shape.items[i], end)) &&
+            !arith_prove(pair->arith, ir_lt(ctx, read, end)))
+            return false;
+    }
     return true;
+}
+
+static bool covers(const Pair *pair, const LowerScope *outer) {
+    Nest nest = {0};
+    IrSweep sweep;
+    if (!gather_nest(pair, outer, &nest) ||
+        !ir_sweep(pair->ctx, pair->arith, ir_finish(nest.finished_loops), pair->write->indices,
+                  ir_finish(nest.conditions), &sweep) ||
+        sweep.other.count || sweep.used != ir_first_loops(nest.finished_loops.count))
+        return false;
+    IR_EACH (IrNode, condition, sweep.fixed)
+        if (!holds(pair, condition))
+            return false;
+    return box_holds_read(pair, sweep.box);
 }
 
 bool lower_writes_before_reading(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
                                  const LowerScope *scope) {
-    if ((int64_t)temporary->accesses.count * temporary->accesses.count > MOST_ACCESS_PAIRS)
+    if (temporary->accesses.count > MOST_ACCESSES)
         return false;
     VECTOR_EACH (const LowerAccess, read, temporary->accesses) {
         if (read->is_write)
@@ -141,7 +113,8 @@ bool lower_writes_before_reading(IrContext *ctx, Arith *arith, const LowerTempor
              write++) {
             const LowerScope *common = lower_common_scope(write->scope, read->scope);
             Pair pair = {ctx, arith, temporary->buffer, write, read, common};
-            is_covered = write->is_write && covers(&pair, scope);
+            is_covered = write->is_write &&
+                         (covers(&pair, common) || (common != scope && covers(&pair, scope)));
         }
         arith_restore(arith, mark);
         if (!is_covered)

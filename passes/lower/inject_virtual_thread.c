@@ -163,7 +163,7 @@ static const IrNode *inject_virtual_threads(const PassContext *pass, const IrPri
         if (!(*temporary)->escapes)
             map_add(ctx->arena, &injector.private, (*temporary)->buffer->data);
     IrRewriter rewriter = {.ctx = ctx, .state = &injector, .on = {[IR_FOR] = rewrite_for}};
-    return ir_rewrite(&rewriter, &function->node);
+    return ir_rewrite(&rewriter, &temporaries.function->node);
 }
 
 const PassInfo pass_inject_virtual_thread = {

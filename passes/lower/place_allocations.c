@@ -141,7 +141,7 @@ const IrPrimFunc *lower_place_allocations(IrContext *ctx, const IrPrimFunc *func
         .state = &plan,
         .on = {
             [IR_FOR] = rewrite_for, [IR_ALLOCATE] = rewrite_allocate, [IR_BLOCK] = rewrite_block}};
-    return ir_as_prim_func(ir_rewrite(&rewriter, &function->node));
+    return ir_as_prim_func(ir_rewrite(&rewriter, &temporaries.function->node));
 }
 
 static IrWalkStep stop_at_parallel_loop(const IrNode *node, void *state) {

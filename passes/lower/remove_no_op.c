@@ -108,7 +108,7 @@ static const IrNode *remove_no_ops(const PassContext *pass, const IrPrimFunc *fu
         rewriter.on[kind] = keep;
     for (IrKind kind = IR_STORE; kind <= IR_BLOCK; kind++)
         rewriter.on[kind] = rewrite_statement;
-    return ir_rewrite(&rewriter, &function->node);
+    return ir_rewrite(&rewriter, &temporaries.function->node);
 }
 
 const PassInfo pass_remove_no_op = {

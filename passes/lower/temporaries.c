@@ -13,6 +13,7 @@ typedef struct {
     IrRewriter values; /* Replaces axes and lets. */
     const LowerScope *scope;
     Map by_data;
+    bool repeats_a_buffer;
     LowerTemporaries found;
 } Collector;
 
@@ -28,6 +29,8 @@ static void walk_list(Collector *collector, IrList nodes) {
 }
 
 static void push_scope(Collector *collector, LowerScope scope) {
+    if (scope.var)
+        ir_replace(&collector->values, &scope.var->node, NULL);
     scope.parent = collector->scope;
     scope.depth = scope.parent ? scope.parent->depth + 1 : 0;
     collector->scope = arena_copy(collector->ctx->arena, &scope, sizeof scope);
@@ -66,6 +69,7 @@ static void add_temporary(Collector *collector, const IrBuffer *buffer) {
     ir_walk_children(collector->ctx, &buffer->node, visit, collector);
     LowerTemporary *temporary = ARENA_NEW(arena, LowerTemporary);
     *temporary = (LowerTemporary){.buffer = buffer, .scope = collector->scope};
+    collector->repeats_a_buffer |= map_has(&collector->by_data, buffer->data);
     map_put(arena, &collector->by_data, buffer->data, temporary);
     VECTOR_PUSH(arena, &collector->found.all, temporary);
 }
@@ -216,12 +220,16 @@ static IrWalkStep stop_at_allocation(const IrNode *node, void *state) {
 }
 
 LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function) {
-    Collector collector = {.ctx = ctx, .values = {.ctx = ctx}};
+    Collector collector = {.ctx = ctx, .values = {.ctx = ctx}, .found.function = function};
     if (ir_walk(ctx, function->body, stop_at_allocation, NULL))
         return collector.found;
     push_scope(&collector, (LowerScope){.statement = &function->node});
     walk(&collector, function->body);
-    return collector.found;
+    if (!collector.repeats_a_buffer)
+        return collector.found;
+    IrPrimFunc copy = *function;
+    copy.body = ir_clone(ctx, function->body);
+    return lower_find_temporaries(ctx, ir_as_prim_func(ir_commit(ctx, &copy.node)));
 }
 
 const LowerScope *lower_common_scope(const LowerScope *a, const LowerScope *b) {

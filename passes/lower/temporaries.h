@@ -35,6 +35,8 @@ typedef struct {
 } LowerTemporary;
 
 typedef struct {
+    /* What the records describe: a copy, if the function allocated one buffer in two places. */
+    const IrPrimFunc *function;
     VECTOR(LowerTemporary *) all; /* Outer allocations first. */
     bool has_jumps;
 } LowerTemporaries;
