@@ -67,6 +67,15 @@ golden-tests: $(BUILD)/irc
 	$(PYTHON) $(LLVM_PREFIX)/build/utils/lit/lit.py -sv -Dbuild=$(abspath $(BUILD)) \
 		-Dllvm_bin=$(LLVM_BIN) testdata
 
+.PHONY: bench
+bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/python -m bench --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
+
+$(BUILD)/bench-venv/installed: bench/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	@touch $@
+
 clean:
 	rm -rf $(BUILD)
 

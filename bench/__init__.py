@@ -1,0 +1,1 @@
+"""Times irc's compiled libraries beside ONNX Runtime and PyTorch."""

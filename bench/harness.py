@@ -1,0 +1,157 @@
+"""The command line, and the interleaved rounds. Hand `main` any workloads to time them."""
+
+import argparse
+import contextlib
+import dataclasses
+import fnmatch
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from bench import report
+from bench.engines import ENGINES, TVMSCRIPT, Job
+from bench.worker import EngineError, Worker
+from bench.workload import Workload, export
+
+# A group's name, to its workloads by name. Each is built only if it is chosen.
+Groups = Mapping[str, Mapping[str, Callable[[], Workload]]]
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build"
+# Thread pools spin for a while after their last call, and must not slow the next engine.
+SETTLE_SECONDS = 0.1
+
+
+def parse_options(groups: Groups) -> argparse.Namespace:
+    listing = "\n".join(f"{group}: {' '.join(names)}" for group, names in groups.items())
+    parser = argparse.ArgumentParser(
+        description="Times irc beside other engines, and checks that their results agree.",
+        epilog=listing,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", default=["*"], help="workloads or groups; wildcards are allowed")
+    add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2])
+    add("--peers", default=",".join(report.PEERS), help="from onnxruntime, pytorch and tvm")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=float, default=0.3, help="for each engine in each round")
+    add("--ir", type=Path, help="TVMScript to compile in place of the one workload's export")
+    add("--irc", type=Path, default=BUILD / "irc")
+    add("--irc-option", action="append", default=[], help="passed on to irc compile")
+    add("--cache", type=Path, default=BUILD / "bench", help="the folder for exported models")
+    add("--json", type=Path, help="also write the measurements to this file")
+    options = parser.parse_args()
+
+    options.engines = list(dict.fromkeys(["irc", *options.peers.split(",")]))
+    if set(options.engines) - set(ENGINES) or not set(options.engines) & set(report.PEERS):
+        parser.error("--peers takes onnxruntime, pytorch or both, and may add tvm")
+    if min(options.rounds, *options.threads) < 1:
+        parser.error("--rounds and --threads must be positive")
+    known = [(group, name) for group in groups for name in groups[group]]
+    options.chosen = {}
+    for pattern in options.patterns:
+        matches = [names for names in known if fnmatch.filter(names, pattern)]
+        if not matches:
+            parser.error(f"no workload matches '{pattern}'; --help lists them")
+        options.chosen |= dict.fromkeys(matches)
+    if options.ir and len(options.chosen) != 1:
+        parser.error("--ir needs exactly one workload")
+    if not options.irc.is_file():
+        parser.error(f"{options.irc} does not exist; run make first")
+    return options
+
+
+def difference(actual: list[np.ndarray], expected: list[np.ndarray], bound: float) -> str | None:
+    if [array.shape for array in actual] != [array.shape for array in expected]:
+        return "the shapes of the results differ"
+    for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        wide = wanted.astype(np.float64)
+        finite = np.abs(wide[np.isfinite(wide)])
+        scale = finite.mean() if finite.size else 0.0
+        wrong = ~np.isclose(got, wide, bound, bound * scale, equal_nan=True)
+        if wrong.any():
+            return (
+                f"{wrong.sum()} of {wrong.size} elements of result {index} differ, "
+                f"such as {got[wrong][0]} and {wanted[wrong][0]}"
+            )
+    return None
+
+
+def time_engines(
+    workload: Workload, job: Job, options: argparse.Namespace
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each engine's time for one call, and for compiling. Fails unless the results agree."""
+    with contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(contextlib.closing(Worker(engine, job)))
+            for engine in options.engines
+        ]
+        reference = next(worker for worker in reversed(workers) if worker.engine in report.PEERS)
+        for worker in workers:
+            if fault := difference(worker.results, reference.results, workload.tolerance):
+                raise EngineError(f"{worker.engine} and {reference.engine} disagree: {fault}")
+        rounds: dict[str, list[float]] = {engine: [] for engine in options.engines}
+        for _ in range(options.rounds):
+            for worker in workers:
+                time.sleep(SETTLE_SECONDS)
+                rounds[worker.engine].append(worker.time_round(options.seconds))
+            workers = [*workers[1:], workers[0]]
+    seconds = {engine: statistics.median(times) for engine, times in rounds.items()}
+    return seconds, {w.engine: w.compile_seconds for w in workers if w.compile_seconds is not None}
+
+
+def prepare(workload: Workload, folder: Path, options: argparse.Namespace) -> Path:
+    """Exports what the engines need, and returns the TVMScript for irc."""
+    source = options.ir or workload.source
+    files = {file for engine in options.engines for file in ENGINES[engine].files}
+    export(workload, folder, files if source else files | {TVMSCRIPT})
+    return source or folder / TVMSCRIPT
+
+
+def measure_peak(folder: Path) -> float:
+    program = folder / "peak"
+    flags = ["-O2", "-march=native", "-ffp-contract=fast"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, HERE / "peak.c", "-o", program], check=True)
+    return float(subprocess.run([program], check=True, capture_output=True).stdout)
+
+
+def main(groups: Groups) -> int:
+    """Runs the workloads that the command line chooses. Returns 1 if any failed, or else 0."""
+    options = parse_options(groups)
+    results: list[report.Measurement] = []
+    status = 0
+    print(report.heading(options.engines), flush=True)
+    for group, name in options.chosen:
+        torch.manual_seed(0)
+        workload = groups[group][name]()
+        folder = options.cache.resolve() / group / name
+        source = prepare(workload, folder, options)
+        for threads in options.threads:
+            job = Job(folder, source, threads, options.irc.resolve(), options.irc_option)
+            try:
+                times = time_engines(workload, job, options)
+            except EngineError as error:
+                print(f"{name}: error: {error}", file=sys.stderr, flush=True)
+                status = 1
+                break
+            results.append(report.Measurement(name, group, threads, *times, workload.flops))
+            print(report.row(options.engines, results[-1]), flush=True)
+
+    if results:
+        print("\n" + report.summary(results))
+    counted = [result for result in results if result.flops and result.threads == 1]
+    peak = measure_peak(options.cache.resolve()) if counted else None
+    if peak:
+        print("\n" + report.peak_shares(options.engines, counted, peak))
+    if options.json:
+        rows = [dataclasses.asdict(result) | {"ratio": result.ratio} for result in results]
+        options.json.write_text(json.dumps({"peak_gflops": peak, "results": rows}, indent=1) + "\n")
+    return status

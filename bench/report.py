@@ -1,0 +1,60 @@
+"""The table of results."""
+
+import statistics
+from dataclasses import dataclass
+
+PEERS = ("onnxruntime", "pytorch")
+NAME_WIDTH, WIDTH = 24, 12
+
+
+@dataclass
+class Measurement:
+    workload: str
+    group: str
+    threads: int
+    seconds: dict[str, float]
+    compile_seconds: dict[str, float]
+    flops: float | None
+
+    @property
+    def ratio(self) -> float:
+        """irc's time over that of the faster of its peers."""
+        return self.seconds["irc"] / min(self.seconds[p] for p in PEERS if p in self.seconds)
+
+
+def compilers(engines: list[str]) -> list[str]:
+    return [engine for engine in engines if engine not in PEERS]
+
+
+def line(name: str, cells: list[str]) -> str:
+    return name.ljust(NAME_WIDTH) + "".join(cell.rjust(WIDTH) for cell in cells)
+
+
+def heading(engines: list[str]) -> str:
+    builds = compilers(engines)
+    names = line("", ["", *engines, "", *builds])
+    units = line("workload", ["threads", *["ms"] * len(engines), "ratio"])
+    return f"{names}\n{units}" + "compile s".rjust(WIDTH) * len(builds)
+
+
+def row(engines: list[str], result: Measurement) -> str:
+    times = [f"{result.seconds[engine] * 1e3:.3f}" for engine in engines]
+    builds = [f"{result.compile_seconds[engine]:.2f}" for engine in compilers(engines)]
+    return line(result.workload, [str(result.threads), *times, f"{result.ratio:.2f}", *builds])
+
+
+def summary(results: list[Measurement]) -> str:
+    lines = [line("ratios", ["threads", "geomean", "worst"])]
+    for key in dict.fromkeys((result.group, result.threads) for result in results):
+        ratios = [result.ratio for result in results if (result.group, result.threads) == key]
+        mean = statistics.geometric_mean(ratios)
+        lines.append(line(key[0], [str(key[1]), f"{mean:.2f}", f"{max(ratios):.2f}"]))
+    return "\n".join(lines)
+
+
+def peak_shares(engines: list[str], results: list[Measurement], peak: float) -> str:
+    lines = [f"One core's FMA peak is {peak:.1f} GFLOP/s.", line("share of it", engines)]
+    for result in results:
+        rates = [(result.flops or 0) * 1e-9 / result.seconds[engine] for engine in engines]
+        lines.append(line(result.workload, [f"{rate / peak:.0%}" for rate in rates]))
+    return "\n".join(lines)
