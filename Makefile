@@ -13,7 +13,7 @@ LLVM_BIN := $(LLVM_PREFIX)/bin
 CPPFLAGS += -I. -I$(BUILD) -isystem $(LLVM_PREFIX)/include -D_POSIX_C_SOURCE=200809L \
 	-DIRC_LLVM_BIN='"$(LLVM_BIN)"'
 WARNINGS := -Wall -Wextra -Werror
-ALL_CFLAGS = -std=c11 -pthread $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
+ALL_CFLAGS = -std=c11 -pthread -fno-strict-aliasing $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
 LDLIBS += -L$(LLVM_PREFIX)/lib -lLLVM-$(LLVM_VERSION) -lisl -ljansson -lzip -lm
 
 FOLDERS := support ir parser passes codegen cmd

@@ -39,6 +39,7 @@ typedef struct {
     jmp_buf *landing;
     VECTOR(IrSource) sources;
     IrInternTable names, nodes;
+    const struct IrType *scalar_types[64];
     uint32_t last_id;
 } IrContext;
 

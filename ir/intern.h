@@ -1,0 +1,16 @@
+/* The tables of canonical names and nodes, for the files that implement them. */
+#ifndef IRC_IR_INTERN_H
+#define IRC_IR_INTERN_H
+
+#include "ir/context.h"
+
+typedef struct {
+    uint32_t (*hash)(const void *member);
+    bool (*matches)(const void *member, const void *key);
+} IrInternRules;
+
+/* Returns the slot of the member that matches `key`, or else an empty one that the caller fills. */
+const void **ir_intern_slot(IrContext *ctx, IrInternTable *table, const IrInternRules *rules,
+                            uint32_t hash, const void *key);
+
+#endif

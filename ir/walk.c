@@ -1,0 +1,119 @@
+#include "ir/walk.h"
+
+#include "ir/layout.h"
+
+typedef struct {
+    IrContext *ctx;
+    IrVisitFn *visit;
+    void *state;
+    Map owners; /* A large expression to the statement or binding in which it was last visited. */
+} Walk;
+
+static bool walk_node(Walk *walk, const IrNode *node, const IrNode *owner, bool is_defined);
+
+static bool walk_fields(Walk *walk, const IrNode *node, const IrNode *owner) {
+    if (!ir_is_interned(node))
+        owner = node;
+    IR_EACH_FIELD (field, node) {
+        IrList children = ir_field_nodes(node, field);
+        for (int i = 0; i < children.count; i++)
+            if (children.items[i] &&
+                !walk_node(walk, children.items[i], owner, ir_field_binds(field)))
+                return false;
+    }
+    bool has_symbolic_type = ir_owns_type(node) && node->type->node.size > 1;
+    return !has_symbolic_type || walk_node(walk, IR_NODE(node->type), owner, false);
+}
+
+static bool walk_node(Walk *walk, const IrNode *node, const IrNode *owner, bool is_defined) {
+    if (ir_is_worth_remembering(node)) {
+        if (map_get(&walk->owners, node) == owner)
+            return true;
+        map_put(walk->ctx->arena, &walk->owners, node, owner);
+    }
+    IrWalkStep step = walk->visit(node, walk->state);
+    if (step != IR_WALK_ENTER)
+        return step == IR_WALK_SKIP;
+    return (ir_is_reference(node) && !is_defined) || walk_fields(walk, node, owner);
+}
+
+bool ir_walk(IrContext *ctx, const IrNode *root, IrVisitFn *visit, void *state) {
+    return !root || walk_node(&(Walk){ctx, visit, state, {0}}, root, root, false);
+}
+
+bool ir_walk_children(IrContext *ctx, const IrNode *root, IrVisitFn *visit, void *state) {
+    return !root || walk_fields(&(Walk){ctx, visit, state, {0}}, root, root);
+}
+
+typedef struct {
+    IrContext *ctx;
+    IrKind kind;
+    Map seen;
+    IrVector found;
+} Collection;
+
+static IrWalkStep collect(const IrNode *node, void *state) {
+    Collection *collection = state;
+    if (node->kind == collection->kind && map_add(collection->ctx->arena, &collection->seen, node))
+        ir_push(collection->ctx, &collection->found, node);
+    /* No expression holds a statement. */
+    bool wants_statements = collection->kind >= IR_STORE && collection->kind <= IR_BLOCK;
+    return wants_statements && ir_is_interned(node) ? IR_WALK_SKIP : IR_WALK_ENTER;
+}
+
+IrList ir_collect(IrContext *ctx, const IrNode *root, IrKind kind) {
+    Collection collection = {.ctx = ctx, .kind = kind};
+    ir_walk(ctx, root, collect, &collection);
+    return ir_finish(collection.found);
+}
+
+static IrWalkStep stop_at_node(const IrNode *node, void *state) {
+    const IrNode *part = state;
+    if (node == part)
+        return IR_WALK_STOP;
+    /* Children are made before their parents. */
+    return node->id < part->id ? IR_WALK_SKIP : IR_WALK_ENTER;
+}
+
+bool ir_contains(IrContext *ctx, const IrNode *root, const IrNode *part) {
+    return !ir_walk(ctx, root, stop_at_node, (void *)part);
+}
+
+static IrWalkStep stop_at_kind(const IrNode *node, void *kind) {
+    return node->kind == *(IrKind *)kind ? IR_WALK_STOP : IR_WALK_ENTER;
+}
+
+bool ir_contains_kind(IrContext *ctx, const IrNode *root, IrKind kind) {
+    return !ir_walk(ctx, root, stop_at_kind, &kind);
+}
+
+typedef struct {
+    IrContext *ctx;
+    Map defined, used;
+} Uses;
+
+static IrWalkStep note_uses(const IrNode *node, void *state) {
+    Uses *uses = state;
+    if (ir_is_reference(node))
+        map_add(uses->ctx->arena, &uses->used, node);
+    if (ir_is_interned(node))
+        return IR_WALK_ENTER;
+    IR_EACH_FIELD (field, node)
+        if (ir_field_binds(field))
+            IR_EACH (IrNode, defined, ir_field_nodes(node, field)) {
+                map_add(uses->ctx->arena, &uses->defined, defined);
+                if (ir_as_buffer(defined) && node->kind != IR_DECLARE)
+                    map_add(uses->ctx->arena, &uses->defined, ir_as_buffer(defined)->data);
+            }
+    return IR_WALK_ENTER;
+}
+
+IrList ir_free_variables(IrContext *ctx, const IrNode *root) {
+    Uses uses = {.ctx = ctx};
+    ir_walk(ctx, root, note_uses, &uses);
+    IrVector free = {0};
+    VECTOR_EACH (const MapEntry, use, uses.used)
+        if (!map_has(&uses.defined, use->key))
+            ir_push(ctx, &free, use->key);
+    return ir_finish(free);
+}
