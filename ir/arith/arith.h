@@ -27,8 +27,8 @@ void arith_assume_shape(Arith *arith, IrList shape);
  * of a function's parameters. Other nodes add nothing. */
 void arith_enter(Arith *arith, const IrNode *node);
 
-/* Simplifies an expression of any dtype. Equal integer polynomials give the same node. Sums list the
- * variables of outer scopes first and the constant last, which exposes loop invariants. */
+/* Simplifies an expression of any dtype. Equal integer polynomials give the same node. Sums list
+ * the variables of outer scopes first and the constant last, which exposes loop invariants. */
 const IrNode *arith_simplify(Arith *arith, const IrNode *expression);
 IrList arith_simplify_list(Arith *arith, IrList expressions);
 bool arith_prove(Arith *arith, const IrNode *condition);

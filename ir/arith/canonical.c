@@ -1,0 +1,101 @@
+/* Turns an integer expression into a polynomial.
+ *
+ * Values read from memory may be a program's data, which may wrap. Sums and products of those are
+ * still rearranged, since that holds modulo any power of two; nothing else about them is. */
+#include "ir/arith/polynomial.h"
+
+DType arith_switch_dtype(Arith *arith, DType dtype) {
+    DType old = arith->dtype;
+    arith->dtype = dtype;
+    return old;
+}
+
+const Polynomial *polynomial_atom(Arith *arith, const IrNode *atom) {
+    ArithBounds bounds = arith_atom_bounds(arith, atom);
+    if (bounds.min == bounds.max && bounds.min != INT64_MIN && bounds.max != INT64_MAX &&
+        !(atom->effects & IR_HAS_EFFECT))
+        return polynomial_constant(arith, bounds.min);
+    return polynomial_term(arith, 1, IR_LIST(arith->ctx, atom));
+}
+
+const Polynomial *polynomial_operation(Arith *arith, IrOperator op, const Polynomial *a,
+                                       const Polynomial *b) {
+    const IrNode *left = polynomial_build(arith, a), *right = polynomial_build(arith, b);
+    return left && right ? polynomial_atom(arith, ir_binary(arith->ctx, op, left, right)) : NULL;
+}
+
+static const Polynomial *extreme(Arith *arith, IrOperator op, const Polynomial *a,
+                                 const Polynomial *b) {
+    if (polynomial_at_least(arith, polynomial_add(arith, b, -1, a), 0))
+        return op == IR_MIN ? a : b;
+    if (polynomial_at_least(arith, polynomial_add(arith, a, -1, b), 0))
+        return op == IR_MIN ? b : a;
+    return a->count ? polynomial_operation(arith, op, a, b) : polynomial_operation(arith, op, b, a);
+}
+
+static const Polynomial *of_binary(Arith *arith, const IrBinary *binary) {
+    IrOperator op = binary->op;
+    bool is_ring = op <= IR_MUL;
+    if (op > IR_MAX || binary->node.effects & (is_ring ? IR_HAS_EFFECT : UINT8_MAX))
+        return NULL;
+    const Polynomial *a = polynomial_of(arith, binary->left),
+                     *b = polynomial_of(arith, binary->right);
+    if (is_ring) {
+        const Polynomial *result = op == IR_MUL
+                                       ? polynomial_multiply(arith, a, b)
+                                       : polynomial_add(arith, a, op == IR_ADD ? 1 : -1, b);
+        return polynomial_rejoin(arith, result);
+    }
+    if (op == IR_MIN || op == IR_MAX)
+        return extreme(arith, op, a, b);
+    if (polynomial_is_constant(b) && b->constant == 0)
+        return polynomial_atom(arith, &binary->node);
+    bool truncates = op == IR_DIV || op == IR_MOD;
+    if (truncates && !(polynomial_at_least(arith, a, 0) && polynomial_at_least(arith, b, 0)))
+        return polynomial_operation(arith, op, a, b);
+    return op == IR_DIV || op == IR_FLOOR_DIV ? polynomial_floor_div(arith, a, b)
+                                              : polynomial_floor_mod(arith, a, b);
+}
+
+static const Polynomial *of_cast(Arith *arith, const IrCast *cast) {
+    DType from = ir_dtype(cast->value), to = ir_dtype(&cast->node);
+    if (!arith_is_index(from) || !ir_is_pure(cast->value))
+        return NULL;
+    if (from.bits <= to.bits)
+        return polynomial_of(arith, cast->value);
+    /* A narrowing is seen through only where it undoes a widening. */
+    DType outer = arith_switch_dtype(arith, from);
+    const Polynomial *value = polynomial_of(arith, cast->value);
+    arith_switch_dtype(arith, outer);
+    VECTOR_EACH (const Term, term, *value)
+        IR_EACH (IrNode, factor, term->factors)
+            if (ir_dtype(factor).bits > to.bits)
+                return NULL;
+    ArithBounds bounds = polynomial_bounds(arith, value);
+    return bounds.min >= INT32_MIN && bounds.max <= INT32_MAX ? value : NULL;
+}
+
+static const Polynomial *convert(Arith *arith, const IrNode *node) {
+    const Polynomial *result = NULL;
+    if (ir_as_binary(node))
+        result = of_binary(arith, ir_as_binary(node));
+    else if (ir_as_cast(node))
+        result = of_cast(arith, ir_as_cast(node));
+    if (result)
+        return result;
+    const IrNode *simplified = arith_simplify_operands(arith, node);
+    /* A choice that was decided leaves one of its arms. */
+    bool is_decided =
+        simplified->kind != node->kind && ir_is_pure(simplified) && !ir_as_binary(node);
+    return is_decided ? polynomial_of(arith, simplified) : polynomial_atom(arith, simplified);
+}
+
+const Polynomial *polynomial_of(Arith *arith, const IrNode *expression) {
+    Memo *memo = arith_memo(arith, expression);
+    if (memo->polynomial && memo->bits == arith->dtype.bits)
+        return memo->polynomial;
+    const Polynomial *result = convert(arith, expression);
+    memo = arith_memo(arith, expression);
+    memo->bits = arith->dtype.bits;
+    return memo->polynomial = result;
+}

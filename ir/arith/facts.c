@@ -1,0 +1,195 @@
+/* The stack of what is known in the current scope. */
+#include "ir/arith/polynomial.h"
+#include "ir/layout.h"
+
+Arith *arith_create(IrContext *ctx) {
+    Arith *arith = ARENA_NEW(ctx->arena, Arith);
+    *arith = (Arith){.ctx = ctx, .dtype = DTYPE_INT64};
+    return arith;
+}
+
+Memo *arith_memo(Arith *arith, const IrNode *node) {
+    int stamp = arith->facts.count ? arith->facts.items[arith->facts.count - 1]->stamp : 0;
+    Memo *memo = map_get(&arith->memos, node);
+    if (!memo) {
+        memo = ARENA_NEW(arith->ctx->arena, Memo);
+        map_put(arith->ctx->arena, &arith->memos, node, memo);
+    }
+    if (memo->stamp != stamp)
+        *memo = (Memo){.stamp = stamp};
+    return memo;
+}
+
+int arith_level(Arith *arith, const IrNode *node) {
+    if (ir_is_reference(node) || node->size == 1) {
+        const Fact *fact = map_get(&arith->latest, node);
+        return fact ? fact->level : 0;
+    }
+    Memo *memo = arith_memo(arith, node);
+    if (!memo->has_level) {
+        IR_EACH_FIELD (field, node)
+            IR_EACH (IrNode, child, ir_field_nodes(node, field)) {
+                int level = arith_level(arith, child);
+                memo->level = level > memo->level ? level : memo->level;
+            }
+        memo->has_level = true;
+    }
+    return memo->level;
+}
+
+int arith_mark(const Arith *arith) { return arith->facts.count; }
+
+void arith_restore(Arith *arith, int mark) {
+    while (arith->facts.count > mark) {
+        const Fact *fact = arith->facts.items[--arith->facts.count];
+        map_put(arith->ctx->arena, &arith->latest, fact->subject, fact->previous);
+    }
+}
+
+static Fact *push_fact(Arith *arith, const IrNode *subject, ArithBounds bounds) {
+    Arena *arena = arith->ctx->arena;
+    Fact *fact = ARENA_NEW(arena, Fact);
+    const Fact *previous = map_get(&arith->latest, subject);
+    *fact = (Fact){
+        subject, previous, NULL, bounds, previous ? previous->level : 0, ++arith->last_stamp};
+    if (previous) {
+        fact->bounds.min = bounds.min > previous->bounds.min ? bounds.min : previous->bounds.min;
+        fact->bounds.max = bounds.max < previous->bounds.max ? bounds.max : previous->bounds.max;
+    }
+    VECTOR_PUSH(arena, &arith->facts, fact);
+    map_put(arena, &arith->latest, subject, fact);
+    return fact;
+}
+
+/* The fact is filed under its innermost atom, which it bounds in terms of outer ones. */
+static void assume_nonnegative(Arith *arith, const Polynomial *value) {
+    if (!value || !value->count)
+        return;
+    const Term *term = polynomial_innermost_term(arith, value);
+    if (term->factors.count != 1)
+        return;
+    const Polynomial *rest = polynomial_add(arith, value, -1, &(Polynomial){term, 1, 0});
+    int64_t most = polynomial_bounds(arith, rest).max, scale = term->coefficient;
+    ArithBounds bounds = ARITH_UNBOUNDED;
+    if (most != INT64_MAX && most != INT64_MIN && scale > 0)
+        bounds.min = -arith_floor_div(most, scale);
+    else if (most != INT64_MAX && most != INT64_MIN)
+        bounds.max = arith_floor_div(most, -scale);
+    push_fact(arith, term->factors.items[0], bounds)->nonnegative = value->count > 1 ? value : NULL;
+}
+
+/* Assumes a + gap <= b. */
+static void assume_order(Arith *arith, const IrNode *a, int gap, const IrNode *b) {
+    if (!ir_is_pure(a) || !ir_is_pure(b) || !arith_is_index(ir_dtype(a)) ||
+        !arith_is_index(ir_dtype(b)))
+        return;
+    DType outer = arith_switch_dtype(arith, ir_dtype(ir_dtype(a).bits > ir_dtype(b).bits ? a : b));
+    const Polynomial *room =
+        polynomial_add(arith, polynomial_of(arith, b), -1, polynomial_of(arith, a));
+    assume_nonnegative(arith, polynomial_shift(arith, room, -gap));
+    arith_switch_dtype(arith, outer);
+}
+
+/* Opens the scope of a variable, hiding whatever was known under that name. */
+static void define(Arith *arith, const IrVar *var, ArithBounds bounds) {
+    Fact *fact = push_fact(arith, &var->node, bounds);
+    fact->bounds = bounds;
+    fact->level = arith->facts.count;
+}
+
+static void relate(Arith *arith, const IrVar *var, const IrNode *least, const IrNode *end,
+                   int gap) {
+    ArithBounds bounds = {arith_bounds(arith, least).min, arith_bounds(arith, end).max};
+    if (bounds.max != INT64_MAX && bounds.max != INT64_MIN)
+        bounds.max -= gap;
+    /* The body of an empty loop never runs, and nothing is gained by knowing that. */
+    define(arith, var, bounds.min <= bounds.max ? bounds : ARITH_UNBOUNDED);
+    if (bounds.min >= bounds.max)
+        return;
+    if (!ir_as_int(least))
+        assume_order(arith, least, 0, &var->node);
+    if (!ir_as_int(end))
+        assume_order(arith, &var->node, gap, end);
+}
+
+void arith_bind_range(Arith *arith, const IrVar *var, const IrNode *min, const IrNode *extent) {
+    if (!arith_is_index(ir_dtype(&var->node))) {
+        define(arith, var, ARITH_UNBOUNDED);
+        return;
+    }
+    relate(arith, var, min, ir_add(arith->ctx, min, extent), 1);
+    if (ir_as_var(extent))
+        assume_order(arith, ir_int(arith->ctx, ir_dtype(extent), 0), 1, extent);
+}
+
+void arith_bind_value(Arith *arith, const IrVar *var, const IrNode *value) {
+    if (ir_is_scalar(value))
+        relate(arith, var, value, value, 0);
+}
+
+static void assume_comparison(Arith *arith, const IrBinary *test) {
+    const IrNode *a = test->left, *b = test->right;
+    if (test->op == IR_LT || test->op == IR_LE || test->op == IR_EQ)
+        assume_order(arith, a, test->op == IR_LT, b);
+    if (test->op == IR_GT || test->op == IR_GE || test->op == IR_EQ)
+        assume_order(arith, b, test->op == IR_GT, a);
+}
+
+static void assume_simplified(Arith *arith, const IrNode *condition) {
+    const IrBinary *binary = ir_as_binary(condition);
+    if (binary && binary->op == IR_AND) {
+        assume_simplified(arith, binary->left);
+        assume_simplified(arith, binary->right);
+    } else if (ir_is_pure(condition) && !ir_as_int(condition)) {
+        const IrNot *negation = ir_as_not(condition);
+        push_fact(arith, negation ? negation->value : condition,
+                  (ArithBounds){!negation, !negation});
+        if (binary && ir_is_comparison(binary->op))
+            assume_comparison(arith, binary);
+    }
+}
+
+void arith_assume(Arith *arith, const IrNode *condition) {
+    if (condition && dtype_equal(ir_dtype(condition), DTYPE_BOOL))
+        assume_simplified(arith, arith_simplify(arith, condition));
+}
+
+void arith_assume_shape(Arith *arith, IrList shape) {
+    IR_EACH (IrNode, extent, shape)
+        if (!ir_as_int(extent) && arith_atom_bounds(arith, extent).min < 0)
+            assume_order(arith, ir_int(arith->ctx, ir_dtype(extent), 0), 0, extent);
+}
+
+static void assume_type(Arith *arith, const IrType *type) {
+    if (type->type_kind == IR_TYPE_TENSOR)
+        arith_assume_shape(arith, type->shape);
+    if (type->type_kind == IR_TYPE_TUPLE)
+        IR_EACH (IrType, field, type->fields)
+            assume_type(arith, field);
+}
+
+static void enter_block(Arith *arith, const IrBlock *block) {
+    arith_assume(arith, block->predicate);
+    /* An axis is known by its value: its declared domain is only a claim. */
+    IR_EACH (IrAxis, axis, block->axes)
+        arith_bind_value(arith, axis->var, axis->value);
+}
+
+void arith_enter(Arith *arith, const IrNode *node) {
+    if (ir_as_for(node))
+        arith_bind_range(arith, ir_as_for(node)->var, ir_as_for(node)->min,
+                         ir_as_for(node)->extent);
+    else if (ir_as_let(node))
+        arith_bind_value(arith, ir_as_let(node)->var, ir_as_let(node)->value);
+    else if (ir_as_block(node))
+        enter_block(arith, ir_as_block(node));
+    if (!ir_as_prim_func(node) && !ir_as_function(node))
+        return;
+    IR_EACH (IrNode, parameter,
+             ir_as_function(node) ? ir_as_function(node)->parameters
+                                  : ir_as_prim_func(node)->parameters)
+        if (ir_as_buffer(parameter))
+            arith_assume_shape(arith, ir_as_buffer(parameter)->shape);
+        else
+            assume_type(arith, parameter->type);
+}
