@@ -23,6 +23,8 @@ extern const Command command_compile, command_opt, command_check, command_run, c
 
 /* Reads, parses and verifies FILE. */
 const IrModule *command_read_module(IrContext *ctx, const Options *options);
+/* The public function that --entry names, or else main, or else the only one. */
+const IrNode *command_find_entry(IrContext *ctx, const Options *options, const IrModule *module);
 /* Fails with the message that a function of support/ returned, unless it is NULL. */
 void command_require(IrContext *ctx, const char *error);
 /* Writes a whole file. A NULL path is standard output. */

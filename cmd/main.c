@@ -10,7 +10,8 @@
 
 #define IRC_VERSION "0.1.0"
 
-static const Command *const commands[] = {&command_opt, &command_check};
+static const Command *const commands[] = {&command_compile, &command_opt, &command_check,
+                                          &command_run, &command_bench};
 
 /* Only the pages that are touched take memory. */
 static const size_t stack_bytes_per_level = 8192;
@@ -78,6 +79,7 @@ static void run_command(IrContext *ctx, void *state) {
     } else if (invocation->command) {
         invocation->command->run(ctx, options);
     }
+    crash_enter((CrashScene){0});
     if (fflush(stdout) != 0)
         ir_fail(ctx, IR_NO_SPAN, "cannot write to standard output: %s", strerror(errno));
 }

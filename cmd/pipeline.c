@@ -48,6 +48,10 @@ static void after_pass(const PassManager *manager, const IrModule *output) {
         dump(pipeline, "after", output);
 }
 
+void pipeline_print_time(double seconds, const char *work) {
+    fprintf(stderr, "%10.2f ms         %s\n", seconds * 1e3, work);
+}
+
 static void print_times(const Pipeline *pipeline) {
     PassList passes = pipeline->options->passes;
     double total = 0;
@@ -56,7 +60,7 @@ static void print_times(const Pipeline *pipeline) {
     for (int i = 0; i < passes.count; i++)
         fprintf(stderr, "%10.2f ms %5.1f%%  %s\n", pipeline->seconds[i] * 1e3,
                 100 * pipeline->seconds[i] / total, passes.items[i].info->name);
-    fprintf(stderr, "%10.2f ms         all passes, with their verification\n", total * 1e3);
+    pipeline_print_time(total, "all passes, with their verification");
 }
 
 static void run_passes(IrContext *ctx, void *state) {

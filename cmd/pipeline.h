@@ -5,5 +5,7 @@
 #include "cmd/options.h"
 
 const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module);
+/* Adds a line for other work to the table of --time-passes. */
+void pipeline_print_time(double seconds, const char *work);
 
 #endif

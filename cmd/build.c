@@ -1,0 +1,59 @@
+#include "cmd/build.h"
+
+#include "cmd/command.h"
+#include "cmd/crash.h"
+#include "cmd/inputs.h"
+#include "cmd/params.h"
+#include "cmd/pipeline.h"
+#include "ir/graph.h"
+#include "support/clock.h"
+
+Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
+    Build build = {
+        .options = options,
+        .codegen = {&options->target, prefix, options->strict_float, options->check_bounds},
+        .module = command_read_module(ctx, options),
+    };
+    if (options->params.count) {
+        build.weights = inputs_read(ctx, options->params);
+        build.module = params_mark(ctx, build.module, &build.weights);
+    }
+    return build;
+}
+
+/* Returns the time. A crash from here on is replayed from the module as it is now. */
+static double begin_step(IrContext *ctx, const Build *build) {
+    crash_enter((CrashScene){.options = build->options, .ctx = ctx, .lowered = build->module});
+    return clock_seconds();
+}
+
+static void end_step(const Build *build, double started, const char *name) {
+    crash_enter((CrashScene){0});
+    if (build->options->time_passes)
+        pipeline_print_time(clock_seconds() - started, name);
+}
+
+void build_lower(IrContext *ctx, Build *build) {
+    build->module = pipeline_run(ctx, build->options, build->module);
+    if (!build->options->params.count)
+        return;
+    double started = begin_step(ctx, build);
+    build->module = params_embed(ctx, build->module, &build->weights, &build->codegen);
+    end_step(build, started, "preparing the weights");
+}
+
+CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat format) {
+    double started = begin_step(ctx, build);
+    CodegenOutput output = codegen_compile(ctx, build->module, &build->codegen, format);
+    end_step(build, started, "code generation");
+    return output;
+}
+
+Program *build_load(IrContext *ctx, Build *build, const char *name) {
+    build_lower(ctx, build);
+    double started = begin_step(ctx, build);
+    Program *program = program_load(ctx, build->module, ir_find_function(ctx, build->module, name),
+                                    &build->codegen);
+    end_step(build, started, "code generation");
+    return program;
+}

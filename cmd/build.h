@@ -1,0 +1,23 @@
+/* The way from a file to code that compile, run and bench share. */
+#ifndef IRC_CMD_BUILD_H
+#define IRC_CMD_BUILD_H
+
+#include "cmd/options.h"
+#include "codegen/program.h"
+
+typedef struct {
+    const Options *options;
+    CodegenOptions codegen;
+    Map weights;            /* From --params. */
+    const IrModule *module; /* As it was read, and after `build_lower` as it is compiled. */
+} Build;
+
+/* Reads the module and the weights. */
+Build build_read(IrContext *ctx, const Options *options, const char *prefix);
+/* Runs the pipeline and embeds the weights. */
+void build_lower(IrContext *ctx, Build *build);
+CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat format);
+/* Lowers and compiles the module, and loads the function of that name into this process. */
+Program *build_load(IrContext *ctx, Build *build, const char *name);
+
+#endif

@@ -1,0 +1,150 @@
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cmd/build.h"
+#include "cmd/command.h"
+#include "cmd/inputs.h"
+#include "codegen/abi.h"
+#include "codegen/header.h"
+#include "codegen/link.h"
+
+typedef enum {
+    EMIT_OBJECT,
+    EMIT_SHARED,
+    EMIT_STATIC,
+    EMIT_HEADER,
+    EMIT_LLVM,
+    EMIT_ASSEMBLY
+} EmitKind;
+
+static const struct {
+    const char *name, *ending;
+} emit_kinds[] = {
+    [EMIT_OBJECT] = {"obj", ".o"},    [EMIT_SHARED] = {"shared", ".so"},
+    [EMIT_STATIC] = {"static", ".a"}, [EMIT_HEADER] = {"header", ".h"},
+    [EMIT_LLVM] = {"llvm", ".ll"},    [EMIT_ASSEMBLY] = {"asm", ".s"},
+};
+enum { EMIT_KIND_COUNT = COUNT_OF(emit_kinds) };
+
+/* The path of each kind of output; NULL for one that is not wanted. */
+typedef struct {
+    const char *paths[EMIT_KIND_COUNT];
+} Plan;
+
+static int kind_named(IrContext *ctx, const char *name) {
+    for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
+        if (strcmp(emit_kinds[kind].name, name) == 0)
+            return kind;
+    if (words_contain("ptx schedule", name))
+        ir_fail(ctx, IR_NO_SPAN, "--emit=%s is not supported yet", name);
+    ir_fail(ctx, IR_NO_SPAN, "--emit takes obj, header, shared, static, llvm or asm, not '%s'",
+            name);
+}
+
+/* Returns -1 for any other ending. */
+static int kind_with_ending(const char *path) {
+    for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
+        if (words_has_suffix(path, emit_kinds[kind].ending))
+            return kind;
+    return -1;
+}
+
+static const char *input_stem(Arena *arena, const Options *options) {
+    bool has_name = strcmp(options->file, "-") != 0;
+    return has_name ? file_without_ending(arena, file_base_name(options->file)) : "model";
+}
+
+static bool is_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static Words wanted_kinds(IrContext *ctx, const Options *options) {
+    if (options->emit.count)
+        return options->emit;
+    int kind = options->output ? kind_with_ending(options->output) : EMIT_OBJECT;
+    if (kind < 0)
+        ir_fail(ctx, IR_NO_SPAN,
+                "the ending of '%s' is none of .o, .so, .a, .h, .ll and .s; choose with --emit",
+                options->output);
+    return words_split(ctx->arena,
+                       arena_format(ctx->arena, "%s %s", emit_kinds[kind].name,
+                                    kind < EMIT_HEADER ? "header" : ""),
+                       " ");
+}
+
+static Plan plan_outputs(IrContext *ctx, const Options *options) {
+    Words kinds = wanted_kinds(ctx, options);
+    const char *stem = options->output ? options->output : input_stem(ctx->arena, options);
+    if (options->output && kind_with_ending(stem) >= 0)
+        stem = file_without_ending(ctx->arena, stem);
+    if (kinds.count > 1 && strcmp(stem, "-") == 0)
+        ir_fail(ctx, IR_NO_SPAN, "standard output takes only one kind of output");
+    Plan plan = {0};
+    VECTOR_EACH (const char *, name, kinds) {
+        int kind = kind_named(ctx, *name);
+        plan.paths[kind] = options->output && kinds.count == 1
+                               ? options->output
+                               : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
+        if (is_same_file(plan.paths[kind], options->file))
+            ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", options->file);
+    }
+    return plan;
+}
+
+static void check_usage(IrContext *ctx, const Options *options) {
+    if (options->name && strcmp(options->name, abi_identifier(ctx->arena, options->name)) != 0)
+        ir_fail(ctx, IR_NO_SPAN, "--name takes a C identifier, not '%s'", options->name);
+    plan_outputs(ctx, options);
+    inputs_check_usage(ctx, options);
+}
+
+/* `objects` is generated once, for all the kinds that need it. */
+static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
+                         CodegenOutput *objects) {
+    static const LinkKind link_kinds[] = {
+        [EMIT_OBJECT] = LINK_OBJECT, [EMIT_SHARED] = LINK_SHARED, [EMIT_STATIC] = LINK_STATIC};
+    if (kind == EMIT_HEADER) {
+        const char *header = header_write(ctx, build->module, build->codegen.prefix);
+        return (CodegenBytes){header, strlen(header)};
+    }
+    if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
+        return build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
+            .parts[0];
+    if (!objects->count)
+        *objects = build_generate(ctx, build, CODEGEN_OBJECT);
+    return link_parts(ctx, &build->codegen, *objects, link_kinds[kind]);
+}
+
+static void compile(IrContext *ctx, const Options *options) {
+    Plan plan = plan_outputs(ctx, options);
+    const char *name = options->name ? options->name : input_stem(ctx->arena, options);
+    Build build = build_read(ctx, options, abi_identifier(ctx->arena, name));
+    build_lower(ctx, &build);
+    CodegenOutput objects = {0};
+    VECTOR(File) files = {0};
+    for (int kind = 0; kind < EMIT_KIND_COUNT; kind++) {
+        if (!plan.paths[kind])
+            continue;
+        CodegenBytes bytes = emit(ctx, &build, (EmitKind)kind, &objects);
+        VECTOR_PUSH(ctx->arena, &files, (File){plan.paths[kind], bytes.data, bytes.size});
+    }
+    command_require(ctx, file_write_all(ctx->arena, files.items, files.count));
+}
+
+const Command command_compile = {
+    .name = "compile",
+    .usage = "FILE [-t TARGET] [-O0] [--params WEIGHTS] [--emit=KIND,...] [-o OUT]",
+    .summary = "compile a module to an object file or a library, and a C header",
+    .description =
+        "Writes NAME.o and NAME.h for NAME.ir, in the current folder. Without --emit, the\n"
+        "ending of -o chooses: .o, .so and .a come with a header; .h, .ll and .s come alone.\n"
+        "\n"
+        "  irc compile model.ir --params weights.safetensors\n"
+        "  cc app.c model.o -fopenmp -lm\n",
+    .option_groups = OPTIONS_OUTPUT | OPTIONS_COMPILE | OPTIONS_PASSES | OPTIONS_CODE |
+                     OPTIONS_ENTRY | OPTIONS_INPUTS,
+    .check_usage = check_usage,
+    .run = compile,
+};

@@ -1,0 +1,17 @@
+/* --params: embeds weights in a module.
+ *
+ * They stay parameters, with their names, through all the passes, so a dump is small and compiles
+ * again with the same option. Only then does compiled code prepare them. */
+#ifndef IRC_CMD_PARAMS_H
+#define IRC_CMD_PARAMS_H
+
+#include "codegen/codegen.h"
+
+/* Before the passes. In each public function without num_input, the parameters that `tensors` (from
+ * names) has become weights. Fails if a weight is missing or does not fit its type. */
+const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Map *tensors);
+/* After the passes. Each function's weights become constants, and leave its signature. */
+const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *tensors,
+                             const CodegenOptions *options);
+
+#endif

@@ -1,0 +1,55 @@
+#include "cmd/build.h"
+#include "cmd/command.h"
+#include "cmd/crash.h"
+#include "cmd/elements.h"
+#include "cmd/inputs.h"
+#include "ir/interp/interp.h"
+#include "support/tensor_file.h"
+
+static const Tensor *const *run_compiled(IrContext *ctx, Build *build, const IrEntryPoint *entry,
+                                         const Tensor *const *arguments) {
+    Program *program = build_load(ctx, build, ir_name(entry->function));
+    crash_enter((CrashScene){.runs_code = true});
+    program_bind(program, arguments);
+    program_run(program);
+    return program_results(program, entry);
+}
+
+static void run(IrContext *ctx, const Options *options) {
+    Build build = build_read(ctx, options, "model");
+    const IrNode *function = command_find_entry(ctx, options, build.module);
+    IrEntryPoint entry = ir_entry_point(ctx, build.module, function);
+    const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
+    const Tensor *const *tensors = options->interprets
+                                       ? interp_run(ctx, build.module, function, arguments)
+                                       : run_compiled(ctx, &build, &entry, arguments);
+    NamedTensors results = {0};
+    for (int i = 0, count = ir_entry_result_count(&entry); i < count; i++)
+        VECTOR_PUSH(ctx->arena, &results,
+                    (NamedTensor){arena_format(ctx->arena, "out%d", i), tensors[i]});
+    if (options->output) {
+        File file = {.path = options->output};
+        command_require(ctx, safetensors_encode(ctx->arena, results, &file));
+        command_require(ctx, file_write(ctx->arena, file));
+        return;
+    }
+    VECTOR_EACH (const NamedTensor, result, results)
+        printf("%s: %s\n", result->name, elements_summary(ctx->arena, result->tensor));
+}
+
+const Command command_run = {
+    .name = "run",
+    .usage = "FILE [-t TARGET] [-O0] [--entry NAME] [-i TENSORS]... [-o OUT.safetensors]",
+    .summary = "compile a module and call one of its functions",
+    .description =
+        "Matches tensors to parameters by name, and prints a summary of each result or writes\n"
+        "them to OUT as out0, out1... With -t interp the reference interpreter runs the module\n"
+        "as it is written, and checks every access.\n"
+        "\n"
+        "  irc run model.ir -i weights.safetensors -i x=image.npy -o logits.safetensors\n"
+        "  irc run model.ir --dim n=128 -t interp\n",
+    .option_groups = OPTIONS_OUTPUT | OPTIONS_PASSES | OPTIONS_CODE | OPTIONS_ENTRY |
+                     OPTIONS_INPUTS | OPTIONS_INTERPRETER,
+    .check_usage = inputs_check_usage,
+    .run = run,
+};
