@@ -34,9 +34,9 @@ static const IrNode *either(const Sweep *sweep, IrOperator op, const IrNode *a, 
 static ArithInterval constant_interval(const Sweep *sweep, const IrNode *node) {
     ArithBounds bounds = arith_bounds(sweep->arith, node);
     DType dtype = dtype_element(ir_dtype(node));
-    bool has_min =
-        bounds.min > ir_int_or(ir_lowest(sweep->ctx, dtype), INT64_MIN) || (bounds.min == 0);
-    bool has_max = bounds.max < ir_int_or(ir_highest(sweep->ctx, dtype), INT64_MAX);
+    /* A huge bound says little, and arithmetic on it would overflow. */
+    int64_t limit = (int64_t)1 << (dtype.bits > 32 ? 40 : 20);
+    bool has_min = bounds.min > -limit, has_max = bounds.max < limit;
     return (ArithInterval){has_min ? ir_int(sweep->ctx, dtype, bounds.min) : NULL,
                            has_max ? ir_int(sweep->ctx, dtype, bounds.max) : NULL};
 }
