@@ -12,7 +12,7 @@ TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 def aligned(array: np.ndarray) -> np.ndarray:
     """A compact copy that starts on a cache line, as PyTorch's tensors do."""
-    memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    memory: np.ndarray = np.empty(array.nbytes + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
@@ -47,4 +47,4 @@ class DLTensor(ctypes.Structure):
         dtype, shape = np.dtype(f"{kind}{self.bits // 8}"), self.shape[: self.ndim]
         start = (self.data or 0) + self.byte_offset
         data = ctypes.string_at(start, math.prod(shape) * dtype.itemsize)
-        return np.frombuffer(data, dtype).reshape(shape)
+        return np.ndarray(shape, dtype, data)

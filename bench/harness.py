@@ -73,7 +73,7 @@ def difference(actual: list[np.ndarray], expected: list[np.ndarray], bound: floa
     if [array.shape for array in actual] != [array.shape for array in expected]:
         return "the shapes of the results differ"
     for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        wide = wanted.astype(np.float64)
+        wide: np.ndarray = wanted.astype(np.float64)
         finite = np.abs(wide[np.isfinite(wide)])
         scale = finite.mean() if finite.size else 0.0
         wrong = ~np.isclose(got, wide, bound, bound * scale, equal_nan=True)

@@ -25,7 +25,7 @@ class Workload:
 
     inputs: the arguments of `forward`, in order. In TVMScript, a list `past` is past_0, past_1...
     symbolic: for an input, the axes that irc must not know the length of, and their names.
-    source: TVMScript to compile in place of the module's export. Its parameters are matched by name;
+    source: TVMScript to compile in place of the module's export. Parameters are matched by name;
         the weight `fc.bias` is p_fc_bias.
     flops: the operations of one call, if its share of the FMA peak should be shown.
     tolerance: the error allowed, relative to each element plus the result's mean magnitude.
