@@ -11,6 +11,8 @@ const OpInfo *op_at(int index);
 const char *op_name(const OpInfo *op);
 /* Whether a call may be removed, repeated and placed in a dataflow block. */
 bool op_is_pure(const OpInfo *op);
+/* Whether each output element depends only on the matching ones of the broadcast operands. */
+bool op_is_elementwise(const OpInfo *op);
 /* Whether it has no kernel, since code generation or a pass gives it its meaning. */
 bool op_is_builtin(const OpInfo *op);
 /* `node` if it is a call of the operator of that name, or else NULL. */

@@ -44,6 +44,7 @@ const char *op_name(const OpInfo *op) { return op->name; }
 bool op_is_builtin(const OpInfo *op) { return op->traits & OP_BUILTIN; }
 
 bool op_is_pure(const OpInfo *op) { return !(op->traits & OP_IMPURE); }
+bool op_is_elementwise(const OpInfo *op) { return op->map != NULL; }
 
 const IrCall *op_as_call(const IrNode *node, const char *name) {
     const IrCall *call = ir_as_call(node);

@@ -6,6 +6,7 @@
 
 #include "ir/ops/op.h"
 #include "ir/walk.h"
+#include "passes/graph/links.h"
 
 /* What an operator does with the memory of its operands. Any other reads them if it is pure, and
  * writes them if it is not. */
@@ -51,21 +52,13 @@ bool graph_may_write(const IrNode *value) {
 typedef struct {
     IrContext *ctx;
     const IrModule *module;
-    Map links; /* A variable or a function to the IrVector of those that it is linked with. */
+    Map links;
     /* Stand for all written memory, and for every function that is called through a variable. */
     const IrNode *written, *closures;
 } Sharing;
 
-static void link_to(Sharing *sharing, const IrNode *from, const IrNode *to) {
-    Arena *arena = sharing->ctx->arena;
-    if (!map_has(&sharing->links, from))
-        map_put(arena, &sharing->links, from, ARENA_NEW(arena, IrVector));
-    ir_push(sharing->ctx, map_get(&sharing->links, from), to);
-}
-
 static void link(Sharing *sharing, const IrNode *a, const IrNode *b) {
-    link_to(sharing, a, b);
-    link_to(sharing, b, a);
+    graph_link(sharing->ctx, &sharing->links, a, b);
 }
 
 /* Links `owner` with the memory that `value` is made of. */
@@ -162,10 +155,6 @@ Map graph_find_overwritten(IrContext *ctx, const IrModule *module) {
     Map reached = {0};
     if (map_has(&sharing.links, sharing.written))
         map_add(ctx->arena, &reached, sharing.written);
-    for (int i = 0; i < reached.count; i++) {
-        const IrVector *links = map_get(&sharing.links, reached.items[i].key);
-        IR_EACH (IrNode, linked, *links)
-            map_add(ctx->arena, &reached, linked);
-    }
+    graph_spread_labels(ctx, &sharing.links, &reached);
     return reached;
 }
