@@ -1,0 +1,102 @@
+#include "tests/run.h"
+
+#include "cmd/elements.h"
+#include "cmd/inputs.h"
+#include "ir/graph.h"
+#include "ir/interp/interp.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+#include "ir/walk.h"
+#include "passes/manager.h"
+
+const Target test_target = {.triple = "x86_64-unknown-linux-gnu",
+                            .cpu = "haswell",
+                            .features = "",
+                            .vector_bytes = 32,
+                            .vector_registers = 16,
+                            .level1_bytes = 32 << 10,
+                            .level2_bytes = 256 << 10};
+
+typedef struct {
+    const IrModule *module;
+    const char *text; /* The function's name, or the passes. */
+    const Tensor *const *inputs;
+    TestTensors results;
+} Job;
+
+/* Check limits the length of a message, so the module goes to standard error. */
+static Job must_succeed(void (*action)(IrContext *, void *), Job job) {
+    if (!ir_try(ctx, action, &job)) {
+        const char *error = ctx->error;
+        fputs(ir_print_module(ctx, job.module), stderr);
+        ck_abort_msg("%.2000s", error);
+    }
+    return job;
+}
+
+static IrEntryPoint entry_point(const Job *job) {
+    const IrNode *function =
+        job->text ? ir_find_function(ctx, job->module, job->text) : job->module->functions.items[0];
+    if (!function)
+        ir_fail(ctx, IR_NO_SPAN, "the module has no function named '%s'", job->text);
+    return ir_entry_point(ctx, job->module, function);
+}
+
+static void make_inputs(IrContext *context, void *state) {
+    static const int sizes[] = {7, 5, 11, 3, 13};
+    Job *job = state;
+    IrEntryPoint entry = entry_point(job);
+    IrSlots slots = ir_entry_arguments(context, &entry);
+    Options options = {0};
+    Map names = {0};
+    VECTOR_EACH (IrSlot, slot, slots)
+        IR_EACH (IrVar, var, ir_collect(context, &slot->type->node, IR_VAR))
+            if (map_add(context->arena, &names, var->name))
+                VECTOR_PUSH(context->arena, &options.dimensions,
+                            arena_format(context->arena, "%s=%d", var->name,
+                                         sizes[(names.count - 1) % COUNT_OF(sizes)]));
+    job->inputs = inputs_gather(context, &options, &entry);
+}
+
+const Tensor *const *test_inputs(const IrModule *module, const char *name) {
+    return must_succeed(make_inputs, (Job){.module = module, .text = name}).inputs;
+}
+
+static void interpret(IrContext *context, void *state) {
+    Job *job = state;
+    IrEntryPoint entry = entry_point(job);
+    job->results = (TestTensors){interp_run(context, job->module, entry.function, job->inputs),
+                                 ir_entry_result_count(&entry)};
+}
+
+TestTensors test_run(const IrModule *module, const char *name, const Tensor *const *inputs) {
+    return must_succeed(interpret, (Job){.module = module, .text = name, .inputs = inputs}).results;
+}
+
+void test_assert_close(TestTensors actual, TestTensors expected) {
+    ck_assert_int_eq(actual.count, expected.count);
+    for (int i = 0; i < actual.count; i++) {
+        const char *difference =
+            elements_difference(ctx->arena, actual.items[i], expected.items[i]);
+        ck_assert_msg(!difference, "result %d: %s", i, difference);
+    }
+}
+
+static void verify(IrContext *context, void *state) { ir_verify(context, ((Job *)state)->module); }
+
+void test_assert_same_results(const IrModule *before, const IrModule *after, const char *name) {
+    must_succeed(verify, (Job){.module = after});
+    const Tensor *const *inputs = test_inputs(before, name);
+    TestTensors expected = test_run(before, name, inputs);
+    test_assert_close(test_run(after, name, inputs), expected);
+}
+
+static void apply_passes(IrContext *context, void *state) {
+    Job *job = state;
+    PassManager manager = {.ctx = context, .target = &test_target};
+    job->module = pass_manager_run(&manager, pass_list_parse(context, job->text), job->module);
+}
+
+const IrModule *test_apply_passes(const IrModule *module, const char *passes) {
+    return must_succeed(apply_passes, (Job){.module = module, .text = passes}).module;
+}
