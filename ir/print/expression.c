@@ -125,9 +125,10 @@ static bool survives_folding(const Printer *printer, const IrBinary *binary) {
     return ir_binary(printer->ctx, binary->op, binary->left, binary->right) == &binary->node;
 }
 
-/* Beside an operand of 32 or 64 bits, a bare integer is converted to that operand's dtype. */
+/* A bare integer is converted to the dtype of the other operand, if that is no narrower. */
 static void print_side(Printer *printer, const IrNode *side, Precedence loosest) {
-    if (ir_as_int(side) && dtype_is_signed(ir_dtype(side)) && ir_dtype(side).bits >= 32)
+    if (ir_as_int(side) && dtype_is_signed(ir_dtype(side)) &&
+        ir_dtype(side).bits >= (printer->in_graph ? 64 : 32))
         print_number(printer, side);
     else
         print_operand(printer, side, loosest);

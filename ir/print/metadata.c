@@ -3,7 +3,6 @@
 #include "ir/print/printer.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #include "ir/graph.h"
 
@@ -117,48 +116,76 @@ static int add_array(Graph *graph, const int *items, int count) {
     return index;
 }
 
+/* Adds an object with no span and the given fields. Node 0 is None. */
+static int add_record(Graph *graph, const char *type, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+static int add_record(Graph *graph, const char *type, const char *format, ...) {
+    int index = open_node(graph, type);
+    va_list arguments;
+    va_start(arguments, format);
+    const char *fields = arena_vformat(graph->text->arena, format, arguments);
+    va_end(arguments);
+    text_format(graph->text, ", \"%s\": {\"span\": %s, %s}}",
+                print_is_recent(graph->printer) ? "data" : "attrs",
+                print_is_recent(graph->printer) ? "0" : "\"null\"", fields);
+    return index;
+}
+
+static int add_tensor(Graph *graph, const char *type, const char *field, const Tensor *tensor) {
+    int index = open_node(graph, type);
+    text_format(graph->text, ", \"%s\": \"", field);
+    write_tensor(graph->printer, graph->text, tensor);
+    text_append(graph->text, "\"}");
+    return index;
+}
+
 static int add_older_constant(Graph *graph, const Tensor *tensor) {
-    Text *text = graph->text;
-    int *extents = ARENA_ARRAY(text->arena, int, tensor->rank);
-    for (int i = 0; i < tensor->rank; i++) {
-        extents[i] = open_node(graph, "ir.IntImm");
-        text_format(text,
-                    ", \"attrs\": {\"dtype\": \"int64\", \"span\": \"null\", \"value\": \"%" PRId64
-                    "\"}}",
-                    tensor->shape[i]);
-    }
+    Arena *arena = graph->text->arena;
+    int *extents = ARENA_ARRAY(arena, int, tensor->rank);
+    for (int i = 0; i < tensor->rank; i++)
+        extents[i] =
+            add_record(graph, "ir.IntImm", "\"dtype\": \"int64\", \"value\": \"%" PRId64 "\"",
+                       tensor->shape[i]);
     int values = add_array(graph, extents, tensor->rank);
-    int shape_type = open_node(graph, "relax.ShapeStructInfo");
-    text_format(text, ", \"attrs\": {\"ndim\": \"%d\", \"values\": \"%d\"}}", tensor->rank, values);
-    int shape = open_node(graph, "relax.expr.ShapeExpr");
-    text_format(text,
-                ", \"attrs\": {\"span\": \"null\", \"struct_info_\": \"%d\", \"values\": \"%d\"}}",
-                shape_type, values);
-    int type = open_node(graph, "relax.TensorStructInfo");
-    text_format(text,
-                ", \"attrs\": {\"dtype\": \"%s\", \"ndim\": \"%d\", \"shape\": \"%d\", "
-                "\"vdevice\": \"null\"}}",
-                dtype_name(text->arena, tensor->dtype), tensor->rank, shape);
-    int data = open_node(graph, "ffi.NDArray");
-    text_append(text, ", \"repr_str\": \"");
-    write_tensor(graph->printer, text, tensor);
-    text_append(text, "\"}");
-    int constant = open_node(graph, constant_key(graph->printer));
-    text_format(text,
-                ", \"attrs\": {\"data\": \"%d\", \"span\": \"null\", \"struct_info_\": \"%d\"}}",
-                data, type);
-    return constant;
+    int shape_type = add_record(graph, "relax.ShapeStructInfo",
+                                "\"ndim\": \"%d\", \"values\": \"%d\"", tensor->rank, values);
+    int shape = add_record(graph, "relax.expr.ShapeExpr",
+                           "\"struct_info_\": \"%d\", \"values\": \"%d\"", shape_type, values);
+    int type =
+        add_record(graph, "relax.TensorStructInfo",
+                   "\"dtype\": \"%s\", \"ndim\": \"%d\", \"shape\": \"%d\", \"vdevice\": \"null\"",
+                   dtype_name(arena, tensor->dtype), tensor->rank, shape);
+    int data = add_tensor(graph, "ffi.NDArray", "repr_str", tensor);
+    return add_record(graph, constant_key(graph->printer),
+                      "\"data\": \"%d\", \"struct_info_\": \"%d\"", data, type);
+}
+
+static int add_dtype(Graph *graph, DType dtype) {
+    return add_record(graph, "ir.PrimType", "\"dtype\": \"%s\"",
+                      dtype_name(graph->text->arena, dtype));
 }
 
 static int add_recent_constant(Graph *graph, const Tensor *tensor) {
-    Text *text = graph->text;
-    int data = open_node(graph, "ffi.Tensor");
-    text_append(text, ", \"data\": \"");
-    write_tensor(graph->printer, text, tensor);
-    text_append(text, "\"}");
-    int constant = open_node(graph, constant_key(graph->printer));
-    text_format(text, ", \"data\": {\"data\": %d}}", data);
-    return constant;
+    int *extents = ARENA_ARRAY(graph->text->arena, int, tensor->rank);
+    int index_type = add_dtype(graph, DTYPE_INT64);
+    for (int i = 0; i < tensor->rank; i++) {
+        int number = open_node(graph, "int");
+        text_format(graph->text, ", \"data\": %" PRId64 "}", tensor->shape[i]);
+        extents[i] =
+            add_record(graph, "ir.IntImm", "\"ty\": %d, \"value\": %d", index_type, number);
+    }
+    int values = add_array(graph, extents, tensor->rank);
+    int shape_type =
+        add_record(graph, "relax.ShapeType", "\"values\": %d, \"ndim\": %d", values, tensor->rank);
+    int shape =
+        add_record(graph, "relax.expr.ShapeExpr", "\"ty\": %d, \"values\": %d", shape_type, values);
+    int dtype = add_dtype(graph, tensor->dtype);
+    int type = add_record(graph, "relax.TensorType",
+                          "\"shape\": %d, \"dtype\": %d, \"vdevice\": 0, \"ndim\": %d", shape,
+                          dtype, tensor->rank);
+    int data = add_tensor(graph, "ffi.Tensor", "data", tensor);
+    return add_record(graph, constant_key(graph->printer), "\"ty\": %d, \"value\": %d", type, data);
 }
 
 static void add_root(Graph *graph, int array) {

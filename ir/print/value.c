@@ -255,7 +255,12 @@ static void print_operator_call(Printer *printer, const IrCall *call) {
     OpSpelling spelling = op_spell(printer->ctx, call, printer->spelling);
     print_text(printer, spelling.name);
     print_text(printer, "(");
-    print_items(printer, spelling.arguments, print_value);
+    for (int i = 0; i < spelling.arguments.count; i++) {
+        /* The name of an external function is a plain string, not a Relax one. */
+        bool is_symbol = i == 0 && call->arguments.count && ir_as_extern(call->arguments.items[0]);
+        print_separator(printer);
+        (is_symbol ? print_attribute : print_value)(printer, spelling.arguments.items[i]);
+    }
     print_keywords(printer, spelling.keywords);
     print_text(printer, ")");
 }
