@@ -13,8 +13,8 @@ const PassPipeline pass_pipelines[] = {
     {.name = "rewrite",
      .summary = "Simplifies the graph of operators.",
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
-               "SimplifyOperators, FoldScaleAndShift, EliminateCommonSubexpr, DeadCodeElimination,"
-               "FoldConstant, LiftTransformParams"},
+               "SimplifyOperators, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr,"
+               "DeadCodeElimination, FoldConstant, LiftTransformParams"},
     {.name = "fuse",
      .summary = "Turns operators into kernels, and fuses those.",
      .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps, FuseTIR, InlineStages,"

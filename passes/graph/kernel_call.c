@@ -48,8 +48,13 @@ bool kernel_bind(IrContext *ctx, const IrNode *kernel, const IrKernelCall *call,
             return false;
         ir_push(ctx, &types, &type->node);
     }
-    return call_always_fits(ctx, out->kernel->parameters, ir_finish(types), &out->instance) &&
-           ir_walk(ctx, out->kernel->body, stop_at_return, NULL);
+    if (!call_always_fits(ctx, out->kernel->parameters, ir_finish(types), &out->instance))
+        return false;
+    /* Any other variable is bound by a T.match_buffer, which cannot take the caller's values. */
+    IR_EACH (IrNode, symbol, ir_free_variables(ctx, kernel))
+        if (!map_has(&out->instance.values, symbol))
+            return false;
+    return ir_walk(ctx, out->kernel->body, stop_at_return, NULL);
 }
 
 bool kernel_bind_call(IrContext *ctx, const IrModule *module, const IrNode *value,
