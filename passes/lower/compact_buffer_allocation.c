@@ -5,7 +5,7 @@
  * It gains most once PlanAndUpdateBufferAllocationLocation has moved allocations into loops. */
 #include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "passes/lower/blocks.h"
+#include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
 #include "passes/pass.h"
 

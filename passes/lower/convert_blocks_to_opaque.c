@@ -3,7 +3,7 @@
  * An init has no meaning without the axes, so it is lowered first. */
 #include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "passes/lower/blocks.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
 static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {

@@ -7,7 +7,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/lower/blocks.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
 typedef struct {
@@ -33,17 +33,6 @@ static bool is_flat(const IrBuffer *buffer) {
     return buffer->shape.count == 1 && buffer->strides.count == 0 && !buffer->offset;
 }
 
-static const IrNode *flat_index(IrContext *ctx, const IrBuffer *buffer, IrList indices) {
-    const IrRamp *ramp = indices.count ? ir_as_ramp(ir_list_last(indices)) : NULL;
-    if (!ramp)
-        return ir_buffer_offset(ctx, buffer, indices);
-    const IrNode *stride = ir_cast(ctx, DTYPE_INT64, ramp->stride);
-    if (buffer->strides.count)
-        stride = ir_mul(ctx, stride, ir_list_last(buffer->strides));
-    IrList first = ir_list_with(ctx, indices, indices.count - 1, ramp->base);
-    return ir_ramp(ctx, ir_buffer_offset(ctx, buffer, first), stride, ramp->lanes);
-}
-
 /* Returns false, changing nothing, for a buffer that has no flat form. */
 static bool flatten_access(IrRewriter *rewriter, const IrBuffer **buffer, IrList *indices) {
     IrContext *ctx = rewriter->ctx;
@@ -52,7 +41,7 @@ static bool flatten_access(IrRewriter *rewriter, const IrBuffer **buffer, IrList
     if (!flat)
         return false;
     map_add(ctx->arena, &flattener->accessed, flat);
-    *indices = IR_LIST(ctx, flat_index(ctx, *buffer, ir_rewrite_list(rewriter, *indices)));
+    *indices = IR_LIST(ctx, ir_buffer_offset(ctx, *buffer, ir_rewrite_list(rewriter, *indices)));
     *buffer = flat;
     return true;
 }

@@ -8,8 +8,8 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/lower/blocks.h"
 #include "passes/lower/place_allocations.h"
+#include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
 #include "passes/pass.h"
 

@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "passes/lower/conditions.h"
 #include "passes/lower/place_allocations.h"
+#include "passes/lower/rewriting.h"
 #include "passes/lower/simplify.h"
 #include "passes/pass.h"
 
@@ -111,7 +112,9 @@ static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
     Middle middle = {ctx, arith, loop, ir_free_variables(ctx, node), .begin = first, .end = last};
     IrRewriter decider = {.ctx = ctx,
                           .state = &middle,
-                          .on = {[IR_BINARY] = decide_comparison, [IR_FOR] = enter_inner_loop}};
+                          .on = {[IR_BUFFER] = lower_keep,
+                                 [IR_BINARY] = decide_comparison,
+                                 [IR_FOR] = enter_inner_loop}};
     IrFor decided = *loop;
     decided.body = ir_rewrite(&decider, loop->body);
     if (decided.body == loop->body)

@@ -1,22 +1,7 @@
 /* Turns the init of a block into an ordinary condition on its reduce axes:
  *     with T.init(): C[i] = 0    =>    if k == 0: C[i] = 0 */
-#include "passes/lower/blocks.h"
-
-#include "ir/rewrite.h"
-#include "ir/statement.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
-
-void lower_fold_init(IrContext *ctx, IrBlock *draft) {
-    if (!draft->init)
-        return;
-    const IrNode *is_first = NULL;
-    IR_EACH (IrAxis, axis, draft->axes)
-        if (axis->axis_kind == IR_AXIS_REDUCE)
-            is_first = ir_and(ctx, is_first, ir_eq(ctx, &axis->var->node, axis->min));
-    const IrNode *init = ir_if(ctx, is_first, draft->init, NULL);
-    draft->body = ir_sequence(ctx, IR_LIST(ctx, init, draft->body));
-    draft->init = NULL;
-}
 
 static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
     const IrBlock *block = ir_as_block(ir_rewrite_children(rewriter, node));

@@ -4,7 +4,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/lower/blocks.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
 /* Where a matched buffer starts within a buffer that is not itself matched. */
@@ -162,12 +162,17 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrNode *lower_match_buffers(const PassContext *pass, const IrPrimFunc *function) {
+    if (!ir_contains_kind(pass->ctx, function->body, IR_MATCH))
+        return &function->node;
     Map aliases = {0};
-    IrRewriter rewriter = {
-        .ctx = pass->ctx,
-        .state = &aliases,
-        .on = {[IR_BLOCK] = rewrite_block, [IR_LOAD] = rewrite_load, [IR_STORE] = rewrite_store}};
-    return ir_rewrite(&rewriter, &function->node);
+    IrRewriter rewriter = {.ctx = pass->ctx,
+                           .state = &aliases,
+                           .renews_definitions = true,
+                           .on = {[IR_BUFFER] = lower_keep,
+                                  [IR_BLOCK] = rewrite_block,
+                                  [IR_LOAD] = rewrite_load,
+                                  [IR_STORE] = rewrite_store}};
+    return lower_rewrite_body(&rewriter, function);
 }
 
 const PassInfo pass_lower_match_buffer = {

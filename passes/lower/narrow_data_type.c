@@ -6,6 +6,7 @@
 #include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
 typedef struct {
@@ -99,11 +100,13 @@ static const IrNode *narrow_data_types(const PassContext *pass, const IrPrimFunc
     Narrower narrower = {arith_create(pass->ctx), {DTYPE_CODE_INT, (uint8_t)bits, 1}};
     IrRewriter rewriter = {.ctx = pass->ctx,
                            .state = &narrower,
-                           .on = {[IR_BINARY] = rewrite_binary,
+                           .renews_definitions = true,
+                           .on = {[IR_BUFFER] = lower_keep,
+                                  [IR_BINARY] = rewrite_binary,
                                   [IR_LOAD] = rewrite_load,
                                   [IR_STORE] = rewrite_store,
                                   [IR_FOR] = rewrite_for}};
-    return ir_rewrite(&rewriter, &function->node);
+    return lower_rewrite_body(&rewriter, function);
 }
 
 const PassInfo pass_narrow_data_type = {

@@ -12,8 +12,8 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/lower/blocks.h"
 #include "passes/lower/coverage.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
+#include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
 #include "passes/pass.h"
 
@@ -85,11 +86,6 @@ static const IrNode *rewrite_statement(IrRewriter *rewriter, const IrNode *node)
     return node;
 }
 
-static const IrNode *keep(IrRewriter *rewriter, const IrNode *node) {
-    (void)rewriter;
-    return node;
-}
-
 static bool is_read(const LowerTemporary *temporary) {
     VECTOR_EACH (const LowerAccess, access, temporary->accesses)
         if (!access->is_write)
@@ -105,7 +101,7 @@ static const IrNode *remove_no_ops(const PassContext *pass, const IrPrimFunc *fu
             map_add(pass->ctx->arena, &remover.unread, (*temporary)->buffer);
     IrRewriter rewriter = {.ctx = pass->ctx, .state = &remover};
     for (IrKind kind = IR_BINARY; kind <= IR_INTRINSIC; kind++)
-        rewriter.on[kind] = keep;
+        rewriter.on[kind] = lower_keep;
     for (IrKind kind = IR_STORE; kind <= IR_BLOCK; kind++)
         rewriter.on[kind] = rewrite_statement;
     return ir_rewrite(&rewriter, &temporaries.function->node);

@@ -6,8 +6,7 @@
 #include "passes/lower/simplify.h"
 
 #include "ir/statement.h"
-#include "ir/walk.h"
-#include "passes/lower/blocks.h"
+#include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
 enum { LARGEST_INLINED_INDEX = 64 };
@@ -17,26 +16,6 @@ typedef struct {
     bool inlines_indices;
     bool is_in_expression; /* Its parts are only substituted into: the whole is simplified once. */
 } Simplifier;
-
-static IrWalkStep stop_at_loop_jump(const IrNode *node, void *state) {
-    (void)state;
-    if (ir_as_jump(node) && ir_as_jump(node)->jump_kind != IR_JUMP_RETURN)
-        return IR_WALK_STOP;
-    bool is_loop = node->kind == IR_FOR || node->kind == IR_WHILE;
-    return ir_is_statement(node) && !is_loop ? IR_WALK_ENTER : IR_WALK_SKIP;
-}
-
-bool lower_has_loop_jump(IrContext *ctx, const IrFor *loop) {
-    return !ir_walk(ctx, loop->body, stop_at_loop_jump, NULL);
-}
-
-const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrNode *node) {
-    int mark = arith_mark(arith);
-    arith_enter(arith, node);
-    node = ir_rewrite_children(rewriter, node);
-    arith_restore(arith, mark);
-    return node;
-}
 
 static const IrNode *rewrite_expression(IrRewriter *rewriter, const IrNode *node) {
     Simplifier *simplifier = rewriter->state;
@@ -49,20 +28,15 @@ static const IrNode *rewrite_expression(IrRewriter *rewriter, const IrNode *node
 }
 
 static const IrVar *define(IrRewriter *rewriter, const IrVar *var) {
-    if (!rewriter->renews_definitions)
-        return var;
     const IrVar *copy = ir_var(rewriter->ctx, var->name, var->node.type);
     ir_replace(rewriter, &var->node, &copy->node);
     return copy;
 }
 
-/* The same variable may be defined again by a later statement. */
 static const IrNode *rewrite_with(IrRewriter *rewriter, const IrNode *body, const IrVar *var,
                                   const IrNode *value) {
     ir_replace(rewriter, &var->node, value);
-    body = ir_rewrite(rewriter, body);
-    ir_replace(rewriter, &var->node, NULL);
-    return body;
+    return ir_rewrite(rewriter, body);
 }
 
 static const IrNode *rewrite_assuming(IrRewriter *rewriter, const IrNode *condition,
@@ -163,7 +137,9 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
 static IrRewriter make_rewriter(IrContext *ctx, Simplifier *simplifier) {
     IrRewriter rewriter = {.ctx = ctx,
                            .state = simplifier,
-                           .on = {[IR_FOR] = rewrite_for,
+                           .renews_definitions = true,
+                           .on = {[IR_BUFFER] = lower_keep,
+                                  [IR_FOR] = rewrite_for,
                                   [IR_IF] = rewrite_if,
                                   [IR_LET] = rewrite_let,
                                   [IR_ASSERT_STATEMENT] = rewrite_assert,
@@ -177,7 +153,6 @@ const IrNode *lower_copy_iteration(IrContext *ctx, Arith *arith, const IrFor *lo
                                    const IrNode *value) {
     Simplifier simplifier = {.arith = arith, .inlines_indices = true};
     IrRewriter rewriter = make_rewriter(ctx, &simplifier);
-    rewriter.renews_definitions = true;
     value = arith_simplify(arith, ir_cast(ctx, ir_dtype(&loop->var->node), value));
     return rewrite_with(&rewriter, loop->body, loop->var, value);
 }
@@ -186,9 +161,7 @@ static const IrNode *simplify(const PassContext *pass, const IrPrimFunc *functio
     Simplifier simplifier = {.arith = arith_create(pass->ctx)};
     IrRewriter rewriter = make_rewriter(pass->ctx, &simplifier);
     arith_enter(simplifier.arith, &function->node);
-    IrPrimFunc draft = *function;
-    draft.body = ir_rewrite(&rewriter, function->body);
-    return ir_commit(pass->ctx, &draft.node);
+    return lower_rewrite_body(&rewriter, function);
 }
 
 const PassInfo pass_simplify = {

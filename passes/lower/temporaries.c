@@ -4,6 +4,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
+#include "passes/lower/rewriting.h"
 
 /* A larger value is left unknown, so that a chain of lets cannot grow exponentially. */
 enum { LARGEST_INLINED_VALUE = 256 };
@@ -128,17 +129,13 @@ static void walk_under(Collector *collector, const IrNode *condition, const IrNo
 }
 
 static void visit_block(Collector *collector, const IrBlock *block) {
-    IrContext *ctx = collector->ctx;
     walk(collector, block->predicate);
     if (block->predicate)
         push_condition(collector, block->predicate);
-    const IrNode *is_first = NULL;
     IR_EACH (IrAxis, axis, block->axes) {
         walk(collector, axis->min);
         walk(collector, axis->extent);
         bind_value(collector, axis->var, axis->value);
-        if (axis->axis_kind == IR_AXIS_REDUCE)
-            is_first = ir_and(ctx, is_first, ir_eq(ctx, &axis->var->node, axis->min));
     }
     IR_EACH (IrBuffer, buffer, block->allocations)
         add_temporary(collector, buffer);
@@ -148,7 +145,7 @@ static void visit_block(Collector *collector, const IrBlock *block) {
             if (ir_as_var(extent))
                 push_scope(collector, (LowerScope){.var = ir_as_var(extent)});
     walk_list(collector, block->attributes);
-    walk_under(collector, is_first, block->init);
+    walk_under(collector, lower_init_condition(collector->ctx, block), block->init);
     walk(collector, block->body);
 }
 

@@ -6,6 +6,7 @@
 #include "ir/statement.h"
 #include "ir/walk.h"
 #include "passes/lower/place_allocations.h"
+#include "passes/lower/rewriting.h"
 #include "passes/lower/simplify.h"
 #include "passes/pass.h"
 

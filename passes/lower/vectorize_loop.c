@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "passes/lower/accumulators.h"
 #include "passes/lower/flatten_buffer.h"
+#include "passes/lower/rewriting.h"
 #include "passes/lower/simplify.h"
 #include "passes/lower/unroll_loop.h"
 #include "passes/lower/widen.h"

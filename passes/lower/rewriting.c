@@ -1,0 +1,63 @@
+#include "passes/lower/rewriting.h"
+
+#include "ir/statement.h"
+#include "ir/walk.h"
+
+const IrNode *lower_keep(IrRewriter *rewriter, const IrNode *node) {
+    (void)rewriter;
+    return node;
+}
+
+const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *function) {
+    IrPrimFunc draft = *function;
+    draft.body = ir_rewrite(rewriter, function->body);
+    return draft.body == function->body ? &function->node : ir_commit(rewriter->ctx, &draft.node);
+}
+
+const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrNode *node) {
+    int mark = arith_mark(arith);
+    arith_enter(arith, node);
+    node = ir_rewrite_children(rewriter, node);
+    arith_restore(arith, mark);
+    return node;
+}
+
+IrBlock lower_without_regions(const IrBlock *block) {
+    IrBlock draft = *block;
+    draft.has_regions = false;
+    draft.reads = draft.writes = IR_EMPTY;
+    return draft;
+}
+
+const IrNode *lower_rewrite_without_regions(IrRewriter *rewriter, const IrNode *node) {
+    IrBlock draft = lower_without_regions(ir_as_block(node));
+    return ir_rewrite_children(rewriter, ir_commit(rewriter->ctx, &draft.node));
+}
+
+const IrNode *lower_init_condition(IrContext *ctx, const IrBlock *block) {
+    const IrNode *is_first = NULL;
+    IR_EACH (IrAxis, axis, block->axes)
+        if (axis->axis_kind == IR_AXIS_REDUCE)
+            is_first = ir_and(ctx, is_first, ir_eq(ctx, &axis->var->node, axis->min));
+    return is_first;
+}
+
+void lower_fold_init(IrContext *ctx, IrBlock *draft) {
+    if (!draft->init)
+        return;
+    const IrNode *init = ir_if(ctx, lower_init_condition(ctx, draft), draft->init, NULL);
+    draft->body = ir_sequence(ctx, IR_LIST(ctx, init, draft->body));
+    draft->init = NULL;
+}
+
+static IrWalkStep stop_at_loop_jump(const IrNode *node, void *state) {
+    (void)state;
+    if (ir_as_jump(node) && ir_as_jump(node)->jump_kind != IR_JUMP_RETURN)
+        return IR_WALK_STOP;
+    bool is_loop = node->kind == IR_FOR || node->kind == IR_WHILE;
+    return ir_is_statement(node) && !is_loop ? IR_WALK_ENTER : IR_WALK_SKIP;
+}
+
+bool lower_has_loop_jump(IrContext *ctx, const IrFor *loop) {
+    return !ir_walk(ctx, loop->body, stop_at_loop_jump, NULL);
+}

@@ -1,0 +1,29 @@
+/* Steps that the rewriters of several passes have in common. */
+#ifndef IRC_PASSES_LOWER_REWRITING_H
+#define IRC_PASSES_LOWER_REWRITING_H
+
+#include "ir/arith/arith.h"
+#include "ir/rewrite.h"
+
+/* A handler that changes nothing. A rewriter whose changes hold only in some scopes uses it for
+ * buffers, with `renews_definitions`, so that a shape is rewritten only where it is defined. */
+const IrNode *lower_keep(IrRewriter *rewriter, const IrNode *node);
+/* Rewrites a function's body, and leaves its signature alone. */
+const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *function);
+/* Rewrites the children of a loop or a function with what holds inside it among the facts. A loop's
+ * bounds are rewritten under them too, so this suits a rewriter that leaves expressions alone. */
+const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrNode *node);
+
+/* A draft of the block without its declared regions, which may name what a pass replaces. */
+IrBlock lower_without_regions(const IrBlock *block);
+/* The handler for blocks of a rewriter that changes the shapes of buffers. */
+const IrNode *lower_rewrite_without_regions(IrRewriter *rewriter, const IrNode *node);
+/* When the block's init runs; NULL for always. */
+const IrNode *lower_init_condition(IrContext *ctx, const IrBlock *block);
+/* Moves a draft's init to the front of its body, under that condition. */
+void lower_fold_init(IrContext *ctx, IrBlock *draft);
+
+/* Whether the loop's own body has a break or a continue, which means nothing outside the loop. */
+bool lower_has_loop_jump(IrContext *ctx, const IrFor *loop);
+
+#endif
