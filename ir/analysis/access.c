@@ -1,6 +1,7 @@
 /* Lists the accesses of a statement. */
 #include "ir/analysis/access.h"
 
+#include "ir/analysis/digit.h"
 #include "ir/analysis/footprint.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
@@ -332,6 +333,8 @@ ArithInterval ir_index_interval(IrContext *ctx, Arith *arith, const IrAccess *ac
         if (!ir_has_loop(fixed, i))
             map_put(ctx->arena, &ranges, loop->var, ir_range(ctx, loop->min, loop->extent));
     }
+    if (!ir_uses_any(ctx, index, &ranges))
+        return (ArithInterval){index, index};
     ArithInterval interval = arith_interval(arith, index, &ranges);
     return (ArithInterval){interval.min && ir_is_pure(interval.min) ? interval.min : NULL,
                            interval.max && ir_is_pure(interval.max) ? interval.max : NULL};

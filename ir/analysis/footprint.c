@@ -7,6 +7,7 @@
 typedef struct {
     IrContext *ctx;
     IrFootprint footprint;
+    IrList skipped;
 } Gatherer;
 
 bool ir_is_opaque(const IrNode *node) {
@@ -38,6 +39,9 @@ static void add_addresses(Gatherer *gatherer, const IrIntrinsic *call) {
 static IrWalkStep gather(const IrNode *node, void *state) {
     Gatherer *gatherer = state;
     IrFootprint *footprint = &gatherer->footprint;
+    if (ir_is_statement(node) ? ir_list_find(gatherer->skipped, node) >= 0
+                              : node->type && ir_is_pure(node))
+        return IR_WALK_SKIP;
     footprint->has_effect |= ir_is_opaque(node);
     switch (node->kind) {
     case IR_LOAD:
@@ -68,6 +72,19 @@ IrFootprint ir_footprint_of_list(IrContext *ctx, IrList roots) {
     return gatherer.footprint;
 }
 
+IrFootprint ir_footprint_except(IrContext *ctx, const IrNode *root, IrList skipped) {
+    Gatherer gatherer = {.ctx = ctx, .skipped = skipped};
+    ir_walk(ctx, root, gather, &gatherer);
+    return gatherer.footprint;
+}
+
 IrFootprint ir_footprint(IrContext *ctx, const IrNode *root) {
-    return ir_footprint_of_list(ctx, (IrList){&root, 1});
+    return ir_footprint_except(ctx, root, IR_EMPTY);
+}
+
+const IrVar *ir_common_memory(const Map *a, const Map *b) {
+    VECTOR_EACH (MapEntry, entry, *a)
+        if (map_has(b, entry->key))
+            return entry->key;
+    return NULL;
 }

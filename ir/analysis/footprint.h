@@ -14,6 +14,10 @@ typedef struct {
 
 IrFootprint ir_footprint(IrContext *ctx, const IrNode *root);
 IrFootprint ir_footprint_of_list(IrContext *ctx, IrList roots);
+/* Leaves out the statements in `skipped`. */
+IrFootprint ir_footprint_except(IrContext *ctx, const IrNode *root, IrList skipped);
+/* The `data` of some memory that is in both sets, or NULL. */
+const IrVar *ir_common_memory(const Map *a, const Map *b);
 static inline bool ir_touches(const IrFootprint *footprint, const IrVar *data) {
     return map_has(&footprint->reads, data) || map_has(&footprint->writes, data);
 }

@@ -16,22 +16,28 @@ IrList schedule_loop_partition(Schedule *schedule, const IrVar *loop, IrList ext
 bool schedule_parallel(Schedule *schedule, const IrVar *loop);
 /* The extent may be of any size, or symbolic: lowering cuts it into the target's vectors. */
 bool schedule_vectorize(Schedule *schedule, const IrVar *loop);
+/* Lets a loop whose only carried dependences are reductions run in vectors. Inits are first moved
+ * out of it, as by `schedule_decompose_reduction` at the block's outermost reduction loop. */
+bool schedule_vectorize_reduction(Schedule *schedule, const IrVar *loop);
 bool schedule_unroll(Schedule *schedule, const IrVar *loop);
 
 bool schedule_compute_inline(Schedule *schedule, const char *block);
 bool schedule_reverse_compute_inline(Schedule *schedule, const char *block);
 /* Move a producer, or a consumer, under `loop`. The block gets one new loop for each of its axes
- * that covers more than one value there, in the order of its axes. */
+ * that covers more than one value there, in the order of its axes. A producer takes the allocations
+ * of its results along, so they are private to an iteration; move consumers before producers. */
 bool schedule_compute_at(Schedule *schedule, const char *block, const IrVar *loop);
 bool schedule_reverse_compute_at(Schedule *schedule, const char *block, const IrVar *loop);
 
-/* Stage a buffer that the block reads or writes through a new one. They return the copying block. */
+/* Stage a buffer that the block reads or writes through a new one. They return the copying block.
+ */
 const char *schedule_cache_read(Schedule *schedule, const char *block, const IrBuffer *buffer,
                                 const char *scope);
 const char *schedule_cache_write(Schedule *schedule, const char *block, const IrBuffer *buffer,
                                  const char *scope);
 
-/* Moves a reduction's init into a block of its own, just before `loop`, and returns that block. */
+/* Moves a reduction's init into a block of its own, just before `loop`, and returns that block.
+ * The update keeps the name and the loops. */
 const char *schedule_decompose_reduction(Schedule *schedule, const char *block, const IrVar *loop);
 /* Makes a reduction loop spatial, through a buffer of partial results that has the loop's axis at
  * `factor_axis`. Returns the block that computes them. */

@@ -1,0 +1,193 @@
+/* Steps that give a block a copy of a buffer to work on: cache_read and cache_write.
+ *     B[i] = A[i] * 2    =>    A_local[i] = A[i];  B[i] = A_local[i] * 2
+ * The copy has the buffer's whole shape, and is made as far out as is safe. compute_at and
+ * reverse_compute_at then bring it into a loop, and lowering shrinks it. */
+#include "passes/schedule/primitives.h"
+
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/walk.h"
+#include "passes/schedule/nest.h"
+
+typedef struct {
+    Schedule *schedule;
+    ScheduleNest nest;
+    const IrBuffer *buffer, *cache;
+    const IrNode *top; /* The statement that the copy is put beside. */
+} Caching;
+
+static bool has_other_user(Caching *caching, const IrNode *statement, bool is_write) {
+    IrContext *ctx = caching->schedule->ctx;
+    IrFootprint others =
+        ir_footprint_except(ctx, statement, IR_LIST(ctx, &caching->nest.block->node));
+    return others.has_effect || (is_write ? ir_touches(&others, caching->buffer->data)
+                                          : map_has(&others.writes, caching->buffer->data));
+}
+
+/* The outermost loop around the block that has the buffer in scope and no conflicting use of it. */
+static const IrNode *find_top(Caching *caching, bool is_write) {
+    IrList path = caching->nest.path;
+    const IrNode *top = &caching->nest.block->node;
+    for (int i = path.count - 2; i >= 0; i--) {
+        const IrNode *node = path.items[i];
+        if (node->kind == IR_FOR && !has_other_user(caching, node, is_write))
+            top = node;
+        else if (node->kind == IR_ALLOCATE ? ir_as_allocate(node)->buffer == caching->buffer
+                                           : node->kind != IR_SEQUENCE)
+            break;
+    }
+    return top;
+}
+
+static bool begin_caching(Caching *caching, const char *block, const char *scope, bool is_write) {
+    Schedule *schedule = caching->schedule;
+    IrContext *ctx = schedule->ctx;
+    const IrBuffer *buffer = caching->buffer;
+    if (!schedule_find_nest(schedule, block, &caching->nest))
+        return false;
+    const IrNode *node = &caching->nest.block->node;
+    IrFootprint own = ir_footprint(ctx, node);
+    if (ir_list_find(ir_free_variables(ctx, node), &buffer->node) < 0 ||
+        map_has(&own.writes, buffer->data) != is_write)
+        return schedule_refuse(schedule, "'%s' does not %s '%s'", block,
+                               is_write ? "write" : "only read", buffer->name);
+    IrFootprint all = ir_footprint(ctx, schedule->function->body);
+    if (map_has(&all.aliased, buffer->data))
+        return schedule_refuse(schedule, "'%s' has another view", buffer->name);
+    const char *name = arena_format(ctx->arena, "%s_%s", buffer->name, scope);
+    caching->cache = ir_buffer(ctx, name, buffer->dtype, buffer->shape, scope);
+    caching->top = find_top(caching, is_write);
+    return true;
+}
+
+/* A stage that copies the elements in `box`, if `condition` holds. */
+static const IrNode *copy_stage(IrContext *ctx, const char *name, const IrBuffer *to,
+                                const IrBuffer *from, IrList box, const IrNode *condition) {
+    IrVector axes = {0}, indices = {0};
+    IR_EACH (IrRange, range, box) {
+        const IrAxis *axis = ir_stage_axis(ctx, arena_format(ctx->arena, "v%d", axes.count),
+                                           IR_AXIS_SPATIAL, range->extent);
+        ir_push(ctx, &axes, &axis->node);
+        ir_push(ctx, &indices, ir_add(ctx, range->min, &axis->var->node));
+    }
+    const IrNode *copy =
+        ir_store(ctx, to, ir_finish(indices), ir_load(ctx, from, ir_finish(indices)));
+    return ir_stage(ctx, name, ir_finish(axes), NULL, ir_if(ctx, condition, copy, NULL));
+}
+
+static const char *finish_caching(Caching *caching, bool is_write, IrList box,
+                                  const IrNode *condition) {
+    Schedule *schedule = caching->schedule;
+    IrContext *ctx = schedule->ctx;
+    const IrBuffer *buffer = caching->buffer, *cache = caching->cache;
+    const char *name = schedule_fresh_name(schedule, cache->name);
+    const IrNode *block = &caching->nest.block->node;
+    const IrNode *redirected = ir_substitute(ctx, block, &buffer->node, &cache->node);
+    const IrNode *top = ir_substitute(ctx, caching->top, block, redirected);
+    IrList statements =
+        is_write ? IR_LIST(ctx, top, copy_stage(ctx, name, buffer, cache, box, condition))
+                 : IR_LIST(ctx, copy_stage(ctx, name, cache, buffer, box, condition), top);
+    schedule_splice(schedule, caching->top, ir_sequence(ctx, statements), cache);
+    schedule_record(
+        schedule, is_write ? "cache_write" : "cache_read",
+        IR_LIST(ctx, ir_string(ctx, ir_name(block)), &buffer->node, ir_string(ctx, cache->scope)),
+        IR_LIST(ctx, ir_string(ctx, name)));
+    return name;
+}
+
+/* Whether a loop around the copy runs its iterations at once, so that one of them could be writing
+ * what another copies. */
+static bool is_in_concurrent_loop(const Caching *caching) {
+    IrList path = caching->nest.path;
+    IR_EACH (IrNode, node, ir_list_slice(path, 0, ir_list_find(path, caching->top))) {
+        const IrFor *loop = ir_as_for(node);
+        if (!loop || loop->loop_kind == IR_LOOP_SERIAL || loop->loop_kind == IR_LOOP_UNROLLED)
+            continue;
+        if (ir_list_find(ir_free_variables(caching->schedule->ctx, node), &caching->buffer->node) >=
+            0)
+            return true;
+    }
+    return false;
+}
+
+const char *schedule_cache_read(Schedule *schedule, const char *block, const IrBuffer *buffer,
+                                const char *scope) {
+    IrContext *ctx = schedule->ctx;
+    Caching caching = {.schedule = schedule, .buffer = buffer};
+    if (!begin_caching(&caching, block, scope, false))
+        return NULL;
+    if (is_in_concurrent_loop(&caching)) {
+        schedule_refuse(schedule, "other iterations may write '%s' while it is copied",
+                        buffer->name);
+        return NULL;
+    }
+    IrVector box = {0};
+    IR_EACH (IrNode, extent, buffer->shape)
+        ir_push(ctx, &box, &ir_range(ctx, ir_int(ctx, ir_dtype(extent), 0), extent)->node);
+    return finish_caching(&caching, false, ir_finish(box), NULL);
+}
+
+/* The block's first access to the buffer, if that is a write and every other one is to the same
+ * element and comes after it. Then nothing that the buffer held before is read. */
+static const IrAccess *first_write(Caching *caching, const IrAccesses *accesses) {
+    const IrAccess *first = NULL;
+    VECTOR_EACH (const IrAccess, access, *accesses) {
+        if (access->buffer != caching->buffer)
+            continue;
+        first = first ? first : access;
+        if (first->is_read || !first->is_certain ||
+            !ir_list_same(access->indices, first->indices) ||
+            !ir_list_same(access->loops, first->loops))
+            return NULL;
+    }
+    return first;
+}
+
+/* Finds the elements that the block writes, and the condition under which it writes any. */
+static bool find_written(Caching *caching, const IrAccess *write, IrList *box,
+                         const IrNode **condition) {
+    IrContext *ctx = caching->schedule->ctx;
+    const IrBlock *block = caching->nest.block;
+    const IrNode *first = block->init ? block->init : block->body;
+    if (write->block != block || first->kind != IR_STORE || write->is_init != (block->init != NULL))
+        return false;
+    Arith *arith = schedule_facts(caching->schedule, caching->top);
+    IrVector values = {0}, starts = {0};
+    ir_push_all(ctx, &values, write->indices);
+    IR_EACH (IrAxis, axis, block->init ? block->axes : IR_EMPTY)
+        if (axis->axis_kind == IR_AXIS_REDUCE) {
+            ir_push(ctx, &values, axis->value);
+            ir_push(ctx, &starts, axis->min);
+        }
+    IrSweep sweep;
+    if (!ir_sweep(ctx, arith, write->loops, ir_finish(values),
+                  schedule_conjuncts(ctx, block->predicate), &sweep) ||
+        sweep.other.count || sweep.used != ir_first_loops(write->loops.count))
+        return false;
+    *box = ir_list_slice(sweep.box, 0, write->indices.count);
+    *condition = schedule_conjunction(ctx, sweep.fixed);
+    for (int i = 0; i < starts.count; i++) {
+        const IrRange *range = ir_as_range(sweep.box.items[box->count + i]);
+        if (!arith_prove(arith, ir_eq(ctx, range->min, starts.items[i])))
+            return false;
+        *condition = schedule_clamp(ctx, arith, *condition, range->min, range);
+    }
+    return true;
+}
+
+const char *schedule_cache_write(Schedule *schedule, const char *block, const IrBuffer *buffer,
+                                 const char *scope) {
+    Caching caching = {.schedule = schedule, .buffer = buffer};
+    IrAccesses accesses;
+    if (!begin_caching(&caching, block, scope, true) ||
+        !schedule_need_accesses(schedule, caching.top, &accesses))
+        return NULL;
+    const IrAccess *write = first_write(&caching, &accesses);
+    IrList box;
+    const IrNode *condition;
+    if (write && find_written(&caching, write, &box, &condition))
+        return finish_caching(&caching, true, box, condition);
+    schedule_refuse(schedule, "'%s' does not write a whole box of '%s' before it reads from it",
+                    block, buffer->name);
+    return NULL;
+}

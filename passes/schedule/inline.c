@@ -1,0 +1,263 @@
+/* Steps that remove a temporary, by merging the block that writes it with those that read it.
+ *     T[i] = A[i] * 2;  B[i] = T[i] + 1    =>    B[i] = A[i] * 2 + 1
+ * compute_inline keeps the readers' loops, and reverse_compute_inline the writer's. */
+#include "passes/schedule/primitives.h"
+
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/walk.h"
+#include "passes/schedule/nest.h"
+
+static const IrStore *need_map(Schedule *schedule, const ScheduleNest *nest) {
+    const IrBlock *block = nest->block;
+    bool is_map = !block->init;
+    IR_EACH (IrAxis, axis, block->axes)
+        is_map &= axis->axis_kind == IR_AXIS_SPATIAL;
+    if (is_map)
+        return schedule_need_store(schedule, block);
+    schedule_refuse(schedule, "'%s' has an init or an axis that is not spatial", block->name);
+    return NULL;
+}
+
+/* Checks that `indices` are distinct axes or literals, and name each axis that has several values
+ * in `box`. */
+static bool check_indices(Schedule *schedule, const IrBlock *block, IrList box, IrList indices,
+                          const IrBuffer *buffer) {
+    IrList vars = ir_axis_vars(schedule->ctx, block->axes);
+    bool is_plain = true;
+    for (int i = 0; i < indices.count; i++)
+        is_plain &=
+            indices.items[i]->kind == IR_INT || (ir_list_find(vars, indices.items[i]) >= 0 &&
+                                                 ir_list_find(indices, indices.items[i]) == i);
+    for (int i = 0; i < vars.count; i++)
+        is_plain &= ir_list_find(indices, vars.items[i]) >= 0 ||
+                    ir_is_int(ir_as_range(box.items[i])->extent, 1);
+    return is_plain || schedule_refuse(schedule, "'%s' does not index '%s' by its axes, once each",
+                                       block->name, buffer->name);
+}
+
+/* Makes `rewriter` give the axes of `block` the values at which `indices` equal `values`. */
+static void bind_axes(IrRewriter *rewriter, const IrBlock *block, IrList box, IrList indices,
+                      IrList values) {
+    for (int i = 0; i < block->axes.count; i++) {
+        const IrNode *var = &ir_as_axis(block->axes.items[i])->var->node;
+        int dimension = ir_list_find(indices, var);
+        const IrNode *value =
+            dimension >= 0 ? values.items[dimension] : ir_as_range(box.items[i])->min;
+        ir_replace(rewriter, var, ir_cast(rewriter->ctx, ir_dtype(var), value));
+    }
+}
+
+typedef struct {
+    const IrBlock *producer;
+    const IrStore *store;
+    IrList box;
+    Arith *arith;
+    bool met_vector;
+} Inliner;
+
+/* Chains of reshapes and transposes compose into indices that mostly cancel. */
+static const IrNode *tidy_load(IrRewriter *rewriter, const IrNode *node) {
+    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
+    IrVector indices = {0};
+    IR_EACH (IrNode, index, load.indices)
+        ir_push(rewriter->ctx, &indices,
+                index->size > 1 && ir_is_pure(index) ? arith_simplify(rewriter->state, index)
+                                                     : index);
+    load.indices = ir_finish(indices);
+    return ir_commit(rewriter->ctx, &load.node);
+}
+
+static const IrNode *inline_load(IrRewriter *rewriter, const IrNode *node) {
+    Inliner *inliner = rewriter->state;
+    const IrLoad *load = ir_as_load(ir_rewrite_children(rewriter, node));
+    if (load->buffer != inliner->store->buffer)
+        return &load->node;
+    if (load->mask || !dtype_equal(ir_dtype(node), load->buffer->dtype)) {
+        inliner->met_vector = true;
+        return node;
+    }
+    IrRewriter instance = {
+        .ctx = rewriter->ctx, .state = inliner->arith, .on = {[IR_LOAD] = tidy_load}};
+    bind_axes(&instance, inliner->producer, inliner->box, inliner->store->indices, load->indices);
+    return ir_rewrite(&instance, inliner->store->value);
+}
+
+static const IrNode *inline_in_scope(IrRewriter *rewriter, const IrNode *node) {
+    Inliner *inliner = rewriter->state;
+    if (!ir_contains(rewriter->ctx, node, &inliner->store->buffer->node))
+        return node;
+    int mark = arith_mark(inliner->arith);
+    arith_enter(inliner->arith, node);
+    node = ir_rewrite_children(rewriter, node);
+    arith_restore(inliner->arith, mark);
+    return node;
+}
+
+/* Returns the siblings after the nest, up to the last that reads `buffer`. */
+static IrList find_readers(IrContext *ctx, const ScheduleNest *nest, const IrBuffer *buffer) {
+    int end = nest->siblings.count;
+    while (end > nest->position + 1 &&
+           !ir_contains(ctx, nest->siblings.items[end - 1], &buffer->node))
+        end--;
+    return ir_list_slice(nest->siblings, nest->position + 1, end);
+}
+
+static bool check_inlinable(Schedule *schedule, const ScheduleNest *nest, const IrBuffer *buffer,
+                            IrList readers) {
+    IrContext *ctx = schedule->ctx;
+    const char *name = nest->block->name;
+    IrFootprint during = ir_footprint_of_list(ctx, readers);
+    IrFootprint outside =
+        ir_footprint_except(ctx, schedule->function->body, ir_list_append(ctx, readers, nest->top));
+    if (!schedule_check_temporary(schedule, nest, buffer, &outside) ||
+        !schedule_check_temporary(schedule, nest, buffer, &during))
+        return false;
+    if (ir_touches(&outside, buffer->data) || map_has(&nest->footprint.reads, buffer->data))
+        return schedule_refuse(schedule, "'%s' is read elsewhere than after '%s'", buffer->name,
+                               name);
+    const IrVar *changed = ir_common_memory(&nest->footprint.reads, &during.writes);
+    if (changed || during.has_effect)
+        return schedule_refuse(schedule, "%s may change between '%s' and its readers",
+                               changed ? changed->name : "memory", name);
+    return true;
+}
+
+bool schedule_compute_inline(Schedule *schedule, const char *block) {
+    IrContext *ctx = schedule->ctx;
+    ScheduleNest nest;
+    const IrStore *store =
+        schedule_find_nest(schedule, block, &nest) ? need_map(schedule, &nest) : NULL;
+    if (!store)
+        return false;
+    IrList readers = find_readers(ctx, &nest, store->buffer);
+    Arith *arith = schedule_facts(schedule, nest.top);
+    IrSweep sweep;
+    if (!check_inlinable(schedule, &nest, store->buffer, readers) ||
+        !schedule_sweep_nest(schedule, arith, &nest, &sweep) ||
+        !check_indices(schedule, nest.block, sweep.box, store->indices, store->buffer))
+        return false;
+    Inliner inliner = {nest.block, store, sweep.box, arith, false};
+    IrRewriter rewriter = {
+        .ctx = ctx,
+        .state = &inliner,
+        .on = {[IR_LOAD] = inline_load, [IR_FOR] = inline_in_scope, [IR_BLOCK] = inline_in_scope}};
+    IrList inlined = ir_rewrite_list(&rewriter, readers);
+    if (inliner.met_vector)
+        return schedule_refuse(schedule, "'%s' is read in vectors", store->buffer->name);
+    schedule_edit(schedule, ir_list_append(ctx, readers, nest.top),
+                  ir_list_append(ctx, inlined, ir_nothing(ctx)),
+                  IR_LIST(ctx, &store->buffer->node));
+    return schedule_record(schedule, "compute_inline", IR_LIST(ctx, ir_string(ctx, block)),
+                           IR_EMPTY);
+}
+
+/* The store that a consumer is merged into. */
+typedef struct {
+    int position; /* Of the sibling that holds it. */
+    const IrStore *store;
+    const IrLoad *load; /* The consumer's one way of reading the temporary. */
+} Producer;
+
+/* Finds the last store before the consumer whose buffer it reads. */
+static bool find_producer(Schedule *schedule, const ScheduleNest *nest, const IrStore *consumer,
+                          Producer *out) {
+    IrContext *ctx = schedule->ctx;
+    *out = (Producer){.position = nest->position};
+    while (!out->store && --out->position >= 0)
+        IR_EACH (IrStore, store, ir_collect(ctx, nest->siblings.items[out->position], IR_STORE))
+            if (map_has(&nest->footprint.reads, store->buffer->data))
+                out->store = store;
+    if (!out->store)
+        return schedule_refuse(schedule, "'%s' has no producer beside it", nest->block->name);
+    const IrBuffer *buffer = out->store->buffer;
+    int count = 0;
+    IR_EACH (IrLoad, load, ir_collect(ctx, &consumer->node, IR_LOAD))
+        if (load->buffer == buffer) {
+            out->load = load;
+            count++;
+        }
+    return (count == 1 && !out->load->mask && !out->store->mask) ||
+           schedule_refuse(schedule, "'%s' does not read exactly one element of '%s'",
+                           nest->block->name, buffer->name);
+}
+
+static bool check_mergeable(Schedule *schedule, const ScheduleNest *nest, Producer producer) {
+    IrContext *ctx = schedule->ctx;
+    const IrBuffer *buffer = producer.store->buffer;
+    IrFootprint outside = ir_footprint_except(ctx, schedule->function->body,
+                                              IR_LIST(ctx, &producer.store->node, nest->top));
+    IrFootprint stored = ir_footprint(ctx, &producer.store->node);
+    if (ir_touches(&outside, buffer->data) || map_has(&stored.reads, buffer->data) ||
+        map_has(&nest->footprint.writes, buffer->data))
+        return schedule_refuse(schedule, "'%s' does not pass from a single store to '%s' alone",
+                               buffer->name, nest->block->name);
+    IrFootprint passed =
+        ir_footprint_of_list(ctx, ir_list_slice(nest->siblings, producer.position, nest->position));
+    map_put(ctx->arena, &passed.writes, buffer->data, NULL);
+    return schedule_check_temporary(schedule, nest, buffer, &outside) &&
+           schedule_check_passing(schedule, nest, &passed);
+}
+
+/* Checks that the producer writes, once, each element that the consumer reads. Adds to `guard` what
+ * leaves out the others. */
+static bool check_coverage(Schedule *schedule, Arith *arith, const ScheduleNest *nest, IrList box,
+                           Producer producer, const IrNode **guard) {
+    IrContext *ctx = schedule->ctx;
+    const IrBuffer *buffer = producer.store->buffer;
+    IrAccesses accesses;
+    if (!schedule_need_accesses(schedule, nest->siblings.items[producer.position], &accesses))
+        return false;
+    const IrAccess *write = accesses.items;
+    while (write->buffer != buffer)
+        write++;
+    IrSweep written;
+    bool covers = write->is_certain &&
+                  ir_sweep(ctx, arith, write->loops, write->indices, write->conditions, &written) &&
+                  written.used == ir_first_loops(write->loops.count) && !written.other.count &&
+                  !written.fixed.count &&
+                  dtype_equal(ir_dtype(producer.store->value), buffer->dtype);
+    IrList vars = ir_axis_vars(ctx, nest->block->axes);
+    for (int i = 0; covers && i < write->indices.count; i++) {
+        const IrNode *index = producer.load->indices.items[i];
+        const IrRange *have = ir_as_range(written.box.items[i]);
+        const IrRange *need = index->kind == IR_INT
+                                  ? ir_range(ctx, index, ir_int(ctx, ir_dtype(index), 1))
+                                  : ir_as_range(box.items[ir_list_find(vars, index)]);
+        covers = schedule_covers(ctx, arith, have, need);
+        if (!schedule_covers(ctx, arith, need, have))
+            *guard = schedule_clamp(ctx, arith, *guard, producer.store->indices.items[i], need);
+    }
+    return covers || schedule_refuse(schedule,
+                                     "the elements of '%s' that '%s' reads are not known "
+                                     "to be written once each",
+                                     buffer->name, nest->block->name);
+}
+
+bool schedule_reverse_compute_inline(Schedule *schedule, const char *block) {
+    IrContext *ctx = schedule->ctx;
+    ScheduleNest nest;
+    const IrStore *store =
+        schedule_find_nest(schedule, block, &nest) ? need_map(schedule, &nest) : NULL;
+    Producer producer;
+    if (!store || !find_producer(schedule, &nest, store, &producer) ||
+        !check_mergeable(schedule, &nest, producer))
+        return false;
+    const IrBuffer *buffer = producer.store->buffer;
+    Arith *arith = schedule_facts(schedule, nest.top);
+    IrSweep sweep;
+    if (!schedule_sweep_nest(schedule, arith, &nest, &sweep) ||
+        !check_indices(schedule, nest.block, sweep.box, producer.load->indices, buffer))
+        return false;
+    const IrNode *guard = schedule_conjunction(ctx, sweep.fixed);
+    if (!check_coverage(schedule, arith, &nest, sweep.box, producer, &guard))
+        return false;
+    IrRewriter merger = {.ctx = ctx};
+    bind_axes(&merger, nest.block, sweep.box, producer.load->indices, producer.store->indices);
+    ir_replace(&merger, &producer.load->node, producer.store->value);
+    const IrNode *merged = ir_if(ctx, guard, ir_rewrite(&merger, &store->node), NULL);
+    schedule_edit(schedule, IR_LIST(ctx, &producer.store->node, nest.top),
+                  IR_LIST(ctx, merged, ir_nothing(ctx)), IR_LIST(ctx, &buffer->node));
+    return schedule_record(schedule, "reverse_compute_inline", IR_LIST(ctx, ir_string(ctx, block)),
+                           IR_EMPTY);
+}
