@@ -21,7 +21,7 @@ static const IrNode *first_with(IrRewriter *sharing, const void *key, const IrNo
 
 static const IrNode *share_constant(IrRewriter *sharing, const IrNode *node) {
     const Tensor *tensor = ir_as_constant(node)->tensor;
-    if (!tensor)
+    if (!tensor->data)
         return node;
     uint64_t hash =
         hash_combine(hash_bytes(tensor->data, tensor_byte_count(tensor)), node->type->node.id);

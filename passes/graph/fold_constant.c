@@ -5,6 +5,7 @@
 #include "passes/graph/rewriter.h"
 
 #include "ir/interp/interp.h"
+#include "ir/walk.h"
 
 enum {
     /* A result may be this many elements larger than its operands. */
@@ -32,7 +33,7 @@ static int64_t total_elements(const IrType *type) {
 static bool is_literal(const IrNode *atom) {
     if (!ir_as_shape(atom))
         return ir_as_constant(atom)
-                   ? ir_as_constant(atom)->tensor != NULL
+                   ? ir_as_constant(atom)->tensor->data != NULL
                    : ir_as_int(atom) || ir_as_float(atom) || ir_as_string(atom) || ir_as_none(atom);
     IR_EACH (IrNode, dimension, ir_as_shape(atom)->dimensions)
         if (!ir_as_int(dimension))
@@ -91,13 +92,19 @@ static const IrNode *fold(GraphRewriter *rewriter, const IrBinding *binding) {
             return NULL;
         given += ir_as_constant(operand) ? total_elements(operand->type) : 0;
     }
+    /* A chain of results that each match their operands could still double at every step. */
+    const int64_t *held = rewriter->state;
+    given = given < *held ? given : *held;
     if (made < 0 || made > given + GROWTH_LIMIT)
         return NULL;
     return interp_evaluate(ctx, module, call, BASE_STEPS + STEPS_PER_ELEMENT * given);
 }
 
 static const IrModule *fold_constants(const PassContext *pass, const IrModule *module) {
-    return graph_rewrite(pass, module, (GraphRules){.rule = fold});
+    int64_t held = GROWTH_LIMIT;
+    IR_EACH (IrConstant, constant, ir_collect(pass->ctx, &module->node, IR_CONSTANT))
+        held += constant->tensor->data ? tensor_element_count(constant->tensor) : 0;
+    return graph_rewrite(pass, module, (GraphRules){.rule = fold, .state = &held});
 }
 
 const PassInfo pass_fold_constant = {

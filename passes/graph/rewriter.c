@@ -10,6 +10,7 @@ typedef struct {
     IrRewriter *nodes;
     IrVector entered; /* The keys of `visible`, in the order that they came into scope. */
     int recorded;     /* How many of the builder's bindings are in `definitions`. */
+    int depth;        /* Of the scope at hand. */
     Map unused;       /* The variables that were dead before any rule ran. */
 } Traversal;
 
@@ -59,7 +60,9 @@ bool graph_has_one_use(const GraphRewriter *rewriter, const IrNode *var) {
 }
 
 bool graph_is_known_ahead(GraphRewriter *rewriter, const IrNode *value) {
-    return graph_uses_only(rewriter->ctx, value, &rewriter->ahead);
+    /* What an arm or a nested function computes is not lifted, since it may never run. */
+    bool is_nested = ((Traversal *)rewriter)->depth > 1;
+    return graph_uses_only(rewriter->ctx, value, is_nested ? &(Map){0} : &rewriter->ahead);
 }
 
 static void enter(Traversal *traversal, const IrNode *var, GraphOrigin origin) {
@@ -177,6 +180,7 @@ static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
     int outer_recorded = traversal->recorded, mark = traversal->entered.count;
     graph->builder = (IrScopeBuilder){.ctx = graph->ctx, .module = outer.module};
     traversal->recorded = 0;
+    traversal->depth++;
 
     const IrScope *scope = ir_as_scope(node);
     IR_EACH (IrBinding, binding, scope->bindings)
@@ -189,6 +193,7 @@ static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
     leave(traversal, mark);
     graph->builder = outer;
     traversal->recorded = outer_recorded;
+    traversal->depth--;
     return &scope->node;
 }
 
