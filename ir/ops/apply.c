@@ -128,7 +128,9 @@ static const IrType *infer_type(Op *op) {
         return op->info->type(op);
     if (!describe_operands(op, 0)) {
         check_first_dtype(op);
-        return type_without_ranks(op);
+        if (!(op->info->traits & OP_SHAPED_BY_OPERAND) || lacks_rank(op->arguments.items[1]->type))
+            return type_without_ranks(op);
+        op->inputs[0].shape = op->inputs[1].shape;
     }
     const IrType *type = op_run_type_rule(op);
     return op->unknowns.count ? ir_type_without(op->ctx, type, ir_finish(op->unknowns)) : type;

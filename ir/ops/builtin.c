@@ -159,7 +159,6 @@ OP_FAMILY(builtin) = {
     {"R.make_closure", "func: function, args: tuple", object_type, PURE},
     {"R.invoke_closure", "closure: function, args: tuple, " STATED, stated_type, IMPURE},
     {"R.invoke_pure_closure", "closure: function, args: tuple, " STATED, stated_type, PURE},
-    {"R.call_packed", "func: function, *args: value, " STATED, stated_type, IMPURE},
     {"R.call_pure_packed", "func: function, *args: value, " STATED, stated_type, PURE},
     {"R.call_inplace_packed", "func: function, *args: value, inplace_indices: ints, " STATED,
      stated_type, PURE},

@@ -141,6 +141,14 @@ static const IrNode *to_ints(const Op *op, const IrNode *value) {
     return convert_each(op, value, to_int, ir_array);
 }
 
+static const IrNode *to_optional_int(const Op *op, const IrNode *value) {
+    return ir_as_none(value) ? value : to_int(op, value);
+}
+
+static const IrNode *to_int_or_ints(const Op *op, const IrNode *value) {
+    return ir_as_int(value) ? to_int(op, value) : to_ints(op, value);
+}
+
 static const IrNode *to_floats(const Op *op, const IrNode *value) {
     return convert_each(op, value, to_float, ir_array);
 }
@@ -200,6 +208,8 @@ static const OpKind kinds[] = {
     {"str", "a string", false, to_string},
     {"dtype", "a dtype", false, to_dtype},
     {"ints", "a list of integer literals", false, to_ints},
+    {"optional_int", "an integer literal or None", false, to_optional_int},
+    {"int_or_ints", "an integer literal or a list of them", false, to_int_or_ints},
     {"floats", "a list of numbers", false, to_floats},
     {"types", "a type or a list of types", false, to_types},
     {"any", "a value", false, to_any},

@@ -127,7 +127,12 @@ DType op_common_dtype(const Op *op, int begin, int end) {
     return first;
 }
 
-static Arith *arith_of(Op *op) {
+DType op_product_dtype(const Op *op) {
+    DType given = op_dtype(op, "out_dtype", DTYPE_VOID);
+    return dtype_is_void(given) ? op_common_dtype(op, 0, 2) : given;
+}
+
+Arith *op_arith(Op *op) {
     if (!op->arith) {
         op->arith = arith_create(op->ctx);
         for (int i = 0; i < op->input_count; i++)
@@ -139,11 +144,11 @@ static Arith *arith_of(Op *op) {
 
 const IrNode *op_simplify(Op *op, const IrNode *expression) {
     bool is_leaf = ir_as_int(expression) || ir_as_var(expression);
-    return is_leaf ? expression : arith_simplify(arith_of(op), expression);
+    return is_leaf ? expression : arith_simplify(op_arith(op), expression);
 }
 
 bool op_prove(Op *op, const IrNode *condition) {
-    return ir_as_int(condition) ? ir_is_int(condition, 1) : arith_prove(arith_of(op), condition);
+    return ir_as_int(condition) ? ir_is_int(condition, 1) : arith_prove(op_arith(op), condition);
 }
 
 bool op_prove_equal(Op *op, const IrNode *a, const IrNode *b) {

@@ -49,6 +49,8 @@ enum {
     OP_FLOATS = 4,   /* The first operand must hold floats. */
     OP_INTEGERS = 8, /* The first operand must hold integers or bools. */
     OP_BUILTIN = 16, /* Code generation or a pass gives it its meaning. */
+    /* The second operand is the result's shape, whatever the rank of the first. */
+    OP_SHAPED_BY_OPERAND = 32,
 };
 
 struct OpInfo {
@@ -101,7 +103,11 @@ void op_require_min_rank(const Op *op, int input, int rank);
 void op_require_integers(const Op *op, int input);
 /* The dtype that the operands in [begin, end) must share. */
 DType op_common_dtype(const Op *op, int begin, int end);
+/* The dtype of a product of the first two operands: "out_dtype", or else the one they share. */
+DType op_product_dtype(const Op *op);
 
+/* An analyser that knows that the operands' dimensions are not negative. */
+Arith *op_arith(Op *op);
 const IrNode *op_simplify(Op *op, const IrNode *expression);
 bool op_prove(Op *op, const IrNode *condition);
 bool op_prove_equal(Op *op, const IrNode *a, const IrNode *b);

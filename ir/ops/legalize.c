@@ -19,17 +19,11 @@ static bool can_lower(const IrCall *call) {
     const OpInfo *info = call->op;
     if (!info || !(info->map || info->element || info->kernel || info->expand))
         return false;
+    if (!is_lowerable(call->node.type))
+        return false;
     IR_EACH (IrNode, operand, call->arguments)
         if (!is_lowerable(operand->type))
             return false;
-    /* An annotation may have hidden the result's rank or dtype, but it cannot have changed them. */
-    IR_EACH (IrEntry, attribute, call->attributes) {
-        DType dtype = DTYPE_VOID;
-        const IrString *text = ir_as_string(attribute->value);
-        if (text && strstr(attribute->key, "dtype") && dtype_parse(text->text, &dtype) &&
-            !dtype_is_void(dtype) && (!dtype_is_computable(dtype) || dtype.lanes != 1))
-            return false;
-    }
     return true;
 }
 

@@ -35,6 +35,10 @@ static OpSignature read_signature(Arena *arena, const OpInfo *info) {
     return signature;
 }
 
+static bool is_kind(const OpParameter *parameter, const char *name) {
+    return strcmp(parameter->annotation, name) == 0;
+}
+
 static int find_parameter(OpSignature signature, const char *name) {
     for (int i = 0; i < signature.count; i++)
         if (!strcmp(signature.items[i].name, name) || !strcmp(signature.items[i].new_name, name))
@@ -131,7 +135,8 @@ void op_bind(Op *op, IrList arguments, IrList keywords) {
         }
         if (!values[i] && !parameter->fallback)
             op_fail(op, "the argument '%s' is missing", parameter->name);
-        if (parameter->fallback && (!values[i] || ir_as_none(values[i])))
+        bool is_unset = ir_as_none(values[i]) && !is_kind(parameter, "optional_int");
+        if (parameter->fallback && (!values[i] || is_unset))
             values[i] = read_literal(ctx, parameter->fallback);
         if (!values[i])
             values[i] = values[find_parameter(signature, parameter->fallback)];
@@ -144,10 +149,6 @@ void op_bind(Op *op, IrList arguments, IrList keywords) {
     }
     op->arguments = ir_finish(operands);
     op->attributes = ir_finish(attributes);
-}
-
-static bool is_kind(const OpParameter *parameter, const char *name) {
-    return strcmp(parameter->annotation, name) == 0;
 }
 
 /* Whether the parameter is the other release's, and leaving it out loses nothing. */

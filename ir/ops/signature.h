@@ -11,6 +11,7 @@
  * `*name` takes all the remaining arguments, and an operand that is None is left out.
  *
  * Attributes are int, float, bool, str, dtype, ints, floats, types, any, a choice of words, or
+ *     int_or_ints, optional_int    where an integer differs from a list, or None from the default
  *     sizes      a positive integer for each axis of the operator's window, or one for all
  *     offsets    the same, but zero is allowed
  *     padding    an integer before each axis and then one after each, or fewer that repeat

@@ -110,12 +110,36 @@ const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *ter
     return op_compute(narrow, op_read(op, total, narrow->index));
 }
 
+const OpTensor *op_contract(OpStage *stage, const IrNode *left, const IrNode *right) {
+    IrContext *ctx = stage->op->ctx;
+    DType dtype = op_wide_dtype(stage->op->result->dtype);
+    return op_reduce(
+        stage, IR_ADD,
+        op_combine(ctx, IR_MUL, ir_cast(ctx, dtype, left), ir_cast(ctx, dtype, right)));
+}
+
 DType op_wide_dtype(DType dtype) {
     return dtype_is_float(dtype) && dtype.bits < 32 ? DTYPE_FLOAT32 : dtype;
 }
 
 const IrNode *op_widen(IrContext *ctx, const IrNode *value) {
     return ir_cast(ctx, op_wide_dtype(ir_dtype(value)), value);
+}
+
+const IrNode *op_summand(IrContext *ctx, const IrNode *value) {
+    return dtype_is_float(ir_dtype(value)) ? op_widen(ctx, value)
+                                           : ir_cast(ctx, DTYPE_INT64, value);
+}
+
+const IrNode *op_average(IrContext *ctx, const IrNode *sum, const IrNode *count) {
+    if (!dtype_is_float(ir_dtype(sum)))
+        count = ir_binary_int(ctx, IR_MAX, count, 1);
+    return ir_div(ctx, sum, ir_cast(ctx, ir_dtype(sum), count));
+}
+
+const IrNode *op_is_nan(IrContext *ctx, const IrNode *value) {
+    return dtype_is_float(ir_dtype(value)) ? ir_math(ctx, IR_INTRINSIC_ISNAN, value)
+                                           : ir_bool(ctx, false);
 }
 
 const IrNode *op_number(IrContext *ctx, const IrNode *like, double value) {
@@ -183,6 +207,40 @@ IrList op_unflatten_index(IrContext *ctx, IrList shape, const IrNode *position) 
     }
     index[0] = position;
     return (IrList){index, shape.count};
+}
+
+/* Finds the shortest runs at the start of two shapes that hold as many elements. */
+static void match_runs(Op *op, IrList from, IrList to, int *from_count, int *to_count) {
+    for (int total = 1; total < from.count + to.count; total++)
+        for (int taken = 0; taken <= total; taken++) {
+            *from_count = taken;
+            *to_count = total - taken;
+            if (*from_count <= from.count && *to_count <= to.count &&
+                op_prove_equal(op, ir_product(op->ctx, ir_list_slice(from, 0, *from_count)),
+                               ir_product(op->ctx, ir_list_slice(to, 0, *to_count))))
+                return;
+        }
+    *from_count = from.count;
+    *to_count = to.count;
+}
+
+/* Axes that are not merged or split keep a plain index. */
+IrList op_reshape_index(Op *op, IrList from, IrList to, IrList index) {
+    IrContext *ctx = op->ctx;
+    if (ir_list_same(from, to))
+        return index;
+    IrVector source = {0};
+    while (from.count) {
+        int from_count, to_count;
+        match_runs(op, from, to, &from_count, &to_count);
+        const IrNode *position = op_flatten_index(ctx, ir_list_slice(to, 0, to_count), index);
+        ir_push_all(ctx, &source,
+                    op_unflatten_index(ctx, ir_list_slice(from, 0, from_count), position));
+        from = ir_list_slice(from, from_count, from.count);
+        to = ir_list_slice(to, to_count, to.count);
+        index = ir_list_slice(index, to_count, index.count);
+    }
+    return ir_finish(source);
 }
 
 const IrNode *op_is_within(IrContext *ctx, const IrNode *position, const IrNode *extent) {

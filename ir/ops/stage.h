@@ -14,6 +14,8 @@
 #include "ir/ops/define.h"
 #include "ir/statement.h"
 
+#define OP_PI 3.14159265358979323846
+
 typedef struct {
     Op *op;
     const char *name;
@@ -33,6 +35,8 @@ IrList op_reduce_axes(OpStage *stage, IrList extents);
  * the dtype of its term, and a minimum or maximum keeps NaN. */
 const OpTensor *op_compute(OpStage *stage, const IrNode *value);
 const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *term);
+/* Sums left * right, in the wide form of the result's dtype. */
+const OpTensor *op_contract(OpStage *stage, const IrNode *left, const IrNode *right);
 
 /* For what must run in order, such as a scan, a scatter or a sort. */
 const OpTensor *op_temporary(Op *op, const char *name, DType dtype, IrList shape);
@@ -46,6 +50,11 @@ IrList op_ordered_axes(OpStage *stage, IrList extents);
 /* The dtype that sums and formulas are computed in: float32 for a narrower float. */
 DType op_wide_dtype(DType dtype);
 const IrNode *op_widen(IrContext *ctx, const IrNode *value);
+/* A term of an average: integers are summed as int64. */
+const IrNode *op_summand(IrContext *ctx, const IrNode *value);
+const IrNode *op_average(IrContext *ctx, const IrNode *sum, const IrNode *count);
+/* False for an integer. */
+const IrNode *op_is_nan(IrContext *ctx, const IrNode *value);
 /* A literal of the dtype of `like`. */
 const IrNode *op_number(IrContext *ctx, const IrNode *like, double value);
 /* Applies `operation` to `left` and such a literal. */
@@ -62,6 +71,8 @@ const IrNode *op_read_broadcast(Op *op, const OpTensor *tensor, IrList shape, Ir
 /* Between an index and its position in row-major order. */
 const IrNode *op_flatten_index(IrContext *ctx, IrList shape, IrList index);
 IrList op_unflatten_index(IrContext *ctx, IrList shape, const IrNode *position);
+/* The index into `from` that reshaping it to `to` reads at `index`. */
+IrList op_reshape_index(Op *op, IrList from, IrList to, IrList index);
 /* Whether `position` lies in [0, extent), and the nearest position that does. */
 const IrNode *op_is_within(IrContext *ctx, const IrNode *position, const IrNode *extent);
 const IrNode *op_clamp(IrContext *ctx, const IrNode *position, const IrNode *extent);

@@ -1,0 +1,195 @@
+/* Scaled dot-product attention over tensors of (batch, position, head, feature). Several query
+ * heads may share one head of keys and values. */
+#include <math.h>
+
+#include "ir/ops/reduce.h"
+
+enum { QUERY, KEY, VALUE, BIAS, QUERY_STARTS = BIAS, KEY_STARTS };
+enum { BATCH, POSITION, HEAD, FEATURE };
+
+static const IrNode *extent_of(const Op *op, int input, int axis) {
+    return op->inputs[input].shape.items[axis];
+}
+
+static bool has_bias(const Op *op) { return op->input_count == BIAS + 1; }
+static bool has_sequences(const Op *op) { return op->input_count > BIAS + 1; }
+
+/* (batch, head, query, key) */
+static IrList score_shape(const Op *op) {
+    return IR_LIST(op->ctx, extent_of(op, QUERY, BATCH), extent_of(op, QUERY, HEAD),
+                   extent_of(op, QUERY, POSITION), extent_of(op, KEY, POSITION));
+}
+
+static const IrNode *heads_per_key(Op *op) {
+    const IrNode *heads = extent_of(op, QUERY, HEAD), *shared = extent_of(op, KEY, HEAD);
+    if (heads == shared || ir_is_int(shared, 0))
+        return ir_int64(op->ctx, 1);
+    return op_simplify(op, ir_floor_div(op->ctx, heads, shared));
+}
+
+static const IrType *attention_type(Op *op) {
+    IrContext *ctx = op->ctx;
+    for (int i = QUERY; i <= VALUE; i++)
+        op_require_rank(op, i, 4);
+    IrList query = op->inputs[QUERY].shape, key = op->inputs[KEY].shape;
+    if (!op_may_equal(op, query.items[BATCH], key.items[BATCH]) ||
+        !op_may_equal(op, query.items[FEATURE], key.items[FEATURE]) ||
+        !op_may_equal(op, query.items[HEAD], ir_mul(ctx, key.items[HEAD], heads_per_key(op))))
+        op_fail(op, "the query %s does not fit the key %s", op_show_shape(op, query),
+                op_show_shape(op, key));
+    const IrNode *features = extent_of(op, VALUE, FEATURE);
+    op_require_shape(op, VALUE, ir_list_with(ctx, key, FEATURE, features));
+    if (has_bias(op))
+        op_require_broadcast(op, op->inputs[BIAS].shape, score_shape(op));
+    if (has_sequences(op)) {
+        op_require_rank(op, QUERY_STARTS, 1);
+        op_require_shape(op, KEY_STARTS, op->inputs[QUERY_STARTS].shape);
+        op_require_integers(op, QUERY_STARTS);
+        op_require_integers(op, KEY_STARTS);
+    }
+    return op_tensor_type(op, op_common_dtype(op, QUERY, VALUE + 1),
+                          ir_list_with(ctx, query, FEATURE, features));
+}
+
+static const IrNode *read_shared(Op *op, int input, const IrNode *batch, const IrNode *position,
+                                 const IrNode *head, const IrNode *feature) {
+    const IrNode *shared = ir_floor_div(op->ctx, head, heads_per_key(op));
+    return op_read(op, &op->inputs[input], IR_LIST(op->ctx, batch, position, shared, feature));
+}
+
+static const OpTensor *dot_products(Op *op) {
+    OpStage *stage = op_stage(op, "products", score_shape(op));
+    const IrNode *const *at = stage->index.items;
+    const IrNode *feature = op_reduce_axis(stage, extent_of(op, QUERY, FEATURE));
+    IrList query = IR_LIST(op->ctx, at[0], at[2], at[1], feature);
+    return op_contract(stage, op_read(op, &op->inputs[QUERY], query),
+                       read_shared(op, KEY, at[0], at[3], at[1], feature));
+}
+
+/* The positions [begin, end) of the sequence that a query belongs to, among queries or keys. */
+typedef struct {
+    const IrNode *begin, *end;
+} Sequence;
+
+static const IrNode *read_start(Op *op, int input, const IrNode *sequence) {
+    const IrNode *held = op_clamp(op->ctx, sequence, extent_of(op, input, 0));
+    return ir_cast(op->ctx, DTYPE_INT64, op_read(op, &op->inputs[input], IR_LIST(op->ctx, held)));
+}
+
+/* For each query, how many sequences start at or before it. */
+static const OpTensor *count_starts(Op *op) {
+    IrContext *ctx = op->ctx;
+    OpStage *stage = op_stage(op, "sequence", IR_LIST(ctx, extent_of(op, QUERY, POSITION)));
+    const IrNode *start =
+        read_start(op, QUERY_STARTS, op_reduce_axis(stage, extent_of(op, QUERY_STARTS, 0)));
+    return op_reduce(stage, IR_ADD,
+                     ir_cast(ctx, DTYPE_INT64, ir_le(ctx, start, stage->index.items[0])));
+}
+
+static Sequence sequence_in(Op *op, int input, const IrNode *started) {
+    if (!started)
+        return (Sequence){ir_int64(op->ctx, 0), extent_of(op, input, POSITION)};
+    int starts = input == QUERY ? QUERY_STARTS : KEY_STARTS;
+    return (Sequence){read_start(op, starts, ir_add_int(op->ctx, started, -1)),
+                      read_start(op, starts, started)};
+}
+
+/* Whether a query attends to a key; NULL if all do. */
+static const IrNode *is_visible(Op *op, const IrNode *query, const IrNode *key) {
+    IrContext *ctx = op->ctx;
+    const IrNode *started =
+        has_sequences(op) ? op_read(op, count_starts(op), IR_LIST(ctx, query)) : NULL;
+    Sequence queries = sequence_in(op, QUERY, started), keys = sequence_in(op, KEY, started);
+    const IrNode *visible =
+        started ? ir_and(ctx, ir_le(ctx, keys.begin, key), ir_lt(ctx, key, keys.end)) : NULL;
+    const IrNode *diagonal = ir_add(ctx, query,
+                                    op_string_is(op, "causal_mask", "BottomRight")
+                                        ? ir_sub(ctx, keys.end, queries.end)
+                                        : ir_sub(ctx, keys.begin, queries.begin));
+    if (op_has(op, "causal_mask"))
+        visible = ir_and(ctx, visible, ir_le(ctx, key, diagonal));
+    if (op_has(op, "window_size")) {
+        const IrNode *oldest = ir_binary_int(ctx, IR_SUB, diagonal, op_int(op, "window_size"));
+        visible = ir_and(ctx, visible, ir_lt(ctx, oldest, key));
+    }
+    return visible;
+}
+
+static const IrNode *score_scale(Op *op, DType dtype) {
+    const IrNode *features = extent_of(op, QUERY, FEATURE);
+    if (op_has(op, "scale"))
+        return ir_float(op->ctx, dtype, op_float(op, "scale"));
+    if (ir_as_int(features))
+        return ir_float(op->ctx, dtype, 1 / sqrt((double)ir_int_or(features, 1)));
+    return ir_math(op->ctx, IR_INTRINSIC_RSQRT, ir_cast(op->ctx, dtype, features));
+}
+
+static const OpTensor *scores(Op *op) {
+    IrContext *ctx = op->ctx;
+    const OpTensor *products = dot_products(op);
+    OpStage *stage = op_stage(op, "scores", products->shape);
+    DType dtype = products->dtype;
+    const IrNode *score = ir_mul(ctx, op_read(op, products, stage->index), score_scale(op, dtype));
+    if (has_bias(op)) {
+        const IrNode *bias = op_read_broadcast(op, &op->inputs[BIAS], stage->shape, stage->index);
+        score = ir_add(ctx, score, ir_cast(ctx, dtype, bias));
+    }
+    const IrNode *visible = is_visible(op, stage->index.items[2], stage->index.items[3]);
+    return op_compute(
+        stage, visible ? ir_select(ctx, visible, score, ir_float(ctx, dtype, -INFINITY)) : score);
+}
+
+/* Dividing last touches each output once, and not each score. */
+static void attention_kernel(Op *op) {
+    IrContext *ctx = op->ctx;
+    OpAxes keys = op_axes(op, scores(op), op_single_axis(op, 3, 4));
+    OpExponentials weights = op_exponentials(&keys);
+
+    OpStage *mix = op_stage(op, "mixed", op->result->shape);
+    const IrNode *const *at = mix->index.items;
+    const IrNode *key = op_reduce_axis(mix, extent_of(op, KEY, POSITION));
+    const OpTensor *mixed = op_contract(
+        mix, op_read(op, weights.values, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION], key)),
+        read_shared(op, VALUE, at[BATCH], key, at[HEAD], at[FEATURE]));
+
+    OpStage *stage = op_output_stage(op, 0);
+    at = stage->index.items;
+    op_compute(stage,
+               ir_div(ctx, op_read(op, mixed, stage->index),
+                      op_read(op, weights.sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]))));
+}
+
+static void normalize_attention(Op *op) {
+    op->info = op_find(op->arguments.count > BIAS ? "R.nn.attention_bias" : "R.nn.attention");
+}
+
+/* TVM prints the starts of the keys before the longest query, but its Python function takes them in
+ * the other order, and lets the keys' be left out. Only the starts are vectors. */
+static void normalize_var_len(Op *op) {
+    IrList given = op->arguments;
+    IrVector starts = {0}, lengths = {0};
+    IR_EACH (IrNode, operand, ir_list_slice(given, QUERY_STARTS, given.count))
+        ir_push(op->ctx, operand->type->rank == 1 ? &starts : &lengths, operand);
+    if (starts.count == 0 || lengths.count == 0)
+        op_fail(op, "needs a vector of starts and a longest length");
+    IrList rest = IR_LIST(op->ctx, starts.items[0], starts.items[starts.count - 1],
+                          lengths.items[0], lengths.items[lengths.count - 1]);
+    op->arguments = ir_list_concat(op->ctx, ir_list_slice(given, 0, QUERY_STARTS), rest);
+}
+
+#define ATTENTION(operands) \
+    operands ", scale: float = None, causal_mask: TopLeft|BottomRight = None, " \
+             "window_size: int = None", \
+        attention_type, .kernel = attention_kernel, .traits = OP_FLOATS
+
+OP_FAMILY(attention) = {
+    {"R.nn.attention", ATTENTION("query, key, value, bias = None"),
+     .normalize = normalize_attention},
+    {"R.nn.attention_bias", ATTENTION("query, key, value, bias = None"),
+     .normalize = normalize_attention},
+    {"R.nn.attention_var_len",
+     ATTENTION("queries, keys, values, seqstart_q, max_seqlen_q, seqstart_k = None, "
+               "max_seqlen_k = None"),
+     .normalize = normalize_var_len},
+    {0},
+};

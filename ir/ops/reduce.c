@@ -1,0 +1,207 @@
+/* Reductions and scans along axes. */
+#include "ir/ops/reduce.h"
+
+OpAxes op_axes(Op *op, const OpTensor *tensor, const bool *is_reduced) {
+    return (OpAxes){op, tensor, is_reduced, op_pick(op->ctx, tensor->shape, is_reduced, false),
+                    op_pick(op->ctx, tensor->shape, is_reduced, true)};
+}
+
+const bool *op_single_axis(Op *op, int axis, int rank) {
+    bool *flags = ARENA_ARRAY(op->ctx->arena, bool, rank);
+    flags[axis] = true;
+    return flags;
+}
+
+IrList op_kept_index(const OpAxes *axes, IrList index) {
+    return op_pick(axes->op->ctx, index, axes->is_reduced, false);
+}
+
+IrList op_sweep(const OpAxes *axes, OpStage *stage) {
+    IrList kept =
+        stage->index.count > axes->kept.count ? op_kept_index(axes, stage->index) : stage->index;
+    return op_interleave(axes->op->ctx, axes->is_reduced, op_reduce_axes(stage, axes->reduced),
+                         kept);
+}
+
+const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *mean,
+                        OpStage *average) {
+    Op *op = axes->op;
+    IrContext *ctx = op->ctx;
+    OpStage *sum = op_stage(op, "sum", average->shape);
+    IrList index = op_sweep(axes, sum);
+    const IrNode *value = op_summand(ctx, op_read(op, axes->tensor, index));
+    if (mean)
+        value = ir_sub(ctx, value, op_read(op, mean, op_kept_index(axes, index)));
+    const OpTensor *sums = op_reduce(sum, IR_ADD, term ? term(ctx, value) : value);
+    return op_compute(average, op_average(ctx, op_read(op, sums, average->index),
+                                          ir_product(ctx, axes->reduced)));
+}
+
+const IrNode *op_square(IrContext *ctx, const IrNode *value) { return ir_mul(ctx, value, value); }
+
+OpExponentials op_exponentials(const OpAxes *axes) {
+    Op *op = axes->op;
+    IrContext *ctx = op->ctx;
+    OpStage *max = op_stage(op, "max", axes->kept);
+    const OpTensor *peaks =
+        op_reduce(max, IR_MAX, op_read_wide(op, axes->tensor, op_sweep(axes, max)));
+    OpStage *exp = op_stage(op, "exp", axes->tensor->shape);
+    const IrNode *lowered = ir_sub(ctx, op_read_wide(op, axes->tensor, exp->index),
+                                   op_read(op, peaks, op_kept_index(axes, exp->index)));
+    const OpTensor *values = op_compute(exp, ir_math(ctx, IR_INTRINSIC_EXP, lowered));
+    OpStage *sum = op_stage(op, "sum", axes->kept);
+    return (OpExponentials){peaks, values,
+                            op_reduce(sum, IR_ADD, op_read(op, values, op_sweep(axes, sum)))};
+}
+
+IrList op_reduced_shape(const OpAxes *axes) {
+    IrContext *ctx = axes->op->ctx;
+    if (!op_int(axes->op, "keepdims"))
+        return axes->kept;
+    IrList ones = op_repeat(ctx, ir_int64(ctx, 1), axes->reduced.count);
+    return op_interleave(ctx, axes->is_reduced, ones, axes->kept);
+}
+
+OpAxes op_named_axes(Op *op) {
+    int rank = op->inputs[0].shape.count;
+    bool is_single = ir_as_int(ir_attribute(op->attributes, "axis"));
+    return op_axes(op, &op->inputs[0],
+                   is_single ? op_single_axis(op, op_axis(op, "axis", rank), rank)
+                             : op_axis_set(op, "axis", rank));
+}
+
+static const IrType *reduction_type(Op *op) {
+    OpAxes axes = op_named_axes(op);
+    return op_tensor_type(op, op->inputs[0].dtype, op_reduced_shape(&axes));
+}
+
+/* `variant` is the combiner. */
+static void reduction_kernel(Op *op) {
+    OpAxes axes = op_named_axes(op);
+    OpStage *stage = op_output_stage(op, 0);
+    op_reduce(stage, op->info->variant, op_read_wide(op, axes.tensor, op_sweep(&axes, stage)));
+}
+
+static void mean_kernel(Op *op) {
+    OpAxes axes = op_named_axes(op);
+    op_mean(&axes, NULL, NULL, op_output_stage(op, 0));
+}
+
+/* With `variant`, the standard deviation. Deviations from the mean lose no digits to cancellation.
+ */
+static void variance_kernel(Op *op) {
+    OpAxes axes = op_named_axes(op);
+    const OpTensor *mean = op_mean(&axes, NULL, NULL, op_stage(op, "mean", axes.kept));
+    if (!op->info->variant) {
+        op_mean(&axes, op_square, mean, op_output_stage(op, 0));
+        return;
+    }
+    const OpTensor *variance =
+        op_mean(&axes, op_square, mean, op_stage(op, "variance", op->result->shape));
+    OpStage *root = op_output_stage(op, 0);
+    op_compute(root, ir_math(op->ctx, IR_INTRINSIC_SQRT, op_read(op, variance, root->index)));
+}
+
+static const IrType *position_type(Op *op) {
+    OpAxes axes = op_named_axes(op);
+    return op_tensor_type(op, DTYPE_INT64, op_reduced_shape(&axes));
+}
+
+/* Finds the extreme, and then the first position that holds it. A NaN is the extreme, as in NumPy.
+ */
+static void position_kernel(Op *op) {
+    IrContext *ctx = op->ctx;
+    OpAxes axes = op_named_axes(op);
+    OpStage *best = op_stage(op, "extreme", op->result->shape), *first = op_output_stage(op, 0);
+    const OpTensor *extreme =
+        op_reduce(best, op->info->variant, op_read_wide(op, axes.tensor, op_sweep(&axes, best)));
+    IrList index = op_sweep(&axes, first);
+    const IrNode *value = op_read_wide(op, axes.tensor, index);
+    const IrNode *matches =
+        ir_or(ctx, ir_eq(ctx, value, op_read(op, extreme, first->index)), op_is_nan(ctx, value));
+    const IrNode *position =
+        op_flatten_index(ctx, axes.reduced, op_pick(ctx, index, axes.is_reduced, true));
+    op_reduce(first, IR_MIN, ir_select(ctx, matches, position, ir_highest(ctx, DTYPE_INT64)));
+}
+
+static const IrType *collapse_type(Op *op) {
+    op_require_broadcast(op, op->inputs[1].shape, op->inputs[0].shape);
+    return op_tensor_type(op, op->inputs[0].dtype, op->inputs[1].shape);
+}
+
+/* Sums over the axes that broadcasting the result would add or stretch. */
+static void collapse_kernel(Op *op) {
+    IrContext *ctx = op->ctx;
+    IrList shape = op->inputs[0].shape;
+    OpStage *stage = op_output_stage(op, 0);
+    IrVector source = {0};
+    for (int i = 0, added = shape.count - stage->shape.count; i < shape.count; i++) {
+        const IrNode *one = ir_int64(ctx, 1), *extent = shape.items[i];
+        const IrNode *kept = i < added ? one : stage->shape.items[i - added];
+        const IrNode *position = kept == one ? ir_int64(ctx, 0) : stage->index.items[i - added];
+        if (!op_prove_equal(op, kept, extent))
+            position =
+                ir_add(ctx, position,
+                       op_reduce_axis(stage, ir_select(ctx, ir_eq(ctx, kept, one), extent, one)));
+        ir_push(ctx, &source, position);
+    }
+    op_reduce(stage, IR_ADD, op_read_wide(op, &op->inputs[0], ir_finish(source)));
+}
+
+/* With no axis, the tensor is flattened first. */
+static const IrType *scan_type(Op *op) {
+    IrList shape = op->inputs[0].shape;
+    if (op_has(op, "axis"))
+        op_axis(op, "axis", shape.count);
+    else
+        shape = IR_LIST(op->ctx, ir_product(op->ctx, shape));
+    return op_tensor_type(op, op_dtype(op, "dtype", op->inputs[0].dtype), shape);
+}
+
+static void scan_kernel(Op *op) {
+    IrContext *ctx = op->ctx;
+    IrOperator combiner = op->info->variant;
+    IrList shape = op->result->shape;
+    int axis = op_has(op, "axis") ? op_axis(op, "axis", shape.count) : 0;
+    IrList lines = ir_list_without(ctx, shape, axis);
+    DType dtype = op_wide_dtype(op->result->dtype);
+    const OpTensor *running =
+        op_compute(op_stage(op, "running", lines), op_identity(ctx, combiner, dtype));
+
+    OpStage *stage = op_stage(op, "scan", lines);
+    IrList index =
+        ir_list_insert(ctx, stage->index, axis, op_ordered_axis(stage, shape.items[axis]));
+    const IrNode *total = op_read(op, running, stage->index);
+    const IrNode *value =
+        op_read(op, &op->inputs[0], op_reshape_index(op, op->inputs[0].shape, shape, index));
+    const IrNode *advance = op_write(op, running, stage->index,
+                                     op_combine(ctx, combiner, total, ir_cast(ctx, dtype, value)));
+    const IrNode *record = op_write(op, &op->outputs[0], index, total);
+    op_run(stage, ir_sequence(ctx, op_int(op, "exclusive") ? IR_LIST(ctx, record, advance)
+                                                           : IR_LIST(ctx, advance, record)));
+}
+
+#define OVER_AXES "x, axis: ints = None, keepdims: bool = False", reduction_type
+#define POSITION \
+    "x, axis: int = None, keepdims: bool = False", position_type, .kernel = position_kernel
+#define SCAN \
+    "data, axis: int = None, dtype: dtype = 'void', exclusive: bool = False", scan_type, \
+        .kernel = scan_kernel
+
+OP_FAMILY(reduce) = {
+    {"R.sum", OVER_AXES, .kernel = reduction_kernel, .variant = IR_ADD},
+    {"R.prod", OVER_AXES, .kernel = reduction_kernel, .variant = IR_MUL},
+    {"R.min", OVER_AXES, .kernel = reduction_kernel, .variant = IR_MIN},
+    {"R.max", OVER_AXES, .kernel = reduction_kernel, .variant = IR_MAX},
+    {"R.mean", OVER_AXES, .kernel = mean_kernel},
+    {"R.variance", OVER_AXES, .kernel = variance_kernel},
+    {"R.std", OVER_AXES, .kernel = variance_kernel, .variant = true},
+    {"R.argmin", POSITION, .variant = IR_MIN},
+    {"R.argmax", POSITION, .variant = IR_MAX},
+    {"R.collapse_sum_like", "data, collapse_target", collapse_type, .kernel = collapse_kernel},
+    {"R.collapse_sum_to", "data, shape: shape", collapse_type, .kernel = collapse_kernel,
+     .traits = OP_SHAPED_BY_OPERAND},
+    {"R.cumsum", SCAN, .variant = IR_ADD},
+    {"R.cumprod", SCAN, .variant = IR_MUL},
+    {0},
+};

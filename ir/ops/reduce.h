@@ -1,0 +1,38 @@
+/* What the operators that reduce some of a tensor's axes share. */
+#ifndef IRC_IR_OPS_REDUCE_H
+#define IRC_IR_OPS_REDUCE_H
+
+#include "ir/ops/stage.h"
+
+/* A tensor, with its axes sorted into those that stay and those that are reduced. */
+typedef struct {
+    Op *op;
+    const OpTensor *tensor;
+    const bool *is_reduced;
+    IrList kept, reduced; /* Their extents. */
+} OpAxes;
+
+OpAxes op_axes(Op *op, const OpTensor *tensor, const bool *is_reduced);
+const bool *op_single_axis(Op *op, int axis, int rank);
+/* The first operand, reduced along the attribute "axis", and the shape that "keepdims" leaves. */
+OpAxes op_named_axes(Op *op);
+IrList op_reduced_shape(const OpAxes *axes);
+
+IrList op_kept_index(const OpAxes *axes, IrList index);
+/* Makes `stage` run over the reduced axes, and returns the index into the tensor. The stage has the
+ * kept axes, and may have the reduced ones as well with an extent of 1. */
+IrList op_sweep(const OpAxes *axes, OpStage *stage);
+
+typedef const IrNode *OpTermRule(IrContext *ctx, const IrNode *value);
+const IrNode *op_square(IrContext *ctx, const IrNode *value);
+/* Ends the stage `average` with the mean of term(x - mean); `term` and `mean` may be NULL. */
+const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *mean,
+                        OpStage *average);
+
+/* The stages of a softmax along the reduced axes: exp(x - peak) and its sums. */
+typedef struct {
+    const OpTensor *peaks, *values, *sums;
+} OpExponentials;
+OpExponentials op_exponentials(const OpAxes *axes);
+
+#endif

@@ -1,0 +1,289 @@
+/* Operators on each element of one tensor: mathematics, activations and conversions. */
+#include <math.h>
+
+#include "ir/ops/stage.h"
+
+static const IrType *with_dtype(Op *op, DType dtype) {
+    return ir_tensor_type(op->ctx, dtype, op->inputs[0].shape);
+}
+
+static const IrType *test_type(Op *op) { return with_dtype(op, DTYPE_BOOL); }
+static const IrType *astype_type(Op *op) {
+    return with_dtype(op, op_dtype(op, "dtype", DTYPE_VOID));
+}
+
+/* The store converts it to the output's dtype. */
+static const IrNode *identity_map(Op *op, const IrNode *const *x) {
+    (void)op;
+    return x[0];
+}
+
+/* `variant` is the intrinsic. Integers reach it only to be rounded, which leaves them alone. */
+static const IrNode *intrinsic_map(Op *op, const IrNode *const *x) {
+    if (!dtype_is_float(ir_dtype(x[0])))
+        return x[0];
+    return ir_math(op->ctx, op->info->variant, op_widen(op->ctx, x[0]));
+}
+
+static const IrNode *test_map(Op *op, const IrNode *const *x) {
+    if (!dtype_is_float(ir_dtype(x[0])))
+        return ir_bool(op->ctx, op->info->variant == IR_INTRINSIC_ISFINITE);
+    return intrinsic_map(op, x);
+}
+
+static const IrNode *negative_map(Op *op, const IrNode *const *x) {
+    if (dtype_is_bool(ir_dtype(x[0])))
+        return x[0];
+    /* Unlike 0 - x, the product turns 0.0 into -0.0. */
+    return dtype_is_float(ir_dtype(x[0])) ? op_with(op->ctx, IR_MUL, x[0], -1)
+                                          : ir_sub(op->ctx, op_number(op->ctx, x[0], 0), x[0]);
+}
+
+static const IrNode *abs_map(Op *op, const IrNode *const *x) {
+    if (!dtype_is_signed(ir_dtype(x[0])))
+        return intrinsic_map(op, x);
+    return ir_select(op->ctx, op_with(op->ctx, IR_LT, x[0], 0), negative_map(op, x), x[0]);
+}
+
+static const IrNode *sign_map(Op *op, const IrNode *const *x) {
+    IrContext *ctx = op->ctx;
+    if (dtype_is_bool(ir_dtype(x[0])))
+        return x[0];
+    const IrNode *rest = x[0];
+    if (!dtype_is_unsigned(ir_dtype(x[0])))
+        rest = ir_select(ctx, op_with(ctx, IR_LT, x[0], 0), op_number(ctx, x[0], -1), x[0]);
+    return ir_select(ctx, op_with(ctx, IR_GT, x[0], 0), op_number(ctx, x[0], 1), rest);
+}
+
+static const IrNode *square_map(Op *op, const IrNode *const *x) {
+    return op_combine(op->ctx, IR_MUL, x[0], x[0]);
+}
+
+static const IrNode *logical_not_map(Op *op, const IrNode *const *x) {
+    return ir_not(op->ctx, ir_cast(op->ctx, DTYPE_BOOL, x[0]));
+}
+
+static const IrNode *bitwise_not_map(Op *op, const IrNode *const *x) {
+    return dtype_is_bool(ir_dtype(x[0])) ? ir_not(op->ctx, x[0])
+                                         : ir_math(op->ctx, IR_INTRINSIC_BITWISE_NOT, x[0]);
+}
+
+/* A bound that lies outside an integer dtype stands for the end of its range. */
+static const IrNode *clip_bound(IrContext *ctx, DType dtype, const IrNode *bound) {
+    double value;
+    if (dtype_is_integer(dtype) && op_get_number(bound, &value)) {
+        double limit = ldexp(1, dtype.bits - dtype_is_signed(dtype));
+        if (value >= limit)
+            return ir_highest(ctx, dtype);
+        if (value <= (dtype_is_signed(dtype) ? -limit : 0))
+            return ir_lowest(ctx, dtype);
+    }
+    return ir_cast(ctx, dtype, bound);
+}
+
+/* The element stands second in each T.min and T.max, so a NaN passes through. */
+static const IrNode *clip_map(Op *op, const IrNode *const *x) {
+    IrContext *ctx = op->ctx;
+    DType dtype = dtype_is_bool(ir_dtype(x[0])) ? DTYPE_UINT8 : ir_dtype(x[0]);
+    const IrNode *raised = ir_max(ctx, clip_bound(ctx, dtype, x[1]), ir_cast(ctx, dtype, x[0]));
+    return ir_min(ctx, clip_bound(ctx, dtype, x[2]), raised);
+}
+
+static const IrNode *relu_map(Op *op, const IrNode *const *x) {
+    return dtype_is_bool(ir_dtype(x[0])) ? x[0]
+                                         : ir_max(op->ctx, op_number(op->ctx, x[0], 0), x[0]);
+}
+
+static void normalize_relu6(Op *op) {
+    op->info = op_find("R.clip");
+    op->arguments =
+        IR_LIST(op->ctx, op->arguments.items[0], ir_int64(op->ctx, 0), ir_int64(op->ctx, 6));
+}
+
+/* x where it is positive, and `otherwise` elsewhere. */
+static const IrNode *rectify(IrContext *ctx, const IrNode *x, const IrNode *otherwise) {
+    return ir_select(ctx, op_with(ctx, IR_GT, x, 0), x, otherwise);
+}
+
+static const IrNode *leakyrelu_map(Op *op, const IrNode *const *operands) {
+    const IrNode *x = op_widen(op->ctx, operands[0]);
+    return rectify(op->ctx, x, op_with(op->ctx, IR_MUL, x, op_float(op, "alpha")));
+}
+
+static const IrType *prelu_type(Op *op) {
+    IrList shape = op->inputs[0].shape;
+    int axis = op_axis(op, "axis", shape.count);
+    op_require_rank(op, 1, 1);
+    op_require_broadcast(op, op->inputs[1].shape, ir_list_slice(shape, axis, axis + 1));
+    return with_dtype(op, op_common_dtype(op, 0, 2));
+}
+
+static const IrNode *prelu_element(Op *op, IrList index) {
+    int axis = op_axis(op, "axis", index.count);
+    const IrNode *x = op_read(op, &op->inputs[0], index);
+    const IrNode *slope =
+        op_read_broadcast(op, &op->inputs[1], ir_list_slice(op->inputs[0].shape, axis, axis + 1),
+                          ir_list_slice(index, axis, axis + 1));
+    return rectify(op->ctx, x, ir_mul(op->ctx, x, slope));
+}
+
+static const IrNode *selu_map(Op *op, const IrNode *const *operands) {
+    IrContext *ctx = op->ctx;
+    const double alpha = 1.6732632423543772, scale = 1.0507009873554805;
+    const IrNode *x = op_widen(ctx, operands[0]);
+    const IrNode *below = op_with(ctx, IR_SUB, ir_math(ctx, IR_INTRINSIC_EXP, x), 1);
+    return op_with(ctx, IR_MUL, rectify(ctx, x, op_with(ctx, IR_MUL, below, alpha)), scale);
+}
+
+static const IrNode *silu_map(Op *op, const IrNode *const *operands) {
+    const IrNode *x = op_widen(op->ctx, operands[0]);
+    return ir_mul(op->ctx, x, ir_math(op->ctx, IR_INTRINSIC_SIGMOID, x));
+}
+
+/* x times a gate in [-1, 1] that is moved to [0, 1]. */
+static const IrNode *gate(IrContext *ctx, const IrNode *x, const IrNode *signed_gate) {
+    return ir_mul(ctx, x, op_with(ctx, IR_ADD, op_with(ctx, IR_MUL, signed_gate, 0.5), 0.5));
+}
+
+static const IrNode *gelu_map(Op *op, const IrNode *const *operands) {
+    IrContext *ctx = op->ctx;
+    const IrNode *x = op_widen(ctx, operands[0]);
+    return gate(ctx, x, ir_math(ctx, IR_INTRINSIC_ERF, op_with(ctx, IR_MUL, x, sqrt(0.5))));
+}
+
+static const IrNode *gelu_tanh_map(Op *op, const IrNode *const *operands) {
+    IrContext *ctx = op->ctx;
+    const double root = sqrt(2 / OP_PI);
+    const IrNode *x = op_widen(ctx, operands[0]);
+    const IrNode *cubic = op_with(ctx, IR_MUL, ir_mul(ctx, x, x), 0.044715 * root);
+    const IrNode *inner = ir_mul(ctx, x, op_with(ctx, IR_ADD, cubic, root));
+    return gate(ctx, x, ir_math(ctx, IR_INTRINSIC_TANH, inner));
+}
+
+static const IrNode *softplus_map(Op *op, const IrNode *const *operands) {
+    IrContext *ctx = op->ctx;
+    double beta = op_float(op, "beta");
+    const IrNode *x = op_widen(ctx, operands[0]), *scaled = op_with(ctx, IR_MUL, x, beta);
+    const IrNode *soft = ir_math(ctx, IR_INTRINSIC_LOG1P, ir_math(ctx, IR_INTRINSIC_EXP, scaled));
+    return ir_select(ctx, op_with(ctx, IR_GT, scaled, op_float(op, "threshold")), x,
+                     op_with(ctx, IR_DIV, soft, beta));
+}
+
+static const IrType *dropout_type(Op *op) {
+    return ir_tuple_type(op->ctx, op_repeat(op->ctx, IR_NODE(op_same_type(op)), 2));
+}
+
+/* Inference drops nothing, so the mask is all ones. */
+static const IrNode *dropout_expand(Op *op) {
+    IrContext *ctx = op->ctx;
+    const IrNode *x = op->inputs[0].value;
+    const IrNode *ones = op_call(ctx, "R.ones_like", IR_LIST(ctx, x), IR_EMPTY);
+    const IrNode *mask = ir_emit(op->builder, "mask", op_legalize(op->builder, ir_as_call(ones)));
+    return ir_tuple(ctx, IR_LIST(ctx, x, mask));
+}
+
+/* A scale or a zero point has one element, or one for each position along the axis. */
+static IrList along_axis(Op *op, int input, IrList list) {
+    if (op->inputs[input].shape.count == 0)
+        return IR_EMPTY;
+    int axis = op_axis(op, "axis", list.count);
+    return ir_list_slice(list, axis, axis + 1);
+}
+
+static const IrType *quantized_type(Op *op) {
+    for (int i = 1; i <= 2; i++)
+        op_require_broadcast(op, op->inputs[i].shape, along_axis(op, i, op->inputs[0].shape));
+    return with_dtype(op, op_dtype(op, "out_dtype", DTYPE_VOID));
+}
+
+static const IrNode *quantized_operand(Op *op, int input, DType dtype, IrList index) {
+    IrList shape = along_axis(op, input, op->inputs[0].shape);
+    return ir_cast(op->ctx, dtype,
+                   op_read_broadcast(op, &op->inputs[input], shape, along_axis(op, input, index)));
+}
+
+static const IrNode *quantize_element(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    const IrNode *x = op_read_wide(op, &op->inputs[0], index);
+    DType dtype = ir_dtype(x), result = op->result->dtype;
+    const IrNode *steps = ir_div(ctx, x, quantized_operand(op, 1, dtype, index));
+    const IrNode *zero_point = quantized_operand(op, 2, dtype, index);
+    if (dtype_is_float(result))
+        return ir_add(ctx, steps, zero_point);
+    const IrNode *level = ir_add(ctx, ir_math(ctx, IR_INTRINSIC_NEARBYINT, steps), zero_point);
+    /* Only a float64 holds the ends of a wide integer's range. A NaN becomes the lower end. */
+    dtype = result.bits > 16 ? DTYPE_FLOAT64 : dtype;
+    level = ir_max(ctx, ir_cast(ctx, dtype, level), ir_cast(ctx, dtype, ir_lowest(ctx, result)));
+    return ir_min(ctx, level, ir_cast(ctx, dtype, ir_highest(ctx, result)));
+}
+
+static const IrNode *dequantize_element(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    DType real = op->result->dtype.bits > 32 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
+    bool is_wide = op->inputs[0].dtype.bits > 16 && dtype_is_integer(op->inputs[0].dtype);
+    DType exact = is_wide && dtype_is_integer(op->inputs[2].dtype) ? DTYPE_INT64 : real;
+    const IrNode *steps = ir_sub(ctx, ir_cast(ctx, exact, op_read(op, &op->inputs[0], index)),
+                                 quantized_operand(op, 2, exact, index));
+    return ir_mul(ctx, ir_cast(ctx, real, steps), quantized_operand(op, 1, real, index));
+}
+
+#define MAP(rule) op_same_type, .map = rule
+#define FLOAT_MAP(rule) MAP(rule), .traits = OP_FLOATS
+#define MATH(KIND) "x", FLOAT_MAP(intrinsic_map), .variant = IR_INTRINSIC_##KIND
+#define ROUNDING(KIND) "x", MAP(intrinsic_map), .variant = IR_INTRINSIC_##KIND
+#define TEST(KIND) "x", test_type, .map = test_map, .variant = IR_INTRINSIC_##KIND
+
+OP_FAMILY(unary) = {
+    {"R.acos", MATH(ACOS)},
+    {"R.acosh", MATH(ACOSH)},
+    {"R.asin", MATH(ASIN)},
+    {"R.asinh", MATH(ASINH)},
+    {"R.atan", MATH(ATAN)},
+    {"R.atanh", MATH(ATANH)},
+    {"R.cos", MATH(COS)},
+    {"R.cosh", MATH(COSH)},
+    {"R.erf", MATH(ERF)},
+    {"R.exp", MATH(EXP)},
+    {"R.log", MATH(LOG)},
+    {"R.rsqrt", MATH(RSQRT)},
+    {"R.sigmoid", MATH(SIGMOID)},
+    {"R.sin", MATH(SIN)},
+    {"R.sinh", MATH(SINH)},
+    {"R.sqrt", MATH(SQRT)},
+    {"R.tan", MATH(TAN)},
+    {"R.tanh", MATH(TANH)},
+    {"R.ceil", ROUNDING(CEIL)},
+    {"R.floor", ROUNDING(FLOOR)},
+    {"R.round", ROUNDING(NEARBYINT)},
+    {"R.trunc", ROUNDING(TRUNC)},
+    {"R.isfinite", TEST(ISFINITE)},
+    {"R.isinf", TEST(ISINF)},
+    {"R.isnan", TEST(ISNAN)},
+    {"R.abs", "x", MAP(abs_map), .variant = IR_INTRINSIC_FABS},
+    {"R.negative", "x", MAP(negative_map)},
+    {"R.sign", "x", MAP(sign_map)},
+    {"R.square", "x", MAP(square_map)},
+    {"R.logical_not", "x", MAP(logical_not_map)},
+    {"R.bitwise_not", "x", MAP(bitwise_not_map), .traits = OP_INTEGERS},
+    {"R.clip", "x, min: scalar, max: scalar", MAP(clip_map)},
+
+    {"R.nn.relu", "data", MAP(relu_map)},
+    {"R.nn.relu6", "data", .normalize = normalize_relu6, MAP(clip_map)},
+    {"R.nn.leakyrelu", "data, alpha: float = 0.01", FLOAT_MAP(leakyrelu_map)},
+    {"R.nn.prelu", "data, alpha, axis: int = 1", prelu_type, .element = prelu_element,
+     .traits = OP_FLOATS},
+    {"R.nn.selu", "data", FLOAT_MAP(selu_map)},
+    {"R.nn.silu", "data", FLOAT_MAP(silu_map)},
+    {"R.nn.gelu", "data", FLOAT_MAP(gelu_map)},
+    {"R.nn.gelu_tanh", "data", FLOAT_MAP(gelu_tanh_map)},
+    {"R.nn.softplus", "data, beta: float = 1.0, threshold: float = 20.0", FLOAT_MAP(softplus_map)},
+    {"R.nn.dropout", "data, rate: float = 0.5", dropout_type, .expand = dropout_expand},
+
+    {"R.astype", "x, dtype: dtype", astype_type, .map = identity_map},
+    {"R.wrap_param", "data, dtype: dtype = 'float32'", astype_type, .map = identity_map},
+    {"R.quantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'int8'",
+     quantized_type, .element = quantize_element, .traits = OP_FLOATS},
+    {"R.dequantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'float32'",
+     quantized_type, .element = dequantize_element},
+    {0},
+};
