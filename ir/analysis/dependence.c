@@ -99,17 +99,21 @@ static bool plainly_repeats(IrContext *ctx, IrPair pair, IrDirection direction) 
            ir_int_or(ir_loop_at(pair.a->loops, direction.earlier)->extent, 0) > 1;
 }
 
-bool ir_may_meet(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction) {
+bool ir_quickly_apart(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction) {
     IrLoopSet later = direction.later >= 0 ? ir_only_loop(direction.later) : 0;
     IrLoopSet differing = ir_only_loop(direction.earlier) | later;
-    if (direction.same & ~pair.agreed && !(differing & pair.agreed))
-        pair.agreed = ir_agreeing_loops(ctx, arith, pair.a, pair.b, direction.same | pair.agreed);
-    if (differing & (pair.agreed | direction.same) ||
-        ir_has_loop(ir_starting_loops(ctx, arith, pair.b), direction.earlier) ||
-        (later && (later & ir_starting_loops(ctx, arith, pair.a))))
-        return false;
-    return plainly_repeats(ctx, pair, direction) ||
-           !polyhedron_is_empty(ir_meetings(ctx, arith, pair, direction));
+    IrLoopSet agreed = pair.agreed | direction.same;
+    if (agreed != pair.agreed && !(differing & agreed))
+        agreed = ir_agreeing_loops(ctx, arith, pair.a, pair.b, agreed);
+    return (differing & agreed) ||
+           ir_has_loop(ir_starting_loops(ctx, arith, pair.b), direction.earlier) ||
+           (later && (later & ir_starting_loops(ctx, arith, pair.a)));
+}
+
+bool ir_may_meet(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction) {
+    return !ir_quickly_apart(ctx, arith, pair, direction) &&
+           (plainly_repeats(ctx, pair, direction) ||
+            !polyhedron_is_empty(ir_meetings(ctx, arith, pair, direction)));
 }
 
 bool ir_may_differ(IrContext *ctx, Arith *arith, IrPair pair, IrLoopSet same, int position) {

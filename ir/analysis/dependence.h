@@ -29,6 +29,8 @@ typedef struct {
 
 /* The pairs of instances that stand in `direction`, with the claim that they touch one element. */
 Polyhedron *ir_meetings(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction);
+/* Whether they are shown never to meet so, without isl. */
+bool ir_quickly_apart(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction);
 bool ir_may_meet(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction);
 /* Whether they may meet in different iterations of one loop, in the same one of those in `same`. */
 bool ir_may_differ(IrContext *ctx, Arith *arith, IrPair pair, IrLoopSet same, int position);
