@@ -76,6 +76,15 @@ $(BUILD)/bench-venv/installed: bench/requirements.txt
 	$(@D)/bin/pip install --quiet -r $<
 	@touch $@
 
+.PHONY: test-interop
+test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
+	$(BUILD)/interop-venv/bin/python tests/interop/round_trip.py $< testdata/print/recent_*.ir
+
+$(BUILD)/interop-venv/installed: tests/interop/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	@touch $@
+
 clean:
 	rm -rf $(BUILD)
 
