@@ -268,7 +268,7 @@ OP_FAMILY(unary) = {
     {"R.clip", "x, min: scalar, max: scalar", MAP(clip_map)},
 
     {"R.nn.relu", "data", MAP(relu_map)},
-    {"R.nn.relu6", "data", .normalize = normalize_relu6, MAP(clip_map)},
+    {"R.nn.relu6", "data", MAP(clip_map), .normalize = normalize_relu6},
     {"R.nn.leakyrelu", "data, alpha: float = 0.01", FLOAT_MAP(leakyrelu_map)},
     {"R.nn.prelu", "data, alpha, axis: int = 1", prelu_type, .element = prelu_element,
      .traits = OP_FLOATS},
