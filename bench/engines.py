@@ -62,7 +62,8 @@ def load_irc(job: Job) -> Loaded:
     header = path.with_suffix(".h").read_text()
     library = ctypes.CDLL(str(path))
     library.model_last_error.restype = ctypes.c_char_p
-    tensors = {name: DLTensor.of(array) for name, array in load_arrays(job.folder / ARRAYS).items()}
+    arrays = load_arrays(job.folder / ARRAYS)
+    tensors = {name.lower(): DLTensor.of(arrays[name]) for name in arrays}  # As in the header.
 
     def checked(function: Callable[..., int], arguments: list[Any]) -> None:
         if function(*arguments):
@@ -127,8 +128,12 @@ def load_tvm(job: Job) -> Loaded:
     """TVM's default pipeline, with no tuning."""
     import tvm
 
+    # TVM cannot read the infinite constants that it prints.
+    text = re.sub(
+        r'R\.const\(("-?inf")', r"R.const(float(\1)", (job.folder / TVMSCRIPT).read_text()
+    )
     start = time.perf_counter()
-    module = tvm.script.from_source((job.folder / TVMSCRIPT).read_text())
+    module = tvm.script.from_source(text)
     host = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
     executable = tvm.compile(module, tvm.target.Target(host))
     function = tvm.relax.VirtualMachine(executable, tvm.cpu())["main"]
