@@ -63,26 +63,77 @@ $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BUILD)/tests/helpers.a $(BUILD)
 unit-tests: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
-golden-tests: $(BUILD)/irc
+# irc with some passes that are wrong on purpose.
+$(BUILD)/irc-faulty: tests/faulty/passes.c passes/registry.c tests/faulty/passes/list.h \
+		$(BUILD)/cmd/main.o $(BUILD)/libirc.a
+	$(CC) -iquote tests/faulty $(CPPFLAGS) $(ALL_CFLAGS) $(LDFLAGS) $(filter-out %.h,$^) $(LDLIBS) -o $@
+
+golden-tests: $(BUILD)/irc $(BUILD)/irc-faulty
 	$(PYTHON) $(LLVM_PREFIX)/build/utils/lit/lit.py -sv -Dbuild=$(abspath $(BUILD)) \
-		-Dllvm_bin=$(LLVM_BIN) testdata
+		-Dllvm_bin=$(LLVM_BIN) -Dsanitize='$(SANITIZE)' testdata
 
 .PHONY: bench
 bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
 
-$(BUILD)/bench-venv/installed: bench/requirements.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
-	@touch $@
-
 .PHONY: test-interop
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(BUILD)/interop-venv/bin/python tests/interop/round_trip.py $< testdata/print/recent_*.ir
 
+BUILD_PACKAGES := gcc libc6-dev flex bison llvm-$(LLVM_VERSION)-dev clang-$(LLVM_VERSION) \
+	lld-$(LLVM_VERSION) libisl-dev libjansson-dev libzip-dev
+TEST_PACKAGES := $(BUILD_PACKAGES) check pkgconf llvm-$(LLVM_VERSION)-tools python3 g++ graphviz
+LINT_PACKAGES := $(TEST_PACKAGES) clang-format-$(LLVM_VERSION) clang-tidy-$(LLVM_VERSION) python3-venv
+# These targets install packages and then start make afresh, since it asks llvm-config as it starts.
+AFRESH = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+.PHONY: demo test sanitize lint lint-sources format
+
+demo:
+	@.ci/install $(BUILD_PACKAGES)
+	@$(MAKE) $(AFRESH) $(BUILD)/examples/cnn_demo
+	$(BUILD)/examples/cnn_demo
+
+$(BUILD)/examples/cnn_demo: examples/cnn_demo.c examples/cnn.ir $(BUILD)/irc
+	@mkdir -p $(@D)
+	$(BUILD)/irc compile examples/cnn.ir -o $(@D)/cnn.o
+	$(CC) -O2 $(WARNINGS) -I$(@D) $< $(@D)/cnn.o -fopenmp -lm -o $@
+
+test:
+	@.ci/install $(TEST_PACKAGES)
+	@$(MAKE) $(AFRESH) --output-sync unit-tests golden-tests
+
+sanitize:
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitize OPTIMIZE='-O1 -g1' \
+		SANITIZE='-fsanitize=address,undefined -fno-sanitize-recover=all'
+
+C_FILES = $(shell find $(FOLDERS) tests examples bench -name '*.[ch]' | sort)
+
+lint:
+	@.ci/install $(LINT_PACKAGES)
+	@$(MAKE) $(AFRESH) --keep-going lint-sources
+
+lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) cmd/main.c)
+	@$(LLVM_BIN)/clang-format --dry-run -Werror $(C_FILES)
+	$(PYTHON) tests/check_includes.py
+	$(BUILD)/venv/bin/ruff check --quiet
+	$(BUILD)/venv/bin/ruff format --check --quiet
+	$(BUILD)/venv/bin/mypy bench
+
+# The object file stands for the source and every header that it includes.
+$(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
+	@$(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log || { cat $@.log; false; }
+	@mv $@.log $@
+
+format: $(BUILD)/venv/installed
+	@$(LLVM_BIN)/clang-format -i $(C_FILES)
+	$(BUILD)/venv/bin/ruff format --quiet
+
+$(BUILD)/bench-venv/installed: bench/requirements.txt
 $(BUILD)/interop-venv/installed: tests/interop/requirements.txt
+$(BUILD)/venv/installed: .ci/requirements.txt
+$(BUILD)/%/installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $^
 	@touch $@
 
 clean:

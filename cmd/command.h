@@ -13,6 +13,7 @@ typedef struct {
     const char *summary;     /* One line. */
     const char *description; /* Whole lines, for --help. */
     unsigned option_groups;
+    const char *default_passes; /* Without --passes; may be NULL. */
     /* A failure here is bad usage. May be NULL. */
     void (*check_usage)(IrContext *ctx, const Options *options);
     void (*run)(IrContext *ctx, const Options *options);

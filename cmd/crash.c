@@ -32,10 +32,32 @@ static void add_word(Text *command, const char *word) {
                 words_shell_quote(command->arena, word));
 }
 
+static void add_each(Text *command, const char *option, Words values) {
+    VECTOR_EACH (const char *, value, values)
+        add_word(command, arena_format(command->arena, "%s=%s", option, *value));
+}
+
+static void add_shared_options(Text *command, const Options *options) {
+    if (options->target_text && !options->interprets)
+        add_word(command, arena_format(command->arena, "--target=%s", options->target_text));
+    if (options->threads)
+        add_word(command, arena_format(command->arena, "--threads=%d", options->threads));
+    if (options->strict_float)
+        add_word(command, "--strict-float");
+    if (!options->check_each)
+        return;
+    add_word(command, "--check-each");
+    if (options->entry)
+        add_word(command, arena_format(command->arena, "--entry=%s", options->entry));
+    add_each(command, "--dim", options->dimensions);
+    add_each(command, "--input", options->inputs);
+    if (options->inputs.count)
+        add_each(command, "--input", options->params);
+}
+
 /* Saves `module` and prints the `irc SUBCOMMAND` that fails on it in the same way. */
 static void save_reproducer(IrContext *ctx, const IrModule *module, const char *subcommand,
                             Words flags) {
-    const Options *options = crash.scene.options;
     Arena *arena = arena_create();
     const char *folder, *text = ir_print_module(ctx, module);
     const char *error = file_make_temporary_folder(arena, &folder);
@@ -50,12 +72,7 @@ static void save_reproducer(IrContext *ctx, const IrModule *module, const char *
     add_word(&command, path);
     VECTOR_EACH (const char *, flag, flags)
         add_word(&command, *flag);
-    if (options->target_text && !options->interprets)
-        add_word(&command, arena_format(arena, "--target=%s", options->target_text));
-    if (options->threads)
-        add_word(&command, arena_format(arena, "--threads=%d", options->threads));
-    if (options->strict_float)
-        add_word(&command, "--strict-float");
+    add_shared_options(&command, crash.scene.options);
     fprintf(stderr, "irc: note: its input is saved; this command replays it:\n    %s\n",
             text_string(&command));
 }

@@ -6,12 +6,14 @@
 
 #include "cmd/command.h"
 #include "cmd/crash.h"
+#include "passes/pipelines.h"
 #include "support/text.h"
 
 #define IRC_VERSION "0.1.0"
 
-static const Command *const commands[] = {&command_compile, &command_opt, &command_check,
-                                          &command_run, &command_bench};
+static const Command *const commands[] = {&command_compile, &command_opt,   &command_check,
+                                          &command_run,     &command_bench, &command_reduce,
+                                          &command_graph};
 
 /* Only the pages that are touched take memory. */
 static const size_t stack_bytes_per_level = 8192;
@@ -35,6 +37,21 @@ static void print_help(const Command *command) {
     printf("Usage: irc %s %s\n\n%s\nOptions:\n", command->name, command->usage,
            command->description);
     options_print_help(command->option_groups);
+}
+
+static void list_passes(void) {
+    puts("Passes (* marks those that code generation depends on):");
+    const PassInfo *pass;
+    for (int i = 0; (pass = pass_at(i)); i++) {
+        printf("  %s%s\n      %s\n", pass->name, pass->is_required ? " *" : "", pass->summary);
+        if (pass->options)
+            printf("      Options: %s\n", pass->options);
+        if (pass->aliases)
+            printf("      Also called: %s\n", pass->aliases);
+    }
+    puts("\nPipelines:");
+    for (const PassPipeline *pipeline = pass_pipelines; pipeline->name; pipeline++)
+        printf("  %s\n      %s\n", pipeline->name, pipeline->summary);
 }
 
 static const Command *command_named(IrContext *ctx, const char *name) {
@@ -61,8 +78,8 @@ static void read_command_line(IrContext *ctx, void *state) {
             print_overview();
     } else {
         const Command *command = invocation->command = command_named(ctx, name);
-        invocation->options = options_parse(ctx, command->option_groups, invocation->count - 1,
-                                            invocation->arguments + 1);
+        invocation->options = options_parse(ctx, command->option_groups, command->default_passes,
+                                            invocation->count - 1, invocation->arguments + 1);
         if (command->check_usage && invocation->options.file && !invocation->options.help)
             command->check_usage(ctx, &invocation->options);
     }
@@ -73,6 +90,8 @@ static void run_command(IrContext *ctx, void *state) {
     const Options *options = &invocation->options;
     if (options->help) {
         print_help(invocation->command);
+    } else if (options->list_passes) {
+        list_passes();
     } else if (options->print_pipeline) {
         VECTOR_EACH (const PassStep, step, options->passes)
             puts(pass_step_text(ctx, *step));

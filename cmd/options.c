@@ -27,9 +27,9 @@ typedef struct {
 // clang-format off
 static const OptionInfo option_table[] = {
     {OPTIONS_OUTPUT, 'o', "output", "OUT", TEXT, AT(output), "write to OUT; - is standard output"},
-    {OPTIONS_OPT, 0, "passes", "LIST", REPEATED, AT(pass_lists),
+    {OPTIONS_PASS_LIST, 0, "passes", "LIST", REPEATED, AT(pass_lists),
      "run A,B,C(option=value) in order; pipelines count as passes"},
-    {OPTIONS_OPT, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
+    {OPTIONS_PASS_LIST, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
     {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
      "write any of obj,header,shared,static,llvm,asm"},
     {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
@@ -113,8 +113,10 @@ static void store(IrContext *ctx, Options *options, const OptionInfo *option, co
         *(int *)field = parse_count(ctx, option, value);
         break;
     case REPEATED:
+        VECTOR_PUSH(ctx->arena, (Words *)field, value);
+        break;
     case LIST: {
-        Words words = words_split(ctx->arena, value, option->kind == LIST ? "," : "");
+        Words words = words_split(ctx->arena, value, ",");
         VECTOR_EACH (const char *, word, words)
             VECTOR_PUSH(ctx->arena, (Words *)field, *word);
         break;
@@ -223,12 +225,15 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
     }
 }
 
-Options options_parse(IrContext *ctx, unsigned groups, int count, char **arguments) {
+Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,
+                      char **arguments) {
     Options options = read_arguments(ctx, groups, count, arguments);
     if (options.help || options.list_passes)
         return options;
     if (!options.file && !options.print_pipeline)
         ir_fail(ctx, IR_NO_SPAN, "no FILE was given");
+    if (default_passes && !options.pass_lists.count)
+        VECTOR_PUSH(ctx->arena, &options.pass_lists, default_passes);
     if (groups & OPTIONS_PASSES) {
         choose_target(ctx, groups, &options);
         choose_passes(ctx, groups, &options);

@@ -12,7 +12,7 @@ typedef enum {
     OPTIONS_CODE = 1 << 2,   /* It generates code. */
     OPTIONS_INPUTS = 1 << 3, /* It may run the module. */
     OPTIONS_ENTRY = 1 << 4,
-    OPTIONS_OPT = 1 << 5,
+    OPTIONS_PASS_LIST = 1 << 5,
     OPTIONS_COMPILE = 1 << 6,
     OPTIONS_BENCH = 1 << 7,
     OPTIONS_REDUCE = 1 << 8,
@@ -34,7 +34,8 @@ typedef struct {
 } Options;
 
 /* Reads the arguments of a command; the first is its name. Fails for bad usage. */
-Options options_parse(IrContext *ctx, unsigned groups, int count, char **arguments);
+Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,
+                      char **arguments);
 void options_print_help(unsigned groups);
 /* Whether one of `names`, which are passes or their aliases, names `pass`. */
 bool options_name_pass(IrContext *ctx, Words names, const PassInfo *pass);

@@ -1,15 +1,22 @@
 #include "cmd/pipeline.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cmd/check_each.h"
 #include "cmd/command.h"
 #include "cmd/crash.h"
 #include "ir/print.h"
 #include "passes/manager.h"
 #include "support/clock.h"
+#include "support/diff.h"
 
 typedef struct {
     PassManager manager;
     const Options *options;
     const IrModule *module;
+    Checker *checker;    /* For --check-each. */
+    const char *printed; /* The module so far, for --dump-diff. */
     double started;
     double *seconds; /* For each step. */
 } Pipeline;
@@ -32,6 +39,28 @@ static void dump(const Pipeline *pipeline, const char *when, const IrModule *mod
         ctx, arena_format(ctx->arena, "%s/%02d-%s-%s.ir", folder, number, when, pass), text);
 }
 
+static void show_changes(Pipeline *pipeline, const IrModule *output) {
+    IrContext *ctx = pipeline->manager.ctx;
+    const char *text = ir_print_module(ctx, output);
+    bool in_colour = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
+    const char *hunks = diff_lines(ctx->arena, pipeline->printed, text, in_colour);
+    if (*hunks)
+        fprintf(stderr, "%s# Changed by %s (pass %d)%s\n%s", in_colour ? "\033[1m" : "",
+                pipeline->manager.step->info->name, step_index(pipeline) + 1,
+                in_colour ? "\033[0m" : "", hunks);
+    pipeline->printed = text;
+}
+
+static void check_results(const Pipeline *pipeline, const IrModule *output) {
+    const char *pass = pipeline->manager.step->info->name;
+    const char *difference =
+        checker_compare(pipeline->checker, pass, pipeline->manager.input, output);
+    if (!difference)
+        return;
+    fprintf(stderr, "irc: error: after %s, %s\n", pass, difference);
+    crash_report("a result was changed");
+}
+
 static void before_pass(const PassManager *manager) {
     Pipeline *pipeline = manager->state;
     if (options_name_pass(manager->ctx, pipeline->options->dump_before, manager->step->info))
@@ -46,6 +75,10 @@ static void after_pass(const PassManager *manager, const IrModule *output) {
     if (options->dump_after_all ||
         options_name_pass(manager->ctx, options->dump_after, manager->step->info))
         dump(pipeline, "after", output);
+    if (options->dump_diff && output != manager->input)
+        show_changes(pipeline, output);
+    if (options->check_each && output != manager->input)
+        check_results(pipeline, output);
 }
 
 void pipeline_print_time(double seconds, const char *work) {
@@ -76,6 +109,8 @@ const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrMod
                     &pipeline},
         .options = options,
         .module = module,
+        .checker = options->check_each ? checker_create(ctx, options, module) : NULL,
+        .printed = options->dump_diff ? ir_print_module(ctx, module) : NULL,
         .seconds = ARENA_ARRAY(ctx->arena, double, options->passes.count),
     };
     CrashScene outer = crash_enter((CrashScene){.options = options, .passes = &pipeline.manager});

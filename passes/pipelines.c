@@ -15,10 +15,12 @@ const PassPipeline pass_pipelines[] = {
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
                "SimplifyOperators, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr,"
                "DeadCodeElimination, FoldConstant, LiftTransformParams"},
+    {.name = "group",
+     .summary = "Turns operators into kernels, and groups those that are to be fused.",
+     .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps"},
     {.name = "fuse",
      .summary = "Turns operators into kernels, and fuses those.",
-     .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps, FuseTIR, InlineStages,"
-               "RewriteDataflowReshape"},
+     .passes = "group, FuseTIR, InlineStages, RewriteDataflowReshape"},
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
      .passes = "ChooseLayouts, AutoSchedule, SplitWeightStages, LiftTransformParams,"

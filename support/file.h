@@ -20,7 +20,7 @@ const char *file_write(Arena *arena, File file);
 const char *file_make_folder(Arena *arena, const char *path);
 /* Makes a new folder under $TMPDIR. */
 const char *file_make_temporary_folder(Arena *arena, const char **path);
-/* The same, but it goes, with the files directly in it, when the arena does. */
+/* The same, but it goes, with all that it holds, when the arena does. */
 const char *file_make_scratch_folder(Arena *arena, const char **path);
 
 /* The last component of a path. */

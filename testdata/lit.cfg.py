@@ -2,6 +2,7 @@
 # ruff: noqa: F821
 
 import os
+import sys
 
 import lit.formats
 
@@ -15,3 +16,18 @@ config.test_exec_root = os.path.join(build, "testdata")
 config.environment["PATH"] = os.pathsep.join(
     [build, lit_config.params["llvm_bin"], os.environ["PATH"]]
 )
+
+# A sanitizer's report must not pass for one of irc's own failures.
+config.environment["ASAN_OPTIONS"] = config.environment["UBSAN_OPTIONS"] = "exitcode=99"
+
+inputs = os.path.join(config.test_source_root, "commands", "inputs")
+config.substitutions += [
+    ("%exits", f"{inputs}/exits"),
+    ("%arrays", f"{sys.executable} {inputs}/tensors.py"),
+    ("%close", f"{sys.executable} {inputs}/close.py"),
+    ("%dense", f"{inputs}/dense.ir"),
+    ("%root", os.path.dirname(config.test_source_root)),
+    ("%fresh", "rm -rf %t && mkdir %t && cd %t"),
+]
+if lit_config.params.get("sanitize"):
+    config.available_features.add("sanitized")

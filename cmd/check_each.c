@@ -1,0 +1,161 @@
+#include "cmd/check_each.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/command.h"
+#include "cmd/elements.h"
+#include "cmd/inputs.h"
+#include "codegen/program.h"
+#include "codegen/target.h"
+#include "ir/graph.h"
+#include "ir/interp/interp.h"
+#include "ir/type_relation.h"
+#include "passes/manager.h"
+
+/* With more elements than this in its arguments, a module runs as -O0 code. */
+enum { INTERPRETED_ELEMENTS = 1 << 15 };
+
+/* One run of one module. */
+typedef struct {
+    const IrModule *module;
+    const char *name;
+    IrEntryPoint signature; /* Says which of a PrimFunc's buffers are results. */
+    const Tensor *const *arguments, *const *results;
+} Trial;
+
+struct Checker {
+    IrContext *ctx;
+    const Options *options;
+    Trial expected;
+};
+
+static bool is_small(IrContext *ctx, const Trial *trial) {
+    int64_t elements = 0;
+    for (int i = 0, count = ir_entry_arguments(ctx, &trial->signature).count; i < count; i++)
+        elements += tensor_element_count(trial->arguments[i]);
+    return elements <= INTERPRETED_ELEMENTS;
+}
+
+static const Tensor *const *run_compiled(IrContext *ctx, const Trial *trial) {
+    Target host = target_parse(ctx, "llvm");
+    PassManager manager = {.ctx = ctx, .target = &host};
+    const IrModule *lowered = pass_manager_run(&manager, pass_list_parse(ctx, "O0"), trial->module);
+    CodegenOptions options = {.target = &host, .prefix = "model", .check_bounds = true};
+    Program *program =
+        program_load(ctx, lowered, ir_find_function(ctx, lowered, trial->name), &options);
+    program_bind(program, trial->arguments);
+    program_run(program);
+    return program_results(program, &trial->signature);
+}
+
+static const Tensor *const *interpret(IrContext *ctx, const Trial *trial, const IrNode *function) {
+    const Tensor *const *given = interp_run(ctx, trial->module, function, trial->arguments);
+    if (!ir_as_prim_func(function))
+        return given;
+    /* A pass may have removed the only write to a buffer, which then keeps what it held. */
+    IrEntryPoint now = ir_entry_point(ctx, trial->module, function);
+    VECTOR(const Tensor *) results = {0};
+    for (int i = 0; i < now.inputs.count; i++) {
+        const Tensor *tensor = now.inputs.items[i].is_written ? *given++ : trial->arguments[i];
+        if (trial->signature.inputs.items[i].is_written)
+            VECTOR_PUSH(ctx->arena, &results, tensor);
+    }
+    return results.items;
+}
+
+static void run_trial(IrContext *ctx, void *state) {
+    Trial *trial = state;
+    trial->results = is_small(ctx, trial)
+                         ? interpret(ctx, trial, ir_find_function(ctx, trial->module, trial->name))
+                         : run_compiled(ctx, trial);
+}
+
+/* Standard output may be carrying the module, so what the program prints is dropped. */
+static bool try_quietly(IrContext *ctx, Trial *trial) {
+    fflush(stdout);
+    int saved = dup(STDOUT_FILENO), nowhere = open("/dev/null", O_WRONLY);
+    dup2(nowhere, STDOUT_FILENO);
+    bool succeeded = ir_try(ctx, run_trial, trial);
+    fflush(stdout);
+    dup2(saved, STDOUT_FILENO);
+    close(saved);
+    close(nowhere);
+    return succeeded;
+}
+
+/* Makes what `module` computes on arguments for `signature` the results to keep. */
+static void expect(Checker *checker, const IrModule *module, IrEntryPoint signature) {
+    IrContext *ctx = checker->ctx;
+    checker->expected = (Trial){module, ir_name(signature.function), signature,
+                                .arguments = inputs_gather(ctx, checker->options, &signature)};
+    if (!try_quietly(ctx, &checker->expected))
+        ir_throw(ctx,
+                 arena_format(
+                     ctx->arena, "%s%s", ctx->error,
+                     ir_diagnostic(
+                         ctx, IR_NO_SPAN, "note",
+                         "--check-each needs inputs that the module runs on; see -i and --dim")));
+}
+
+Checker *checker_create(IrContext *ctx, const Options *options, const IrModule *module) {
+    Checker *checker =
+        arena_copy(ctx->arena, &(Checker){.ctx = ctx, .options = options}, sizeof(Checker));
+    expect(checker, module, ir_entry_point(ctx, module, command_find_entry(ctx, options, module)));
+    return checker;
+}
+
+static bool accepts(IrContext *ctx, IrSlots slots, const Tensor *const *arguments) {
+    IrInstance instance = {0};
+    for (int i = 0; i < slots.count; i++) {
+        const IrType *declared = slots.items[i].type,
+                     *actual = inputs_type_of(ctx, arguments[i], declared);
+        ir_instance_match(ctx, &instance, declared, actual);
+        if (ir_instance_fit(ctx, &instance, actual, declared) == IR_FIT_NEVER)
+            return false;
+    }
+    return true;
+}
+
+static const char *compare_results(IrContext *ctx, const Trial *actual, const Trial *expected) {
+    for (int i = 0, count = ir_entry_result_count(&expected->signature); i < count; i++) {
+        const char *difference =
+            elements_difference(ctx->arena, actual->results[i], expected->results[i]);
+        if (difference)
+            return arena_format(ctx->arena, "out%d%s", i, difference);
+    }
+    return NULL;
+}
+
+/* Arguments go by position, so a pass may rename, bundle or lift them. If it narrows their types,
+ * both modules run on new ones. If it binds some, to values that only it knows, the check starts
+ * over. */
+const char *checker_compare(Checker *checker, const char *pass, const IrModule *before,
+                            const IrModule *after) {
+    IrContext *ctx = checker->ctx;
+    const Trial *expected = &checker->expected;
+    const IrNode *function = ir_find_function(ctx, after, expected->name);
+    if (!function)
+        return arena_format(ctx->arena, "the function '%s' is gone", expected->name);
+    IrEntryPoint signature = ir_entry_point(ctx, after, function);
+    if (signature.results.count != expected->signature.results.count)
+        return arena_format(ctx->arena, "there were %d results and are now %d",
+                            expected->signature.results.count, signature.results.count);
+    IrSlots slots = ir_entry_arguments(ctx, &signature);
+    if (slots.count != ir_entry_arguments(ctx, &expected->signature).count) {
+        ir_report(ctx, IR_NO_SPAN, "note",
+                  "%s changed the parameters of '%s', so --check-each starts again after it", pass,
+                  expected->name);
+        expect(checker, after, signature);
+        return NULL;
+    }
+    if (!accepts(ctx, slots, expected->arguments))
+        expect(checker, before, signature);
+    Trial actual = *expected;
+    actual.module = after;
+    if (try_quietly(ctx, &actual))
+        return compare_results(ctx, &actual, expected);
+    return arena_format(ctx->arena, "the module no longer runs:\n%.*s", (int)strlen(ctx->error) - 1,
+                        ctx->error);
+}

@@ -1,0 +1,45 @@
+/* Passes that are wrong on purpose, each in one of the ways that irc must report. */
+#include "ir/ops/op.h"
+#include "ir/rewrite.h"
+#include "passes/pass.h"
+
+static const IrNode *swap_operands(IrRewriter *rewriter, const IrNode *node) {
+    if (!op_as_call(node, "R.subtract"))
+        return node;
+    IrCall call = *ir_as_call(node);
+    call.arguments = IR_LIST(rewriter->ctx, call.arguments.items[1], call.arguments.items[0]);
+    return ir_commit(rewriter->ctx, &call.node);
+}
+
+static const IrNode *swap_subtraction(const PassContext *pass, const IrFunction *function) {
+    IrRewriter rewriter = {.ctx = pass->ctx, .on = {[IR_CALL] = swap_operands}};
+    return ir_rewrite(&rewriter, &function->node);
+}
+
+static const IrNode *lose_bindings(const PassContext *pass, const IrFunction *function) {
+    IrFunction broken = *function;
+    broken.body = ir_finish_scope(&(IrScopeBuilder){.ctx = pass->ctx}, function->body->result);
+    return ir_commit(pass->ctx, &broken.node);
+}
+
+static const IrNode *trip_assertion(const PassContext *pass, const IrFunction *function) {
+    IR_ASSERT(swap_subtraction(pass, function) == &function->node);
+    return &function->node;
+}
+
+static const IrNode *overflow_stack(const PassContext *pass, const IrFunction *function) {
+    const IrNode *volatile frame[1024] = {&function->node};
+    frame[1] = frame[0] ? overflow_stack(pass, function) : NULL;
+    return frame[1];
+}
+
+const PassInfo pass_swap_subtraction = {
+    .name = "SwapSubtraction", .summary = "Changes results.", .on_function = swap_subtraction};
+const PassInfo pass_lose_bindings = {
+    .name = "LoseBindings", .summary = "Leaves variables undefined.", .on_function = lose_bindings};
+const PassInfo pass_trip_assertion = {.name = "TripAssertion",
+                                      .summary = "Aborts on a subtraction.",
+                                      .options = "*",
+                                      .on_function = trip_assertion};
+const PassInfo pass_overflow_stack = {
+    .name = "OverflowStack", .summary = "Recurses without end.", .on_function = overflow_stack};
