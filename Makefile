@@ -12,7 +12,8 @@ LLVM_BIN := $(LLVM_PREFIX)/bin
 
 CPPFLAGS += -I. -I$(BUILD) -isystem $(LLVM_PREFIX)/include -D_POSIX_C_SOURCE=200809L \
 	-DIRC_LLVM_BIN='"$(LLVM_BIN)"'
-WARNINGS := -Wall -Wextra -Werror
+# A row of a table leaves out its trailing zeros.
+WARNINGS := -Wall -Wextra -Werror -Wno-missing-field-initializers
 ALL_CFLAGS = -std=c11 -pthread -fno-strict-aliasing $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
 LDLIBS += -L$(LLVM_PREFIX)/lib -lLLVM-$(LLVM_VERSION) -lisl -ljansson -lzip -lm
 

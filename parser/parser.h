@@ -4,8 +4,9 @@
 
 #include "ir/node.h"
 
-/* Returns the typed module in `text`, or fails with a located error. The result is not yet verified.
- * `module_name` picks one of several modules, and may be NULL. The strings must outlive `ctx`. */
+/* Returns the typed module in `text`, or fails with a located error. The result is not yet
+ * verified. `module_name` picks one of several modules, and may be NULL. The strings must outlive
+ * `ctx`. */
 const IrModule *parser_read(IrContext *ctx, const char *file_name, const char *text, size_t length,
                             const char *module_name);
 

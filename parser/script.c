@@ -1,0 +1,258 @@
+#include "parser/script.h"
+
+#include <string.h>
+
+#include "parser/grammar.h"
+
+enum { SIZE_LIMIT = 1 << 30, PATH_LIMIT = 256 };
+
+/* An indented block, with the position at which it ends. */
+struct ScriptBlock {
+    const ScriptBlock *scope; /* The body of the enclosing function or class, or the file. */
+    uint32_t end;
+};
+
+typedef struct {
+    Script *script;
+    VECTOR(ScriptBlock *) open;
+    ScriptBlock *coming; /* The block that the previous line opens. */
+} Outliner;
+
+static const struct {
+    const char *path, *short_path;
+} namespaces[] = {
+    {"tvm.script.tir", "T"},
+    {"tvm.script.tirx", "T"},
+    {"tvm.script.s_tir", "T"},
+    {"tvm.tir", "T"},
+    {"tvm.tirx", "T"},
+    {"tir", "T"},
+    {"tirx", "T"},
+    {"Tx", "T.tile"},
+    {"tvm.script.relax", "R"},
+    {"tvm.relax", "R"},
+    {"relax", "R"},
+    {"R.op", "R"},
+    {"tvm.script.ir", "I"},
+    {"tvm.ir", "I"},
+    {"ir", "I"},
+    {"tvm.script.ir_module", "I.ir_module"},
+    {"tvm.script.parser", "tvm.script"},
+    {"typing.TypeVar", "TypeVar"},
+    {"numpy", "np"},
+};
+
+const char *script_path(IrContext *ctx, const char *parent, const char *name) {
+    char path[PATH_LIMIT];
+    snprintf(path, sizeof path, "%s%s%s", parent ? parent : "", parent ? "." : "", name);
+    for (int i = 0; i < COUNT_OF(namespaces); i++)
+        if (strcmp(path, namespaces[i].path) == 0)
+            return ir_intern(ctx, namespaces[i].short_path);
+    return ir_intern(ctx, path);
+}
+
+const ScriptDefinition *script_find(const Script *script, const char *name, uint32_t position) {
+    const ScriptDefinition *found = map_get(&script->definitions, name);
+    for (; found; found = found->previous) {
+        bool is_before = (found->end ? found->end[-1] : *found->name).span.end <= position;
+        if (is_before && position < found->block->scope->end)
+            break;
+    }
+    if (!found || found->import || position < found->block->end)
+        return found;
+    return arena_copy(script->ctx->arena, &(ScriptDefinition){.name = found->name}, sizeof *found);
+}
+
+static ScriptBlock *current_block(const Outliner *outliner) {
+    return outliner->open.items[outliner->open.count - 1];
+}
+
+static void define(Outliner *outliner, ScriptDefinition definition) {
+    Script *script = outliner->script;
+    Arena *arena = script->ctx->arena;
+    definition.block = definition.block ? definition.block : current_block(outliner);
+    definition.previous = map_get(&script->definitions, definition.name->text);
+    map_put(arena, &script->definitions, definition.name->text,
+            arena_copy(arena, &definition, sizeof definition));
+}
+
+static bool is_word(const Token *token, const char *word) {
+    return token->kind == TOKEN_NAME && strcmp(token->text, word) == 0;
+}
+
+static int bracket_change(const Token *token) {
+    int kind = token->kind;
+    return (kind == '(' || kind == '[' || kind == '{') -
+           (kind == ')' || kind == ']' || kind == '}');
+}
+
+/* Extends `path` by the dotted names at `*at`, and steps over them. */
+static const char *read_path(IrContext *ctx, const char *path, const Token **at) {
+    for (; (*at)->kind == TOKEN_NAME; ++*at) {
+        path = script_path(ctx, path, (*at)->text);
+        if ((++*at)->kind != '.')
+            break;
+    }
+    return path;
+}
+
+static void read_import(Outliner *outliner, const Token *at, const Token *end) {
+    IrContext *ctx = outliner->script->ctx;
+    const char *package = NULL;
+    if (is_word(at++, "from"))
+        package = read_path(ctx, NULL, &at);
+    while (at < end) {
+        if (at->kind != TOKEN_NAME || is_word(at, "import")) {
+            at++;
+            continue;
+        }
+        const Token *name = at;
+        outliner->script->imports_tirx |= is_word(name, "tirx");
+        const char *path = read_path(ctx, package, &at);
+        if (at->kind == TOKEN_AS && at[1].kind == TOKEN_NAME) {
+            name = at + 1;
+            at += 2;
+        } else {
+            path = script_path(ctx, package, name->text);
+        }
+        define(outliner, (ScriptDefinition){.name = name, .import = path});
+    }
+}
+
+/* Defines the names in [begin, end) that stand outside attributes, like `model`. */
+static void define_names(Outliner *outliner, const Token *begin, const Token *end,
+                         ScriptDefinition model) {
+    for (const Token *at = begin; at < end; at++) {
+        if (at->kind == TOKEN_NAME && (at == begin || at[-1].kind != '.')) {
+            model.name = at;
+            define(outliner, model);
+        }
+    }
+}
+
+/* Notes the names that a simple statement assigns, or whose values it may change. */
+static void read_statement(Outliner *outliner, const Token *begin, const Token *end) {
+    const Token *colon = NULL, *sign = NULL;
+    int depth = 0, signs = 0;
+    bool is_plain = true;
+    for (const Token *at = begin; at < end; depth += bracket_change(at++)) {
+        if (depth == 0 && at->kind == ':' && !colon && !sign)
+            colon = at;
+        if (depth == 0 && (at->kind == '=' || at->kind == TOKEN_UPDATE))
+            sign = at, signs++;
+        if (!colon && !sign && (at->kind == '.' || (at->kind == '[' && at > begin)))
+            is_plain = false;
+    }
+    if (sign && is_plain && signs == 1)
+        define_names(outliner, begin, colon ? colon : sign,
+                     (ScriptDefinition){.begin = begin, .end = end});
+    else if (sign && is_plain)
+        define_names(outliner, begin, sign, (ScriptDefinition){0});
+    else if (begin->kind == TOKEN_NAME && !is_plain) {
+        /* `shape[0] = 1` and `shape.append(2)` change a list. */
+        const ScriptDefinition *changed =
+            script_find(outliner->script, begin->text, begin->span.begin);
+        if (changed && changed->begin)
+            define(outliner, (ScriptDefinition){.name = begin});
+    }
+}
+
+static void read_header(Outliner *outliner, const Token *begin, const Token *end) {
+    bool is_scope = begin->kind == TOKEN_DEF || begin->kind == TOKEN_CLASS;
+    ScriptBlock *block = ARENA_NEW(outliner->script->ctx->arena, ScriptBlock);
+    block->scope = is_scope ? block : current_block(outliner)->scope;
+    block->end = end[-1].span.end;
+    outliner->coming = block;
+    for (const Token *at = begin + 1; at < end && at->kind != TOKEN_IN; at++) {
+        int before = at[-1].kind;
+        bool is_parameter = begin->kind == TOKEN_DEF && (before == '(' || before == ',');
+        if (at->kind != TOKEN_NAME)
+            continue;
+        if (is_scope && at == begin + 1)
+            define(outliner, (ScriptDefinition){.name = at});
+        else if (is_parameter || before == TOKEN_AS || begin->kind == TOKEN_FOR)
+            define(outliner, (ScriptDefinition){.name = at, .block = block});
+    }
+}
+
+static const Token *line_end(const Token *at) {
+    while (at->kind != TOKEN_NEWLINE)
+        at++;
+    return at + 1;
+}
+
+static bool is_script_decorator(const Script *script, const Token *at) {
+    const ScriptDefinition *root =
+        at->kind == TOKEN_NAME ? script_find(script, at->text, at->span.begin) : NULL;
+    const char *path = NULL;
+    if (root && root->import) {
+        path = root->import;
+        at += at[1].kind == '.' ? 2 : 1;
+    }
+    path = read_path(script->ctx, path, &at);
+    return path && (strcmp(path, "I.ir_module") == 0 || strcmp(path, "T.prim_func") == 0 ||
+                    strcmp(path, "R.function") == 0);
+}
+
+/* Records the definition under the decorator at `begin`, and returns where it ends. */
+static const Token *read_unit(Script *script, const Token *begin) {
+    const Token *at = begin;
+    while (at->kind == '@')
+        at = line_end(at);
+    if ((at->kind != TOKEN_DEF && at->kind != TOKEN_CLASS) || at[1].kind != TOKEN_NAME)
+        ir_fail(script->ctx, at->span,
+                "expected 'def' or 'class' and a name, indented like the decorator");
+    ScriptUnit unit = {.begin = begin, .name = at + 1, .is_class = at->kind == TOKEN_CLASS};
+    at = line_end(at);
+    for (int depth = 0; depth > 0 || at->kind == TOKEN_INDENT; at++)
+        depth += (at->kind == TOKEN_INDENT) - (at->kind == TOKEN_DEDENT);
+    unit.end = at;
+    VECTOR_PUSH(script->ctx->arena, &script->units, unit);
+    return at;
+}
+
+static const Token *read_line(Outliner *outliner, const Token *begin) {
+    const Token *end = line_end(begin);
+    outliner->coming = NULL;
+    if (begin->kind == '@' && is_script_decorator(outliner->script, begin + 1))
+        return read_unit(outliner->script, begin);
+    if (is_word(begin, "import") || is_word(begin, "from"))
+        read_import(outliner, begin, end);
+    else if (end->kind == TOKEN_INDENT)
+        read_header(outliner, begin, end);
+    else
+        read_statement(outliner, begin, end);
+    return end;
+}
+
+static void open_block(Outliner *outliner) {
+    Arena *arena = outliner->script->ctx->arena;
+    ScriptBlock *block = outliner->coming ? outliner->coming : ARENA_NEW(arena, ScriptBlock);
+    block->scope = block->scope ? block->scope : block;
+    block->end = UINT32_MAX;
+    VECTOR_PUSH(arena, &outliner->open, block);
+}
+
+Script script_read(IrContext *ctx, const char *file_name, const char *text, size_t length) {
+    if (length > SIZE_LIMIT)
+        ir_fail(ctx, IR_NO_SPAN, "%s is larger than the limit of 1 GiB; pass weights with --params",
+                file_name);
+    uint32_t base = ir_add_source(ctx, file_name, text, length);
+    Script script = {.ctx = ctx, .scanned = token_scan(ctx, text, length, base)};
+    Outliner outliner = {.script = &script};
+    open_block(&outliner);
+    for (const Token *at = script.scanned.tokens.items; at->kind != TOKEN_END;) {
+        if (at->kind == TOKEN_INDENT) {
+            open_block(&outliner);
+            at++;
+        } else if (at->kind == TOKEN_DEDENT) {
+            outliner.open.items[--outliner.open.count]->end = (at++)->span.begin;
+        } else {
+            at = read_line(&outliner, at);
+        }
+    }
+    if (script.units.count == 0)
+        ir_fail(ctx, (IrSpan){base, base},
+                "found no TVMScript: expected @I.ir_module, @R.function or @T.prim_func");
+    return script;
+}
