@@ -1,0 +1,109 @@
+/* Puts generated modules through random lists of passes. Each result must verify, print and parse
+ * back, and compute what the interpreter computes for the original, some also when compiled.
+ *
+ * IRC_RANDOM_COUNT is the number of cases, and IRC_RANDOM_SEED the first. A run of one case prints
+ * its module and its passes. */
+#include <stdlib.h>
+
+#include "codegen/program.h"
+#include "codegen/target.h"
+#include "ir/graph.h"
+#include "ir/print.h"
+#include "passes/pipelines.h"
+#include "passes/registry.h"
+#include "support/text.h"
+#include "tests/generate.h"
+#include "tests/parse.h"
+#include "tests/run.h"
+
+enum { DEFAULT_COUNT = 150, COMPILED_ONE_IN = 5 };
+
+static int setting(const char *name, int fallback) {
+    return getenv(name) ? atoi(getenv(name)) : fallback;
+}
+
+/* Those left out need options, or change the parameters of `main`. */
+static bool takes_part(const PassInfo *pass, bool is_graph) {
+    return pass != &pass_bind_params && pass != &pass_bind_symbolic_vars &&
+           pass != &pass_bundle_model_params && (is_graph || !pass->on_function);
+}
+
+static const char *random_pass(uint64_t *seed, bool is_graph) {
+    static const char *const stages[] = {"rewrite", "fuse", "schedule", "plan", "lower", "zero"};
+    if (test_random(seed, 0, 5) == 0)
+        return stages[test_random(seed, 0, COUNT_OF(stages) - 1)];
+    if (is_graph && test_random(seed, 0, 9) == 0)
+        return "LegalizeOps";
+    int count = 0;
+    while (pass_at(count))
+        count++;
+    const PassInfo *pass;
+    do
+        pass = pass_at((int)test_random(seed, 0, count - 1));
+    while (!takes_part(pass, is_graph));
+    return pass == &pass_convert_layout ? "ConvertLayout(conv2d=[NHWC,OHWI])" : pass->name;
+}
+
+static const char *random_passes(uint64_t seed, bool is_graph) {
+    Text passes = {.arena = ctx->arena};
+    const char *pass = NULL;
+    for (int64_t left = test_random(&seed, 1, 10); left; left--) {
+        if (!pass || test_random(&seed, 0, 7))
+            pass = random_pass(&seed, is_graph);
+        text_format(&passes, "%s%s", pass, left > 1 ? "," : "");
+    }
+    return text_string(&passes);
+}
+
+typedef struct {
+    const IrModule *original, *module;
+    const Tensor *const *inputs;
+    TestTensors results;
+} CompiledRun;
+
+static void run_compiled(IrContext *context, void *state) {
+    CompiledRun *run = state;
+    Target host = target_parse(context, "llvm");
+    const IrNode *original = ir_find_function(context, run->original, "main");
+    IrEntryPoint entry = ir_entry_point(context, run->original, original);
+    Program *program =
+        program_load(context, run->module, ir_find_function(context, run->module, "main"),
+                     &(CodegenOptions){.target = &host, .prefix = "model"});
+    program_bind(program, run->inputs);
+    program_run(program);
+    run->results = (TestTensors){program_results(program, &entry), ir_entry_result_count(&entry)};
+}
+
+static void check_case(int seed, bool is_graph) {
+    const char *text = is_graph ? test_generate_graph(seed) : test_generate_kernel(seed);
+    const char *passes = random_passes((uint64_t)seed << 32 | is_graph << 16, is_graph);
+    if (setting("IRC_RANDOM_COUNT", DEFAULT_COUNT) == 1)
+        fprintf(stderr, "# --passes=%s\n%s\n", passes, text);
+    const IrModule *module = test_parse(text);
+    const Tensor *const *inputs = test_inputs(module, "main");
+    TestTensors expected = test_run(module, "main", inputs);
+
+    const char *printed = ir_print_module(ctx, test_apply_passes(module, passes));
+    const IrModule *reread = test_parse(printed);
+    test_assert_close(test_run(reread, "main", inputs), expected);
+    ck_assert_msg(strcmp(ir_print_module(ctx, reread), printed) == 0,
+                  "printing is not a fixed point");
+
+    if (seed % COMPILED_ONE_IN)
+        return;
+    CompiledRun run = {module, test_apply_passes(reread, seed % 2 ? "default" : "O0"), inputs};
+    ck_assert_msg(ir_try(ctx, run_compiled, &run), "%.2000s", ctx->error);
+    test_assert_close(run.results, expected);
+}
+
+START_TEST(graphs_keep_their_meaning) { check_case(_i, true); }
+END_TEST
+
+START_TEST(kernels_keep_their_meaning) { check_case(_i, false); }
+END_TEST
+
+void add_tests(TCase *tests) {
+    int first = setting("IRC_RANDOM_SEED", 0), count = setting("IRC_RANDOM_COUNT", DEFAULT_COUNT);
+    tcase_add_loop_test(tests, graphs_keep_their_meaning, first, first + count);
+    tcase_add_loop_test(tests, kernels_keep_their_meaning, first, first + count);
+}
