@@ -142,12 +142,15 @@ const IrNode *op_apply(IrContext *ctx, IrSpan span, const OpInfo *info, IrList a
     op_bind(&op, arguments, keywords);
     if (info->normalize)
         info->normalize(&op);
-    const IrType *type = infer_type(&op);
-    return ir_new_call(ctx, span,
-                       (IrCall){.node.type = type,
-                                .op = op.info,
-                                .arguments = op.arguments,
-                                .attributes = op.attributes});
+    IrCall call = {.node.type = infer_type(&op),
+                   .op = op.info,
+                   .arguments = op.arguments,
+                   .attributes = op.attributes};
+    if (info->traits & OP_CALLS_OPERAND)
+        call = (IrCall){.node.type = call.node.type,
+                        .callee = op.arguments.items[0],
+                        .arguments = ir_list_slice(op.arguments, 1, op.arguments.count)};
+    return ir_new_call(ctx, span, call);
 }
 
 const IrNode *op_call(IrContext *ctx, const char *name, IrList arguments, IrList keywords) {

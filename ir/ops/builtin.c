@@ -15,7 +15,7 @@ static const IrType *unchanged_type(Op *op) {
 
 /* The result that the call states. */
 static const IrType *stated_type(Op *op) {
-    IrList types = op_list(op, op_has(op, "out_sinfo") ? "out_sinfo" : "sinfo_args");
+    IrList types = op_list(op, op_list(op, "out_sinfo").count ? "out_sinfo" : "sinfo_args");
     if (types.count == 0)
         return object_type(op);
     return types.count == 1 ? ir_as_type(types.items[0]) : ir_tuple_type(op->ctx, types);
@@ -159,12 +159,20 @@ OP_FAMILY(builtin) = {
     {"R.make_closure", "func: function, args: tuple", object_type, PURE},
     {"R.invoke_closure", "closure: function, args: tuple, " STATED, stated_type, IMPURE},
     {"R.invoke_pure_closure", "closure: function, args: tuple, " STATED, stated_type, PURE},
+    {"R.call_packed", "func: function, *args: value, " STATED, stated_type,
+     IMPURE | OP_CALLS_OPERAND},
     {"R.call_pure_packed", "func: function, *args: value, " STATED, stated_type, PURE},
     {"R.call_inplace_packed", "func: function, *args: value, inplace_indices: ints, " STATED,
      stated_type, PURE},
     {"R.call_dps_packed", "func: function, args: tuple, out_sinfo/out_ty: types", stated_type,
      PURE},
     {"R.call_builtin_with_ctx", "func: function, args: tuple, " STATED, stated_type, IMPURE},
+    {"R.call_py_func", "py_func_name: text, args: tuple, out_sinfo/out_ty: types = [], " STATED,
+     stated_type, .traits = OP_RAW},
+    {"R.call_tir_with_grad",
+     "gvar: function, args: tuple, out_sinfo/out_ty: types, te_grad_name: str, te_grad_kwargs: any "
+     "= None",
+     stated_type, .traits = OP_RAW},
     {"R.vm.call_tir_dyn", "func: function, args: tuple", nothing_type, IMPURE},
 
     {"R.to_vdevice", "data, dst_vdevice: str", to_vdevice_type, PURE},

@@ -51,6 +51,7 @@ enum {
     OP_BUILTIN = 16, /* Code generation or a pass gives it its meaning. */
     /* The second operand is the result's shape, whatever the rank of the first. */
     OP_SHAPED_BY_OPERAND = 32,
+    OP_CALLS_OPERAND = 64, /* It is only a way to write a call of its first operand. */
 };
 
 struct OpInfo {
