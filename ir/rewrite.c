@@ -56,14 +56,12 @@ const IrNode *ir_rewrite(IrRewriter *rewriter, const IrNode *node) {
     return result;
 }
 
-typedef const IrNode *RewriteItem(IrRewriter *rewriter, const IrNode *node);
-
 /* Items that become NULL are dropped. */
-static IrList rewrite_items(IrRewriter *rewriter, IrList list, RewriteItem *rewrite) {
+IrList ir_rewrite_list(IrRewriter *rewriter, IrList list) {
     const IrNode **items = NULL;
     int count = 0;
     for (int i = 0; i < list.count; i++) {
-        const IrNode *item = rewrite(rewriter, list.items[i]);
+        const IrNode *item = ir_rewrite(rewriter, list.items[i]);
         if (item != list.items[i] && !items)
             items = arena_copy(rewriter->ctx->arena, list.items,
                                (size_t)list.count * sizeof(const IrNode *));
@@ -74,10 +72,6 @@ static IrList rewrite_items(IrRewriter *rewriter, IrList list, RewriteItem *rewr
         count++;
     }
     return items ? (IrList){items, count} : list;
-}
-
-IrList ir_rewrite_list(IrRewriter *rewriter, IrList list) {
-    return rewrite_items(rewriter, list, ir_rewrite);
 }
 
 static const IrNode *rewrite_fields(IrRewriter *rewriter, const IrNode *node, bool is_forced);
@@ -93,6 +87,17 @@ static const IrNode *renew_with_data(IrRewriter *rewriter, const IrNode *node) {
     if (ir_as_buffer(node))
         renew(rewriter, IR_NODE(ir_as_buffer(node)->data));
     return renew(rewriter, node);
+}
+
+/* The shape of a parameter may use a scalar parameter that stands after it. */
+static IrList renew_list(IrRewriter *rewriter, IrList list) {
+    IrVector renewed = {0};
+    IR_EACH (IrNode, item, list)
+        ir_push(rewriter->ctx, &renewed, ir_is_scalar(item) ? renew(rewriter, item) : NULL);
+    for (int i = 0; i < list.count; i++)
+        if (!renewed.items[i])
+            renewed.items[i] = renew_with_data(rewriter, list.items[i]);
+    return list.count ? ir_finish(renewed) : list;
 }
 
 static const IrNode *rebuild_statement(IrContext *ctx, const IrNode *original, IrDraft *draft) {
@@ -155,12 +160,14 @@ static const IrNode *rewrite_fields(IrRewriter *rewriter, const IrNode *node, bo
     memcpy(&draft, node, ir_layouts[node->kind].size);
     bool has_changed = is_forced;
     IR_EACH_FIELD (field, node) {
-        RewriteItem *rewrite = ir_rewrite;
-        if (rewriter->renews_definitions && ir_field_binds(field))
+        IrRewriteFn *rewrite = ir_rewrite;
+        bool renews = rewriter->renews_definitions && ir_field_binds(field);
+        if (renews)
             rewrite = node->kind == IR_DECLARE ? renew : renew_with_data;
         IrList before = ir_field_nodes(node, field);
         if (ir_field_is_list(field)) {
-            IrList after = rewrite_items(rewriter, before, rewrite);
+            IrList after =
+                renews ? renew_list(rewriter, before) : ir_rewrite_list(rewriter, before);
             has_changed |= after.items != before.items;
             memcpy(ir_field_address(&draft.node, field), &after, sizeof after);
         } else if (before.count && before.items[0]) {
