@@ -87,7 +87,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) check pkgconf llvm-$(LLVM_VERSION)-tools pyth
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-$(LLVM_VERSION) clang-tidy-$(LLVM_VERSION) python3-venv
 # These targets install packages and then start make afresh, since it asks llvm-config as it starts.
 AFRESH = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
-.PHONY: demo test sanitize lint lint-sources format
+.PHONY: demo test sanitize lint lint-sources format docs
 
 demo:
 	@.ci/install $(BUILD_PACKAGES)
@@ -124,6 +124,9 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) 
 $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
 	@$(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log || { cat $@.log; false; }
 	@mv $@.log $@
+
+docs: $(BUILD)/irc
+	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md
 
 format: $(BUILD)/venv/installed
 	@$(LLVM_BIN)/clang-format -i $(C_FILES)
