@@ -133,8 +133,8 @@ static const IrFunction *bind(IrContext *ctx, const IrFunction *function, const 
     IrFunction draft = *function;
     draft.parameters = ir_finish(kept);
     if (graph_has_weights(function))
-        draft.attributes = ir_with_attribute(ctx, draft.attributes, IR_KEY_NUM_INPUT,
-                                             ir_int(ctx, DTYPE_INT32, input_count));
+        draft.attributes =
+            ir_with_attribute(ctx, draft.attributes, IR_KEY_NUM_INPUT, ir_int64(ctx, input_count));
     return graph_sharpen_types(ctx,
                                ir_as_function(ir_rewrite(&rewriter, ir_commit(ctx, &draft.node))));
 }

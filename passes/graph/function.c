@@ -1,5 +1,6 @@
 #include "passes/graph/function.h"
 
+#include "ir/arith/arith.h"
 #include "ir/attribute.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
@@ -46,8 +47,15 @@ static const IrNode *sharpen_binding(IrRewriter *rewriter, const IrNode *node) {
     return ir_commit(ctx, &draft.node);
 }
 
+static const IrNode *simplify_dimension(IrRewriter *rewriter, const IrNode *node) {
+    return arith_simplify(rewriter->state, ir_rewrite_children(rewriter, node));
+}
+
 const IrFunction *graph_sharpen_types(IrContext *ctx, const IrFunction *function) {
-    IrRewriter rewriter = {.ctx = ctx, .on = {[IR_BINDING] = sharpen_binding}};
+    IrRewriter rewriter = {
+        .ctx = ctx,
+        .state = arith_create(ctx),
+        .on = {[IR_BINDING] = sharpen_binding, [IR_BINARY] = simplify_dimension}};
     return ir_as_function(ir_rewrite(&rewriter, &function->node));
 }
 

@@ -12,7 +12,7 @@ const IrModule *graph_rewrite_functions(IrRewriter *rewriter, const IrModule *mo
  * express it. */
 const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft);
 /* Infers the type of each call of an operator again, and gives its variable that type where it says
- * more. Fails for operands that turn out not to suit their operator. */
+ * more; simplifies dimensions. Fails for operands that turn out not to suit their operator. */
 const IrFunction *graph_sharpen_types(IrContext *ctx, const IrFunction *function);
 /* A copy that shares no variable with the original, symbolic ones included. */
 const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function);

@@ -44,12 +44,12 @@ const IrFunction *graph_add_transform(IrModuleEditor *editor, const IrFunction *
     while (ir_editor_find(editor, name))
         name = usual_name(ctx, name);
     const IrNode *parameter = IR_NODE(ir_var(ctx, "params", weights_type(ctx, function)));
-    IrFunction identity = {
-        .name = name,
-        .parameters = IR_LIST(ctx, parameter),
-        .attributes = IR_LIST(ctx, ir_entry(ctx, IR_KEY_NUM_INPUT, ir_int(ctx, DTYPE_INT32, 0))),
-        .body = ir_finish_scope(&(IrScopeBuilder){.ctx = ctx}, parameter),
-        .is_pure = true};
+    IrFunction identity = {.name = name,
+                           .parameters = IR_LIST(ctx, parameter),
+                           .attributes =
+                               IR_LIST(ctx, ir_entry(ctx, IR_KEY_NUM_INPUT, ir_int64(ctx, 0))),
+                           .body = ir_finish_scope(&(IrScopeBuilder){.ctx = ctx}, parameter),
+                           .is_pure = true};
     ir_editor_put(editor, IR_NODE(graph_copy_function(ctx, graph_infer_function(ctx, identity))));
 
     IrVector names = {0};
