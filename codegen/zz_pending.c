@@ -3,8 +3,4 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-__attribute__((weak)) void *interp_evaluate(void) { return NULL; }
-__attribute__((weak)) void interp_run(void) {
-    exit(puts("the interpreter is not written yet") > 0);
-}
 __attribute__((weak)) void codegen_compile(void) { exit(puts("codegen is not written yet") > 0); }
