@@ -10,7 +10,7 @@ static const IrNode *run(const PassContext *pass, const IrPrimFunc *function) {
     if (ir_attribute(function->attributes, KERNEL_KEY_PATTERN))
         return &function->node;
     return ir_function_with_attribute(ctx, &function->node, KERNEL_KEY_PATTERN,
-                                      ir_int(ctx, DTYPE_INT32, kernel_pattern(ctx, function)));
+                                      ir_int64(ctx, kernel_pattern(ctx, function)));
 }
 
 const PassInfo pass_annotate_tir_op_pattern = {
