@@ -91,7 +91,7 @@ static json_t *encode_entry(const Tensor *tensor, size_t offset) {
             json_array_append_new(shape, json_integer(tensor->dtype.lanes));
         return json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_codes[i].code, "shape", shape,
                          "data_offsets", (json_int_t)offset,
-                         (json_int_t)(offset + tensor_byte_count(tensor)));
+                         (json_int_t)offset + (json_int_t)tensor_byte_count(tensor));
     }
     return NULL;
 }

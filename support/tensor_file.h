@@ -18,7 +18,7 @@ const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tenso
 
 /* The formats. Their messages do not name the file. */
 const char *safetensors_decode(Arena *arena, File file, NamedTensors *tensors);
-const char *npy_decode(Arena *arena, File file, const Tensor **tensor);
+const char *npy_decode(Arena *arena, File file, const Tensor **result);
 const char *npz_decode(Arena *arena, File file, NamedTensors *tensors);
 /* Fills in the data of `file`. */
 const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file);
