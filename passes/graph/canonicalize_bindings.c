@@ -25,8 +25,9 @@ static const IrNode *canonicalize(GraphRewriter *rewriter, const IrBinding *bind
         value = tuple->fields.items[field->index];
     else if (ir_as_tuple(value) && source_of_fields(rewriter, ir_as_tuple(value)))
         value = source_of_fields(rewriter, ir_as_tuple(value));
-    bool fits = ir_type_fit(rewriter->ctx, value->type, binding->var->node.type) == IR_FIT_ALWAYS;
-    return fits && ir_is_atom(value) ? value : NULL;
+    if (!ir_is_atom(value) || !value->type)
+        return NULL;
+    return ir_type_fit(rewriter->ctx, value->type, binding->var->node.type) == IR_FIT_ALWAYS ? value : NULL;
 }
 
 static const IrModule *canonicalize_bindings(const PassContext *pass, const IrModule *module) {

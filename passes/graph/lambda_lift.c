@@ -65,7 +65,7 @@ static const IrNode *hoist_function(GraphRewriter *rewriter, const IrBinding *bi
     draft.is_private = true;
     const IrNode *closure =
         with_type(ctx, make_closure(ctx, IR_NODE(ir_global(ctx, draft.name)), captures.arguments),
-                  nested->node.type ? nested->node.type : binding->var->node.type);
+                  binding->var->node.type);
 
     if (ir_contains(ctx, &nested->body->node, &binding->var->node)) {
         IrScopeBuilder body = {.ctx = ctx};
