@@ -52,8 +52,9 @@ static bool may_hold_memory(const IrType *type) {
 static Lifetime *of_other_value(Lifetimes *lifetimes, const IrNode *value, int time) {
     IrContext *ctx = lifetimes->ctx;
     bool is_fresh = value->kind == IR_KERNEL_CALL || op_as_call(value, "R.builtin.alloc_tensor");
-    bool is_void = value->type->type_kind == IR_TYPE_TUPLE && value->type->fields.count == 0;
-    bool holds = !is_fresh && !is_void && may_hold_memory(value->type);
+    const IrType *type = value->type ? value->type : ir_object_type(ctx);
+    bool is_void = type->type_kind == IR_TYPE_TUPLE && type->fields.count == 0;
+    bool holds = !is_fresh && !is_void && may_hold_memory(type);
     Lifetime *result = new_lifetime(lifetimes, time);
     IR_EACH (IrNode, var, ir_free_variables(ctx, value)) {
         Lifetime *operand = use(of_variable(lifetimes, var), time);
