@@ -76,7 +76,8 @@ static const Name *run_assignment(Translator *self, const ScriptDefinition *defi
                             .symbols = self->symbols,
                             .constants = self->constants,
                             .position = definition->begin->span.begin};
-    SYNTAX_EACH (statement, syntax_parse(self->ctx, definition->begin, definition->end))
+    SyntaxList statements = syntax_parse(self->ctx, definition->begin, definition->end);
+    SYNTAX_EACH (statement, statements)
         if (statement->kind == SYNTAX_ASSIGN && statement->right)
             names_destructure(outside, statement->left,
                               evaluate_for(outside, statement->right, statement->left),
