@@ -5,6 +5,7 @@
 #include "cmd/inputs.h"
 #include "cmd/params.h"
 #include "cmd/pipeline.h"
+#include "ir/analysis/proof.h"
 #include "ir/graph.h"
 #include "support/clock.h"
 
@@ -14,6 +15,7 @@ Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
         .codegen = {&options->target, prefix, options->strict_float, options->check_bounds},
         .module = command_read_module(ctx, options),
     };
+    ir_refuse_provable_faults(ctx, build.module);
     if (options->params.count) {
         build.weights = inputs_read(ctx, options->params);
         build.module = params_mark(ctx, build.module, &build.weights);

@@ -37,6 +37,7 @@ PASS(fuse_tir)
 PASS(rewrite_dataflow_reshape)
 
 /* Scheduling. */
+PASS(apply_schedule)
 
 /* Weights and memory. */
 PASS(lift_transform_params)

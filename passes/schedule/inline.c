@@ -226,7 +226,8 @@ static bool check_coverage(Schedule *schedule, Arith *arith, const ScheduleNest 
                                   : ir_as_range(box.items[ir_list_find(vars, index)]);
         covers = schedule_covers(ctx, arith, have, need);
         if (!schedule_covers(ctx, arith, need, have))
-            *guard = schedule_clamp(ctx, arith, *guard, producer.store->indices.items[i], need);
+            *guard = schedule_clamp(ctx, schedule_facts(schedule, &producer.store->node), *guard,
+                                    producer.store->indices.items[i], need);
     }
     return covers || schedule_refuse(schedule,
                                      "the elements of '%s' that '%s' reads are not known "

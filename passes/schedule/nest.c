@@ -1,6 +1,8 @@
 /* Finds and edits the loop nests that steps work on. */
 #include "passes/schedule/nest.h"
 
+#include <stdlib.h>
+
 #include "ir/analysis/axes.h"
 #include "ir/analysis/digit.h"
 #include "ir/rewrite.h"
@@ -191,10 +193,17 @@ const IrNode *schedule_conjunction(IrContext *ctx, IrList conditions) {
     return ir_is_int(all, 1) ? NULL : all;
 }
 
+/* Keeps int32 programs free of casts. */
+static const IrNode *like(IrContext *ctx, const IrNode *value, const IrNode *bound) {
+    bool is_small = bound->kind == IR_INT && llabs(ir_as_int(bound)->value) <= INT32_MAX;
+    return is_small ? ir_cast(ctx, ir_dtype(value), bound) : ir_without_index_casts(bound);
+}
+
 const IrNode *schedule_clamp(IrContext *ctx, Arith *arith, const IrNode *condition,
                              const IrNode *value, const IrRange *range) {
-    const IrNode *end = arith_simplify(arith, ir_add(ctx, range->min, range->extent));
-    IR_EACH (IrNode, limit, IR_LIST(ctx, ir_le(ctx, range->min, value), ir_lt(ctx, value, end)))
+    const IrNode *min = like(ctx, value, range->min);
+    const IrNode *end = like(ctx, value, arith_simplify(arith, ir_add(ctx, min, range->extent)));
+    IR_EACH (IrNode, limit, IR_LIST(ctx, ir_le(ctx, min, value), ir_lt(ctx, value, end)))
         if (!arith_prove(arith, limit))
             condition = ir_and(ctx, condition, limit);
     return condition;

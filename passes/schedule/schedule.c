@@ -142,7 +142,8 @@ const char *schedule_fresh_name(const Schedule *schedule, const char *name) {
 }
 
 bool schedule_record(Schedule *schedule, const char *name, IrList arguments, IrList results) {
-    VECTOR_PUSH(schedule->ctx->arena, &schedule->steps, (ScheduleStep){name, arguments, results});
+    VECTOR_PUSH(schedule->ctx->arena, &schedule->steps,
+                (ScheduleStep){name, arguments, results, schedule->function});
     return true;
 }
 

@@ -15,6 +15,7 @@
 typedef struct {
     const char *name;
     IrList arguments, results;
+    const IrPrimFunc *function; /* As the step left it. */
 } ScheduleStep;
 
 typedef struct {

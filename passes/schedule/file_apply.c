@@ -1,0 +1,362 @@
+/* Runs a schedule file. Its values are nodes: see StepValueKind. */
+#include "passes/schedule/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/attribute.h"
+#include "ir/graph.h"
+#include "ir/walk.h"
+#include "parser/syntax.h"
+#include "passes/schedule/steps.h"
+#include "support/words.h"
+
+/* Far above any useful size, and low enough that no arithmetic on two of them overflows. */
+enum { LITERAL_LIMIT = INT32_MAX };
+
+typedef struct {
+    IrContext *ctx;
+    IrModuleEditor editor;
+    Schedule schedule; /* Has no function until one is chosen. */
+    Map names;
+    Map symbols; /* The variables that an index may use. */
+} Runner;
+
+static const IrNode *evaluate(Runner *runner, const Syntax *syntax);
+
+static void finish_function(Runner *runner) {
+    IrContext *ctx = runner->ctx;
+    if (runner->schedule.function)
+        ir_editor_put(&runner->editor,
+                      ir_function_with_attribute(ctx, &runner->schedule.function->node,
+                                                 IR_KEY_IS_SCHEDULED, ir_bool(ctx, true)));
+}
+
+static void work_on(Runner *runner, const char *name, IrSpan span) {
+    IrContext *ctx = runner->ctx;
+    finish_function(runner);
+    const IrPrimFunc *function = ir_as_prim_func(ir_editor_find(&runner->editor, name));
+    if (!function) {
+        const char *closest = NULL;
+        IR_EACH (IrNode, other, runner->editor.functions)
+            if (other->kind == IR_PRIM_FUNC)
+                closest = words_closer(ctx->arena, name, closest, ir_name(other));
+        ir_fail(ctx, span, "there is no PrimFunc '%s'%s", name,
+                words_suggestion(ctx->arena, closest));
+    }
+    bool strict_float = runner->schedule.strict_float;
+    runner->schedule = schedule_create(ctx, function);
+    runner->schedule.strict_float = strict_float;
+    runner->names = runner->symbols = (Map){0};
+    IR_EACH (IrNode, parameter, function->parameters) {
+        const IrBuffer *buffer = ir_as_buffer(parameter);
+        IR_EACH (IrNode, symbol, buffer ? buffer->shape : IR_LIST(ctx, parameter))
+            if (symbol->kind == IR_VAR) {
+                map_add(ctx->arena, &runner->symbols, symbol);
+                map_put(ctx->arena, &runner->names, ir_name(symbol), symbol);
+            }
+    }
+}
+
+static void need_function(Runner *runner, IrSpan span) {
+    if (runner->schedule.function)
+        return;
+    IrVector kernels = {0};
+    IR_EACH (IrNode, function, runner->editor.functions)
+        if (function->kind == IR_PRIM_FUNC)
+            ir_push(runner->ctx, &kernels, function);
+    if (kernels.count != 1)
+        ir_fail(runner->ctx, span, "the module has %d PrimFuncs: choose one with sch.work_on(NAME)",
+                kernels.count);
+    work_on(runner, ir_name(kernels.items[0]), span);
+}
+
+static bool is_index(const Runner *runner, const IrNode *value) {
+    if (value->kind == IR_VAR && !map_has(&runner->symbols, value))
+        return false;
+    return ir_is_scalar(value) && dtype_is_signed(ir_dtype(value));
+}
+
+static const IrNode *evaluate_index(Runner *runner, const Syntax *syntax) {
+    const IrNode *value = evaluate(runner, syntax);
+    if (!is_index(runner, value))
+        ir_fail(runner->ctx, syntax->span, "expected an integer or a symbolic dimension");
+    return value;
+}
+
+static bool is_spelt(const Token *token, const char *text) {
+    return token_length(token) == strlen(text) && strncmp(token->text, text, strlen(text)) == 0;
+}
+
+static const IrNode *evaluate_literal(IrContext *ctx, const Token *token) {
+    if (is_spelt(token, "None"))
+        return ir_none(ctx);
+    if (is_spelt(token, "True") || is_spelt(token, "False"))
+        return ir_bool(ctx, is_spelt(token, "True"));
+    char *end;
+    long long value = strtoll(arena_string(ctx->arena, token->text, token_length(token)), &end, 10);
+    if (*end || value > LITERAL_LIMIT)
+        ir_fail(ctx, token->span, "expected a decimal integer of at most %d", LITERAL_LIMIT);
+    return ir_int64(ctx, value);
+}
+
+static const IrNode *evaluate_binary(Runner *runner, const Syntax *syntax) {
+    static const IrOperator operators[] = {IR_ADD, IR_SUB, IR_MUL, IR_FLOOR_DIV, IR_FLOOR_MOD};
+    const IrNode *left = evaluate_index(runner, syntax->left);
+    const IrNode *right = evaluate_index(runner, syntax->right);
+    for (int i = 0; i < COUNT_OF(operators); i++) {
+        if (!is_spelt(syntax->token, ir_operator_info(operators[i])->infix))
+            continue;
+        if (operators[i] >= IR_FLOOR_DIV && ir_is_int(right, 0))
+            ir_fail(runner->ctx, syntax->span, "division by zero");
+        const IrNode *result = ir_binary(runner->ctx, operators[i], left, right);
+        if (llabs(ir_int_or(result, 0)) > LITERAL_LIMIT)
+            ir_fail(runner->ctx, syntax->span, "the result is larger than %d", LITERAL_LIMIT);
+        return result;
+    }
+    ir_fail(runner->ctx, syntax->token->span, "an index may use only + - * // and %%");
+}
+
+static IrList evaluate_items(Runner *runner, const Syntax *syntax) {
+    const IrArray *array = ir_as_array(evaluate(runner, syntax));
+    if (!array)
+        ir_fail(runner->ctx, syntax->span, "expected a list");
+    return array->items;
+}
+
+static IrList evaluate_spread(Runner *runner, const Syntax *syntax) {
+    return syntax->kind == SYNTAX_STARRED ? evaluate_items(runner, syntax->left)
+                                          : IR_LIST(runner->ctx, evaluate(runner, syntax));
+}
+
+static const IrNode *evaluate_subscript(Runner *runner, const Syntax *syntax) {
+    IrList items = evaluate_items(runner, syntax->left);
+    int64_t index = ir_int_or(evaluate_index(runner, syntax->right), INT32_MAX);
+    if (index < -items.count || index >= items.count)
+        ir_fail(runner->ctx, syntax->right->span, "the list has %d items", items.count);
+    return items.items[index < 0 ? index + items.count : index];
+}
+
+static const IrNode *evaluate_lambda(Runner *runner, const Syntax *syntax) {
+    IrContext *ctx = runner->ctx;
+    Runner inner = *runner;
+    inner.names = inner.symbols = (Map){0};
+    VECTOR_EACH (MapEntry, entry, runner->symbols) {
+        map_add(ctx->arena, &inner.symbols, entry->key);
+        map_put(ctx->arena, &inner.names, ir_name(entry->key), entry->key);
+    }
+    IrVector parameters = {0}, indices = {0};
+    SYNTAX_EACH(parameter, syntax->items) {
+        if (!parameter->text)
+            ir_fail(ctx, parameter->span, "expected a name");
+        const IrVar *var = ir_scalar_var(ctx, parameter->text, DTYPE_INT64);
+        map_add(ctx->arena, &inner.symbols, var);
+        map_put(ctx->arena, &inner.names, var->name, var);
+        ir_push(ctx, &parameters, &var->node);
+    }
+    if (syntax->left->kind != SYNTAX_TUPLE)
+        ir_push(ctx, &indices, evaluate_index(&inner, syntax->left));
+    else
+        SYNTAX_EACH(index, syntax->left->items)
+    ir_push(ctx, &indices, evaluate_index(&inner, index));
+    return ir_new_lambda(
+        ctx, syntax->span,
+        (IrLambda){.parameters = ir_finish(parameters), .body = ir_array(ctx, ir_finish(indices))});
+}
+
+/* Checks an argument, and looks up a buffer that is given by its name. */
+static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *value, IrSpan span) {
+    static const struct {
+        IrKind node;
+        const char *description;
+    } kinds[] = {
+        [STEP_LOOP] = {IR_VAR, "a loop"},
+        [STEP_LOOPS] = {IR_VAR, "a loop"},
+        [STEP_BLOCK] = {IR_STRING, "a block or its name"},
+        [STEP_BUFFER] = {IR_BUFFER, "a buffer, or the name of just one"},
+        [STEP_SIZES] = {IR_ARRAY, "a list of sizes"},
+        [STEP_INTEGER] = {IR_INT, "an integer"},
+        [STEP_TEXT] = {IR_STRING, "a string"},
+        [STEP_INDEX_MAP] = {IR_LAMBDA, "a lambda"},
+    };
+    if (kind == STEP_BUFFER && value->kind == IR_STRING) {
+        IrList found = schedule_named(&runner->schedule, IR_BUFFER, ir_as_string(value)->text);
+        value = found.count == 1 ? found.items[0] : value;
+    }
+    bool fits = value->kind == kinds[kind].node;
+    IR_EACH (IrNode, size, fits && kind == STEP_SIZES ? ir_as_array(value)->items : IR_EMPTY)
+        fits &= size->kind == IR_NONE || is_index(runner, size);
+    if (!fits)
+        ir_fail(runner->ctx, span, "expected %s", kinds[kind].description);
+    return value;
+}
+
+static int keyword_position(IrContext *ctx, const StepInfo *step, const Syntax *keyword) {
+    for (int i = 0; step->parameters[i].name; i++)
+        if (strcmp(step->parameters[i].name, keyword->text) == 0 &&
+            step->parameters[i].kind != STEP_LOOPS)
+            return i;
+    /* TVM's traces spell out options that make no difference to the result. */
+    if (words_contain("preserve_unit_iters preserve_unit_loops disable_predication index func_name",
+                      keyword->text))
+        return -1;
+    ir_fail(ctx, keyword->span, "%s has no parameter '%s'", step->name, keyword->text);
+}
+
+static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax *call) {
+    IrContext *ctx = runner->ctx;
+    const IrNode *values[STEP_PARAMETER_LIMIT + 1] = {0};
+    IrVector arguments = {0};
+    int next = 0;
+    SYNTAX_EACH(item, call->items) {
+        bool is_keyword = item->kind == SYNTAX_KEYWORD;
+        if (is_keyword && keyword_position(ctx, step, item) < 0)
+            continue;
+        IR_EACH (IrNode, value, evaluate_spread(runner, is_keyword ? item->left : item)) {
+            if (step->parameters[0].kind == STEP_LOOPS) {
+                ir_push(ctx, &arguments, convert(runner, STEP_LOOPS, value, item->span));
+                continue;
+            }
+            int position = is_keyword ? keyword_position(ctx, step, item) : next++;
+            if (!step->parameters[position].name || values[position])
+                ir_fail(ctx, item->span, "%s is given an argument too many", step->name);
+            values[position] = convert(runner, step->parameters[position].kind, value, item->span);
+        }
+    }
+    for (int i = 0; step->parameters[i].name && step->parameters[i].kind != STEP_LOOPS; i++) {
+        if (!values[i] && !step->parameters[i].is_optional)
+            ir_fail(ctx, call->span, "%s lacks its '%s'", step->name, step->parameters[i].name);
+        ir_push(ctx, &arguments, values[i] ? values[i] : ir_int64(ctx, 0));
+    }
+    return ir_finish(arguments);
+}
+
+static const IrNode *call_step(Runner *runner, const Syntax *call) {
+    static const StepInfo work_on_step = {
+        "work_on", {{"func_name", STEP_TEXT, false}}, NULL, false};
+    IrContext *ctx = runner->ctx;
+    const char *name = call->left->text;
+    if (strcmp(name, work_on_step.name) == 0) {
+        const IrNode *function = bind_arguments(runner, &work_on_step, call).items[0];
+        work_on(runner, ir_as_string(function)->text, call->span);
+        return ir_none(ctx);
+    }
+    const StepInfo *step = schedule_find_step(name);
+    if (!step) {
+        const char *closest = NULL;
+        for (step = schedule_step_table; step->name; step++)
+            closest = words_closer(ctx->arena, name, closest, step->name);
+        ir_fail(ctx, call->left->span, "there is no step '%s'%s", name,
+                words_suggestion(ctx->arena, closest));
+    }
+    need_function(runner, call->span);
+    IrList arguments = bind_arguments(runner, step, call);
+    ctx->span = call->span;
+    const IrNode *result = step->apply(&runner->schedule, arguments);
+    if (!result)
+        ir_fail(ctx, call->span, "%s is refused: %s", name, runner->schedule.refusal);
+    return result;
+}
+
+static bool is_method_of(const Syntax *callee, const char *object) {
+    return callee->kind == SYNTAX_ATTRIBUTE && callee->left->kind == SYNTAX_NAME &&
+           strcmp(callee->left->text, object) == 0;
+}
+
+/* The calls that printed sizes hold: T.min(a, b), T.max(a, b) and T.Cast(dtype, a). */
+static const IrNode *call_function(Runner *runner, const Syntax *call) {
+    const char *name = call->left->text;
+    if (!is_method_of(call->left, "T") || !words_contain("min max Cast", name) ||
+        call->items.count != 2)
+        ir_fail(runner->ctx, call->span, "expected a step, such as sch.split(...)");
+    const IrNode *right = evaluate_index(runner, call->items.items[1]);
+    if (strcmp(name, "Cast") == 0)
+        return right;
+    return ir_binary(runner->ctx, strcmp(name, "min") == 0 ? IR_MIN : IR_MAX,
+                     evaluate_index(runner, call->items.items[0]), right);
+}
+
+static const IrNode *evaluate_name(Runner *runner, const Syntax *syntax) {
+    const IrNode *value = map_get(&runner->names, syntax->text);
+    if (!value)
+        ir_fail(runner->ctx, syntax->span, "'%s' is not defined", syntax->text);
+    return value;
+}
+
+static const IrNode *evaluate_tuple(Runner *runner, const Syntax *syntax) {
+    IrVector items = {0};
+    SYNTAX_EACH(item, syntax->items)
+    ir_push_all(runner->ctx, &items, evaluate_spread(runner, item));
+    return ir_array(runner->ctx, ir_finish(items));
+}
+
+static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
+    IrContext *ctx = runner->ctx;
+    size_t length;
+    switch (syntax->kind) {
+    case SYNTAX_NAME:
+        return evaluate_name(runner, syntax);
+    case SYNTAX_LITERAL:
+        return evaluate_literal(ctx, syntax->token);
+    case SYNTAX_TUPLE:
+        return evaluate_tuple(runner, syntax);
+    case SYNTAX_SUBSCRIPT:
+        return evaluate_subscript(runner, syntax);
+    case SYNTAX_BINARY:
+        return evaluate_binary(runner, syntax);
+    case SYNTAX_LAMBDA:
+        return evaluate_lambda(runner, syntax);
+    case SYNTAX_CALL:
+        return is_method_of(syntax->left, "sch") ? call_step(runner, syntax)
+                                                 : call_function(runner, syntax);
+    default:
+        break;
+    }
+    if (syntax->kind == SYNTAX_STRING && syntax->items.count == 1)
+        return ir_string(ctx, token_string_value(ctx, syntax->items.items[0]->token, &length));
+    if (syntax->kind == SYNTAX_UNARY && is_spelt(syntax->token, "-"))
+        return ir_mul_int(ctx, evaluate_index(runner, syntax->left), -1);
+    ir_fail(ctx, syntax->span, "this cannot stand in a schedule");
+}
+
+static void assign(Runner *runner, const Syntax *target, const IrNode *value) {
+    if (target->kind == SYNTAX_NAME) {
+        map_put(runner->ctx->arena, &runner->names, target->text, value);
+        return;
+    }
+    const IrArray *array = ir_as_array(value);
+    if (target->kind != SYNTAX_TUPLE || !array)
+        ir_fail(runner->ctx, target->span, "expected a name");
+    if (array->items.count != target->items.count)
+        ir_fail(runner->ctx, target->span, "there are %d names for %d values", target->items.count,
+                array->items.count);
+    for (int i = 0; i < array->items.count; i++)
+        assign(runner, target->items.items[i], array->items.items[i]);
+}
+
+static void run(Runner *runner, SyntaxList statements) {
+    SYNTAX_EACH(statement, statements) {
+        runner->ctx->span = statement->span;
+        if (statement->kind == SYNTAX_ASSIGN && statement->right)
+            assign(runner, statement->left, evaluate(runner, statement->right));
+        else if (statement->kind == SYNTAX_EXPRESSION)
+            evaluate(runner, statement->left);
+        else if (statement->kind == SYNTAX_DEF) /* TVM prints a trace as one function. */
+            run(runner, statement->body);
+        else if (statement->kind != SYNTAX_PASS)
+            ir_fail(runner->ctx, statement->span, "a schedule holds only steps and assignments");
+    }
+}
+
+const IrModule *schedule_file_apply(IrContext *ctx, const IrModule *module, const char *file_name,
+                                    const char *text, size_t length, bool strict_float) {
+    TokenList scanned = token_scan(ctx, text, length, ir_add_source(ctx, file_name, text, length));
+    Runner runner = {.ctx = ctx,
+                     .editor = ir_edit_module(ctx, module),
+                     .schedule = {.strict_float = strict_float}};
+    const Token *tokens = scanned.tokens.items;
+    if (scanned.tokens.count > 1)
+        run(&runner, syntax_parse(ctx, tokens, tokens + scanned.tokens.count));
+    finish_function(&runner);
+    return ir_editor_finish(&runner.editor);
+}

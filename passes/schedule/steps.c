@@ -1,0 +1,136 @@
+/* Gives every step one calling convention, and adds those that only look things up. */
+#include "passes/schedule/steps.h"
+
+#include <string.h>
+
+#include "ir/attribute.h"
+#include "ir/walk.h"
+#include "passes/schedule/nest.h"
+#include "passes/schedule/primitives.h"
+
+static const IrVar *loop_at(IrList arguments, int i) { return ir_as_var(arguments.items[i]); }
+static const char *text_at(IrList arguments, int i) {
+    return ir_as_string(arguments.items[i])->text;
+}
+static IrList list_at(IrList arguments, int i) { return ir_as_array(arguments.items[i])->items; }
+static const IrBuffer *buffer_at(IrList arguments, int i) {
+    return ir_as_buffer(arguments.items[i]);
+}
+
+static const IrNode *done(Schedule *schedule, bool succeeded) {
+    return succeeded ? ir_none(schedule->ctx) : NULL;
+}
+static const IrNode *loops(Schedule *schedule, IrList vars) {
+    return vars.count ? ir_array(schedule->ctx, vars) : NULL;
+}
+static const IrNode *block(Schedule *schedule, const char *name) {
+    return name ? ir_string(schedule->ctx, name) : NULL;
+}
+
+IrList schedule_named(const Schedule *schedule, IrKind kind, const char *name) {
+    IrVector found = {0};
+    IR_EACH (IrNode, node, ir_collect(schedule->ctx, &schedule->function->node, kind)) {
+        const IrNode *named = kind == IR_FOR ? &ir_as_for(node)->var->node : node;
+        if (strcmp(ir_name(named), name) == 0)
+            ir_push(schedule->ctx, &found, named);
+    }
+    return ir_finish(found);
+}
+
+static const IrNode *look_up(Schedule *schedule, IrKind kind, IrList arguments) {
+    IrList found = schedule_named(schedule, kind, text_at(arguments, 0));
+    int64_t index = ir_int_or(arguments.items[1], 0);
+    if (index >= 0 && index < found.count)
+        return found.items[index];
+    schedule_refuse(schedule, "%s has %d %s named '%s'", schedule->function->name, found.count,
+                    kind == IR_FOR ? "loops" : "buffers", text_at(arguments, 0));
+    return NULL;
+}
+
+static const IrNode *get_loop(Schedule *schedule, IrList arguments) {
+    return look_up(schedule, IR_FOR, arguments);
+}
+
+static const IrNode *get_buffer(Schedule *schedule, IrList arguments) {
+    return look_up(schedule, IR_BUFFER, arguments);
+}
+
+static const IrNode *get_block(Schedule *schedule, IrList arguments) {
+    return schedule_need_block(schedule, text_at(arguments, 0)) ? arguments.items[0] : NULL;
+}
+
+static const IrNode *get_loops(Schedule *schedule, IrList arguments) {
+    return get_block(schedule, arguments)
+               ? ir_array(schedule->ctx, schedule_loops(schedule, text_at(arguments, 0)))
+               : NULL;
+}
+
+static const IrNode *transform_layout(Schedule *schedule, IrList arguments) {
+    if (ir_list_find(schedule->function->parameters, arguments.items[0]) < 0)
+        return IR_NODE(schedule_transform_layout(schedule, buffer_at(arguments, 0),
+                                                 ir_as_lambda(arguments.items[1])));
+    schedule_refuse(schedule, "'%s' is a parameter, whose layout its callers choose",
+                    ir_name(arguments.items[0]));
+    return NULL;
+}
+
+// clang-format off
+#define STEP(name, result) static const IrNode *name(Schedule *s, IrList a) { return result; }
+STEP(split, loops(s, schedule_split(s, loop_at(a, 0), list_at(a, 1))))
+STEP(loop_partition, loops(s, schedule_loop_partition(s, loop_at(a, 0), list_at(a, 1))))
+STEP(fuse, IR_NODE(schedule_fuse(s, a)))
+STEP(reorder, done(s, schedule_reorder(s, a)))
+STEP(parallel, done(s, schedule_parallel(s, loop_at(a, 0))))
+STEP(vectorize, done(s, schedule_vectorize(s, loop_at(a, 0))))
+STEP(vectorize_reduction, done(s, schedule_vectorize_reduction(s, loop_at(a, 0))))
+STEP(unroll, done(s, schedule_unroll(s, loop_at(a, 0))))
+STEP(compute_inline, done(s, schedule_compute_inline(s, text_at(a, 0))))
+STEP(reverse_compute_inline, done(s, schedule_reverse_compute_inline(s, text_at(a, 0))))
+STEP(compute_at, done(s, schedule_compute_at(s, text_at(a, 0), loop_at(a, 1))))
+STEP(reverse_compute_at, done(s, schedule_reverse_compute_at(s, text_at(a, 0), loop_at(a, 1))))
+STEP(cache_read, block(s, schedule_cache_read(s, text_at(a, 0), buffer_at(a, 1), text_at(a, 2))))
+STEP(cache_write, block(s, schedule_cache_write(s, text_at(a, 0), buffer_at(a, 1), text_at(a, 2))))
+STEP(decompose_reduction, block(s, schedule_decompose_reduction(s, text_at(a, 0), loop_at(a, 1))))
+STEP(rfactor, block(s, schedule_rfactor(s, loop_at(a, 0), (int)ir_int_or(a.items[1], 0))))
+
+#define LOOP {"loop", STEP_LOOP, false}
+#define LOOPS {"loops", STEP_LOOPS, false}
+#define BLOCK {"block", STEP_BLOCK, false}
+#define BUFFER {"buffer", STEP_BUFFER, false}
+#define FACTORS {"factors", STEP_SIZES, false}
+#define NAME {"name", STEP_TEXT, false}
+#define SCOPE {"storage_scope", STEP_TEXT, false}
+#define INDEX {"index", STEP_INTEGER, true}
+const StepInfo schedule_step_table[] = {
+    {"get_block", {NAME}, get_block, false},
+    {"get_sblock", {NAME}, get_block, false},
+    {"get_loops", {BLOCK}, get_loops, true},
+    {"get_loop", {NAME, INDEX}, get_loop, false},
+    {"get_buffer", {NAME, INDEX}, get_buffer, false},
+    {"split", {LOOP, FACTORS}, split, true},
+    {"loop_partition", {LOOP, FACTORS}, loop_partition, true},
+    {"fuse", {LOOPS}, fuse, false},
+    {"reorder", {LOOPS}, reorder, false},
+    {"parallel", {LOOP}, parallel, false},
+    {"vectorize", {LOOP}, vectorize, false},
+    {"vectorize_reduction", {LOOP}, vectorize_reduction, false},
+    {"unroll", {LOOP}, unroll, false},
+    {"compute_inline", {BLOCK}, compute_inline, false},
+    {"reverse_compute_inline", {BLOCK}, reverse_compute_inline, false},
+    {"compute_at", {BLOCK, LOOP}, compute_at, false},
+    {"reverse_compute_at", {BLOCK, LOOP}, reverse_compute_at, false},
+    {"cache_read", {BLOCK, BUFFER, SCOPE}, cache_read, false},
+    {"cache_write", {BLOCK, BUFFER, SCOPE}, cache_write, false},
+    {"decompose_reduction", {BLOCK, LOOP}, decompose_reduction, false},
+    {"rfactor", {LOOP, {"factor_axis", STEP_INTEGER, false}}, rfactor, false},
+    {"transform_layout", {BUFFER, {"index_map", STEP_INDEX_MAP, false}}, transform_layout, false},
+    {0},
+};
+// clang-format on
+
+const StepInfo *schedule_find_step(const char *name) {
+    for (const StepInfo *step = schedule_step_table; step->name; step++)
+        if (strcmp(step->name, name) == 0)
+            return step;
+    return NULL;
+}
