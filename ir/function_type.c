@@ -8,7 +8,7 @@ const IrType *ir_parameter_type(IrContext *ctx, const IrNode *parameter) {
     const IrBuffer *buffer = ir_as_buffer(parameter);
     if (buffer)
         return ir_tensor_type(ctx, buffer->dtype, buffer->shape);
-    const IrType *type = parameter->type;
+    const IrType *type = parameter->type ? parameter->type : ir_object_type(ctx);
     if (!ir_is_scalar(parameter) || type->value || !dtype_is_integer(type->dtype) ||
         !ir_is_pure(parameter))
         return type;

@@ -116,6 +116,7 @@ const Member *function_member(Translator *self, const char *name, IrSpan span) {
     Member *member = map_get(&self->module->members, name);
     if (member->is_started && !member->type)
         ir_fail(ctx, span, "the signature of '%s' depends on itself", name);
+    member->is_recursive |= member->is_started && !member->function;
     if (member->is_started)
         return member;
     member->is_started = true;
@@ -141,9 +142,10 @@ static Value module_entries(Translator *self, const Call *call) {
     return VALUE_NOTHING;
 }
 
+/* Python's own constructors print as their TVMScript twins. */
 static Value target(Translator *self, const Call *call) {
     Call renamed = *call;
-    renamed.path = "T.target";
+    renamed.path = call->variant ? "I.vdevice" : "T.target";
     return call_keep_as_written(self, &renamed);
 }
 
@@ -154,6 +156,7 @@ const Builtin module_builtins[] = {
     {"I.vdevice I.dummy_global_info R.device_mesh R.dist.device_mesh", "* **",
      call_keep_as_written},
     {"T.target tvm.target.Target", "* **", target},
+    {"I.VDevice", "* **", target, ANYWHERE, true},
     {"I.load_json", "json", constant_table},
     {0},
 };

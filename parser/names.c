@@ -10,7 +10,10 @@ Name *names_bind(Translator *self, const char *text, Value value) {
     Arena *arena = self->ctx->arena;
     Name *name = ARENA_NEW(arena, Name);
     value.is_definition = false;
-    *name = (Name){.text = text, .value = value, .shadowed = map_get(&self->names, text)};
+    *name = (Name){.text = text,
+                   .value = value,
+                   .suite = self->tir.suite,
+                   .shadowed = map_get(&self->names, text)};
     map_put(arena, &self->names, text, name);
     VECTOR_PUSH(arena, &self->name_stack, name);
     return name;

@@ -122,7 +122,8 @@ static void add_expression(Translator *self, const Syntax *syntax) {
     if (value.kind == VALUE_PATH)
         call_reject_path(self, value);
     if (!value.is_definition && needs_binding(value) && !ir_as_var(value_node(value)))
-        relax_bind(self, "_", relax_value(self, value), NULL);
+        names_bind(self, ir_intern(self->ctx, "_"),
+                   VALUE_OF(relax_bind(self, "_", relax_value(self, value), NULL)));
 }
 
 static void add_dataflow(Translator *self, const Syntax *syntax) {
@@ -158,10 +159,11 @@ static void add_dataflow(Translator *self, const Syntax *syntax) {
 static const char *last_name(Translator *self, SyntaxList statements) {
     const Syntax *last = statements.items[statements.count - 1];
     while (last->kind == SYNTAX_IF || last->kind == SYNTAX_WITH) {
-        int position = last->body.count - 1;
-        position -= position > 0 && last->body.items[position]->kind == SYNTAX_EXPRESSION;
-        last = last->body.items[position];
+        bool ends_in_output = last->kind == SYNTAX_WITH && last->body.count > 1;
+        last = last->body.items[last->body.count - 1 - ends_in_output];
     }
+    if (last->kind == SYNTAX_EXPRESSION)
+        return ir_intern(self->ctx, "_");
     if (last->kind == SYNTAX_DEF)
         return last->text;
     if (last->kind != SYNTAX_ASSIGN || last->left->kind != SYNTAX_NAME)
@@ -263,17 +265,29 @@ static void add_statements(Translator *self, SyntaxList statements) {
     }
 }
 
+/* Removes the `return` that ends the statements, or their last dataflow block, and returns it. */
+static const Syntax *take_return(IrContext *ctx, SyntaxList *statements) {
+    const Syntax *last = statements->items[statements->count - 1];
+    if (last->kind == SYNTAX_JUMP && last->token->kind == TOKEN_RETURN) {
+        statements->count--;
+        return last;
+    }
+    if (last->kind != SYNTAX_WITH)
+        return NULL;
+    Syntax *block = arena_copy(ctx->arena, last, sizeof *last);
+    statements->items[statements->count - 1] = block;
+    return take_return(ctx, &block->body);
+}
+
 /* Translates the body, and settles the result type in `draft`. */
 static const IrScope *translate_body(Translator *self, const Syntax *definition, IrFunction *draft,
-                                     bool may_refine) {
+                                     const Member *member) {
     IrContext *ctx = self->ctx;
     SyntaxList statements = definition->body;
-    const Syntax *last = statements.items[statements.count - 1];
-    bool returns = last->kind == SYNTAX_JUMP && last->token->kind == TOKEN_RETURN;
-    statements.count -= returns;
+    const Syntax *last = take_return(ctx, &statements);
     int symbols = self->relax.bound_in_order.count;
     add_statements(self, statements);
-    if (!returns)
+    if (!last)
         ir_fail(ctx, definition->span, "'%s' does not end in a 'return'", definition->text);
     IrSpan outer = translator_enter(self, last->span);
     const IrNode *result = relax_result(self, evaluate(self, last->left));
@@ -283,11 +297,21 @@ static const IrScope *translate_body(Translator *self, const Syntax *definition,
                 ir_show(ctx, IR_NODE(result->type)), definition->text,
                 ir_show(ctx, IR_NODE(draft->result)));
     const IrType *inferred = unbind_symbols(self, symbols, result->type);
-    if (may_refine)
+    /* Calls that the body makes of the function itself have relied on its signature. */
+    if (!draft->result || !(member->var || member->is_recursive))
         draft->result = refine(ctx, draft->result, inferred);
     const IrScope *scope = ir_finish_scope(self->relax.builder, result);
     translator_leave(self, outer);
     return scope;
+}
+
+/* NULL if it is left to be inferred, as a bare R.Tuple leaves its fields. */
+static const IrType *declared_result(Translator *self, const Syntax *definition) {
+    Value annotation = evaluate(self, definition->left);
+    if (!definition->left ||
+        (annotation.kind == VALUE_PATH && strcmp(annotation.text, "R.Tuple") == 0))
+        return NULL;
+    return ir_type_within(self->ctx, type_expected(self, annotation), &self->relax.bound);
 }
 
 const IrNode *relax_function(Translator *self, const Syntax *definition, Decoration decoration,
@@ -308,9 +332,7 @@ const IrNode *relax_function(Translator *self, const Syntax *definition, Decorat
                         .is_pure = decoration.is_pure};
     IR_EACH (IrNode, parameter, draft.parameters)
         note_symbols(self, parameter);
-    if (definition->left)
-        draft.result = ir_type_within(ctx, type_expected(self, evaluate(self, definition->left)),
-                                      &self->relax.bound);
+    draft.result = declared_result(self, definition);
     member->type = ir_function_type(ctx, &draft.node);
     /* A nested function that states its result can call itself, so that type is final. */
     if (outer_builder && draft.result) {
@@ -319,7 +341,7 @@ const IrNode *relax_function(Translator *self, const Syntax *definition, Decorat
     }
     function_bind_parameters(self, draft.parameters);
     self->relax.builder = &builder;
-    draft.body = translate_body(self, definition, &draft, !member->var);
+    draft.body = translate_body(self, definition, &draft, member);
     draft.attributes = function_attributes(self, definition);
 
     unbind_symbols(self, symbols, ir_object_type(ctx));

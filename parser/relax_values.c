@@ -60,14 +60,41 @@ static IrList kernel_arguments(Translator *self, const Call *call, const IrType 
     return ir_finish(arguments);
 }
 
+static const IrType *output_type(Translator *self, Value value) {
+    if (value.kind != VALUE_LIST)
+        return type_expected(self, value);
+    IrList types = types_expected(self, value.items);
+    return types.count == 1 ? ir_as_type(types.items[0]) : ir_tuple_type(self->ctx, types);
+}
+
+/* The call states its own result. Any other keyword is carried along. */
+static Value call_extern(Translator *self, const Call *call, const IrNode *callee) {
+    IrContext *ctx = self->ctx;
+    IrCall draft = {
+        .node.type = ir_object_type(ctx), .callee = callee, .arguments = atoms(self, call->rest)};
+    VECTOR_EACH (const Keyword, keyword, call->keywords) {
+        if (!words_contain("sinfo_args ty_args", keyword->name))
+            draft.attributes = ir_with_attribute(ctx, draft.attributes, keyword->name,
+                                                 convert_plain(self, keyword->value));
+        else if (value_items(ctx, keyword->value).count > 0)
+            draft.node.type = output_type(self, keyword->value);
+    }
+    return VALUE_OF(ir_new_call(ctx, call->span, draft));
+}
+
+static Value call_packed(Translator *self, const Call *call) {
+    const IrNode *callee = value_node(call->arguments[0]);
+    if (!ir_as_extern(callee))
+        callee = ir_new_extern(self->ctx, call->span,
+                               (IrExtern){.symbol = value_string(self->ctx, call->arguments[0])});
+    return call_extern(self, call, callee);
+}
+
 Value relax_call_function(Translator *self, const Call *call, Value callee) {
     IrContext *ctx = self->ctx;
     IrCall draft = {.callee = value_node(callee)};
-    if (ir_as_extern(draft.callee) && self->relax.builder) {
-        IrList arguments = ir_list_insert(ctx, call_plain_arguments(self, call), 0, draft.callee);
-        return VALUE_OF(op_apply(ctx, call->span, op_find("R.call_packed"), arguments,
-                                 call_keyword_entries(self, call)));
-    }
+    if (ir_as_extern(draft.callee) && self->relax.builder)
+        return call_extern(self, call, draft.callee);
     if (!draft.callee || !draft.callee->type || self->level == LEVEL_MODULE)
         value_reject(ctx, callee, "a function");
     if (call->keywords.count)
@@ -83,8 +110,7 @@ Value relax_call_function(Translator *self, const Call *call, Value callee) {
         draft.node.type = callable->result;
     } else {
         draft.arguments = atoms(self, call->rest);
-        for (int i = 0; i < draft.arguments.count && callable->rank >= 0; i++)
-            relax_result(self, VALUE_OF(draft.arguments.items[i]));
+
         draft.node.type =
             callable->type_kind == IR_TYPE_OBJECT
                 ? callable
@@ -103,13 +129,6 @@ static IrList members_of(Translator *self, Value value) {
     for (int i = 0; i < node->type->fields.count; i++)
         ir_push(ctx, &members, relax_atom(self, ir_field(ctx, node, i)));
     return ir_finish(members);
-}
-
-static const IrType *output_type(Translator *self, Value value) {
-    if (value.kind != VALUE_LIST)
-        return type_expected(self, value);
-    IrList types = types_expected(self, value.items);
-    return types.count == 1 ? ir_as_type(types.items[0]) : ir_tuple_type(self->ctx, types);
 }
 
 static IrList trailing_scalars(Translator *self, Value value) {
@@ -212,6 +231,7 @@ const Builtin relax_builtins[] = {
      IN_RELAX, true},
     {"R.call_tir_with_grad", "gvar args out_sinfo|out_ty te_grad_name te_grad_kwargs? tir_vars?",
      call_kernel_with_gradient, IN_RELAX},
+    {"R.call_packed", "func * **", call_packed, IN_RELAX},
     {"R.match_cast", "value struct_info|ty", match_cast, IN_RELAX},
     {"R.emit", "value annotate_struct_info|annotate_ty?", emit, IN_RELAX},
     {"R.output", "*", output, IN_RELAX},

@@ -263,13 +263,22 @@ static Value annotation(Translator *self, const Call *call) {
     return VALUE_NOTHING;
 }
 
+/* A buffer is allocated where it is declared, so this only leaves a mark. */
+static Value realization(Translator *self, const Call *call) {
+    TIR_OPEN(self, IR_ANNOTATE, IrAnnotate,
+             .subject = IR_NODE(access_region(self, call->arguments[0])->buffer),
+             .key = "realize_scope", .value = convert_plain(self, call->arguments[1]));
+    return VALUE_NOTHING;
+}
+
 const Builtin statement_builtins[] = {
     {"T.evaluate", "value", evaluation, IN_TIR},
-    {"T.ret T.thread_return", "val?", jump, IN_TIR, IR_JUMP_RETURN},
+    {"T.ret T.thread_return", "val? dtype?", jump, IN_TIR, IR_JUMP_RETURN},
     {"T.break_loop", "val?", jump, IN_TIR, IR_JUMP_BREAK},
     {"T.continue_loop", "val?", jump, IN_TIR, IR_JUMP_CONTINUE},
     {"T.Assert", "condition message error_kind?", assertion, IN_TIR},
     {"T.attr", "node attr_key? value?", annotation, IN_TIR},
+    {"T.realize", "buffer_slice storage_scope condition?", realization, IN_TIR},
     {"T.LetStmt T.bind T.Bind", "value type_annotation? var?", tir_bind, IN_TIR},
     {"T.iter_var T.Range I.Range", "* **", call_keep_as_written},
     {0},

@@ -4,6 +4,7 @@
  * a local buffer of one element. */
 #include <string.h>
 
+#include "ir/walk.h"
 #include "parser/builtin.h"
 
 typedef struct {
@@ -106,6 +107,19 @@ static bool is_scalar_value(Value value) {
     return true;
 }
 
+/* Where assignments bind, `s = s + x` in a loop looks like a sum but accumulates nothing. */
+static void warn_of_lost_update(Translator *self, const Syntax *target, const Name *existing,
+                                Value value) {
+    const IrNode *old = existing ? value_node(existing->value) : NULL;
+    if (ir_as_var(old) && existing->suite && existing->suite != self->tir.suite &&
+        ir_contains(self->ctx, value_node(value), old))
+        ir_report(self->ctx, target->span, "warning",
+                  "this makes a new '%s', and the outer one keeps its value; to update it, keep it "
+                  "in a buffer%s",
+                  target->text,
+                  self->module->has_mutable_scalars ? "" : " or write @T.prim_func(s_tir=True)");
+}
+
 static void assign_name(Translator *self, const Syntax *target, Value value, const IrType *type) {
     const Name *existing = names_find(self, target->text);
     if (value.is_definition || (!type && !is_scalar_value(value))) {
@@ -116,6 +130,7 @@ static void assign_name(Translator *self, const Syntax *target, Value value, con
         const IrNode *scalar = typed_scalar(self, value, type);
         overwrite(self, declare_mutable(self, target->text, ir_dtype(scalar)), VALUE_OF(scalar));
     } else {
+        warn_of_lost_update(self, target, existing, value);
         names_bind(self, target->text, VALUE_OF(add_let(self, target->text, value, type)));
     }
 }

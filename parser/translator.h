@@ -21,7 +21,7 @@ typedef struct {
     const IrType *type; /* From its signature, while the body is being translated. */
     const IrVar *var;   /* Through which a nested function calls itself. */
     uint32_t position;  /* Where it stands in the script. */
-    bool is_started;
+    bool is_started, is_recursive;
 } Member;
 
 typedef struct {
@@ -40,7 +40,8 @@ typedef struct {
 typedef struct Name {
     const char *text;
     Value value;
-    bool is_mutable; /* The value is a buffer whose one element the name stands for. */
+    bool is_mutable;       /* The value is a buffer whose one element the name stands for. */
+    const IrVector *suite; /* In a PrimFunc, where it was bound. */
     const char *why_hidden;
     struct Name *shadowed;
 } Name;
