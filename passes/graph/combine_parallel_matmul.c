@@ -55,7 +55,9 @@ static const IrNode *fetch_right_operand(GraphRewriter *rewriter, const IrBindin
     if (graph_uses_only(rewriter->ctx, operand, &rewriter->visible))
         return operand;
     const IrBinding *source = map_get(&combining->written, operand);
-    if (!source || !graph_match(rewriter, source, NULL) || source->value->type != operand->type ||
+    /* A matmul may be one of the siblings, which would then be computed twice. */
+    if (!source || op_as_call(source->value, "R.matmul") || !graph_match(rewriter, source, NULL) ||
+        source->value->type != operand->type ||
         !graph_uses_only(rewriter->ctx, source->value, &rewriter->visible))
         return NULL;
     const IrCall *call = ir_as_call(source->value);
@@ -106,9 +108,10 @@ static const IrNode *combine(GraphRewriter *rewriter, const IrBinding *binding) 
 }
 
 static const IrModule *combine_parallel_matmuls(const PassContext *pass, const IrModule *module) {
-    return graph_rewrite(
-        pass, module,
-        (GraphRules){.rule = combine, .prepare = find_siblings, .state = ARENA_NEW(pass->ctx->arena, Combining)});
+    return graph_rewrite(pass, module,
+                         (GraphRules){.rule = combine,
+                                      .prepare = find_siblings,
+                                      .state = ARENA_NEW(pass->ctx->arena, Combining)});
 }
 
 const PassInfo pass_combine_parallel_matmul = {
