@@ -56,13 +56,7 @@ static bool may_hold_memory(const IrNode *value) {
 static Lifetime *of_other_value(Lifetimes *lifetimes, const IrNode *value, int time) {
     IrContext *ctx = lifetimes->ctx;
     bool is_fresh = value->kind == IR_KERNEL_CALL || op_as_call(value, "R.builtin.alloc_tensor");
-<<<<<<< Updated upstream
-    const IrType *type = value->type ? value->type : ir_object_type(ctx);
-    bool is_void = type->type_kind == IR_TYPE_TUPLE && type->fields.count == 0;
-    bool holds = !is_fresh && !is_void && may_hold_memory(type);
-=======
     bool holds = !is_fresh && may_hold_memory(value);
->>>>>>> Stashed changes
     Lifetime *result = new_lifetime(lifetimes, time);
     IR_EACH (IrNode, var, ir_free_variables(ctx, value)) {
         Lifetime *operand = use(of_variable(lifetimes, var), time);
