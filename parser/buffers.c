@@ -44,8 +44,10 @@ static IrBuffer describe(Translator *self, const char *name, const Value *given,
     else if (is_matched && draft.offset_factor)
         draft.offset = IR_NODE(ir_scalar_var(ctx, arena_format(ctx->arena, "%s_elem_offset", name),
                                              shape.count ? ir_dtype(shape.items[0]) : DTYPE_INT32));
-    if (ir_is_int(draft.offset, 0) && !draft.offset_factor)
+    if (ir_is_int(draft.offset, 0)) {
         draft.offset = NULL;
+        draft.offset_factor = 0;
+    }
     return draft;
 }
 

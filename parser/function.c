@@ -142,10 +142,9 @@ static Value module_entries(Translator *self, const Call *call) {
     return VALUE_NOTHING;
 }
 
-/* Python's own constructors print as their TVMScript twins. */
 static Value target(Translator *self, const Call *call) {
     Call renamed = *call;
-    renamed.path = call->variant ? "I.vdevice" : "T.target";
+    renamed.path = "T.target";
     return call_keep_as_written(self, &renamed);
 }
 
@@ -156,7 +155,7 @@ const Builtin module_builtins[] = {
     {"I.vdevice I.dummy_global_info R.device_mesh R.dist.device_mesh", "* **",
      call_keep_as_written},
     {"T.target tvm.target.Target", "* **", target},
-    {"I.VDevice", "* **", target, ANYWHERE, true},
+
     {"I.load_json", "json", constant_table},
     {0},
 };

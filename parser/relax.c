@@ -147,7 +147,8 @@ static void add_dataflow(Translator *self, const Syntax *syntax) {
     for (int i = mark; i < self->name_stack.count; i++) {
         const Name *name = self->name_stack.items[i];
         if (name == names_find(self, name->text) &&
-            (!needs_binding(name->value) || map_has(&outputs, value_node(name->value))))
+            (syntax == self->relax.returning_block || !needs_binding(name->value) ||
+             map_has(&outputs, value_node(name->value))))
             VECTOR_PUSH(ctx->arena, &kept, name);
     }
     names_hide(self, mark, "its dataflow block does not give it to R.output");
@@ -172,6 +173,18 @@ static const char *last_name(Translator *self, SyntaxList statements) {
     return last->left->text;
 }
 
+/* An arm has to end in an assignment, even where it has nothing left to compute. */
+static const IrNode *unwrap_copy(IrScopeBuilder *builder, const IrNode *result) {
+    IrVector *bindings = &builder->bindings;
+    const IrBinding *last =
+        bindings->count ? ir_as_binding(bindings->items[bindings->count - 1]) : NULL;
+    if (!last || IR_NODE(last->var) != result || last->is_cast || !ir_is_atom(last->value) ||
+        last->value->type != result->type)
+        return result;
+    bindings->count--;
+    return last->value;
+}
+
 /* Translates one arm, and joins its type into `*type`. */
 static const IrScope *translate_arm(Translator *self, SyntaxList statements, const char *name,
                                     const IrType **type) {
@@ -182,6 +195,7 @@ static const IrScope *translate_arm(Translator *self, SyntaxList statements, con
     add_statements(self, statements);
     Syntax use = {.span = statements.items[statements.count - 1]->span, .text = name};
     const IrNode *result = relax_result(self, names_look_up(self, &use));
+    result = unwrap_copy(&builder, result);
     const IrType *visible = unbind_symbols(self, symbols, result->type);
     *type = *type ? ir_type_join(ctx, *type, visible) : visible;
     names_hide(self, names, "only the last name that both branches assign outlives an 'if'");
@@ -266,7 +280,7 @@ static void add_statements(Translator *self, SyntaxList statements) {
 }
 
 /* Removes the `return` that ends the statements, or their last dataflow block, and returns it. */
-static const Syntax *take_return(IrContext *ctx, SyntaxList *statements) {
+static const Syntax *take_return(Translator *self, SyntaxList *statements) {
     const Syntax *last = statements->items[statements->count - 1];
     if (last->kind == SYNTAX_JUMP && last->token->kind == TOKEN_RETURN) {
         statements->count--;
@@ -274,9 +288,10 @@ static const Syntax *take_return(IrContext *ctx, SyntaxList *statements) {
     }
     if (last->kind != SYNTAX_WITH)
         return NULL;
-    Syntax *block = arena_copy(ctx->arena, last, sizeof *last);
+    Syntax *block = arena_copy(self->ctx->arena, last, sizeof *last);
+    self->relax.returning_block = block;
     statements->items[statements->count - 1] = block;
-    return take_return(ctx, &block->body);
+    return take_return(self, &block->body);
 }
 
 /* Translates the body, and settles the result type in `draft`. */
@@ -284,7 +299,7 @@ static const IrScope *translate_body(Translator *self, const Syntax *definition,
                                      const Member *member) {
     IrContext *ctx = self->ctx;
     SyntaxList statements = definition->body;
-    const Syntax *last = take_return(ctx, &statements);
+    const Syntax *last = take_return(self, &statements);
     int symbols = self->relax.bound_in_order.count;
     add_statements(self, statements);
     if (!last)

@@ -71,9 +71,10 @@ typedef struct {
 } TirState;
 
 typedef struct {
-    IrScopeBuilder *builder; /* NULL in a signature. */
-    Map *outputs;            /* The names given to R.output in the open dataflow block. */
-    Map bound;               /* The symbolic variables that have a value here. */
+    IrScopeBuilder *builder;       /* NULL in a signature. */
+    Map *outputs;                  /* The names given to R.output in the open dataflow block. */
+    const Syntax *returning_block; /* A dataflow block that held the `return`. */
+    Map bound;                     /* The symbolic variables that have a value here. */
     IrVector bound_in_order;
 } RelaxState;
 
