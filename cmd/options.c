@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "codegen/target.h"
+#include "ir/attribute.h"
 
 typedef enum {
     FLAG,
@@ -45,6 +46,7 @@ static const OptionInfo option_table[] = {
      "use N threads, not OpenMP's choice; 1 needs no OpenMP"},
     {OPTIONS_CODE, 0, "params", "TENSORS", REPEATED, AT(params),
      "prepare these weights now, and embed them in the code"},
+    {OPTIONS_PASSES, 0, "schedule", "STEPS", TEXT, AT(schedule), "apply the steps of a schedule file"},
     {OPTIONS_PASSES, 0, "strict-float", NULL, FLAG, AT(strict_float),
      "keep float operations in their written order, unfused"},
     {OPTIONS_CODE, 0, "check-bounds", NULL, FLAG, AT(check_bounds), "check every access at run time"},
@@ -201,6 +203,22 @@ static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
     options->target.threads = options->threads;
 }
 
+/* A schedule file goes where the automatic rules run, or else just before lowering. */
+static void add_schedule_file(IrContext *ctx, Options *options) {
+    PassList *passes = &options->passes;
+    int position = 0;
+    while (position < passes->count &&
+           !words_contain("AutoSchedule CallTIRRewrite LowerInitBlock",
+                          passes->items[position].info->name))
+        position++;
+    PassStep step = {&pass_apply_schedule,
+                     IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, options->schedule)))};
+    VECTOR_PUSH(ctx->arena, passes, step);
+    for (int i = passes->count - 1; i > position; i--)
+        passes->items[i] = passes->items[i - 1];
+    passes->items[position] = step;
+}
+
 static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
     if (options->level && !words_contain("0 1 2 3", options->level))
         ir_fail(ctx, IR_NO_SPAN, "-O takes 0, 1, 2 or 3, not '%s'", options->level);
@@ -223,6 +241,8 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
                         step->info->name);
         }
     }
+    if (options->schedule && !options->interprets)
+        add_schedule_file(ctx, options);
 }
 
 Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,

@@ -22,6 +22,7 @@ typedef enum {
 typedef struct {
     /* As they were given. NULL, empty or zero where they were not. */
     const char *file, *module, *output, *target_text, *level, *name, *entry, *dump_folder, *test;
+    const char *schedule;
     Words pass_lists, disabled, dump_before, dump_after, emit, params, inputs, dimensions;
     int threads, runs;
     bool help, list_passes, print_pipeline, dump_after_all, dump_diff, time_passes, check_each;

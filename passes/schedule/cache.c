@@ -65,10 +65,13 @@ static const IrNode *copy_stage(IrContext *ctx, const char *name, const IrBuffer
                                 const IrBuffer *from, IrList box, const IrNode *condition) {
     IrVector axes = {0}, indices = {0};
     IR_EACH (IrRange, range, box) {
+        const IrNode *extent =
+            schedule_narrow(ctx, ir_dtype(from->shape.items[axes.count]), range->extent);
         const IrAxis *axis = ir_stage_axis(ctx, arena_format(ctx->arena, "v%d", axes.count),
-                                           IR_AXIS_SPATIAL, range->extent);
+                                           IR_AXIS_SPATIAL, extent);
         ir_push(ctx, &axes, &axis->node);
-        ir_push(ctx, &indices, ir_add(ctx, range->min, &axis->var->node));
+        ir_push(ctx, &indices,
+                ir_add(ctx, schedule_narrow(ctx, ir_dtype(extent), range->min), &axis->var->node));
     }
     const IrNode *copy =
         ir_store(ctx, to, ir_finish(indices), ir_load(ctx, from, ir_finish(indices)));

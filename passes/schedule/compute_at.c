@@ -7,7 +7,6 @@
 #include "passes/schedule/primitives.h"
 
 #include "ir/analysis/dependence.h"
-#include "ir/analysis/digit.h"
 #include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
@@ -59,10 +58,12 @@ static const IrNode *place_block(Move *move, IrList ranges, IrList conditions) {
         const IrRange *range = ir_as_range(ranges.items[i]);
         const IrRange *limit = ir_as_range(move->sweep.box.items[i]);
         DType dtype = ir_dtype(&axis.var->node);
-        axis.value = ir_cast(ctx, dtype, ir_without_index_casts(range->min));
+        axis.value = ir_cast(ctx, dtype, schedule_narrow(ctx, dtype, range->min));
         if (!ir_is_int(range->extent, 1)) {
             const IrVar *var = ir_scalar_var(ctx, arena_format(ctx->arena, "ax%d", i), dtype);
-            const IrNode *loop = ir_loop(ctx, IR_LOOP_SERIAL, var, range->extent, ir_nothing(ctx));
+            const IrNode *loop =
+                ir_loop(ctx, IR_LOOP_SERIAL, var, schedule_narrow(ctx, dtype, range->extent),
+                        ir_nothing(ctx));
             arith_enter(move->inside, loop);
             ir_push(ctx, &loops, loop);
             axis.value = ir_add(ctx, axis.value, &var->node);

@@ -193,16 +193,26 @@ const IrNode *schedule_conjunction(IrContext *ctx, IrList conditions) {
     return ir_is_int(all, 1) ? NULL : all;
 }
 
-/* Keeps int32 programs free of casts. */
-static const IrNode *like(IrContext *ctx, const IrNode *value, const IrNode *bound) {
-    bool is_small = bound->kind == IR_INT && llabs(ir_as_int(bound)->value) <= INT32_MAX;
-    return is_small ? ir_cast(ctx, ir_dtype(value), bound) : ir_without_index_casts(bound);
+const IrNode *schedule_narrow(IrContext *ctx, DType dtype, const IrNode *index) {
+    index = ir_without_index_casts(index);
+    const IrBinary *binary = ir_as_binary(index);
+    if (dtype_equal(ir_dtype(index), dtype) || !ir_is_known_index(index))
+        return index;
+    if (index->kind == IR_INT && llabs(ir_as_int(index)->value) <= INT32_MAX)
+        return ir_cast(ctx, dtype, index);
+    if (!binary)
+        return index;
+    const IrNode *left = schedule_narrow(ctx, dtype, binary->left);
+    const IrNode *right = schedule_narrow(ctx, dtype, binary->right);
+    bool is_narrow = dtype_equal(ir_dtype(left), dtype) && dtype_equal(ir_dtype(right), dtype);
+    return is_narrow ? ir_binary(ctx, binary->op, left, right) : index;
 }
 
 const IrNode *schedule_clamp(IrContext *ctx, Arith *arith, const IrNode *condition,
                              const IrNode *value, const IrRange *range) {
-    const IrNode *min = like(ctx, value, range->min);
-    const IrNode *end = like(ctx, value, arith_simplify(arith, ir_add(ctx, min, range->extent)));
+    const IrNode *min = schedule_narrow(ctx, ir_dtype(value), range->min);
+    const IrNode *end = schedule_narrow(ctx, ir_dtype(value),
+                                        arith_simplify(arith, ir_add(ctx, min, range->extent)));
     IR_EACH (IrNode, limit, IR_LIST(ctx, ir_le(ctx, min, value), ir_lt(ctx, value, end)))
         if (!arith_prove(arith, limit))
             condition = ir_and(ctx, condition, limit);

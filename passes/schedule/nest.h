@@ -45,6 +45,9 @@ int schedule_position_on_path(IrList statements, IrList path);
 /* The conditions that make up a predicate, which may be NULL, and the reverse. */
 IrList schedule_conjuncts(IrContext *ctx, const IrNode *predicate);
 const IrNode *schedule_conjunction(IrContext *ctx, IrList conditions);
+/* The analyses compute in int64. This restates an index in `dtype` if all its variables have that
+ * dtype, and otherwise leaves it. */
+const IrNode *schedule_narrow(IrContext *ctx, DType dtype, const IrNode *index);
 /* Adds to `condition`, which may be NULL, whatever is not yet known of "`value` lies in `range`".
  */
 const IrNode *schedule_clamp(IrContext *ctx, Arith *arith, const IrNode *condition,
