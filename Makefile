@@ -80,6 +80,7 @@ bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
 .PHONY: test-interop
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(BUILD)/interop-venv/bin/python tests/interop/round_trip.py $< testdata/print/recent_*.ir
+	$(BUILD)/interop-venv/bin/python tests/interop/operators.py $<
 
 BUILD_PACKAGES := gcc libc6-dev flex bison llvm-$(LLVM_VERSION)-dev clang-$(LLVM_VERSION) \
 	lld-$(LLVM_VERSION) libisl-dev libjansson-dev libzip-dev

@@ -79,6 +79,32 @@ const OpTensor *op_compute(OpStage *stage, const IrNode *value) {
     return target;
 }
 
+/* Whether `extent` being zero leaves the kernel nothing to write. */
+static bool empties_result(const Op *op, const IrNode *extent) {
+    IR_EACH (IrType, output, ir_output_types(op->ctx, op->result))
+        if (ir_list_find(output->shape, extent) < 0)
+            return false;
+    return !op->info->expand;
+}
+
+/* The condition under which a reduction has no terms, and so its block's init never runs. */
+static const IrNode *has_no_terms(const OpStage *stage) {
+    Op *op = stage->op;
+    const IrNode *condition = ir_bool(op->ctx, false);
+    IR_EACH (IrAxis, axis, stage->axes)
+        if (axis->axis_kind == IR_AXIS_REDUCE && !empties_result(op, axis->extent) &&
+            !op_prove(op, ir_binary_int(op->ctx, IR_GT, axis->extent, 0)))
+            condition = ir_or(op->ctx, condition, ir_binary_int(op->ctx, IR_EQ, axis->extent, 0));
+    return condition;
+}
+
+static void fill_if(Op *op, const IrNode *condition, const OpTensor *tensor, const IrNode *value) {
+    OpStage *stage = op_stage(op, "no_terms", tensor->shape);
+    op_run(stage, op_write(op, tensor, stage->index, value));
+    const IrNode **last = &op->statements.items[op->statements.count - 1];
+    *last = ir_if(op->ctx, condition, *last, NULL);
+}
+
 const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *term) {
     Op *op = stage->op;
     IrContext *ctx = op->ctx;
@@ -90,15 +116,10 @@ const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *ter
     const OpTensor *total =
         is_direct ? stage->target : op_temporary(op, stage->name, dtype, stage->shape);
 
-    /* A block's init does not run when there is nothing to reduce. */
-    bool is_empty = false;
-    IR_EACH (IrAxis, axis,
-             ir_list_slice(ir_finish(stage->axes), stage->index.count, stage->axes.count))
-        is_empty |= ir_is_int(axis->extent, 0);
-    if (is_empty) {
-        stage->axes.count = stage->index.count;
-        op_run(stage, op_write(op, total, stage->index, identity));
-    } else {
+    const IrNode *is_empty = has_no_terms(stage);
+    if (!ir_is_int(is_empty, 0))
+        fill_if(op, is_empty, total, identity);
+    if (!ir_is_int(is_empty, 1)) {
         const IrNode *next = op_combine(ctx, combiner, op_read(op, total, stage->index), term);
         end_stage(stage, op_write(op, total, stage->index, identity),
                   op_write(op, total, stage->index, next));
