@@ -183,12 +183,13 @@ const char *dot_draw(IrContext *ctx, const IrModule *module, const IrNode *funct
         draw_function(&drawing, ir_as_function(function));
     else
         draw_kernel(&drawing, ir_as_prim_func(function));
-    return arena_format(ctx->arena,
-                        "digraph \"%s\" {\n"
-                        "  graph [fontname=Helvetica, fontsize=10, labeljust=l, ranksep=0.25];\n"
-                        "  node [fontname=Helvetica, fontsize=11];\n"
-                        "  edge [arrowsize=0.7];\n"
-                        "%s%s}\n",
-                        escaped(ctx->arena, ir_name(function)), text_string(&drawing.nodes),
-                        text_string(&drawing.edges));
+    return arena_format(
+        ctx->arena,
+        "digraph \"%s\" {\n"
+        "  graph [fontname=Helvetica, fontsize=10, labeljust=l, labelloc=b, ranksep=0.25];\n"
+        "  node [fontname=Helvetica, fontsize=11];\n"
+        "  edge [arrowsize=0.7];\n"
+        "%s%s}\n",
+        escaped(ctx->arena, ir_name(function)), text_string(&drawing.nodes),
+        text_string(&drawing.edges));
 }

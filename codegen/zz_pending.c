@@ -1,4 +1,4 @@
-/* Keeps irc linking until code generation and the interpreter arrive; the archive lists this last.
+/* Keeps irc linking until code generation arrives; the archive lists this last.
  */
 #include <stdio.h>
 #include <stdlib.h>
