@@ -13,8 +13,8 @@ const PassPipeline pass_pipelines[] = {
     {.name = "rewrite",
      .summary = "Simplifies the graph of operators.",
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
-               "SimplifyOperators, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr,"
-               "DeadCodeElimination, FoldConstant, LiftTransformParams"},
+               "SimplifyOperators, ShareAttentionHeads, FoldScaleAndShift, SinkReshapes,"
+               "EliminateCommonSubexpr, DeadCodeElimination, FoldConstant, LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",
      .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps"},

@@ -37,6 +37,7 @@ static const struct {
     {"remove_unused_outputs", "RemoveUnusedOutputs"},
     {"remove_unused_parameters", "RemoveUnusedParameters"},
     {"reorder_permute_dims_after_concat", "ReorderPermuteDimsAfterConcat"},
+    {"share_attention_heads", "ShareAttentionHeads"},
     {"simplify_operators", "SimplifyOperators"},
     {"to_non_dataflow", "ToNonDataflow"},
     {"topological_sort", "TopologicalSort(order=breadth-first,direction=from-outputs)"},
