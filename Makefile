@@ -11,7 +11,7 @@ LLVM_PREFIX := $(shell $(LLVM_CONFIG) --prefix 2>/dev/null)
 LLVM_BIN := $(LLVM_PREFIX)/bin
 
 CPPFLAGS += -I. -I$(BUILD) -isystem $(LLVM_PREFIX)/include -D_POSIX_C_SOURCE=200809L \
-	-DIRC_LLVM_BIN='"$(LLVM_BIN)"'
+	-DIRC_LLVM_BIN='"$(LLVM_BIN)"' -DIRC_RUNTIME_FOLDER='"$(BUILD)/runtime"'
 # A row of a table leaves out its trailing zeros.
 WARNINGS := -Wall -Wextra -Werror -Wno-missing-field-initializers
 ALL_CFLAGS = -std=c11 -pthread -fno-strict-aliasing $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
@@ -54,6 +54,17 @@ $(BUILD)/%.c: %.y
 $(BUILD)/%.c: %.l
 	@mkdir -p $(@D)
 	flex --header-file=$(@:.c=.h) -o $@ $<
+
+# The runtime is built to bitcode for each architecture, and embedded in irc.
+ARCHITECTURES := x86_64 aarch64
+RUNTIME_SOURCES := $(sort $(wildcard codegen/runtime/*.c))
+RUNTIME_FLAGS := -std=c11 -O1 -ffreestanding -fPIC -fno-stack-protector -fno-inline-functions
+$(BUILD)/runtime/%.bc: $(RUNTIME_SOURCES) $(wildcard codegen/runtime/*.h) codegen/dlpack.h
+	@mkdir -p $(@:.bc=)
+	cd $(@:.bc=) && $(LLVM_BIN)/clang --target=$*-linux-gnu $(RUNTIME_FLAGS) $(WARNINGS) \
+		-I$(CURDIR) -emit-llvm -c $(abspath $(RUNTIME_SOURCES))
+	$(LLVM_BIN)/llvm-link $(patsubst %.c,$(@:.bc=)/%.bc,$(notdir $(RUNTIME_SOURCES))) -o $@
+$(BUILD)/codegen/llvm/runtime.o: $(ARCHITECTURES:%=$(BUILD)/runtime/%.bc)
 
 $(filter $(BUILD)/parser/%,$(OBJECTS)): | $(GENERATED)
 

@@ -33,23 +33,29 @@ typedef struct {
     int line;
 } Place;
 
-static bool find_place(const IrContext *ctx, IrSpan span, Place *place) {
-    VECTOR_EACH (const IrSource, source, ctx->sources) {
+static void index_lines(IrContext *ctx, IrSource *source) {
+    const char *line = source->text, *end = line + source->length;
+    bool has_byte_order_mark = source->length >= 3 && memcmp(line, "\xEF\xBB\xBF", 3) == 0;
+    VECTOR_PUSH(ctx->arena, &source->lines, line + (has_byte_order_mark ? 3 : 0));
+    while ((line = memchr(line, '\n', (size_t)(end - line))))
+        VECTOR_PUSH(ctx->arena, &source->lines, ++line);
+}
+
+static bool find_place(IrContext *ctx, IrSpan span, Place *place) {
+    VECTOR_EACH (IrSource, source, ctx->sources) {
         if (span.begin < source->base || span.begin - source->base > source->length)
             continue;
-        const char *at = source->text + (span.begin - source->base);
-        *place = (Place){source, source->text, at, at, 1};
-        for (const char *end;
-             (end = memchr(place->line_begin, '\n', (size_t)(at - place->line_begin)));) {
-            place->line_begin = end + 1;
-            place->line++;
+        if (!source->lines.count)
+            index_lines(ctx, source);
+        const char *at = source->text + (span.begin - source->base), *end = at;
+        int low = 0;
+        for (int high = source->lines.count; high - low > 1;) {
+            int middle = (low + high) / 2;
+            *(source->lines.items[middle] <= at ? &low : &high) = middle;
         }
-        if (place->line == 1 && at - source->text >= 3 &&
-            memcmp(source->text, "\xEF\xBB\xBF", 3) == 0)
-            place->line_begin += 3;
-        while (place->line_end < source->text + source->length && *place->line_end != '\n' &&
-               *place->line_end != '\r')
-            place->line_end++;
+        while (end < source->text + source->length && *end != '\n' && *end != '\r')
+            end++;
+        *place = (Place){source, source->lines.items[low], at, end, low + 1};
         return true;
     }
     return false;

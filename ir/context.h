@@ -21,7 +21,8 @@ typedef struct {
 
 typedef struct {
     const char *name, *text;
-    uint32_t base, length; /* Byte i of the text is at position base + i. */
+    uint32_t base, length;      /* Byte i of the text is at position base + i. */
+    VECTOR(const char *) lines; /* Where each begins; filled in when a place is first wanted. */
 } IrSource;
 
 /* An open-addressed set of canonical objects. */

@@ -1,0 +1,243 @@
+/* Loads and stores: contiguous, strided, gathered and masked. Data is aligned only to its element.
+ */
+#include "codegen/llvm/emitter.h"
+#include "ir/statement.h"
+
+typedef struct {
+    const IrBuffer *buffer;
+    DType dtype;          /* Of the whole value. */
+    const IrNode *offset; /* In single elements, with one lane for each of the value's. */
+    LLVMTypeRef type, element;
+    LLVMValueRef mask; /* One bool for each lane, or NULL. */
+    unsigned alignment;
+} Access;
+
+/* A buffer of vectors is addressed by their elements. */
+static const IrNode *element_offset(Emitter *emitter, const IrBuffer *buffer, IrList indices) {
+    IrContext *ctx = emitter->ctx;
+    const IrNode *offset = ir_buffer_offset(ctx, buffer, indices), *one = ir_int64(ctx, 1);
+    int width = buffer->dtype.lanes, lanes = ir_dtype(offset).lanes;
+    if (width > 1) {
+        IrVector parts = {0}, order = {0};
+        for (int i = 0; i < lanes; i++) {
+            IrShuffle lane = {.vectors = IR_LIST(ctx, offset),
+                              .indices = IR_LIST(ctx, ir_int64(ctx, i))};
+            ir_push(
+                ctx, &parts,
+                ir_ramp(ctx,
+                        ir_mul_int(ctx, lanes > 1 ? ir_new_shuffle(ctx, IR_NO_SPAN, lane) : offset,
+                                   width),
+                        one, width));
+        }
+        for (int i = 0; i < lanes * width; i++)
+            ir_push(ctx, &order, ir_int64(ctx, i));
+        offset = lanes == 1 ? parts.items[0]
+                            : ir_new_shuffle(ctx, IR_NO_SPAN,
+                                             (IrShuffle){.vectors = ir_finish(parts),
+                                                         .indices = ir_finish(order)});
+    }
+    bool is_flat = indices.count == 1 && offset == indices.items[0];
+    return is_flat ? offset : arith_simplify(emitter->frame.arith, offset);
+}
+
+static LLVMValueRef emit_index(Emitter *emitter, const IrNode *index) {
+    bool outer = emitter->frame.is_in_address;
+    emitter->frame.is_in_address = true;
+    LLVMValueRef value = emit_size(emitter, index);
+    emitter->frame.is_in_address = outer;
+    return value;
+}
+
+/* The last term of an offset varies fastest, so it gets an addition of its own: LLVM then hoists
+ * the rest, and folds a constant into the instruction. */
+static LLVMValueRef address_at(Emitter *emitter, const IrBuffer *buffer, const IrNode *offset) {
+    const IrBinary *sum =
+        ir_dtype(offset).lanes == 1 && offset->size < 256 ? ir_as_operation(offset, IR_ADD) : NULL;
+    LLVMValueRef base =
+        sum ? address_at(emitter, buffer, sum->left) : emit_expression(emitter, &buffer->node);
+    LLVMValueRef index = emit_index(emitter, sum ? sum->right : offset);
+    return LLVMBuildGEP2(emitter->builder, emit_memory_type(emitter, dtype_element(buffer->dtype)),
+                         base, &index, 1, "");
+}
+
+LLVMValueRef emit_address(Emitter *emitter, const IrBuffer *buffer, IrList indices) {
+    const IrNode *offset = element_offset(emitter, buffer, indices);
+    if (ir_as_ramp(offset) || ir_as_broadcast(offset))
+        offset = ir_as_ramp(offset) ? ir_as_ramp(offset)->base : ir_as_broadcast(offset)->value;
+    LLVMValueRef address = address_at(emitter, buffer, offset);
+    return ir_dtype(offset).lanes > 1
+               ? LLVMBuildExtractElement(emitter->builder, address, emit_int64(emitter, 0), "")
+               : address;
+}
+
+static LLVMValueRef any_lane(Emitter *emitter, LLVMValueRef mask) {
+    LLVMTypeRef type = LLVMTypeOf(mask);
+    return type == emitter->int1
+               ? mask
+               : emit_llvm_intrinsic(emitter, "llvm.vector.reduce.or", &type, 1, LLVM_VALUES(mask));
+}
+
+static void check_bounds(Emitter *emitter, const Access *access, IrList indices) {
+    LLVMBuilderRef builder = emitter->builder;
+    for (int axis = 0; axis < indices.count; axis++) {
+        int lanes = ir_dtype(indices.items[axis]).lanes;
+        LLVMValueRef index = emit_size(emitter, indices.items[axis]),
+                     extent = emit_size(emitter, access->buffer->shape.items[axis]);
+        LLVMValueRef strays =
+            LLVMBuildICmp(builder, LLVMIntUGE, index, emit_splat(emitter, extent, lanes), "");
+        if (access->mask)
+            strays = LLVMBuildAnd(builder, strays,
+                                  lanes == access->dtype.lanes
+                                      ? access->mask
+                                      : emit_splat(emitter, any_lane(emitter, access->mask), lanes),
+                                  "");
+        if (lanes > 1) {
+            LLVMTypeRef type = LLVMTypeOf(index);
+            index = emit_llvm_intrinsic(
+                emitter, "llvm.vector.reduce.umax", &type, 1,
+                LLVM_VALUES(LLVMBuildSelect(builder, strays, index, LLVMConstNull(type), "")));
+        }
+        const char *text = arena_format(
+            emitter->ctx->arena, "buffer '%s' is accessed out of bounds", access->buffer->name);
+        emit_check(emitter, LLVMBuildNot(builder, any_lane(emitter, strays), ""), text,
+                   ": index %ld on axis %ld, whose extent is %ld",
+                   LLVM_VALUES(index, emit_int64(emitter, axis), extent));
+    }
+}
+
+static Access prepare(Emitter *emitter, const IrBuffer *buffer, IrList indices, const IrNode *mask,
+                      DType dtype) {
+    Access access = {.buffer = buffer,
+                     .dtype = dtype,
+                     .offset = element_offset(emitter, buffer, indices),
+                     .type = emit_memory_type(emitter, dtype),
+                     .element = emit_memory_type(emitter, dtype_element(dtype)),
+                     .alignment = (unsigned)dtype_bytes(dtype_element(dtype))};
+    if (mask)
+        access.mask = emit_splat(emitter, emit_expression(emitter, mask), dtype.lanes);
+    LLVMValueRef outer = emitter->frame.mask;
+    if (outer) {
+        if (LLVMTypeOf(outer) != emit_type(emitter, dtype_with_lanes(DTYPE_BOOL, dtype.lanes)))
+            outer = emit_splat(emitter, any_lane(emitter, outer), dtype.lanes);
+        access.mask = access.mask ? LLVMBuildAnd(emitter->builder, access.mask, outer, "") : outer;
+    }
+    if (emitter->options->check_bounds)
+        check_bounds(emitter, &access, indices);
+    return access;
+}
+
+/* The first lane's offset if the lanes lie side by side, or else NULL. */
+static const IrNode *contiguous_start(const Access *access) {
+    const IrRamp *ramp = ir_as_ramp(access->offset);
+    return access->dtype.lanes == 1             ? access->offset
+           : ramp && ir_is_int(ramp->stride, 1) ? ramp->base
+                                                : NULL;
+}
+
+static LLVMValueRef plain_load(Emitter *emitter, const Access *access, LLVMTypeRef type,
+                               const IrNode *offset) {
+    LLVMValueRef value =
+        LLVMBuildLoad2(emitter->builder, type, address_at(emitter, access->buffer, offset), "");
+    LLVMSetAlignment(value, access->alignment);
+    return value;
+}
+
+/* LLVM's masked operations take only vectors, so a scalar is one lane. */
+static LLVMValueRef as_vector(Emitter *emitter, LLVMValueRef value) {
+    LLVMTypeRef type = LLVMTypeOf(value);
+    return LLVMGetTypeKind(type) == LLVMVectorTypeKind
+               ? value
+               : LLVMBuildBitCast(emitter->builder, value, LLVMVectorType(type, 1), "");
+}
+
+/* Loads, or with a `value` stores, through a mask or a vector of addresses. */
+static LLVMValueRef masked_access(Emitter *emitter, const Access *access, LLVMValueRef value) {
+    const IrNode *start = contiguous_start(access);
+    LLVMValueRef address = address_at(emitter, access->buffer, start ? start : access->offset);
+    LLVMTypeRef types[] = {LLVMVectorType(access->element, access->dtype.lanes),
+                           LLVMTypeOf(address)};
+    LLVMValueRef alignment = emit_integer_like(emitter->int32, access->alignment);
+    LLVMValueRef mask = access->mask
+                            ? as_vector(emitter, access->mask)
+                            : LLVMConstAllOnes(LLVMVectorType(emitter->int1, access->dtype.lanes));
+    if (value)
+        return emit_llvm_intrinsic(
+            emitter, start ? "llvm.masked.store" : "llvm.masked.scatter", types, 2,
+            LLVM_VALUES(as_vector(emitter, value), address, alignment, mask));
+    value = emit_llvm_intrinsic(emitter, start ? "llvm.masked.load" : "llvm.masked.gather", types,
+                                2, LLVM_VALUES(address, alignment, mask, LLVMConstNull(types[0])));
+    return LLVMBuildBitCast(emitter->builder, value, access->type, "");
+}
+
+/* With a stride of 2 or -1, the lanes lie within two vectors at the two ends of their range. */
+static LLVMValueRef shuffled_load(Emitter *emitter, const Access *access, const IrRamp *ramp,
+                                  int stride) {
+    int lanes = ramp->lanes, second = stride < 0 ? 1 - lanes : lanes - 1;
+    LLVMValueRef *order = ARENA_ARRAY(emitter->ctx->arena, LLVMValueRef, lanes);
+    for (int i = 0; i < lanes; i++) {
+        int position = i * stride;
+        order[i] = emit_integer_like(
+            emitter->int32, stride > 0 && position < lanes ? position : lanes + position - second);
+    }
+    LLVMValueRef low = stride < 0 ? LLVMGetPoison(access->type)
+                                  : plain_load(emitter, access, access->type, ramp->base);
+    LLVMValueRef high =
+        plain_load(emitter, access, access->type, ir_add_int(emitter->ctx, ramp->base, second));
+    return LLVMBuildShuffleVector(emitter->builder, low, high,
+                                  LLVMConstVector(order, (unsigned)lanes), "");
+}
+
+static const IrNode *lane_offset(IrContext *ctx, const IrRamp *ramp, int lane) {
+    return ir_add(ctx, ramp->base, ir_mul_int(ctx, ramp->stride, lane));
+}
+
+static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
+    const IrRamp *ramp = ir_as_ramp(access->offset);
+    const IrBroadcast *broadcast = ir_as_broadcast(access->offset);
+    if (!access->mask && contiguous_start(access))
+        return plain_load(emitter, access, access->type, contiguous_start(access));
+    if (access->mask || (!ramp && !broadcast))
+        return masked_access(emitter, access, NULL);
+    if (broadcast)
+        return emit_splat(emitter, plain_load(emitter, access, access->element, broadcast->value),
+                          broadcast->lanes);
+    if (ir_is_int(ramp->stride, 2) || ir_is_int(ramp->stride, -1))
+        return shuffled_load(emitter, access, ramp, (int)ir_int_or(ramp->stride, 0));
+    LLVMValueRef vector = LLVMGetPoison(access->type);
+    for (int i = 0; i < ramp->lanes; i++) {
+        LLVMValueRef lane =
+            plain_load(emitter, access, access->element, lane_offset(emitter->ctx, ramp, i));
+        vector = LLVMBuildInsertElement(emitter->builder, vector, lane, emit_int64(emitter, i), "");
+    }
+    return vector;
+}
+
+LLVMValueRef emit_load(Emitter *emitter, const IrLoad *load) {
+    Access access =
+        prepare(emitter, load->buffer, load->indices, load->mask, ir_dtype(&load->node));
+    return emit_from_memory(emitter, load_bits(emitter, &access), access.dtype);
+}
+
+static void plain_store(Emitter *emitter, const Access *access, LLVMValueRef bits,
+                        const IrNode *offset) {
+    LLVMSetAlignment(
+        LLVMBuildStore(emitter->builder, bits, address_at(emitter, access->buffer, offset)),
+        access->alignment);
+}
+
+void emit_store(Emitter *emitter, const IrStore *store) {
+    LLVMValueRef bits =
+        emit_to_memory(emitter, emit_expression(emitter, store->value), ir_dtype(store->value));
+    Access access =
+        prepare(emitter, store->buffer, store->indices, store->mask, ir_dtype(store->value));
+    const IrRamp *ramp = ir_as_ramp(access.offset);
+    if (!access.mask && contiguous_start(&access))
+        plain_store(emitter, &access, bits, contiguous_start(&access));
+    else if (access.mask || !ramp)
+        masked_access(emitter, &access, bits);
+    else
+        for (int i = 0; i < ramp->lanes; i++)
+            plain_store(emitter, &access,
+                        LLVMBuildExtractElement(emitter->builder, bits, emit_int64(emitter, i), ""),
+                        lane_offset(emitter->ctx, ramp, i));
+}

@@ -1,0 +1,153 @@
+/* The state of emitting LLVM IR, and what its files share. Private to this folder.
+ *
+ *   builder.c     types, constants, control flow and calls of the runtime
+ *   expression.c  scalar and vector arithmetic;  intrinsic.c  T.exp and the like;  access.c  memory
+ *   statement.c   TensorIR statements;  kernel.c  PrimFuncs and their parallel loops
+ *   value.c       Relax values;  match.c  checks against types;  graph.c, call.c, builtin.c  Relax
+ *   entry.c       the C functions;  compile.c  parts, the runtime and LLVM's passes */
+#ifndef IRC_CODEGEN_LLVM_EMITTER_H
+#define IRC_CODEGEN_LLVM_EMITTER_H
+
+#include <llvm-c/Core.h>
+
+#include "codegen/codegen.h"
+#include "ir/arith/arith.h"
+
+typedef VECTOR(LLVMValueRef) LlvmValues;
+
+/* Where break and continue go. */
+typedef struct {
+    LLVMBasicBlockRef next, exit;
+    int scratch_count;
+} LoopTargets;
+
+/* The function that is being emitted. Its first parameter is the runtime's Worker. */
+typedef struct {
+    LLVMValueRef function, worker;
+    Map values;      /* A scalar or pointer variable to its LLVM value. */
+    Map host_values; /* Any other Relax variable to its HostValue. */
+    Map known;       /* The expressions of this statement that have a value already. */
+    IrVector known_order;
+    LLVMValueRef mask;  /* The lanes that a lazy choice leaves on, or NULL. */
+    bool is_in_address; /* Arithmetic here cannot wrap. */
+    bool is_in_parallel, has_distinct_pointers;
+    LoopTargets loop;
+    LlvmValues scratch; /* The buffers in the worker's scratch region, oldest first. */
+    int64_t stack_bytes;
+    Arith *arith;
+    DType result;
+    int parallel_count;
+    /* In a Relax function: the symbolic variables that this branch has bound; the allocations that
+     * are results, each to its position plus one; and the runtime's places for those. */
+    IrVector symbols;
+    Map result_positions;
+    LLVMValueRef destinations;
+} Frame;
+
+/* What all the parts of a module share. */
+typedef struct {
+    const IrModule *module;
+    const CodegenOptions *options;
+    Map transforms; /* A function that transforms weights, to the function that they are for. */
+} Compilation;
+
+/* Emits one part. */
+typedef struct {
+    IrContext *ctx;
+    Compilation *compilation;
+    const CodegenOptions *options;
+    LLVMContextRef llvm;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMTypeRef int1, int8, int32, int64, pointer, nothing;
+    Map constants; /* A string or a tensor to its global. */
+    Map adapters;  /* The PrimFuncs that need a Relax function around them. */
+    Frame frame;
+} Emitter;
+
+#define LLVM_VALUES(...) \
+    (LlvmValues){(LLVMValueRef[]){__VA_ARGS__}, COUNT_OF(((LLVMValueRef[]){__VA_ARGS__})), 0}
+
+/* builder.c */
+/* In registers a bool is one bit and a bfloat16 a float; in memory they are 8 and 16 bits. */
+LLVMTypeRef emit_type(Emitter *emitter, DType dtype);
+LLVMTypeRef emit_memory_type(Emitter *emitter, DType dtype);
+LLVMValueRef emit_int64(Emitter *emitter, int64_t value);
+/* A constant of a scalar or vector type. */
+LLVMValueRef emit_integer_like(LLVMTypeRef type, int64_t value);
+LLVMValueRef emit_float_like(LLVMTypeRef type, double value);
+LLVMValueRef emit_splat(Emitter *emitter, LLVMValueRef value, int lanes);
+/* A private constant in memory. */
+LLVMValueRef emit_global(Emitter *emitter, LLVMValueRef contents);
+LLVMValueRef emit_string(Emitter *emitter, const char *text);
+/* A private constant with the given 64-bit fields. */
+LLVMValueRef emit_record(Emitter *emitter, LlvmValues fields);
+LLVMValueRef emit_stack_slot(Emitter *emitter, LLVMTypeRef type);
+/* The address of an array of 64-bit values: a constant, or else on the stack. */
+LLVMValueRef emit_array(Emitter *emitter, LlvmValues items);
+LLVMValueRef emit_offset(Emitter *emitter, LLVMValueRef pointer, LLVMValueRef bytes);
+LLVMValueRef emit_load_at(Emitter *emitter, LLVMTypeRef type, LLVMValueRef pointer, size_t offset);
+LLVMBasicBlockRef emit_block(Emitter *emitter, const char *name);
+/* Branches to `next`, and goes on there. */
+void emit_continue_in(Emitter *emitter, LLVMBasicBlockRef next);
+/* Starts code that runs, rarely, if `condition` fails, and must not return. Pass the result to
+ * `emit_end_failure`. */
+LLVMBasicBlockRef emit_begin_failure(Emitter *emitter, LLVMValueRef condition);
+void emit_end_failure(Emitter *emitter, LLVMBasicBlockRef rest);
+/* "FILE:LINE:COLUMN: " for the current span, or nothing. */
+const char *emit_place(Emitter *emitter);
+/* Fails the call unless `condition` holds. The format has one %ld for each of `numbers`. */
+void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, const char *format,
+                LlvmValues numbers);
+/* The symbol of something that the module does not export. */
+const char *emit_private_symbol(const Emitter *emitter, const char *kind, const char *name);
+/* Calls a function by its symbol, declaring it from the arguments if need be. */
+LLVMValueRef emit_call(Emitter *emitter, const char *symbol, LLVMTypeRef result,
+                       LlvmValues arguments);
+LLVMValueRef emit_runtime_call(Emitter *emitter, const char *name, LLVMTypeRef result,
+                               LlvmValues arguments);
+LLVMValueRef emit_llvm_intrinsic(Emitter *emitter, const char *name, LLVMTypeRef *overloads,
+                                 int overload_count, LlvmValues arguments);
+LLVMValueRef emit_declaration(Emitter *emitter, const char *symbol, LLVMTypeRef type);
+void emit_attribute(Emitter *emitter, LLVMValueRef function, LLVMAttributeIndex index,
+                    const char *name);
+/* For code that is long and runs once a call, where optimising would only cost time. */
+void emit_skip_optimization(Emitter *emitter, LLVMValueRef function);
+/* Starts the body of a function, in a new frame. */
+void emit_begin_function(Emitter *emitter, LLVMValueRef function);
+
+/* expression.c */
+LLVMValueRef emit_expression(Emitter *emitter, const IrNode *node);
+/* An integer expression, as 64 bits. */
+LLVMValueRef emit_size(Emitter *emitter, const IrNode *node);
+LLVMValueRef emit_conversion(Emitter *emitter, LLVMValueRef value, DType from, DType to);
+/* Between a value in registers and its bits in memory. */
+LLVMValueRef emit_to_memory(Emitter *emitter, LLVMValueRef value, DType dtype);
+LLVMValueRef emit_from_memory(Emitter *emitter, LLVMValueRef bits, DType dtype);
+/* Forgets the expressions emitted since `known_order` had this length. */
+void emit_forget(Emitter *emitter, int count);
+
+/* intrinsic.c */
+LLVMValueRef emit_intrinsic(Emitter *emitter, const IrIntrinsic *call);
+
+/* access.c */
+LLVMValueRef emit_address(Emitter *emitter, const IrBuffer *buffer, IrList indices);
+LLVMValueRef emit_load(Emitter *emitter, const IrLoad *load);
+void emit_store(Emitter *emitter, const IrStore *store);
+
+/* statement.c */
+void emit_statement(Emitter *emitter, const IrNode *node);
+/* Runs the loop's body for its variable in [begin, end). */
+void emit_iterations(Emitter *emitter, const IrFor *loop, LLVMValueRef begin, LLVMValueRef end);
+
+/* kernel.c */
+/* Returns from a kernel; `dtype` is void if there is no value. */
+void emit_return(Emitter *emitter, LLVMValueRef value, DType dtype);
+void emit_kernel(Emitter *emitter, const IrPrimFunc *kernel);
+void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min, LLVMValueRef extent);
+/* Calls a kernel with the values that `bound` gives its parameters and symbols. */
+LLVMValueRef emit_bound_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound);
+/* Calls a kernel from TensorIR. */
+LLVMValueRef emit_nested_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, IrList arguments);
+
+#endif

@@ -1,0 +1,348 @@
+/* Scalar and vector expressions. */
+#include "codegen/llvm/emitter.h"
+
+#include "ir/graph.h"
+#include "ir/print.h"
+
+static DType unsigned_like(DType dtype, int bits) {
+    return (DType){DTYPE_CODE_UINT, (uint8_t)bits, dtype.lanes};
+}
+
+/* The upper half of a float, rounded to nearest even. A NaN stays one. */
+static LLVMValueRef bfloat_bits(Emitter *emitter, LLVMValueRef value, DType dtype) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef word = emit_type(emitter, unsigned_like(dtype, 32));
+    LLVMValueRef bits = LLVMBuildBitCast(builder, value, word, ""),
+                 shift = emit_integer_like(word, 16);
+    LLVMValueRef odd = LLVMBuildAnd(builder, LLVMBuildLShr(builder, bits, shift, ""),
+                                    emit_integer_like(word, 1), "");
+    LLVMValueRef rounded = LLVMBuildAdd(
+        builder, bits, LLVMBuildAdd(builder, odd, emit_integer_like(word, 0x7FFF), ""), "");
+    LLVMValueRef is_nan = LLVMBuildFCmp(builder, LLVMRealUNO, value, value, "");
+    bits = LLVMBuildSelect(builder, is_nan, emit_integer_like(word, 0x7FC00000), rounded, "");
+    return LLVMBuildTrunc(builder, LLVMBuildLShr(builder, bits, shift, ""),
+                          emit_memory_type(emitter, dtype), "");
+}
+
+LLVMValueRef emit_to_memory(Emitter *emitter, LLVMValueRef value, DType dtype) {
+    if (dtype_is_bool(dtype))
+        return LLVMBuildZExt(emitter->builder, value, emit_memory_type(emitter, dtype), "");
+    return dtype.code == DTYPE_CODE_BFLOAT ? bfloat_bits(emitter, value, dtype) : value;
+}
+
+LLVMValueRef emit_from_memory(Emitter *emitter, LLVMValueRef bits, DType dtype) {
+    LLVMBuilderRef builder = emitter->builder;
+    if (dtype_is_bool(dtype))
+        return LLVMBuildIsNotNull(builder, bits, "");
+    if (dtype.code != DTYPE_CODE_BFLOAT)
+        return bits;
+    LLVMTypeRef word = emit_type(emitter, unsigned_like(dtype, 32));
+    bits = LLVMBuildShl(builder, LLVMBuildZExt(builder, bits, word, ""),
+                        emit_integer_like(word, 16), "");
+    return LLVMBuildBitCast(builder, bits, emit_type(emitter, dtype), "");
+}
+
+/* A bfloat16 is computed as a float, and then loses the bits that it does not have. */
+static LLVMValueRef narrow(Emitter *emitter, LLVMValueRef value, DType dtype) {
+    return dtype.code == DTYPE_CODE_BFLOAT
+               ? emit_from_memory(emitter, bfloat_bits(emitter, value, dtype), dtype)
+               : value;
+}
+
+LLVMValueRef emit_conversion(Emitter *emitter, LLVMValueRef value, DType from, DType to) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef type = emit_type(emitter, to);
+    if (dtype_equal(from, to))
+        return value;
+    if (dtype_is_bool(to))
+        return dtype_is_float(from) ? LLVMBuildFCmp(builder, LLVMRealUNE, value,
+                                                    LLVMConstNull(LLVMTypeOf(value)), "")
+                                    : LLVMBuildIsNotNull(builder, value, "");
+    if (dtype_is_handle(from) || dtype_is_handle(to)) {
+        if (dtype_is_float(from) || dtype_is_float(to) || dtype_is_void(to))
+            ir_fail(emitter->ctx, IR_NO_SPAN, "a handle converts only to and from integers");
+        return LLVMBuildCast(builder, dtype_is_handle(to) ? LLVMIntToPtr : LLVMPtrToInt, value,
+                             type, "");
+    }
+    if (dtype_is_float(to)) {
+        LLVMOpcode opcode = dtype_is_signed(from) ? LLVMSIToFP : LLVMUIToFP;
+        return narrow(emitter,
+                      dtype_is_float(from) ? LLVMBuildFPCast(builder, value, type, "")
+                                           : LLVMBuildCast(builder, opcode, value, type, ""),
+                      to);
+    }
+    if (!dtype_is_float(from))
+        return LLVMBuildIntCast2(builder, value, type, dtype_is_signed(from), "");
+    /* A float out of range gives some integer, which a later clamp can rely on. */
+    return LLVMBuildFreeze(
+        builder,
+        LLVMBuildCast(builder, dtype_is_signed(to) ? LLVMFPToSI : LLVMFPToUI, value, type, ""), "");
+}
+
+static LLVMValueRef compare(Emitter *emitter, IrOperator op, DType dtype, LLVMValueRef a,
+                            LLVMValueRef b) {
+    static const struct {
+        LLVMRealPredicate real;
+        LLVMIntPredicate with_sign, without_sign;
+    } predicates[IR_OPERATOR_COUNT] = {
+        [IR_EQ] = {LLVMRealOEQ, LLVMIntEQ, LLVMIntEQ},
+        [IR_NE] = {LLVMRealUNE, LLVMIntNE, LLVMIntNE},
+        [IR_LT] = {LLVMRealOLT, LLVMIntSLT, LLVMIntULT},
+        [IR_LE] = {LLVMRealOLE, LLVMIntSLE, LLVMIntULE},
+        [IR_GT] = {LLVMRealOGT, LLVMIntSGT, LLVMIntUGT},
+        [IR_GE] = {LLVMRealOGE, LLVMIntSGE, LLVMIntUGE},
+    };
+    if (dtype_is_float(dtype))
+        return LLVMBuildFCmp(emitter->builder, predicates[op].real, a, b, "");
+    return LLVMBuildICmp(
+        emitter->builder,
+        dtype_is_signed(dtype) ? predicates[op].with_sign : predicates[op].without_sign, a, b, "");
+}
+
+static LLVMValueRef signed_division(Emitter *emitter, IrOperator op, LLVMValueRef a,
+                                    LLVMValueRef b) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef type = LLVMTypeOf(a);
+    LLVMValueRef quotient = LLVMBuildSDiv(builder, a, b, ""), zero = LLVMConstNull(type);
+    LLVMValueRef remainder = LLVMBuildSub(builder, a, LLVMBuildMul(builder, quotient, b, ""), "");
+    if (op == IR_DIV || op == IR_MOD)
+        return op == IR_DIV ? quotient : remainder;
+    LLVMValueRef signs_differ =
+        LLVMBuildICmp(builder, LLVMIntSLT, LLVMBuildXor(builder, remainder, b, ""), zero, "");
+    LLVMValueRef rounded_up =
+        LLVMBuildAnd(builder, LLVMBuildIsNotNull(builder, remainder, ""), signs_differ, "");
+    if (op == IR_FLOOR_DIV)
+        return LLVMBuildAdd(builder, quotient, LLVMBuildSExt(builder, rounded_up, type, ""), "");
+    return LLVMBuildAdd(builder, remainder, LLVMBuildSelect(builder, rounded_up, b, zero, ""), "");
+}
+
+/* Never traps: dividing by zero gives zero, and the least integer over -1 wraps. */
+static LLVMValueRef integer_division(Emitter *emitter, const IrBinary *binary, LLVMValueRef a,
+                                     LLVMValueRef b) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef type = LLVMTypeOf(a);
+    bool is_quotient = binary->op == IR_DIV || binary->op == IR_FLOOR_DIV;
+    bool is_signed = dtype_is_signed(ir_dtype(binary->left));
+    ArithBounds divisor = arith_bounds(emitter->frame.arith, binary->right);
+    LLVMValueRef is_special = NULL, special = LLVMConstNull(type);
+    if (!LLVMIsConstant(b) || divisor.min < 1) {
+        is_special = LLVMBuildIsNull(builder, b, "");
+        if (is_signed && divisor.min < 0) {
+            LLVMValueRef negates = LLVMBuildICmp(builder, LLVMIntEQ, b, LLVMConstAllOnes(type), "");
+            is_special = LLVMBuildOr(builder, is_special, negates, "");
+            special = is_quotient ? LLVMBuildMul(builder, a, b, "") : special;
+        }
+        b = LLVMBuildSelect(builder, is_special, emit_integer_like(type, 1), b, "");
+    }
+    bool is_natural = !is_signed || (divisor.min >= 0 &&
+                                     arith_bounds(emitter->frame.arith, binary->left).min >= 0);
+    LLVMValueRef result = is_natural
+                              ? LLVMBuildBinOp(builder, is_quotient ? LLVMUDiv : LLVMURem, a, b, "")
+                              : signed_division(emitter, binary->op, a, b);
+    return is_special ? LLVMBuildSelect(builder, is_special, special, result, "") : result;
+}
+
+static LLVMValueRef integer_arithmetic(Emitter *emitter, const IrBinary *binary, LLVMValueRef a,
+                                       LLVMValueRef b) {
+    static const LLVMOpcode opcodes[IR_OPERATOR_COUNT] = {
+        [IR_ADD] = LLVMAdd,         [IR_SUB] = LLVMSub,     [IR_MUL] = LLVMMul,
+        [IR_AND] = LLVMAnd,         [IR_OR] = LLVMOr,       [IR_BIT_AND] = LLVMAnd,
+        [IR_BIT_OR] = LLVMOr,       [IR_BIT_XOR] = LLVMXor, [IR_SHIFT_LEFT] = LLVMShl,
+        [IR_SHIFT_RIGHT] = LLVMLShr};
+    IrOperator op = binary->op;
+    DType dtype = ir_dtype(binary->left);
+    if (op >= IR_DIV && op <= IR_FLOOR_MOD)
+        return integer_division(emitter, binary, a, b);
+    LLVMOpcode opcode = op == IR_SHIFT_RIGHT && dtype_is_signed(dtype) ? LLVMAShr : opcodes[op];
+    LLVMValueRef result = LLVMBuildBinOp(
+        emitter->builder, op == IR_ADD && dtype_is_bool(dtype) ? LLVMOr : opcode, a, b, "");
+    bool cannot_wrap = emitter->frame.is_in_address && dtype_is_signed(dtype) && dtype.bits >= 32 &&
+                       ir_is_pure(&binary->node);
+    if (op <= IR_MUL && cannot_wrap && LLVMIsAInstruction(result))
+        LLVMSetNSW(result, true);
+    return op >= IR_SHIFT_LEFT && !LLVMIsConstant(b) ? LLVMBuildFreeze(emitter->builder, result, "")
+                                                     : result;
+}
+
+static LLVMValueRef emit_binary(Emitter *emitter, const IrBinary *binary) {
+    static const LLVMOpcode float_opcodes[] = {[IR_ADD] = LLVMFAdd,
+                                               [IR_SUB] = LLVMFSub,
+                                               [IR_MUL] = LLVMFMul,
+                                               [IR_DIV] = LLVMFDiv,
+                                               [IR_MOD] = LLVMFRem};
+    IrOperator op = binary->op;
+    DType dtype = ir_dtype(binary->left);
+    LLVMValueRef a = emit_expression(emitter, binary->left),
+                 b = emit_expression(emitter, binary->right);
+    if (ir_is_comparison(op))
+        return compare(emitter, op, dtype, a, b);
+    if (op == IR_MIN || op == IR_MAX)
+        return LLVMBuildSelect(emitter->builder,
+                               compare(emitter, op == IR_MIN ? IR_LT : IR_GT, dtype, a, b), a, b,
+                               "");
+    if (!dtype_is_float(dtype))
+        return integer_arithmetic(emitter, binary, a, b);
+    LLVMValueRef result = LLVMBuildBinOp(emitter->builder, float_opcodes[op], a, b, "");
+    if (!emitter->options->strict_float && op <= IR_MUL && LLVMIsAInstruction(result))
+        LLVMSetFastMathFlags(result, LLVMFastMathAllowContract);
+    return narrow(emitter, result, dtype);
+}
+
+void emit_forget(Emitter *emitter, int count) {
+    Frame *frame = &emitter->frame;
+    while (frame->known_order.count > count)
+        map_put(emitter->ctx->arena, &frame->known,
+                frame->known_order.items[--frame->known_order.count], NULL);
+}
+
+/* Emits one arm of a lazy choice, whose values must not be used outside it. */
+static LLVMValueRef emit_arm(Emitter *emitter, const IrNode *arm, LLVMValueRef lanes) {
+    Frame *frame = &emitter->frame;
+    int count = frame->known_order.count;
+    LLVMValueRef outer = frame->mask;
+    if (lanes)
+        frame->mask = outer && LLVMTypeOf(outer) == LLVMTypeOf(lanes)
+                          ? LLVMBuildAnd(emitter->builder, outer, lanes, "")
+                          : lanes;
+    LLVMValueRef value = emit_expression(emitter, arm);
+    frame->mask = outer;
+    emit_forget(emitter, count);
+    return value;
+}
+
+static LLVMValueRef emit_select(Emitter *emitter, const IrSelect *select) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef condition = emit_expression(emitter, select->condition), values[2];
+    const IrNode *arms[2] = {select->if_true, select->if_false};
+    bool is_eager = !select->is_lazy || (ir_is_pure(arms[0]) && ir_is_pure(arms[1]));
+    if (is_eager || ir_dtype(select->condition).lanes > 1) {
+        for (int i = 0; i < 2; i++)
+            values[i] = is_eager ? emit_expression(emitter, arms[i])
+                                 : emit_arm(emitter, arms[i],
+                                            i ? LLVMBuildNot(builder, condition, "") : condition);
+        return LLVMBuildSelect(builder, condition, values[0], values[1], "");
+    }
+    LLVMBasicBlockRef blocks[2] = {emit_block(emitter, "chosen"), emit_block(emitter, "other")},
+                      join = emit_block(emitter, "choice");
+    LLVMBuildCondBr(builder, condition, blocks[0], blocks[1]);
+    for (int i = 0; i < 2; i++) {
+        LLVMPositionBuilderAtEnd(builder, blocks[i]);
+        values[i] = emit_arm(emitter, arms[i], NULL);
+        blocks[i] = LLVMGetInsertBlock(builder);
+        emit_continue_in(emitter, join);
+    }
+    LLVMValueRef result = LLVMBuildPhi(builder, LLVMTypeOf(values[0]), "");
+    LLVMAddIncoming(result, values, blocks, 2);
+    return result;
+}
+
+static LLVMValueRef emit_ramp(Emitter *emitter, const IrRamp *ramp) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef base = emit_expression(emitter, ramp->base);
+    LLVMValueRef *numbers = ARENA_ARRAY(emitter->ctx->arena, LLVMValueRef, ramp->lanes);
+    for (int i = 0; i < ramp->lanes; i++)
+        numbers[i] = emit_integer_like(LLVMTypeOf(base), i);
+    LLVMValueRef stride = emit_splat(emitter, emit_expression(emitter, ramp->stride), ramp->lanes);
+    LLVMValueRef steps =
+        LLVMBuildMul(builder, stride, LLVMConstVector(numbers, (unsigned)ramp->lanes), "");
+    return LLVMBuildAdd(builder, emit_splat(emitter, base, ramp->lanes), steps, "");
+}
+
+/* Moves lanes one at a time, which LLVM turns into shuffles. */
+static LLVMValueRef emit_shuffle(Emitter *emitter, const IrShuffle *shuffle) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef result = LLVMGetPoison(emit_type(emitter, ir_dtype(&shuffle->node)));
+    for (int i = 0; i < shuffle->indices.count; i++) {
+        int64_t lane = ir_int_or(shuffle->indices.items[i], 0);
+        const IrNode *const *source = shuffle->vectors.items;
+        for (; lane >= ir_dtype(*source).lanes; source++)
+            lane -= ir_dtype(*source).lanes;
+        LLVMValueRef value = emit_expression(emitter, *source);
+        if (ir_dtype(*source).lanes > 1)
+            value = LLVMBuildExtractElement(builder, value, emit_int64(emitter, lane), "");
+        result = shuffle->indices.count > 1
+                     ? LLVMBuildInsertElement(builder, result, value, emit_int64(emitter, i), "")
+                     : value;
+    }
+    return result;
+}
+
+static LLVMValueRef emit_variable(Emitter *emitter, const IrNode *var) {
+    LLVMValueRef value = map_get(&emitter->frame.values, var);
+    if (!value)
+        ir_fail(emitter->ctx, IR_NO_SPAN, "nothing gives '%s' a value here", ir_name(var));
+    return value;
+}
+
+static LLVMValueRef emit_nested_call(Emitter *emitter, const IrCall *call) {
+    const IrNode *callee =
+        ir_as_global(call->callee)
+            ? ir_find_function(emitter->ctx, emitter->compilation->module, ir_name(call->callee))
+            : NULL;
+    if (!ir_as_prim_func(callee))
+        ir_fail(emitter->ctx, call->node.span, "a PrimFunc can call only other PrimFuncs");
+    return emit_nested_kernel_call(emitter, ir_as_prim_func(callee), call->arguments);
+}
+
+static LLVMValueRef emit_anew(Emitter *emitter, const IrNode *node) {
+    switch (node->kind) {
+    case IR_BINARY:
+        return emit_binary(emitter, ir_as_binary(node));
+    case IR_NOT:
+        return LLVMBuildNot(emitter->builder, emit_expression(emitter, ir_as_not(node)->value), "");
+    case IR_CAST: {
+        const IrNode *value = ir_as_cast(node)->value;
+        return emit_conversion(emitter, emit_expression(emitter, value), ir_dtype(value),
+                               ir_dtype(node));
+    }
+    case IR_SELECT:
+        return emit_select(emitter, ir_as_select(node));
+    case IR_RAMP:
+        return emit_ramp(emitter, ir_as_ramp(node));
+    case IR_BROADCAST:
+        return emit_splat(emitter, emit_expression(emitter, ir_as_broadcast(node)->value),
+                          ir_dtype(node).lanes);
+    case IR_SHUFFLE:
+        return emit_shuffle(emitter, ir_as_shuffle(node));
+    case IR_LOAD:
+        return emit_load(emitter, ir_as_load(node));
+    case IR_INTRINSIC:
+        return emit_intrinsic(emitter, ir_as_intrinsic(node));
+    case IR_CALL:
+        return emit_nested_call(emitter, ir_as_call(node));
+    case IR_STRING:
+        return emit_string(emitter, ir_as_string(node)->text);
+    case IR_BUFFER:
+        return emit_variable(emitter, IR_NODE(ir_as_buffer(node)->data));
+    default:
+        ir_fail(emitter->ctx, node->span, "%s has no value in compiled code",
+                ir_show(emitter->ctx, node));
+    }
+}
+
+LLVMValueRef emit_expression(Emitter *emitter, const IrNode *node) {
+    if (ir_as_var(node))
+        return emit_variable(emitter, node);
+    if (ir_as_float(node))
+        return emit_float_like(emit_type(emitter, ir_dtype(node)), ir_as_float(node)->value);
+    if (ir_as_int(node))
+        return emit_conversion(emitter, emit_int64(emitter, ir_as_int(node)->value), DTYPE_INT64,
+                               ir_dtype(node));
+    Frame *frame = &emitter->frame;
+    LLVMValueRef value = map_get(&frame->known, node);
+    if (value)
+        return value;
+    value = emit_anew(emitter, node);
+    if (node->effects & IR_HAS_EFFECT) {
+        emit_forget(emitter, 0);
+    } else {
+        map_put(emitter->ctx->arena, &frame->known, node, value);
+        ir_push(emitter->ctx, &frame->known_order, node);
+    }
+    return value;
+}
+
+LLVMValueRef emit_size(Emitter *emitter, const IrNode *node) {
+    return emit_conversion(emitter, emit_expression(emitter, node), ir_dtype(node),
+                           dtype_with_lanes(DTYPE_INT64, ir_dtype(node).lanes));
+}

@@ -1,0 +1,11 @@
+/* Brings the runtime of codegen/runtime into a module. */
+#ifndef IRC_CODEGEN_LLVM_RUNTIME_H
+#define IRC_CODEGEN_LLVM_RUNTIME_H
+
+#include "codegen/llvm/emitter.h"
+
+/* Makes the runtime the emitter's module, with the prefix in its symbols. Adds those that belong to
+ * the C interface to `exports`. */
+void emit_runtime(Emitter *emitter, Map *exports);
+
+#endif

@@ -1,0 +1,62 @@
+/* The data that generated code shares with the runtime. The emitter includes this too, so every
+ * field is 64 bits wide and lies at the same place on each target. */
+#ifndef IRC_CODEGEN_RUNTIME_INTERFACE_H
+#define IRC_CODEGEN_RUNTIME_INTERFACE_H
+
+#include "support/dtype.h"
+
+/* The letters spell the structure of a signature: see `Entry`. */
+typedef enum {
+    VALUE_NONE = 'N',
+    VALUE_TENSOR = 'T',
+    VALUE_STRIDED = 'B', /* A tensor that need not be compact. */
+    VALUE_SCALAR = 'P',
+    VALUE_SHAPE = 'S',
+    VALUE_TUPLE = '(',
+    VALUE_CLOSURE = 'C',
+    VALUE_STRING = 'X',
+
+} ValueKind;
+
+/* A Relax value whose form is not known at compile time. */
+typedef struct Value {
+    int64_t kind;
+    int64_t dtype; /* DLPack's code, bits and lanes, from the lowest byte up. */
+    int64_t count; /* The dimensions of a tensor or a shape; the fields or the captures. */
+    void *data;    /* Elements, or an array of `Value *`. */
+    const int64_t *shape, *strides;
+} Value;
+
+static inline int64_t pack_dtype(DType dtype) {
+    return dtype.code | dtype.bits << 8 | (int64_t)dtype.lanes << 16;
+}
+static inline DType unpack_dtype(int64_t bits) {
+    return (DType){(uint8_t)bits, (uint8_t)(bits >> 8), (uint16_t)(bits >> 16)};
+}
+
+typedef struct Worker Worker;
+/* A Relax function takes its arguments as one tuple. A closure holds it in place of a shape. */
+typedef Value *Function(Worker *worker, Value *arguments);
+/* Runs iterations [begin, end) of a parallel loop. */
+typedef void Task(Worker *worker, void *captures, int64_t begin, int64_t end);
+
+/* A type, as far as it is constant. A dtype of 0, and a count or a dimension of -1, match any. */
+typedef struct {
+    int64_t kind, dtype, count;
+    const int64_t *shape;
+    const char *subject, *text; /* For messages: "argument 'x'", and the type as it was written. */
+} Expectation;
+
+/* A public function. Its inputs, weights and results are each spelt as a tuple, such as "(T(TS))",
+ * in which every letter stands for one DLTensor and has one of the `names`. */
+typedef struct {
+    Function *function;
+    Function *transform; /* From a tuple of the weights to the function's last arguments. */
+    const char *inputs, *weights, *results;
+    const char *const *names;
+} Entry;
+
+/* The x86 features that the code needs: ECX of CPUID leaf 1, and EBX and ECX of leaf 7. */
+enum { FEATURE_WORDS = 3 };
+
+#endif

@@ -1,0 +1,112 @@
+/* Regions: the workspace of a call, which later calls use again. */
+#include "codegen/runtime/runtime.h"
+
+enum { CACHE_LINE = 64, LEAST_CHUNK = 1 << 16, HUGE_PAGE = 1 << 21, ADVISE_HUGE_PAGES = 14 };
+#define LARGEST_BLOCK ((int64_t)1 << 48)
+
+struct Chunk {
+    Chunk *previous, *next;
+    int64_t size, used;
+    _Alignas(CACHE_LINE) char data[];
+};
+
+static int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) & -unit; }
+
+void *irc_system_allocate(Worker *worker, int64_t bytes) {
+    /* Weights and large tensors are swept too quickly for the TLB to cover them in small pages. */
+    int64_t unit = bytes >= 2 * (int64_t)HUGE_PAGE ? HUGE_PAGE : CACHE_LINE;
+    size_t size = (size_t)round_up(bytes ? bytes : 1, unit);
+    void *memory = aligned_alloc((size_t)unit, size);
+    if (!memory)
+        irc_fail(worker, "out of memory: %ld bytes were needed", bytes);
+    if (unit == HUGE_PAGE)
+        madvise(memory, size, ADVISE_HUGE_PAGES);
+    return memory;
+}
+
+static void free_chunks(Chunk **link) {
+    while (*link) {
+        Chunk *chunk = *link;
+        *link = chunk->next;
+        free(chunk);
+    }
+}
+
+void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes) {
+    if (bytes < 0 || bytes > LARGEST_BLOCK)
+        irc_fail(worker, "cannot allocate %ld bytes", bytes);
+    bytes = round_up(bytes ? bytes : 1, CACHE_LINE);
+    Chunk *chunk = region->current;
+    if (!chunk || chunk->used + bytes > chunk->size) {
+        Chunk **link = chunk ? &chunk->next : &region->first;
+        /* Chunks that no longer suit are dropped, so that calls of many sizes add up to no more. */
+        if (!*link || (*link)->size < bytes) {
+            free_chunks(link);
+            int64_t size = bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK;
+            *link = irc_system_allocate(worker, (int64_t)sizeof(Chunk) + size);
+            **link = (Chunk){.previous = chunk, .size = size};
+        }
+        chunk = region->current = *link;
+        chunk->used = 0;
+    }
+    chunk->used += bytes;
+    return chunk->data + chunk->used - bytes;
+}
+
+void irc_region_rewind(Region *region) { region->current = NULL; }
+
+void irc_region_free(Region *region) {
+    free_chunks(&region->first);
+    region->current = NULL;
+}
+
+void *irc_allocate(Worker *worker, int64_t bytes) {
+    return irc_region_allocate(worker, &worker->values, bytes);
+}
+
+void *irc_duplicate(Worker *worker, Region *region, const void *data, int64_t bytes) {
+    void *copy = irc_region_allocate(worker, region, bytes);
+    return bytes ? memmove(copy, data, (size_t)bytes) : copy;
+}
+
+void *irc_push_scratch(Worker *worker, int64_t bytes) {
+    return irc_region_allocate(worker, &worker->scratch, bytes);
+}
+
+/* Takes back `memory` and all that was pushed after it. */
+void irc_pop_scratch(Worker *worker, const char *memory) {
+    Chunk *chunk = worker->scratch.current;
+    while ((uintptr_t)memory - (uintptr_t)chunk->data >= (uintptr_t)chunk->size)
+        chunk = chunk->previous;
+    chunk->used = memory - chunk->data;
+    worker->scratch.current = chunk;
+}
+
+int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, const int64_t *shape) {
+    int64_t bytes = element_bytes;
+    for (int64_t i = 0; i < rank; i++) {
+        if (shape[i] < 0)
+            irc_fail(worker, "a tensor cannot have the dimension %ld", shape[i]);
+        if (__builtin_mul_overflow(bytes, shape[i], &bytes))
+            bytes = INT64_MAX;
+    }
+    if (bytes > LARGEST_BLOCK)
+        irc_fail(worker, "a tensor would have more than %ld bytes", LARGEST_BLOCK);
+    return bytes;
+}
+
+/* Only the function that the caller named may use its destinations, so the first to ask has them.
+ */
+Destination *irc_take_destinations(Worker *worker) {
+    Destination *destinations = worker->offered;
+    worker->offered = NULL;
+    return destinations;
+}
+
+void *irc_allocate_result(Worker *worker, Destination *destinations, int64_t index, int64_t bytes) {
+    Destination *place = destinations ? &destinations[index] : NULL;
+    if (place && place->is_usable && !place->data)
+        *place = (Destination){irc_system_allocate(worker, bytes), bytes, true, true, NULL};
+    return place && place->is_usable && place->bytes == bytes ? place->data
+                                                              : irc_allocate(worker, bytes);
+}

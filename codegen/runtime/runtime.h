@@ -1,0 +1,110 @@
+/* The runtime that is compiled into every module. It is built to LLVM bitcode for each
+ * architecture, with no system headers. Its `irc_` symbols get the module's prefix, so each module
+ * has its own.
+ *
+ * A failure jumps back to the call's entry, as `ir_fail` does in the compiler. All memory belongs
+ * to regions that the call owns, so generated code checks no status and frees nothing. */
+#ifndef IRC_CODEGEN_RUNTIME_RUNTIME_H
+#define IRC_CODEGEN_RUNTIME_RUNTIME_H
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "codegen/dlpack.h"
+#include "codegen/runtime/interface.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are the C library's own.
+typedef struct {
+    _Alignas(16) char opaque[512];
+} JumpBuffer;
+int _setjmp(JumpBuffer *buffer) __attribute__((returns_twice));
+_Noreturn void _longjmp(JumpBuffer *buffer, int value);
+// NOLINTEND(bugprone-reserved-identifier)
+void *malloc(size_t size);
+void *calloc(size_t count, size_t size);
+void *aligned_alloc(size_t alignment, size_t size);
+void free(void *memory);
+int madvise(void *memory, size_t size, int advice);
+void *memmove(void *to, const void *from, size_t size);
+int vsnprintf(char *text, size_t size, const char *format, va_list arguments);
+int vprintf(const char *format, va_list arguments);
+int pthread_mutex_lock(void *mutex);
+int pthread_mutex_unlock(void *mutex);
+int pthread_key_create(unsigned *key, void (*destroy)(void *));
+void *pthread_getspecific(unsigned key);
+int pthread_setspecific(unsigned key, const void *value);
+
+enum { MESSAGE_BYTES = 1024 };
+
+/* Memory that is handed out and taken back like a stack, and kept for the next call. */
+typedef struct Chunk Chunk;
+typedef struct {
+    Chunk *first, *current;
+} Region;
+
+/* Where a result may be computed, to save copying it. */
+typedef struct {
+    void *data;
+    int64_t bytes;
+    bool is_ours; /* Allocated here, for a DLTensor that came zeroed. */
+    bool is_usable;
+    int64_t *shape; /* Allocated with data that is ours. */
+} Destination;
+
+/* One thread's part in one call. */
+struct Worker {
+    JumpBuffer landing;
+    Region values;  /* Lasts as long as the call. */
+    Region scratch; /* The large buffers of kernels. */
+    const char *stack_base;
+    Destination *destinations, *offered;
+    int64_t destination_count;
+    Worker *team; /* The workers of parallel loops. */
+    int team_size;
+    bool is_in_team, has_failed;
+    Worker *next_idle;
+    char message[MESSAGE_BYTES];
+};
+
+/* memory.c */
+void *irc_system_allocate(Worker *worker, int64_t bytes);
+void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes);
+void irc_region_rewind(Region *region);
+void irc_region_free(Region *region);
+void *irc_allocate(Worker *worker, int64_t bytes);
+void *irc_duplicate(Worker *worker, Region *region, const void *data, int64_t bytes);
+/* Fails for a negative dimension, or a size that no machine has. */
+int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, const int64_t *shape);
+
+/* workers.c */
+/* Runs `action` with a worker, and returns 0, or 1 with the message kept for this thread. */
+int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entry *entry,
+                    void **arguments);
+void irc_free_team(Worker *worker);
+
+/* value.c */
+Value *irc_box(Worker *worker, int64_t kind, int64_t dtype, int64_t count, void *data,
+               const int64_t *shape);
+Value *irc_join(Worker *worker, const Value *first, const Value *second);
+void irc_expect(Worker *worker, const Value *value, const Expectation *expected);
+Value *irc_tensor_to_shape(Worker *worker, const Value *vector);
+int64_t irc_read_int(const Value *value, int64_t index);
+int64_t irc_value_bytes(Worker *worker, const Value *value);
+bool irc_is_compact(int64_t rank, const int64_t *shape, const int64_t *strides);
+DLTensor *irc_describe(Worker *worker, const Value *value);
+
+static inline Value **fields_of(const Value *value) { return (Value **)value->data; }
+
+/* messages.c */
+_Noreturn void irc_fail(Worker *worker, const char *format, ...);
+/* `shape` is what the expected type's dimensions came to, or NULL. */
+_Noreturn void irc_mismatch(Worker *worker, const Value *value, const Expectation *expected,
+                            const int64_t *shape);
+_Noreturn void irc_mismatch_result(Worker *worker, const Value *given, const Value *result,
+                                   const char *name);
+
+/* cpu.c */
+bool irc_cpu_is_sufficient(void);
+
+#endif
