@@ -166,3 +166,11 @@ int64_t pack_intervals(Arena *arena, PackedBlock *blocks, int count) {
     int64_t peak = pack_in_time(arena, blocks, deaths, count);
     return peak <= goal ? peak : search(arena, blocks, count, peak, goal);
 }
+
+int64_t pack_largest_first(Arena *arena, PackedBlock *blocks, int count) {
+    if (count == 0 || (int64_t)count * count > SEARCH_BUDGET)
+        return pack_intervals(arena, blocks, count);
+    PackedBlock **order = sorted(arena, blocks, count, by_falling_size);
+    pack_in_order(order, ARENA_ARRAY(arena, PackedBlock *, count), count);
+    return end_of(order[highest_block(order, count)]);
+}

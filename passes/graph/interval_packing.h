@@ -19,5 +19,7 @@ typedef struct {
  * holds, unless that takes over 1.25 times the largest sum alive at once. It then searches for a
  * tighter packing, with a bounded effort. */
 int64_t pack_intervals(Arena *arena, PackedBlock *blocks, int count);
+/* The same with the largest blocks lowest, where they share memory with each other. */
+int64_t pack_largest_first(Arena *arena, PackedBlock *blocks, int count);
 
 #endif

@@ -4,10 +4,8 @@
  *     a = R.memory.alloc_tensor(storage, 64, R.shape([4]), "float32")
  * Runs after CallTIRRewrite.
  *
- * A size is a count of some unit: a byte, or an expression such as n * m. Tensors of one unit whose
- * lives overlap form a pool, which is packed in plain integers. The pools lie side by side in
- * lanes, and a pool takes over the lane of one that has died. A size that needs a variable bound
- * after the storage was allocated starts a new storage. */
+ * A size is a count of some unit: a byte, or an expression such as n * m. One that needs a variable
+ * bound after the storage was allocated starts a new storage. */
 #include "passes/pass.h"
 
 #include "ir/arith/arith.h"
@@ -16,36 +14,20 @@
 #include "ir/rewrite.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
-#include "passes/graph/interval_packing.h"
 #include "passes/graph/lifetime.h"
+#include "passes/graph/symbolic_packing.h"
 
 enum { ALIGNMENT = 64 };
-/* No machine has more, and sums of such sizes cannot overflow. */
-#define LARGEST_SIZE ((int64_t)1 << 40)
-
-typedef struct {
-    int last;
-    const IrNode *base, *size;
-    Map sizes; /* Those that `size` is the maximum of. */
-} Lane;
-
-typedef struct {
-    const IrNode *unit;
-    VECTOR(PackedBlock) blocks;
-    int last;
-    Lane *lane;
-} Pool;
 
 typedef struct {
     int first; /* It is allocated just before this binding. */
-    VECTOR(Pool *) pools;
-    Map latest_pools; /* By unit. */
+    IrVector units;
+    VECTOR(SymbolicBlock) blocks;
     const IrNode *var;
 } Storage;
 
 typedef struct {
     Storage *storage; /* NULL for a binding that stays as it is. */
-    Pool *pool;
     int block;
 } Placement;
 
@@ -57,8 +39,7 @@ typedef struct {
     Storage *first, *latest;
 } Planner;
 
-/* Splits a size in bytes into count * unit, a multiple of the alignment. False if it is too large.
- */
+/* Splits an aligned size in bytes into count * unit. Returns false if it is too large. */
 static bool measure(Planner *planner, const IrType *type, int64_t *count, const IrNode **unit) {
     IrContext *ctx = planner->ctx;
     *count = dtype_bytes(type->dtype);
@@ -72,7 +53,7 @@ static bool measure(Planner *planner, const IrType *type, int64_t *count, const 
         } else if (dimension->kind != IR_INT) {
             *unit = ir_mul(ctx, *unit, dimension);
         }
-        if (factor < 0 || (factor > 0 && *count > LARGEST_SIZE / factor))
+        if (factor < 0 || (factor > 0 && *count > PACKING_LARGEST_COUNT / factor))
             return false;
         *count *= factor;
     }
@@ -111,21 +92,19 @@ static Storage *storage_for(Planner *planner, const IrNode *unit, int time) {
 
 static Placement place(Planner *planner, const IrType *type, const Lifetime *lifetime) {
     Arena *arena = planner->ctx->arena;
-    PackedBlock block = {.first = lifetime->first, .last = lifetime->last};
+    SymbolicBlock block = {.first = lifetime->first, .last = lifetime->last};
     const IrNode *unit;
-    if (!measure(planner, type, &block.size, &unit))
+    if (!measure(planner, type, &block.count, &unit))
         return (Placement){0};
     Storage *storage = storage_for(planner, unit, block.first);
-    Pool *pool = map_get(&storage->latest_pools, unit);
-    if (!pool || pool->last < block.first) {
-        pool = ARENA_NEW(arena, Pool);
-        pool->unit = unit;
-        VECTOR_PUSH(arena, &storage->pools, pool);
-        map_put(arena, &storage->latest_pools, unit, pool);
+    if (ir_list_find(ir_finish(storage->units), unit) < 0) {
+        if (storage->units.count == PACKING_MOST_UNITS)
+            return (Placement){0};
+        ir_push(planner->ctx, &storage->units, unit);
     }
-    pool->last = block.last > pool->last ? block.last : pool->last;
-    VECTOR_PUSH(arena, &pool->blocks, block);
-    return (Placement){storage, pool, pool->blocks.count - 1};
+    block.unit = ir_list_find(ir_finish(storage->units), unit);
+    VECTOR_PUSH(arena, &storage->blocks, block);
+    return (Placement){storage, storage->blocks.count - 1};
 }
 
 static void note_variables(Planner *planner, const IrBinding *binding, int time) {
@@ -150,36 +129,10 @@ static bool is_plain_allocation(IrContext *ctx, const IrNode *value) {
     return true;
 }
 
-/* Packs the pools, gives each a lane, and returns the size of the storage. */
-static const IrNode *lay_out(Planner *planner, const Storage *storage) {
+static const IrNode *storage_allocation(Planner *planner, const Storage *storage) {
     IrContext *ctx = planner->ctx;
-    VECTOR(Lane *) lanes = {0};
-    VECTOR_EACH (Pool *, entry, storage->pools) {
-        Pool *pool = *entry;
-        int64_t count = pack_intervals(ctx->arena, pool->blocks.items, pool->blocks.count);
-        const IrNode *size = ir_mul_int(ctx, pool->unit, count);
-        VECTOR_EACH (Lane *, lane, lanes)
-            if ((*lane)->last < pool->blocks.items[0].first &&
-                (!pool->lane || map_has(&(*lane)->sizes, size)))
-                pool->lane = *lane;
-        if (!pool->lane) {
-            pool->lane = ARENA_NEW(ctx->arena, Lane);
-            VECTOR_PUSH(ctx->arena, &lanes, pool->lane);
-        }
-        Lane *lane = pool->lane;
-        lane->last = pool->last;
-        if (map_add(ctx->arena, &lane->sizes, size))
-            lane->size = lane->size ? ir_max(ctx, lane->size, size) : size;
-    }
-    const IrNode *total = ir_int64(ctx, 0);
-    VECTOR_EACH (Lane *, lane, lanes) {
-        (*lane)->base = total;
-        total = arith_simplify(planner->arith, ir_add(ctx, total, (*lane)->size));
-    }
-    return total;
-}
-
-static const IrNode *storage_allocation(IrContext *ctx, const IrNode *size) {
+    const IrNode *size = pack_symbolic(ctx, planner->arith, ir_finish(storage->units),
+                                       storage->blocks.items, storage->blocks.count);
     IrList arguments = IR_LIST(ctx, ir_shape(ctx, IR_LIST(ctx, size)), ir_int64(ctx, 0),
                                ir_string(ctx, "global"), ir_string(ctx, "uint8"));
     return op_call(ctx, "R.memory.alloc_storage", arguments, IR_EMPTY);
@@ -187,9 +140,7 @@ static const IrNode *storage_allocation(IrContext *ctx, const IrNode *size) {
 
 static const IrNode *placed_tensor(Planner *planner, const IrType *type, Placement placement) {
     IrContext *ctx = planner->ctx;
-    const Pool *pool = placement.pool;
-    const IrNode *offset = ir_mul_int(ctx, pool->unit, pool->blocks.items[placement.block].offset);
-    offset = arith_simplify(planner->arith, ir_add(ctx, pool->lane->base, offset));
+    const IrNode *offset = placement.storage->blocks.items[placement.block].offset;
     IrList arguments = IR_LIST(ctx, placement.storage->var, offset, ir_shape(ctx, type->shape),
                                ir_string(ctx, dtype_name(ctx->arena, type->dtype)));
     IrCall call = *ir_as_call(op_call(ctx, "R.memory.alloc_tensor", arguments, IR_EMPTY));
@@ -205,8 +156,7 @@ static const IrNode *apply(Planner *planner, const IrScope *scope, const Placeme
         Storage *storage = placements[time].storage;
         ctx->span = binding.node.span;
         if (storage && storage->first == time)
-            storage->var =
-                ir_emit(&builder, "storage", storage_allocation(ctx, lay_out(planner, storage)));
+            storage->var = ir_emit(&builder, "storage", storage_allocation(planner, storage));
         if (storage)
             binding.value = placed_tensor(planner, binding.value->type, placements[time]);
         ir_push(ctx, &builder.bindings, ir_commit(ctx, &binding.node));
