@@ -1,6 +1,7 @@
 /* Random steps, legal or not, on samples and generated kernels. Whatever is accepted must keep the
- * results, be found faultless, and print as a file that replays it.
- * IRC_RANDOM_SCHEDULES sets the number of seeds, and IRC_FIRST_SEED the first. */
+ * results, lowered too, be found faultless, and print as a file that replays it.
+ * IRC_RANDOM_SCHEDULES sets the number of seeds, and IRC_FIRST_SEED the first; it also shows the
+ * steps. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@
 #include "passes/schedule/steps.h"
 #include "tests/generate.h"
 #include "tests/parse.h"
+#include "tests/run.h"
 #include "tests/schedule_samples.h"
 #include "tests/test.h"
 
@@ -162,12 +164,13 @@ START_TEST(random_schedule_keeps_results) {
         try_step(&chooser);
     Replay job = {module, schedule_file_print(&chooser.schedule, function)};
     if (getenv("IRC_FIRST_SEED"))
-        printf("# seed %d\n%s", _i, job.text), fflush(stdout);
+        fprintf(stderr, "# seed %d\n%s", _i, job.text);
     ck_assert_msg(ir_try(ctx, replay, &job), "%.1000s\n%.2000s", ctx->error, job.text);
     const IrPrimFunc *replayed = ir_as_prim_func(job.module->functions.items[0]);
     ck_assert_msg(ir_equal(ctx, replayed->body, chooser.schedule.function->body),
                   "the replay differs:\n%.2000s", job.text);
     test_assert_schedule_holds(module, job.module);
+    test_assert_schedule_holds(module, test_apply_passes(job.module, "lower"));
 }
 END_TEST
 

@@ -112,7 +112,8 @@ static bool digits_settle(Solver *solver, const IrNode *base) {
                 continue;
             if (!digit->upper)
                 return true;
-            if (digit->lower == modulus || ir_int_or(digit->upper, 0) > ir_int_or(modulus, 0))
+            if (digit->lower == modulus ||
+                ir_int_or(digit->upper, 0) > ir_int_or(modulus, INT64_MAX))
                 modulus = digit->upper;
         }
     }
