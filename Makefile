@@ -119,6 +119,22 @@ sanitize:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitize OPTIMIZE='-O1 -g1' \
 		SANITIZE='-fsanitize=address,undefined -fno-sanitize-recover=all'
 
+FUZZ_SECONDS ?= 1200
+FUZZ_CHECKS := address,undefined -fno-sanitize-recover=all
+.PHONY: fuzz
+
+# The stack is as deep as the one that irc's commands run on.
+fuzz:
+	@.ci/install $(BUILD_PACKAGES) libclang-rt-$(LLVM_VERSION)-dev python3
+	@$(MAKE) --no-print-directory $(BUILD)/fuzz/readers BUILD=$(BUILD)/fuzz OPTIMIZE='-O1 -g1' \
+		CC=clang-$(LLVM_VERSION) SANITIZE='-fsanitize=fuzzer-no-link,$(FUZZ_CHECKS)'
+	$(PYTHON) tests/fuzz/seeds.py $(BUILD)/fuzz/inputs
+	ulimit -s 262144 && nice $(BUILD)/fuzz/readers -max_total_time=$(FUZZ_SECONDS) -max_len=4096 \
+		-timeout=10 -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/inputs
+
+$(BUILD)/readers: tests/fuzz/readers.c $(filter $(addprefix $(BUILD)/,support/% ir/% parser/%),$(OBJECTS))
+	$(CC) $(CPPFLAGS) $(ALL_CFLAGS) -fsanitize=fuzzer $^ $(filter-out -lLLVM%,$(LDLIBS)) -o $@
+
 C_FILES = $(shell find $(FOLDERS) tests examples bench -name '*.[ch]' | sort)
 
 lint:

@@ -101,7 +101,9 @@ static void grammar_error(const IrSpan *span, Grammar *grammar, const char *mess
 
 %%
 
-text: statements { grammar->result = $1; };
+text:
+  statements  { grammar->result = $1; }
+| simples ';' { grammar->result = $1; };
 
 statements:
   statement

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "parser/grammar.h"
+#include "support/words.h"
 
 enum { SIZE_LIMIT = 1 << 30, PATH_LIMIT = 256 };
 
@@ -157,22 +158,46 @@ static void read_statement(Outliner *outliner, const Token *begin, const Token *
     }
 }
 
+static void read_statements(Outliner *outliner, const Token *begin, const Token *end) {
+    for (const Token *at = begin; at < end; at++) {
+        if (at->kind == ';' || at->kind == TOKEN_NEWLINE) {
+            read_statement(outliner, begin, at + 1);
+            begin = at + 1;
+        }
+    }
+}
+
+static bool opens_block(const Token *first) {
+    int kind = first->kind;
+    return kind == TOKEN_IF || kind == TOKEN_ELIF || kind == TOKEN_ELSE || kind == TOKEN_FOR ||
+           kind == TOKEN_WHILE || kind == TOKEN_WITH || kind == TOKEN_DEF || kind == TOKEN_CLASS ||
+           (kind == TOKEN_NAME && words_contain("try except finally async", first->text));
+}
+
+/* Reads the first line of a compound statement, and a body that stands on that line too. */
 static void read_header(Outliner *outliner, const Token *begin, const Token *end) {
+    Arena *arena = outliner->script->ctx->arena;
     bool is_scope = begin->kind == TOKEN_DEF || begin->kind == TOKEN_CLASS;
-    ScriptBlock *block = ARENA_NEW(outliner->script->ctx->arena, ScriptBlock);
+    ScriptBlock *block = outliner->coming = ARENA_NEW(arena, ScriptBlock);
     block->scope = is_scope ? block : current_block(outliner)->scope;
     block->end = end[-1].span.end;
-    outliner->coming = block;
-    for (const Token *at = begin + 1; at < end && at->kind != TOKEN_IN; at++) {
+    bool is_target = begin->kind == TOKEN_FOR;
+    const Token *at = begin + 1;
+    for (int depth = 0; at < end && (depth > 0 || at->kind != ':'); depth += bracket_change(at++)) {
         int before = at[-1].kind;
-        bool is_parameter = begin->kind == TOKEN_DEF && (before == '(' || before == ',');
+        bool is_parameter =
+            begin->kind == TOKEN_DEF && depth == 1 && (before == '(' || before == ',');
+        is_target &= at->kind != TOKEN_IN;
         if (at->kind != TOKEN_NAME)
             continue;
         if (is_scope && at == begin + 1)
             define(outliner, (ScriptDefinition){.name = at});
-        else if (is_parameter || before == TOKEN_AS || begin->kind == TOKEN_FOR)
+        else if (is_parameter || before == TOKEN_AS || is_target)
             define(outliner, (ScriptDefinition){.name = at, .block = block});
     }
+    VECTOR_PUSH(arena, &outliner->open, block);
+    read_statements(outliner, at < end ? at + 1 : end, end);
+    outliner->open.count--;
 }
 
 static const Token *line_end(const Token *at) {
@@ -218,10 +243,10 @@ static const Token *read_line(Outliner *outliner, const Token *begin) {
         return read_unit(outliner->script, begin);
     if (is_word(begin, "import") || is_word(begin, "from"))
         read_import(outliner, begin, end);
-    else if (end->kind == TOKEN_INDENT)
+    else if (end->kind == TOKEN_INDENT || opens_block(begin))
         read_header(outliner, begin, end);
     else
-        read_statement(outliner, begin, end);
+        read_statements(outliner, begin, end);
     return end;
 }
 
