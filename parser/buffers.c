@@ -96,6 +96,44 @@ static Value make_buffer(Translator *self, const Call *call) {
     return VALUE_OF(buffer);
 }
 
+static const IrBuffer *receiver(Translator *self, const Call *call) {
+    const IrBuffer *buffer = ir_as_buffer(value_node(call->arguments[0]));
+    if (!buffer)
+        value_reject(self->ctx, call->arguments[0], "a buffer");
+    return buffer;
+}
+
+/* Converts a count of elements of dtype `from` to one of dtype `to`. */
+static Value rescaled(IrContext *ctx, const IrNode *count, DType from, DType to) {
+    const IrNode *bits = ir_mul_int(ctx, count, from.bits * from.lanes);
+    return VALUE_OF(ir_binary_int(ctx, IR_FLOOR_DIV, bits, to.bits * to.lanes));
+}
+
+/* A.view(m, n) gives A's memory another shape, and A.view("float16") another dtype. */
+static Value view(Translator *self, const Call *call) {
+    IrContext *ctx = self->ctx;
+    const IrBuffer *source = receiver(self, call);
+    bool is_retyped = call->rest.count == 1 && call->rest.items[0].kind == VALUE_STRING;
+    Value given[LAYOUT + 1] = {
+        [SHAPE] = is_retyped ? value_of_nodes(ctx, source->shape)
+                             : value_of_list(ctx, call->span, call->rest),
+        [DTYPE] = is_retyped ? call->rest.items[0]
+                             : value_of_string(dtype_name(ctx->arena, source->dtype)),
+        [DATA] = VALUE_OF(source->data),
+        [OFFSET] = source->offset ? VALUE_OF(source->offset) : VALUE_NOTHING,
+        [SCOPE] = value_of_string(source->scope),
+    };
+    DType dtype = value_dtype(ctx, given[DTYPE], DTYPE_VOID);
+    if (source->strides.count || (is_retyped && (!source->shape.count || dtype_is_void(dtype))))
+        ir_fail(ctx, call->span, "'%s' has no such view; use T.decl_buffer", source->name);
+    if (is_retyped)
+        given[SHAPE].items.items[source->shape.count - 1] =
+            rescaled(ctx, ir_list_last(source->shape), source->dtype, dtype);
+    if (is_retyped && source->offset)
+        given[OFFSET] = rescaled(ctx, source->offset, source->dtype, dtype);
+    return make_buffer(self, &(Call){.target = call->target, .arguments = given});
+}
+
 static Value allocate_in_scope(Translator *self, const Call *call) {
     Value given[LAYOUT + 1] = {call->arguments[0], call->arguments[1]};
     given[SCOPE] = value_of_string(call->path + strlen("T.alloc_"));
@@ -170,10 +208,7 @@ static Value match_buffer(Translator *self, const Call *call) {
 }
 
 static IrLoad masked_element(Translator *self, const Call *call, Value predicate) {
-    const IrBuffer *buffer = ir_as_buffer(value_node(call->arguments[0]));
-    if (!buffer)
-        value_reject(self->ctx, call->arguments[0], "a buffer");
-    return (IrLoad){.buffer = buffer,
+    return (IrLoad){.buffer = receiver(self, call),
                     .indices = convert_scalars(self, call->arguments[1]),
                     .mask = value_is_given(predicate) ? convert_condition(self, predicate) : NULL};
 }
@@ -214,6 +249,7 @@ const Builtin buffer_builtins[] = {
     {"T.allocate", "extents dtype scope? condition? annotations?", allocate_raw, IN_TIR},
     {"T.allocate_const", "data dtype extents annotations?", allocate_constant, IN_TIR},
     {"T.match_buffer", "param shape? " DESCRIPTION, match_buffer, IN_TIR},
+    {".view", "buffer *", view, IN_TIR},
     {".vload", "buffer begin dtype? predicate?", vector_load},
     {".vstore", "buffer begin value predicate?", vector_store, IN_TIR},
     {0},

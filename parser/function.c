@@ -35,6 +35,17 @@ static void declare_symbol(Translator *self, const char *name, const Syntax *typ
         names_symbol(self, name, dtype);
 }
 
+/* Finds the declarations in `n = T.int32()` and `m, n = T.int32(), T.int32()`. */
+static void declare_assigned(Translator *self, const Syntax *target, const Syntax *value) {
+    if (target->items.count != value->items.count)
+        return;
+    if (target->kind == SYNTAX_NAME && value->kind == SYNTAX_CALL)
+        declare_symbol(self, target->text, value->left);
+    if (target->kind == SYNTAX_TUPLE && value->kind == SYNTAX_TUPLE)
+        for (int i = 0; i < target->items.count; i++)
+            declare_assigned(self, target->items.items[i], value->items.items[i]);
+}
+
 /* A signature may mention a symbol whose dtype only a later parameter or the body states. */
 static void declare_symbols(Translator *self, const Syntax *definition) {
     if (definition->right)
@@ -42,12 +53,9 @@ static void declare_symbols(Translator *self, const Syntax *definition) {
             names_symbol(self, generic->text, DTYPE_INT64);
     SYNTAX_EACH (parameter, definition->items)
         declare_symbol(self, parameter->text, parameter->left);
-    SYNTAX_EACH (statement, definition->body) {
-        const Syntax *value = statement->right;
-        if (statement->kind == SYNTAX_ASSIGN && statement->left->kind == SYNTAX_NAME && value &&
-            value->kind == SYNTAX_CALL && value->items.count == 0)
-            declare_symbol(self, statement->left->text, value->left);
-    }
+    SYNTAX_EACH (statement, definition->body)
+        if (statement->kind == SYNTAX_ASSIGN && statement->right)
+            declare_assigned(self, statement->left, statement->right);
 }
 
 static const IrNode *translate_parameter(Translator *self, const Syntax *parameter) {

@@ -43,10 +43,17 @@ static UnitList choose_units(const Script *script, const char *name) {
     return (UnitList){named.items + named.count - 1, 1, 1};
 }
 
+static bool token_starts_with(const Token *token, const char *prefix) {
+    return token_length(token) >= strlen(prefix) &&
+           memcmp(token->text, prefix, strlen(prefix)) == 0;
+}
+
 static bool is_newer_sign(const Token *token) {
     static const char words[] = "s_tir sblock sblock_alloc_buffer sblock_attr out_ty ty_args tirx";
     if (token->kind == TOKEN_STRING)
-        return token_length(token) > 6 && strncmp(token->text + 1, "tirx.", 5) == 0;
+        return token_starts_with(token, "\"tirx.") || token_starts_with(token, "\"ir.GenericConst");
+    if (token->kind == TOKEN_NONE)
+        return token[-1].kind == '=' && token_starts_with(token - 2, "out_dtype");
     if (token->kind != TOKEN_NAME)
         return false;
     return words_contain(words, token->text) ||

@@ -47,6 +47,13 @@ static const char *const synonyms[][2] = {
      OLDER("with T.launch_thread('threadIdx.x', 8) as t: A[t] = 0")},
     {OLDER("p = T.allocate([4], 'int8', 'local')\n  B = T.Buffer(4, 'int8', data=p)\n  B[0] = 1"),
      NEWER("B = T.alloc_local((4,), 'int8')\n  B[0] = 1")},
+    {NEWER("B = D.view(2, 4)\n  C = B.view('int32')\n  C[1, 7] = 0"),
+     NEWER("B = T.decl_buffer((2, 4), 'float64', data=D.data)\n"
+           "  C = T.decl_buffer((2, 8), 'int32', data=D.data)\n  C[1, 7] = 0")},
+    {"@T.prim_func\ndef f(A: T.Buffer(('m', 'n'))):\n  m, n = T.int32(), T.int32()\n  A[m - 1, 0] "
+     "= n",
+     "@T.prim_func\ndef f(a: T.handle):\n  m = T.int32(); n = T.int32()\n"
+     "  A = T.match_buffer(a, (m, n))\n  A[m - 1, 0] = n"},
     {OLDER("with T.block('root'):\n    B = T.alloc_buffer(4)\n    B[0] = 1"),
      NEWER("B = T.sblock_alloc_buffer(4)\n  B[0] = 1")},
     {OLDER("T.func_attr({'tir.noalias': True, 'global_symbol': 'f'})"),
