@@ -129,7 +129,7 @@ const Member *function_member(Translator *self, const char *name, IrSpan span) {
         return member;
     member->is_started = true;
     Translator *own = ARENA_NEW(ctx->arena, Translator);
-    *own = (Translator){.ctx = ctx, .module = self->module, .position = member->position};
+    *own = (Translator){.ctx = ctx, .module = self->module, .place = member->place};
     IrSpan outer = translator_enter(own, member->syntax->span);
     member->function = translate_member(own, member);
     member->type = ir_function_type(ctx, member->function);

@@ -78,7 +78,7 @@ static const Name *run_assignment(Translator *self, const ScriptDefinition *defi
                             .level = self->level,
                             .symbols = self->symbols,
                             .constants = self->constants,
-                            .position = definition->begin->span.begin};
+                            .place = {definition->block, definition->begin->span.begin}};
     SyntaxList statements = syntax_parse(self->ctx, definition->begin, definition->end);
     SYNTAX_EACH (statement, statements)
         if (statement->kind == SYNTAX_ASSIGN && statement->right)
@@ -150,7 +150,7 @@ Value names_look_up(Translator *self, const Syntax *syntax) {
         return name->value;
     if (text == self->module->class_name)
         return (Value){.kind = VALUE_MODULE};
-    const ScriptDefinition *definition = script_find(&self->module->script, text, self->position);
+    const ScriptDefinition *definition = script_find(&self->module->script, text, self->place);
     if (definition && definition->import)
         return (Value){.kind = VALUE_PATH, .text = definition->import};
     if (definition)

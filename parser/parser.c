@@ -79,14 +79,14 @@ static void detect_spelling(ModuleReader *module, UnitList units) {
     module->has_mutable_scalars = is_newer && (has_s_tir || !has_blocks);
 }
 
-static void add_member(Translator *self, const Syntax *syntax, uint32_t position) {
+static void add_member(Translator *self, const Syntax *syntax) {
     IrContext *ctx = self->ctx;
     const Syntax *name = syntax->kind == SYNTAX_ASSIGN ? syntax->left : syntax;
     const Member *earlier = map_get(&self->module->members, name->text);
     if (earlier)
         ir_fail(ctx, name->span, "the function '%s' is already defined at %s", name->text,
                 ir_location(ctx, earlier->syntax->span));
-    Member member = {.syntax = syntax, .position = position};
+    Member member = {.syntax = syntax, .place = self->place};
     map_put(ctx->arena, &self->module->members, name->text,
             arena_copy(ctx->arena, &member, sizeof member));
 }
@@ -97,7 +97,7 @@ static void read_class(Translator *self, const Syntax *class) {
         bool names_extern =
             statement->kind == SYNTAX_ASSIGN && statement->left->kind == SYNTAX_NAME;
         if (statement->kind == SYNTAX_DEF || names_extern)
-            add_member(self, statement, self->position);
+            add_member(self, statement);
         else if (statement->kind == SYNTAX_EXPRESSION)
             evaluate(self, statement->left);
         else if (!function_is_filler(statement))
@@ -113,11 +113,11 @@ const IrModule *parser_read(IrContext *ctx, const char *file_name, const char *t
     detect_spelling(&module, units);
     VECTOR_EACH (const ScriptUnit *, unit, units) {
         const Syntax *definition = syntax_parse(ctx, (*unit)->begin, (*unit)->end).items[0];
-        translator.position = (*unit)->begin->span.begin;
+        translator.place = (*unit)->place;
         if ((*unit)->is_class)
             read_class(&translator, definition);
         else
-            add_member(&translator, definition, translator.position);
+            add_member(&translator, definition);
     }
     IrVector functions = {0};
     VECTOR_EACH (const MapEntry, member, module.members)

@@ -7,10 +7,11 @@
 
 enum { SIZE_LIMIT = 1 << 30, PATH_LIMIT = 256 };
 
-/* An indented block, with the position at which it ends. */
+/* The body of a compound statement, or the file. */
 struct ScriptBlock {
     const ScriptBlock *scope; /* The body of the enclosing function or class, or the file. */
-    uint32_t end;
+    const ScriptBlock *outer_scope;
+    uint32_t begin, end;
 };
 
 typedef struct {
@@ -52,20 +53,40 @@ const char *script_path(IrContext *ctx, const char *parent, const char *name) {
     return ir_intern(ctx, path);
 }
 
-const ScriptDefinition *script_find(const Script *script, const char *name, uint32_t position) {
-    const ScriptDefinition *found = map_get(&script->definitions, name);
-    for (; found; found = found->previous) {
-        bool is_before = (found->end ? found->end[-1] : *found->name).span.end <= position;
-        if (is_before && position < found->block->scope->end)
-            break;
+/* The first of `definition` and those before it that stands in `scope` and ends by `position`. */
+static const ScriptDefinition *last_in(const ScriptDefinition *definition, const ScriptBlock *scope,
+                                       uint32_t position) {
+    while (definition &&
+           (definition->block->scope != scope ||
+            (definition->end ? definition->end - 1 : definition->name)->span.end > position))
+        definition = definition->previous;
+    return definition;
+}
+
+const ScriptDefinition *script_find(const Script *script, const char *name, ScriptPlace place) {
+    const ScriptDefinition *all = map_get(&script->definitions, name);
+    const ScriptBlock *scope = place.block->scope;
+    const ScriptDefinition *found = last_in(all, scope, place.position);
+    bool is_certain = true;
+    /* A function sees an outer name as it is when the function is called, which may be any time. */
+    while (!found && (scope = scope->outer_scope)) {
+        found = last_in(all, scope, UINT32_MAX);
+        is_certain = !found || found->name->span.end <= place.position ||
+                     !last_in(found->previous, scope, UINT32_MAX);
     }
-    if (!found || found->import || position < found->block->end)
+    bool is_reached = found && (found->block == scope || (found->block->begin <= place.position &&
+                                                          place.position < found->block->end));
+    if (!found || found->import || (is_certain && is_reached))
         return found;
     return arena_copy(script->ctx->arena, &(ScriptDefinition){.name = found->name}, sizeof *found);
 }
 
 static ScriptBlock *current_block(const Outliner *outliner) {
     return outliner->open.items[outliner->open.count - 1];
+}
+
+static ScriptPlace place_of(const Outliner *outliner, const Token *token) {
+    return (ScriptPlace){current_block(outliner), token->span.begin};
 }
 
 static void define(Outliner *outliner, ScriptDefinition definition) {
@@ -152,7 +173,7 @@ static void read_statement(Outliner *outliner, const Token *begin, const Token *
     else if (begin->kind == TOKEN_NAME && !is_plain) {
         /* `shape[0] = 1` and `shape.append(2)` change a list. */
         const ScriptDefinition *changed =
-            script_find(outliner->script, begin->text, begin->span.begin);
+            script_find(outliner->script, begin->text, place_of(outliner, begin));
         if (changed && changed->begin)
             define(outliner, (ScriptDefinition){.name = begin});
     }
@@ -180,6 +201,8 @@ static void read_header(Outliner *outliner, const Token *begin, const Token *end
     bool is_scope = begin->kind == TOKEN_DEF || begin->kind == TOKEN_CLASS;
     ScriptBlock *block = outliner->coming = ARENA_NEW(arena, ScriptBlock);
     block->scope = is_scope ? block : current_block(outliner)->scope;
+    block->outer_scope = current_block(outliner)->scope;
+    block->begin = begin->span.begin;
     block->end = end[-1].span.end;
     bool is_target = begin->kind == TOKEN_FOR;
     const Token *at = begin + 1;
@@ -206,9 +229,10 @@ static const Token *line_end(const Token *at) {
     return at + 1;
 }
 
-static bool is_script_decorator(const Script *script, const Token *at) {
+static bool is_script_decorator(const Outliner *outliner, const Token *at) {
+    const Script *script = outliner->script;
     const ScriptDefinition *root =
-        at->kind == TOKEN_NAME ? script_find(script, at->text, at->span.begin) : NULL;
+        at->kind == TOKEN_NAME ? script_find(script, at->text, place_of(outliner, at)) : NULL;
     const char *path = NULL;
     if (root && root->import) {
         path = root->import;
@@ -220,7 +244,8 @@ static bool is_script_decorator(const Script *script, const Token *at) {
 }
 
 /* Records the definition under the decorator at `begin`, and returns where it ends. */
-static const Token *read_unit(Script *script, const Token *begin) {
+static const Token *read_unit(Outliner *outliner, const Token *begin) {
+    Script *script = outliner->script;
     const Token *at = begin;
     while (at->kind == '@')
         at = line_end(at);
@@ -232,6 +257,7 @@ static const Token *read_unit(Script *script, const Token *begin) {
     for (int depth = 0; depth > 0 || at->kind == TOKEN_INDENT; at++)
         depth += (at->kind == TOKEN_INDENT) - (at->kind == TOKEN_DEDENT);
     unit.end = at;
+    unit.place = place_of(outliner, begin);
     VECTOR_PUSH(script->ctx->arena, &script->units, unit);
     return at;
 }
@@ -239,8 +265,8 @@ static const Token *read_unit(Script *script, const Token *begin) {
 static const Token *read_line(Outliner *outliner, const Token *begin) {
     const Token *end = line_end(begin);
     outliner->coming = NULL;
-    if (begin->kind == '@' && is_script_decorator(outliner->script, begin + 1))
-        return read_unit(outliner->script, begin);
+    if (begin->kind == '@' && is_script_decorator(outliner, begin + 1))
+        return read_unit(outliner, begin);
     if (is_word(begin, "import") || is_word(begin, "from"))
         read_import(outliner, begin, end);
     else if (end->kind == TOKEN_INDENT || opens_block(begin))
@@ -253,9 +279,11 @@ static const Token *read_line(Outliner *outliner, const Token *begin) {
 static void open_block(Outliner *outliner) {
     Arena *arena = outliner->script->ctx->arena;
     ScriptBlock *block = outliner->coming ? outliner->coming : ARENA_NEW(arena, ScriptBlock);
-    block->scope = block->scope ? block->scope : block;
+    if (!block->scope)
+        block->scope = outliner->open.count ? current_block(outliner)->scope : block;
     block->end = UINT32_MAX;
     VECTOR_PUSH(arena, &outliner->open, block);
+    outliner->coming = NULL;
 }
 
 Script script_read(IrContext *ctx, const char *file_name, const char *text, size_t length) {

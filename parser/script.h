@@ -5,13 +5,19 @@
 
 #include "parser/syntax.h"
 
+typedef struct ScriptBlock ScriptBlock;
+
+typedef struct {
+    const ScriptBlock *block;
+    uint32_t position;
+} ScriptPlace;
+
 /* A decorated class, or a decorated function outside any such class. */
 typedef struct {
     const Token *begin, *end, *name;
+    ScriptPlace place;
     bool is_class;
 } ScriptUnit;
-
-typedef struct ScriptBlock ScriptBlock;
 
 /* One place where the script gives a name a value. */
 typedef struct ScriptDefinition {
@@ -32,9 +38,9 @@ typedef struct {
 
 Script script_read(IrContext *ctx, const char *file_name, const char *text, size_t length);
 
-/* The definition that holds at `position`, or NULL. One that only some runs of the script would
+/* The definition that holds at `place`, or NULL. One that only some runs of the script would
  * reach is returned without its assignment. */
-const ScriptDefinition *script_find(const Script *script, const char *name, uint32_t position);
+const ScriptDefinition *script_find(const Script *script, const char *name, ScriptPlace place);
 
 /* Returns the interned path `parent.name`, where `parent` may be NULL. Every way to reach one of
  * TVMScript's namespaces gives "T", "R" or "I". */

@@ -20,7 +20,7 @@ typedef struct {
     const IrNode *function;
     const IrType *type; /* From its signature, while the body is being translated. */
     const IrVar *var;   /* Through which a nested function calls itself. */
-    uint32_t position;  /* Where it stands in the script. */
+    ScriptPlace place;  /* Where it stands in the script. */
     bool is_started, is_recursive;
 } Member;
 
@@ -87,7 +87,7 @@ typedef struct {
     VECTOR(Name *) name_stack;
     Map symbols;           /* Name to symbolic variable. */
     bool declares_symbols; /* Within a quoted dimension, where an unknown name is a new symbol. */
-    uint32_t position;     /* Where in the script the names outside the function are looked up. */
+    ScriptPlace place;     /* Where in the script the names outside the function are looked up. */
     Map constants;         /* The token that a ScriptDefinition defines, to its Name. */
     IrList attributes;
     Arith *arith;

@@ -142,6 +142,8 @@ static const char *const refusals[][2] = {
     {"N = 4\nfor N in [1]: pass\n" OLDER("A[N] = 0"), "'N' comes from Python code"},
     {"N = 4\nfor N in [1]:\n  pass\n" OLDER("A[N] = 0"), "'N' comes from Python code"},
     {"N = 4\nx = 1; N = g()\n" OLDER("A[N] = 0"), "'g' is not defined"},
+    {"N = 4\ndef g():\n @T.prim_func\n def f(A: T.Buffer(N)): pass\nN = 8",
+     "'N' comes from Python code"},
     {"S = [4]\nS.append(2)\n" OLDER("A[S[-1]] = 0"), "'S' comes from Python code"},
     {"N = 4\ndef g(N):\n @T.prim_func\n def f(A: T.Buffer(N)): pass", "'N' comes from Python code"},
 };
