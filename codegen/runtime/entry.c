@@ -41,6 +41,9 @@ static Value *read_tensor(Worker *worker, const DLTensor *tensor, const char *na
                  tensor->device_type);
     if (tensor->rank < 0 || (tensor->rank && !tensor->shape))
         irc_fail(worker, "%s has no shape", name);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] < 0)
+            irc_fail(worker, "%s has a negative extent on axis %d", name, axis);
     char *data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     /* Before DLPack had a bool, it was an unsigned bit in a byte. */
     bool is_old_bool = tensor->dtype.code == DTYPE_CODE_UINT && tensor->dtype.bits == 1;
