@@ -134,6 +134,17 @@ static const IrNode *use_closures(GraphRewriter *rewriter, const IrBinding *bind
                : closed;
 }
 
+/* Binds a result that names a function, so that `use_closures` meets it. */
+static const IrNode *bind_returned_global(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const IrScope *scope = ir_as_scope(ir_rewrite_children(rewriter, node));
+    if (!ir_contains_kind(ctx, scope->result, IR_GLOBAL))
+        return &scope->node;
+    IrScopeBuilder builder = {.ctx = ctx};
+    ir_push_all(ctx, &builder.bindings, scope->bindings);
+    return IR_NODE(ir_finish_scope(&builder, ir_emit(&builder, "result", scope->result)));
+}
+
 static const IrNode *forget_callable(IrRewriter *rewriter, const IrNode *node) {
     if (ir_as_type(node)->type_kind == IR_TYPE_CALLABLE)
         return IR_NODE(ir_object_type(rewriter->ctx));
@@ -141,6 +152,8 @@ static const IrNode *forget_callable(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrModule *lift_lambdas(const PassContext *pass, const IrModule *module) {
+    IrRewriter binder = {.ctx = pass->ctx, .on = {[IR_SCOPE] = bind_returned_global}};
+    module = graph_rewrite_functions(&binder, module);
     module = graph_rewrite(pass, module, (GraphRules){.rule = hoist_function});
     module = graph_rewrite(pass, module, (GraphRules){.rule = use_closures});
     IrRewriter rewriter = {.ctx = pass->ctx, .on = {[IR_TYPE] = forget_callable}};
