@@ -85,10 +85,12 @@ static const char *const synonyms[][2] = {
      "@R.function\ndef f[m](x: R.Tensor((m, m * 2))): return x"},
 
     /* The file around a function. */
+    {OLDER("\x1B[38;5;28mT\x1B[0m.evaluate(T.Cast('\x1B[33mint8\x1B[m', n))"),
+     OLDER("T.evaluate(T.int8(n))")},
     {"\xEF\xBB\xBF\t@T.prim_func\r\n\tdef f(\xC3\xA9: T.Buffer(1)): # \xE9\r\n\t\t\xC3\xA9[0] = 1",
      "@T.prim_func\ndef f(A: T.Buffer(1)):\n  '''It's \"one\".'''\n  A[0] = 1\n"},
     {"from tvm.script import tir as K\nM, N = 2, 3\ndef make():\n  S: list = [M * N]\n"
-     "  @K.prim_func\n  def f(A: K.Buffer(S, 'in' \"t\\x38\")): pass\n  return [f for _ in {1}]\nM "
+     "  @K.prim_func\n  def f(A: K.Buffer(S, 'in' \"t\\x38\")): pass\n  return [f for _ in {1}]\nS "
      "= 9",
      "@T.prim_func\ndef f(A: T.Buffer((6,), 'int8')): pass"},
 };
