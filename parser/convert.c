@@ -1,6 +1,7 @@
 /* Turns Python values into IR, giving numbers their dtypes. */
 #include <string.h>
 
+#include "ir/range.h"
 #include "parser/builtin.h"
 
 /* A bare number is 32 bits wide in TensorIR, if it fits, and 64 bits wide in Relax. */
@@ -85,21 +86,6 @@ IrList convert_scalars(Translator *self, Value list) {
     return ir_finish(scalars);
 }
 
-/* `end - begin`, without the terms that they share. */
-static const IrNode *extent_between(Translator *self, const IrNode *begin, const IrNode *end) {
-    const IrBinary *sum = ir_as_operation(end, IR_ADD);
-    if (sum && (sum->left == begin || sum->right == begin))
-        return sum->left == begin ? sum->right : sum->left;
-    const IrNode *difference = ir_sub(self->ctx, end, begin);
-    if (ir_is_int(begin, 0) || ir_as_int(difference))
-        return difference;
-    if (!self->arith)
-        self->arith = arith_create(self->ctx);
-    /* Only a simplification that cancels something is kept, so that printing is a fixed point. */
-    const IrNode *simple = arith_simplify(self->arith, difference);
-    return simple->size < end->size || ir_as_int(simple) ? simple : difference;
-}
-
 const IrRange *convert_range(Translator *self, Value begin, Value end) {
     IrContext *ctx = self->ctx;
     const IrNode *last = convert_dimension(self, end);
@@ -107,7 +93,7 @@ const IrRange *convert_range(Translator *self, Value begin, Value end) {
         value_is_given(begin) ? convert_dimension(self, begin) : ir_int(ctx, ir_dtype(last), 0);
     DType dtype = ir_promote(ctx, ir_dtype(first), ir_dtype(last));
     first = ir_cast(ctx, dtype, first);
-    return ir_range(ctx, first, extent_between(self, first, ir_cast(ctx, dtype, last)));
+    return ir_range(ctx, first, ir_extent_between(ctx, first, ir_cast(ctx, dtype, last)));
 }
 
 /* Attribute keys are held in the older spelling. */

@@ -5,7 +5,6 @@
 #ifndef IRC_PARSER_TRANSLATOR_H
 #define IRC_PARSER_TRANSLATOR_H
 
-#include "ir/arith/arith.h"
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/statement.h"
@@ -90,7 +89,6 @@ typedef struct {
     ScriptPlace place;     /* Where in the script the names outside the function are looked up. */
     Map constants;         /* The token that a ScriptDefinition defines, to its Name. */
     IrList attributes;
-    Arith *arith;
     TirState tir;
     RelaxState relax;
 } Translator;

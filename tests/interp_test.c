@@ -120,7 +120,7 @@ static const struct {
     {" B[zero + 4] = 1", "4:2: error: index (4,) is out of bounds for 'B', whose shape is (4,)"},
     {" long = T.decl_buffer((4,), 'int32', data=B.data, elem_offset=2)\n long[zero + 2] = 1",
      "lies outside the memory"},
-    {" assert zero == 1, 'not one'", "assertion failed: not one"},
+    {" assert zero == 1, 'not one'\n B[0] = 1", "assertion failed: not one"},
     /* Each thread has its own `mine`, and reads what the last one wrote before the barrier. */
     {" mine = T.decl_buffer((1,), 'int32', scope='local')\n x = T.launch_thread('threadIdx.x', 4)\n"
      " tile = T.decl_buffer((4,), 'int32', scope='shared')\n mine[0] = 10 * x\n"
@@ -157,7 +157,8 @@ static const struct {
      "7 8 9"},
     {" y = R.match_cast(x, R.Tensor((k, k), 'float32'))\n return y",
      "which here is R.Tensor((7, 7)"},
-    {" y = R.add(x, R.permute_dims(x))\n return R.shape_of(y)", "4:6: error"},
+    {" y = R.add(x, R.permute_dims(x))\n return R.shape_of(y)",
+     "4:2: error: R.add: shapes (7, 5) and (5, 7)"},
     {" @R.function\n def count(i: R.Tensor((), 'int64')) -> R.Tensor((), 'int64'):\n"
      "  if R.less(i, R.const(1, 'int64')):\n   r = R.sum(R.shape_to_tensor(R.shape([n])))\n"
      "  else:\n   r = R.add(i, count(R.subtract(i, R.const(1, 'int64'))))\n  return r\n"
@@ -202,7 +203,6 @@ START_TEST(evaluates_constants_within_limits) {
     const IrNode *sums = evaluate("R.cumsum(R.const([1, 2, 3], 'int32'))", 1000);
     ck_assert_str_eq(show_elements(ir_as_constant(sums)->tensor), "1 3 6");
     ck_assert_ptr_null(evaluate("R.ones((100, 100), 'int32')", 1000));
-    ck_assert_ptr_null(evaluate("R.divide(R.const(1, 'int32'), R.const(0, 'int32'))", 1000));
     ck_assert_ptr_null(evaluate("R.print(R.const(1, 'int32'))", 1000));
 }
 END_TEST

@@ -10,7 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/arith/arith.h"
+#include "ir/expression.h"
+#include "ir/range.h"
 #include "ir/walk.h"
 
 /* Python's, from the loosest. */
@@ -202,16 +203,12 @@ static void print_load(Printer *printer, const IrLoad *load) {
     print_text(printer, ")");
 }
 
-void print_range_end(Printer *printer, const IrNode *min, const IrNode *extent) {
-    print_expression(printer, ir_add(printer->ctx, min, extent));
-}
-
 static void print_range(Printer *printer, const IrRange *range) {
     print_expression(printer, range->min);
     if (ir_is_int(range->extent, 1))
         return;
     print_text(printer, ":");
-    print_range_end(printer, range->min, range->extent);
+    print_expression(printer, ir_range_end(printer->ctx, range->min, range->extent));
 }
 
 /* ---- Any expression ---- */

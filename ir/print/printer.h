@@ -86,8 +86,6 @@ void print_close_suite(Printer *printer, int scope);
 void print_expression(Printer *printer, const IrNode *node);
 /* The digits of an integer, bool or float literal; a float that is not finite is a quoted word. */
 void print_number(Printer *printer, const IrNode *literal);
-/* The end of the range [min, min + extent), in a form from which the parser recovers `extent`. */
-void print_range_end(Printer *printer, const IrNode *min, const IrNode *extent);
 void print_subscript(Printer *printer, const IrBuffer *buffer, IrList indices, PrintFn *print);
 
 /* ---- value.c ---- */

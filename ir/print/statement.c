@@ -4,8 +4,7 @@
  * body runs to the end of the suite, and as `with ... as x:` otherwise. */
 #include "ir/print/printer.h"
 
-#include <string.h>
-
+#include "ir/range.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
 
@@ -150,7 +149,7 @@ static void print_bounds(Printer *printer, const IrNode *min, const IrNode *exte
     }
     print_expression(printer, min);
     print_text(printer, ", ");
-    print_range_end(printer, min, extent);
+    print_expression(printer, ir_range_end(printer->ctx, min, extent));
 }
 
 static void print_for(Printer *printer, const IrFor *loop) {
