@@ -87,6 +87,8 @@ const IrNode *access_region_load(Translator *self, const IrRegion *region) {
 static const IrNode *range_of_index(IrContext *ctx, const IrNode *index) {
     const IrRamp *ramp = ir_as_ramp(index);
     const IrNode *min = ramp ? ramp->base : index, *extent = ir_int(ctx, ir_dtype(min), 1);
+    if (ir_dtype(min).lanes != 1)
+        ir_fail(ctx, ctx->span, "in a region, an index must be a scalar, a slice or a ramp");
     if (ramp)
         extent = ir_add_int(ctx, ir_mul_int(ctx, ramp->stride, ramp->lanes - 1), 1);
     return IR_NODE(ir_range(ctx, min, extent));

@@ -9,9 +9,10 @@ enum { SIZE_LIMIT = 1 << 30, PATH_LIMIT = 256 };
 
 /* The body of a compound statement, or the file. */
 struct ScriptBlock {
-    const ScriptBlock *scope; /* The body of the enclosing function or class, or the file. */
+    ScriptBlock *scope; /* The body of the enclosing function or class, or the file. */
     const ScriptBlock *outer_scope;
     uint32_t begin, end;
+    Map definitions; /* In a scope: each name to its last definition. */
 };
 
 typedef struct {
@@ -53,26 +54,16 @@ const char *script_path(IrContext *ctx, const char *parent, const char *name) {
     return ir_intern(ctx, path);
 }
 
-/* The first of `definition` and those before it that stands in `scope` and ends by `position`. */
-static const ScriptDefinition *last_in(const ScriptDefinition *definition, const ScriptBlock *scope,
-                                       uint32_t position) {
-    while (definition &&
-           (definition->block->scope != scope ||
-            (definition->end ? definition->end - 1 : definition->name)->span.end > position))
-        definition = definition->previous;
-    return definition;
-}
-
 const ScriptDefinition *script_find(const Script *script, const char *name, ScriptPlace place) {
-    const ScriptDefinition *all = map_get(&script->definitions, name);
     const ScriptBlock *scope = place.block->scope;
-    const ScriptDefinition *found = last_in(all, scope, place.position);
+    const ScriptDefinition *found = map_get(&scope->definitions, name);
+    while (found && (found->end ? found->end - 1 : found->name)->span.end > place.position)
+        found = found->previous;
     bool is_certain = true;
     /* A function sees an outer name as it is when the function is called, which may be any time. */
     while (!found && (scope = scope->outer_scope)) {
-        found = last_in(all, scope, UINT32_MAX);
-        is_certain = !found || found->name->span.end <= place.position ||
-                     !last_in(found->previous, scope, UINT32_MAX);
+        found = map_get(&scope->definitions, name);
+        is_certain = !found || !found->previous || found->name->span.end <= place.position;
     }
     bool is_reached = found && (found->block == scope || (found->block->begin <= place.position &&
                                                           place.position < found->block->end));
@@ -90,11 +81,11 @@ static ScriptPlace place_of(const Outliner *outliner, const Token *token) {
 }
 
 static void define(Outliner *outliner, ScriptDefinition definition) {
-    Script *script = outliner->script;
-    Arena *arena = script->ctx->arena;
+    Arena *arena = outliner->script->ctx->arena;
     definition.block = definition.block ? definition.block : current_block(outliner);
-    definition.previous = map_get(&script->definitions, definition.name->text);
-    map_put(arena, &script->definitions, definition.name->text,
+    Map *definitions = &definition.block->scope->definitions;
+    definition.previous = map_get(definitions, definition.name->text);
+    map_put(arena, definitions, definition.name->text,
             arena_copy(arena, &definition, sizeof definition));
 }
 

@@ -25,7 +25,7 @@ typedef struct ScriptDefinition {
     const Token *begin, *end; /* The assignment, or NULL if only running the script could tell. */
     const char *import;       /* Or else the path that was imported under this name. */
     const ScriptBlock *block;
-    const struct ScriptDefinition *previous; /* Of the same name. */
+    const struct ScriptDefinition *previous; /* Of the same name and scope. */
 } ScriptDefinition;
 
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     TokenList scanned;
     VECTOR(ScriptUnit) units;
     bool imports_tirx;
-    Map definitions; /* Name to its last definition. */
+
 } Script;
 
 Script script_read(IrContext *ctx, const char *file_name, const char *text, size_t length);
