@@ -117,7 +117,7 @@ def prepare(workload: Workload, folder: Path, options: argparse.Namespace) -> Pa
 
 
 def measure_peak(folder: Path) -> float:
-    program = folder / "peak"
+    program = folder / "fma-peak"
     flags = ["-O2", "-march=native", "-ffp-contract=fast"]
     subprocess.run([os.environ.get("CC", "cc"), *flags, HERE / "peak.c", "-o", program], check=True)
     return float(subprocess.run([program], check=True, capture_output=True).stdout)
