@@ -4,7 +4,9 @@
 
 #include "cmd/options.h"
 
-const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module);
+/* `trace`, which may be NULL, receives the schedule steps that are applied. */
+const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module,
+                             Text *trace);
 /* Adds a line for other work to the table of --time-passes. */
 void pipeline_print_time(double seconds, const char *work);
 
