@@ -37,10 +37,10 @@ static void end_step(const Build *build, double started, const char *name) {
 
 void build_lower(IrContext *ctx, Build *build) {
     build->module = pipeline_run(ctx, build->options, build->module, build->trace);
-    if (!build->options->params.count)
-        return;
     double started = begin_step(ctx, build);
-    build->module = params_embed(ctx, build->module, &build->weights, &build->codegen);
+    build->module = params_embed_constants(ctx, build->module, &build->codegen);
+    if (build->options->params.count)
+        build->module = params_embed(ctx, build->module, &build->weights, &build->codegen);
     end_step(build, started, "preparing the weights");
 }
 

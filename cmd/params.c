@@ -193,3 +193,49 @@ const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *
     ir_editor_remove_unused(&editor);
     return ir_editor_finish(&editor);
 }
+
+typedef struct {
+    const IrModule *module;
+    const CodegenOptions *options;
+    const IrFunction *function;
+    const Tensor *const *results;
+} Evaluation;
+
+static void evaluate(IrContext *ctx, void *state) {
+    Evaluation *evaluation = state;
+    evaluation->results =
+        run_transform(ctx, evaluation->module, evaluation->function, NULL, *evaluation->options);
+}
+
+static bool is_constant(const IrNode *function) {
+    return ir_as_function(function) && !ir_as_function(function)->parameters.count &&
+           ir_attribute(ir_function_attributes(function), IR_KEY_IS_CONSTANT);
+}
+
+static const IrNode *embed_call(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    Evaluation evaluation = *(const Evaluation *)rewriter->state;
+    const IrGlobal *callee = ir_as_global(ir_as_call(node)->callee);
+    const IrNode *function = callee ? ir_find_function(ctx, evaluation.module, callee->name) : NULL;
+    evaluation.function = ir_as_function(function);
+    if (!is_constant(function))
+        return node;
+    if (ir_try(ctx, evaluate, &evaluation))
+        return constant_of(ctx, evaluation.function->result, &evaluation.results);
+    /* A check that fails is left for the program to report. */
+    ctx->error = NULL;
+    return node;
+}
+
+const IrModule *params_embed_constants(IrContext *ctx, const IrModule *module,
+                                       const CodegenOptions *options) {
+    Evaluation evaluation = {.module = module, .options = options};
+    IrRewriter rewriter = {.ctx = ctx, .state = &evaluation, .on = {[IR_CALL] = embed_call}};
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    IR_EACH (IrNode, function, module->functions)
+        if (ir_as_function(function) && !is_constant(function))
+            ir_editor_put(&editor, ir_rewrite(&rewriter, function));
+    if (ir_editor_finish(&editor) != module)
+        ir_editor_remove_unused(&editor);
+    return ir_editor_finish(&editor);
+}

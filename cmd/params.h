@@ -13,5 +13,8 @@ const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Map *t
 /* After the passes. Each function's weights become constants, and leave its signature. */
 const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *tensors,
                              const CodegenOptions *options);
+/* After the passes. Computes the functions that LiftConstants made, and embeds their results. */
+const IrModule *params_embed_constants(IrContext *ctx, const IrModule *module,
+                                       const CodegenOptions *options);
 
 #endif

@@ -11,6 +11,8 @@
 #define IR_KEY_TRANSFORM "irc.transform_params"
 /* The names of those original weights, as an array of strings. */
 #define IR_KEY_WEIGHT_NAMES "irc.weight_names"
+/* This function takes nothing, and `compile` replaces each call of it with its result. */
+#define IR_KEY_IS_CONSTANT "irc.is_constant"
 /* Automatic scheduling leaves this PrimFunc alone. */
 #define IR_KEY_IS_SCHEDULED "tir.is_scheduled"
 /* No buffer that this PrimFunc writes overlaps another of its parameters. */

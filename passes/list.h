@@ -41,6 +41,7 @@ PASS(rewrite_dataflow_reshape)
 PASS(apply_schedule)
 
 /* Weights and memory. */
+PASS(lift_constants)
 PASS(lift_transform_params)
 PASS(call_tir_rewrite)
 PASS(static_plan_block_memory)

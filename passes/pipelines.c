@@ -14,7 +14,8 @@ const PassPipeline pass_pipelines[] = {
      .summary = "Simplifies the graph of operators.",
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
                "SimplifyOperators, ShareAttentionHeads, FoldScaleAndShift, SinkReshapes,"
-               "EliminateCommonSubexpr, DeadCodeElimination, FoldConstant, LiftTransformParams"},
+               "EliminateCommonSubexpr, DeadCodeElimination, FoldConstant, LiftConstants,"
+               "LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",
      .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps"},
@@ -23,8 +24,8 @@ const PassPipeline pass_pipelines[] = {
      .passes = "group, FuseTIR, InlineStages, RewriteDataflowReshape"},
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
-     .passes = "ChooseLayouts, AutoSchedule, SplitWeightStages, LiftTransformParams,"
-               "DeadCodeElimination, RewriteDataflowReshape"},
+     .passes = "ChooseLayouts, AutoSchedule, SplitWeightStages, LiftConstants,"
+               "LiftTransformParams, DeadCodeElimination, RewriteDataflowReshape"},
     {.name = "plan",
      .summary = "Makes allocations explicit, and shares memory between them.",
      .passes = "CallTIRRewrite, StaticPlanBlockMemory"},

@@ -29,6 +29,7 @@ static const struct {
     {"fold_scale_and_shift", "FoldScaleAndShift"},
     {"inline_private_functions", "InlinePrivateFunctions"},
     {"lambda_lift", "LambdaLift"},
+    {"lift_constants", "LiftConstants"},
     {"lift_transform_params", "LiftTransformParams"},
     {"normalize", "Normalize"},
     {"realize_vdevice", "RealizeVDevice"},

@@ -5,30 +5,11 @@
 #include "passes/graph/rewriter.h"
 
 #include "ir/interp/interp.h"
-#include "ir/walk.h"
 
 enum {
-    /* A result may be this many elements larger than its operands. */
-    GROWTH_LIMIT = 1 << 12,
-    /* The interpreter may take this many steps, and so many more for each element of an operand. */
-    BASE_STEPS = 1 << 18,
-    STEPS_PER_ELEMENT = 8,
+    ELEMENT_LIMIT = 1 << 12, /* In the result, and in the operands. */
+    STEP_LIMIT = 1 << 18,
 };
-
-/* The elements in a tensor or a tuple of them; negative if that is not known. */
-static int64_t total_elements(const IrType *type) {
-    if (type->type_kind == IR_TYPE_SHAPE || type->type_kind == IR_TYPE_SCALAR)
-        return 0;
-    if (type->type_kind != IR_TYPE_TUPLE)
-        return graph_element_count(type);
-    int64_t total = 0;
-    IR_EACH (IrType, field, type->fields) {
-        int64_t count = field->type_kind == IR_TYPE_TUPLE ? -1 : total_elements(field);
-        if (count < 0 || __builtin_add_overflow(total, count, &total))
-            return -1;
-    }
-    return total;
-}
 
 static bool is_literal(const IrNode *atom) {
     if (!ir_as_shape(atom))
@@ -86,29 +67,23 @@ static const IrNode *fold(GraphRewriter *rewriter, const IrBinding *binding) {
     const IrNode *call = resolved_call(rewriter, binding->value);
     if (!call)
         return NULL;
-    int64_t given = 0, made = total_elements(call->type);
+    int64_t given = 0, made = graph_total_elements(call->type);
     IR_EACH (IrNode, operand, graph_operands(ctx, call)) {
         if (!is_literal(operand))
             return NULL;
-        given += ir_as_constant(operand) ? total_elements(operand->type) : 0;
+        given += ir_as_constant(operand) ? graph_total_elements(operand->type) : 0;
     }
-    /* A chain of results that each match their operands could still double at every step. */
-    const int64_t *held = rewriter->state;
-    given = given < *held ? given : *held;
-    if (made < 0 || made > given + GROWTH_LIMIT)
+    if (made < 0 || made > ELEMENT_LIMIT || given > ELEMENT_LIMIT)
         return NULL;
-    return interp_evaluate(ctx, module, call, BASE_STEPS + STEPS_PER_ELEMENT * given);
+    return interp_evaluate(ctx, module, call, STEP_LIMIT);
 }
 
 static const IrModule *fold_constants(const PassContext *pass, const IrModule *module) {
-    int64_t held = GROWTH_LIMIT;
-    IR_EACH (IrConstant, constant, ir_collect(pass->ctx, &module->node, IR_CONSTANT))
-        held += constant->tensor->data ? tensor_element_count(constant->tensor) : 0;
-    return graph_rewrite(pass, module, (GraphRules){.rule = fold, .state = &held});
+    return graph_rewrite(pass, module, (GraphRules){.rule = fold});
 }
 
 const PassInfo pass_fold_constant = {
     .name = "FoldConstant",
-    .summary = "Computes calls whose operands are constant, unless the result is much larger.",
+    .summary = "Computes calls whose operands are constant, up to 4,096 elements.",
     .on_module = fold_constants,
 };

@@ -84,58 +84,23 @@ static IrList find_liftable(Lifting *lifting, const IrFunction *function) {
     return ir_finish(liftable);
 }
 
-static bool can_become_weight(const Lifting *lifting, const IrBinding *binding) {
-    return map_has(&lifting->known, binding->var) && !map_has(&lifting->repeated, binding->var) &&
-           graph_is_shaped_tensor(&binding->var->node) && !ir_is_atom(binding->value);
-}
-
-typedef struct {
-    IrList old_weights; /* That are still used. */
-    IrList lifted;
-    const IrScope *body;
-} Remainder;
-
-/* Walks back from the result, and stops at each value that can become a weight. */
-static Remainder find_remainder(Lifting *lifting, const IrFunction *function) {
-    IrContext *ctx = lifting->ctx;
-    IrList bindings = function->body->bindings;
-    Map uses = graph_count_uses(ctx, function->body->result);
-    for (int i = bindings.count - 1; i >= 0; i--) {
-        const IrBinding *binding = ir_as_binding(bindings.items[i]);
-        if (!map_has(&lifting->known, binding->var))
-            map_add(ctx->arena, &uses, binding->var);
-        if (map_has(&uses, binding->var) && !can_become_weight(lifting, binding))
-            graph_add_uses(ctx, &uses, &binding->node);
-    }
-    IrVector old_weights = {0}, lifted = {0};
-    IR_EACH (IrNode, weight, graph_weights(function))
-        if (map_has(&uses, weight))
-            ir_push(ctx, &old_weights, weight);
-    IrScopeBuilder builder = {.ctx = ctx};
-    IR_EACH (IrBinding, binding, bindings) {
-        if (!map_has(&uses, binding->var))
-            continue;
-        if (can_become_weight(lifting, binding))
-            ir_push(ctx, &lifted, &binding->var->node);
-        else
-            ir_push(ctx, &builder.bindings, &binding->node);
-    }
-    return (Remainder){ir_finish(old_weights), ir_finish(lifted),
-                       ir_finish_scope(&builder, function->body->result)};
-}
-
 static void lift(Lifting *lifting, GraphWeightEditor *module, const IrFunction *function) {
     IrModuleEditor *editor = &module->editor;
     IrContext *ctx = lifting->ctx;
     IrScopeBuilder step_body = {.ctx = ctx};
     ir_push_all(ctx, &step_body.bindings, find_liftable(lifting, function));
-    Remainder remainder = find_remainder(lifting, function);
+    GraphRemainder remainder =
+        graph_remainder(ctx, function->body, &lifting->known, &lifting->repeated);
     if (!remainder.lifted.count && graph_find_transforms(editor, function).count)
         return;
     if (!ir_attribute(function->attributes, IR_KEY_TRANSFORM))
         function = graph_add_transform(editor, function);
 
-    IrList weights = ir_list_concat(ctx, remainder.old_weights, remainder.lifted), values = weights;
+    IrVector still_used = {0};
+    IR_EACH (IrNode, weight, graph_weights(function))
+        if (map_has(&remainder.uses, weight))
+            ir_push(ctx, &still_used, weight);
+    IrList weights = ir_list_concat(ctx, ir_finish(still_used), remainder.lifted), values = weights;
     const IrFunction *lifted = graph_with_weights(ctx, function, weights, remainder.body);
     IrList lost = graph_unbound_symbols(
         ctx, lifted->parameters, graph_symbols_from(ctx, graph_weights(function), &lifted->node));

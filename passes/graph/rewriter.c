@@ -32,6 +32,20 @@ int64_t graph_element_count(const IrType *type) {
     return count;
 }
 
+int64_t graph_total_elements(const IrType *type) {
+    if (type->type_kind == IR_TYPE_SHAPE || type->type_kind == IR_TYPE_SCALAR)
+        return 0;
+    if (type->type_kind != IR_TYPE_TUPLE)
+        return graph_element_count(type);
+    int64_t total = 0;
+    IR_EACH (IrType, field, type->fields) {
+        int64_t count = field->type_kind == IR_TYPE_TUPLE ? -1 : graph_total_elements(field);
+        if (count < 0 || __builtin_add_overflow(total, count, &total))
+            return -1;
+    }
+    return total;
+}
+
 const IrNode *graph_resolve(const GraphRewriter *rewriter, const IrNode *value) {
     const IrBinding *binding = map_get(&rewriter->definitions, value);
     return binding && !binding->is_cast ? binding->value : value;
@@ -61,8 +75,9 @@ bool graph_has_one_use(const GraphRewriter *rewriter, const IrNode *var) {
 
 bool graph_is_known_ahead(GraphRewriter *rewriter, const IrNode *value) {
     /* What an arm or a nested function computes is not lifted, since it may never run. */
-    bool is_nested = ((Traversal *)rewriter)->depth > 1;
-    return graph_uses_only(rewriter->ctx, value, is_nested ? &(Map){0} : &rewriter->ahead);
+    if (((Traversal *)rewriter)->depth > 1)
+        return ir_constant_literal(rewriter->ctx, value) != NULL;
+    return graph_uses_only(rewriter->ctx, value, &rewriter->ahead);
 }
 
 static void enter(Traversal *traversal, const IrNode *var, GraphOrigin origin) {

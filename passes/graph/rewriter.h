@@ -68,5 +68,7 @@ bool graph_is_shaped_tensor(const IrNode *value);
 bool graph_types_agree(IrContext *ctx, const IrType *a, const IrType *b);
 /* The number of elements in a tensor of constant shape; otherwise, or on overflow, -1. */
 int64_t graph_element_count(const IrType *type);
+/* The same for all the fields of a flat tuple too; a shape or a scalar counts as 0. */
+int64_t graph_total_elements(const IrType *type);
 
 #endif

@@ -6,7 +6,7 @@
 #include "ir/ops/op.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
-#include "passes/graph/uses.h"
+#include "passes/graph/rewriter.h"
 
 static int64_t written_input_count(const IrFunction *function) {
     return ir_int_attribute(function->attributes, IR_KEY_NUM_INPUT, -1);
@@ -68,4 +68,32 @@ bool graph_needs_only(IrContext *ctx, const IrModule *module, const Map *overwri
            graph_uses_only(ctx, binding->value, known) &&
            graph_uses_only(ctx, IR_NODE(binding->var->node.type), known) &&
            !op_as_call(binding->value, "R.builtin.stop_lift_params");
+}
+
+static bool is_lifted(const IrBinding *binding, const Map *known, const Map *remade) {
+    return map_has(known, binding->var) && !map_has(remade, binding->var) &&
+           graph_is_shaped_tensor(&binding->var->node) && !ir_is_atom(binding->value);
+}
+
+GraphRemainder graph_remainder(IrContext *ctx, const IrScope *scope, const Map *known,
+                               const Map *remade) {
+    Map uses = graph_count_uses(ctx, scope->result);
+    for (int i = scope->bindings.count - 1; i >= 0; i--) {
+        const IrBinding *binding = ir_as_binding(scope->bindings.items[i]);
+        if (!map_has(known, binding->var))
+            map_add(ctx->arena, &uses, binding->var);
+        if (map_has(&uses, binding->var) && !is_lifted(binding, known, remade))
+            graph_add_uses(ctx, &uses, &binding->node);
+    }
+    IrVector lifted = {0};
+    IrScopeBuilder builder = {.ctx = ctx};
+    IR_EACH (IrBinding, binding, scope->bindings) {
+        if (!map_has(&uses, binding->var))
+            continue;
+        if (is_lifted(binding, known, remade))
+            ir_push(ctx, &lifted, &binding->var->node);
+        else
+            ir_push(ctx, &builder.bindings, &binding->node);
+    }
+    return (GraphRemainder){ir_finish_scope(&builder, scope->result), ir_finish(lifted), uses};
 }

@@ -25,4 +25,15 @@ bool graph_uses_only(IrContext *ctx, const IrNode *node, const Map *known);
 bool graph_needs_only(IrContext *ctx, const IrModule *module, const Map *overwritten,
                       const IrBinding *binding, const Map *known);
 
+/* What is left of a scope once the tensors that are known ahead are given to it. */
+typedef struct {
+    const IrScope *body;
+    IrList lifted; /* Those tensors, where `body` uses them; it no longer binds them. */
+    Map uses;      /* The set of all the variables that it needs. */
+} GraphRemainder;
+
+/* A variable in the set `known` is lifted unless it is in the set `remade` too. */
+GraphRemainder graph_remainder(IrContext *ctx, const IrScope *scope, const Map *known,
+                               const Map *remade);
+
 #endif
