@@ -67,6 +67,8 @@ static Constants find_constants(const Lifting *lifting, const IrFunction *functi
         int64_t size = graph_total_elements(binding->var->node.type);
         if (origin < 0 || size < 0 || size > GROWTH_LIMIT * origin + SMALLEST_WORTH_LIFTING)
             continue;
+        /* What comes from no constant, as R.arange does, counts as one itself. */
+        origin = origin ? origin : size;
         map_put_int(ctx->arena, &constants.origins, binding->var, origin + 1);
         ir_push(ctx, &constants.builder.bindings, &binding->node);
         bool is_call = ir_as_call(binding->value) || ir_as_kernel_call(binding->value);
