@@ -14,6 +14,11 @@ typedef struct {
     IrList origin; /* Of the smaller buffer within the original. */
 } Compacted;
 
+typedef struct {
+    Arith *arith;
+    Map by_data;
+} Compactor;
+
 /* The part of a dimension to keep, or NULL for all of it. A literal extent is preferred to a
  * tighter symbolic one, since it lets the buffer live on the stack. */
 static const IrRange *kept_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
@@ -52,24 +57,16 @@ static const Compacted *compact(IrContext *ctx, Arith *arith, const LowerTempora
     return arena_copy(ctx->arena, &compacted, sizeof compacted);
 }
 
-static const IrNode *shifted(IrContext *ctx, const IrNode *index, const IrNode *start) {
-    const IrRamp *ramp = ir_as_ramp(index);
-    if (ir_is_int(start, 0))
-        return index;
-    if (!ramp)
-        return ir_sub(ctx, index, start);
-    const IrNode *base = ir_sub(ctx, ramp->base, start);
-    return ir_ramp(ctx, base, ir_cast(ctx, ir_dtype(base), ramp->stride), ramp->lanes);
-}
-
 static IrList shift(IrRewriter *rewriter, const IrBuffer *buffer, IrList indices) {
-    const Compacted *compacted = map_get(rewriter->state, buffer->data);
+    const Compactor *compactor = rewriter->state;
+    const Compacted *compacted = map_get(&compactor->by_data, buffer->data);
     if (!compacted)
         return indices;
     IrVector result = {0};
-    for (int i = 0; i < indices.count; i++)
-        ir_push(rewriter->ctx, &result,
-                shifted(rewriter->ctx, indices.items[i], compacted->origin.items[i]));
+    for (int i = 0; i < indices.count; i++) {
+        const IrNode *index = ir_sub(rewriter->ctx, indices.items[i], compacted->origin.items[i]);
+        ir_push(rewriter->ctx, &result, arith_simplify(compactor->arith, index));
+    }
     return ir_finish(result);
 }
 
@@ -87,14 +84,14 @@ static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
 
 static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;
-    Map by_data = {0};
+    Arith *arith = arith_create(ctx);
+    Compactor compactor = {.arith = arith};
     IrRewriter rewriter = {.ctx = ctx,
-                           .state = &by_data,
+                           .state = &compactor,
                            .on = {[IR_LOAD] = rewrite_load,
                                   [IR_STORE] = rewrite_store,
                                   [IR_BLOCK] = lower_rewrite_without_regions}};
     LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
-    Arith *arith = arith_create(ctx);
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all) {
         int mark = arith_mark(arith);
         lower_enter_scope(arith, (*temporary)->scope, NULL);
@@ -102,10 +99,11 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
         arith_restore(arith, mark);
         if (!compacted)
             continue;
-        map_put(ctx->arena, &by_data, compacted->buffer->data, compacted);
+        map_put(ctx->arena, &compactor.by_data, compacted->buffer->data, compacted);
         ir_replace(&rewriter, &(*temporary)->buffer->node, &compacted->buffer->node);
     }
-    return by_data.count ? ir_rewrite(&rewriter, &temporaries.function->node) : &function->node;
+    return compactor.by_data.count ? ir_rewrite(&rewriter, &temporaries.function->node)
+                                   : &function->node;
 }
 
 const PassInfo pass_compact_buffer_allocation = {

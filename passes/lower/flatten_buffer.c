@@ -29,6 +29,10 @@ const IrBuffer *lower_flat_buffer(IrContext *ctx, const IrBuffer *buffer, const 
     return ir_as_buffer(ir_new_buffer(ctx, buffer->node.span, flat));
 }
 
+const IrBuffer *lower_flat_view(IrContext *ctx, const IrBuffer *buffer) {
+    return lower_flat_buffer(ctx, buffer, arena_format(ctx->arena, "%s_flat", buffer->name));
+}
+
 static bool is_flat(const IrBuffer *buffer) {
     return buffer->shape.count == 1 && buffer->strides.count == 0 && !buffer->offset;
 }
@@ -132,9 +136,7 @@ static const IrNode *flatten_buffers(const PassContext *pass, const IrPrimFunc *
     IR_EACH (IrNode, parameter, function->parameters) {
         const IrBuffer *buffer = ir_as_buffer(parameter);
         if (buffer && !is_flat(buffer))
-            map_put(
-                ctx->arena, &views, buffer,
-                lower_flat_buffer(ctx, buffer, arena_format(ctx->arena, "%s_flat", buffer->name)));
+            map_put(ctx->arena, &views, buffer, lower_flat_view(ctx, buffer));
     }
     IrPrimFunc draft = *function;
     draft.body = flatten(ctx, function->body, &views, true);

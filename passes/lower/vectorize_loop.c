@@ -94,22 +94,25 @@ static bool has_collision(const Cut *cut, const Survey *survey) {
     return false;
 }
 
-/* Flat views of the buffers in whose leading indices the lanes may differ. */
+/* Whether the lanes may differ in an index other than the last. `varying` holds variables. */
+static bool needs_view(IrContext *ctx, const Access *access, const Map *varying) {
+    for (int i = 0; i < access->indices.count - 1; i++)
+        IR_EACH (IrVar, var, ir_collect(ctx, access->indices.items[i], IR_VAR))
+            if (map_has(varying, var))
+                return true;
+    return false;
+}
+
 static Map needed_views(IrContext *ctx, const IrFor *loop, const Survey *survey) {
-    Map views = {0};
+    Map views = {0}, varying = {0};
+    map_add(ctx->arena, &varying, loop->var);
+    IR_EACH (IrLet, let, ir_collect(ctx, loop->body, IR_LET))
+        map_add(ctx->arena, &varying, let->var);
     IrList outer = ir_free_variables(ctx, &loop->node);
-    bool has_lets = ir_contains_kind(ctx, loop->body, IR_LET);
-    VECTOR_EACH (const Access, access, survey->accesses) {
-        const IrBuffer *buffer = access->buffer;
-        for (int i = 0; i < access->indices.count - 1 && !map_has(&views, buffer); i++) {
-            const IrNode *index = access->indices.items[i];
-            if ((has_lets || ir_contains(ctx, index, &loop->var->node)) &&
-                ir_list_find(outer, &buffer->node) >= 0)
-                map_put(ctx->arena, &views, buffer,
-                        lower_flat_buffer(ctx, buffer,
-                                          arena_format(ctx->arena, "%s_flat", buffer->name)));
-        }
-    }
+    VECTOR_EACH (const Access, access, survey->accesses)
+        if (!map_has(&views, access->buffer) && needs_view(ctx, access, &varying) &&
+            ir_list_find(outer, &access->buffer->node) >= 0)
+            map_put(ctx->arena, &views, access->buffer, lower_flat_view(ctx, access->buffer));
     return views;
 }
 
@@ -271,9 +274,17 @@ static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
     return ir_commit(ctx, &serial.node);
 }
 
+/* A matched buffer has its source's layout and aliases it, so its loops wait for LowerMatchBuffer.
+ */
+static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
+    return ir_as_block(node)->matches.count ? node : ir_rewrite_children(rewriter, node);
+}
+
 static const IrNode *vectorize_loops(const PassContext *pass, const IrPrimFunc *function) {
     Vectorizer vectorizer = {pass, arith_create(pass->ctx)};
-    IrRewriter rewriter = {.ctx = pass->ctx, .state = &vectorizer, .on = {[IR_FOR] = rewrite_for}};
+    IrRewriter rewriter = {.ctx = pass->ctx,
+                           .state = &vectorizer,
+                           .on = {[IR_FOR] = rewrite_for, [IR_BLOCK] = rewrite_block}};
     return lower_rewrite_inside(&rewriter, vectorizer.arith, &function->node);
 }
 
