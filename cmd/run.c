@@ -19,6 +19,10 @@ static void run(IrContext *ctx, const Options *options) {
     Build build = build_read(ctx, options, "model");
     const IrNode *function = command_find_entry(ctx, options, build.module);
     IrEntryPoint entry = ir_entry_point(ctx, build.module, function);
+    if (ir_as_prim_func(function) && ir_as_prim_func(function)->result)
+        ir_report(
+            ctx, function->span, "warning",
+            "a PrimFunc's results are the buffers that it writes, so what it returns is dropped");
     const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
     const Tensor *const *tensors = options->interprets
                                        ? interp_run(ctx, build.module, function, arguments)

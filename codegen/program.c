@@ -56,9 +56,34 @@ Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *func
     return program;
 }
 
+static uint32_t offset_in(const IrSource *source, int line, int column) {
+    uint32_t offset = 0;
+    while (offset < source->length && line > 1)
+        line -= source->text[offset++] == '\n';
+    /* Columns count characters, not the bytes that continue them. */
+    while (offset + 1 < source->length && column > 1)
+        column -= (source->text[++offset] & 0xC0) != 0x80;
+    return offset;
+}
+
+/* A message that starts with "FILE:LINE:COLUMN: " gets its line and caret back. */
+static _Noreturn void fail_with(IrContext *ctx, const char *message) {
+    VECTOR_EACH (const IrSource, source, ctx->sources) {
+        size_t name_length = strlen(source->name);
+        int line, column, length = 0;
+        if (strncmp(message, source->name, name_length) != 0 ||
+            sscanf(message + name_length, ":%d:%d: %n", &line, &column, &length) != 2 || !length)
+            continue;
+        uint32_t position = source->base + offset_in(source, line, column);
+        ir_fail(ctx, (IrSpan){position, position + 1}, "%s", message + name_length + length);
+    }
+    ctx->span = IR_NO_SPAN;
+    ir_fail(ctx, IR_NO_SPAN, "%s", message);
+}
+
 static void call(const Program *program, ArrayFunction *function, void **arguments) {
     if (function(arguments) != 0)
-        ir_fail(program->ctx, IR_NO_SPAN, "%s", program->last_error());
+        fail_with(program->ctx, program->last_error());
 }
 
 static Tensor *copy_out(Arena *arena, DLTensor source) {
