@@ -38,7 +38,11 @@ PASS(fuse_tir)
 PASS(rewrite_dataflow_reshape)
 
 /* Scheduling. */
+PASS(inline_stages)
+PASS(choose_layouts)
 PASS(apply_schedule)
+PASS(auto_schedule)
+PASS(split_weight_stages)
 
 /* Weights and memory. */
 PASS(lift_constants)

@@ -156,11 +156,11 @@ static LLVMValueRef emit_element_use(Emitter *emitter, const IrIntrinsic *call) 
     LLVMValueRef address = emit_address(emitter, element->buffer, element->indices);
     if (call->intrinsic == IR_INTRINSIC_ADDRESS_OF)
         return address;
-    /* For reading, into every level of the data cache. */
+    /* For reading, into the second level of the data cache. */
     LLVMTypeRef type = emitter->int32;
     return call_overloaded(emitter, "llvm.prefetch",
                            LLVM_VALUES(address, emit_integer_like(type, 0),
-                                       emit_integer_like(type, 3), emit_integer_like(type, 1)));
+                                       emit_integer_like(type, 2), emit_integer_like(type, 1)));
 }
 
 static LlvmValues emit_arguments(Emitter *emitter, IrList arguments) {

@@ -63,13 +63,13 @@ static const Polynomial *of_cast(Arith *arith, const IrCast *cast) {
         return NULL;
     if (from.bits <= to.bits)
         return polynomial_of(arith, cast->value);
-    /* A narrowing is seen through only where it undoes a widening. */
+    /* A narrowing is seen through where it undoes a widening, or is undone by one. */
     DType outer = arith_switch_dtype(arith, from);
     const Polynomial *value = polynomial_of(arith, cast->value);
     arith_switch_dtype(arith, outer);
     VECTOR_EACH (const Term, term, *value)
         IR_EACH (IrNode, factor, term->factors)
-            if (ir_dtype(factor).bits > to.bits)
+            if (ir_dtype(factor).bits > outer.bits)
                 return NULL;
     ArithBounds bounds = polynomial_bounds(arith, value);
     return bounds.min >= INT32_MIN && bounds.max <= INT32_MAX ? value : NULL;

@@ -1,0 +1,239 @@
+/* Chooses which dimension of each intermediate tensor is innermost. A convolution wants its output
+ * channels there, and every other stage follows its largest operand:
+ *     NCHW -> conv -> NCHW -> pool -> NCHW    =>    NCHW -> conv -> NHWC -> pool -> NHWC
+ * It works on the kernels' stages, so it knows no operator by name. A tensor that anything else
+ * sees keeps its layout, through a last stage that copies it if need be. */
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/walk.h"
+#include "passes/autoschedule/rules.h"
+#include "passes/graph/kernel_call.h"
+#include "passes/graph/uses.h"
+#include "passes/pass.h"
+
+typedef struct {
+    IrContext *ctx;
+    Arith *arith;
+    Pipeline pipeline;
+    Map moved; /* Each buffer that has a dimension moved last, to that dimension plus one. */
+} Kernel;
+
+static int moved_dimension(const Map *moved, const void *tensor) {
+    return (int)map_get_int(moved, tensor) - 1;
+}
+
+/* The dimension of the stage's output that indexes the moved dimension of its largest operand. */
+static int followed_dimension(const Kernel *kernel, const Stage *stage) {
+    const IrLoad *leader = NULL;
+    double largest = 0;
+    IR_EACH (IrLoad, load, stage_loads(kernel->ctx, stage, NULL)) {
+        double size =
+            stage_estimate(load->buffer->shape) * (map_has(&kernel->moved, load->buffer) ? 4 : 1);
+        leader = size > largest ? load : leader;
+        largest = size > largest ? size : largest;
+    }
+    int dimension = leader ? moved_dimension(&kernel->moved, leader->buffer) : -1;
+    for (int i = stage->spatial.count - 1; dimension >= 0 && i >= 0; i--) {
+        const IrAxis *axis = ir_as_axis(stage->spatial.items[i]);
+        if (ir_contains(kernel->ctx, leader->indices.items[dimension], axis_var(axis)))
+            return stage_position(stage->indices, axis);
+    }
+    return -1;
+}
+
+/* In a convolution the image takes the trailing axes, and the filters have one before them. */
+static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_pointwise) {
+    IrContext *ctx = kernel->ctx;
+    Stage split = *stage;
+    Contraction contraction;
+    contraction_split_groups(ctx, kernel->arith, &split);
+    if (!contraction_match(ctx, &split, &contraction) || !contraction.rows.count ||
+        stage->indices.count < 3)
+        return -1;
+    const IrLoad *image = rule_largest_load(ctx, contraction.right);
+    const IrAxis *filter = stage_last(contraction.rows);
+    if (!image || stage_estimate(IR_LIST(ctx, filter->extent)) < 4 || !ir_as_int(filter->extent))
+        return -1;
+    *is_pointwise = stage->reduce.count == 1 && !map_has(&kernel->moved, image->buffer);
+    if (*is_pointwise && contraction.columns.count < 2)
+        return -1;
+    for (int i = 0; i < split.indices.count; i++)
+        if (ir_contains(ctx, split.indices.items[i], axis_var(filter)))
+            return i;
+    return -1;
+}
+
+static bool moves_memory(const IrBuffer *buffer, int dimension) {
+    for (int i = dimension + 1; dimension >= 0 && i < buffer->shape.count; i++)
+        if (!ir_is_int(buffer->shape.items[i], 1))
+            return true;
+    return false;
+}
+
+/* Adds a stage that copies a moved temporary to `output`, which keeps its layout. */
+static void copy_out(Kernel *kernel, int position, int dimension) {
+    IrContext *ctx = kernel->ctx;
+    Stage *stage = &kernel->pipeline.stages.items[position];
+    Stage copy = stage_over(ctx, kernel->arith, "transposed", stage->output);
+    stage->output = ir_buffer(ctx, "channels_last", copy.output->dtype, copy.output->shape, NULL);
+    copy.value = ir_load(ctx, stage->output, copy.indices);
+    map_put_int(ctx->arena, &kernel->moved, stage->output, dimension + 1);
+    kernel->pipeline.temporaries =
+        ir_list_append(ctx, kernel->pipeline.temporaries, &stage->output->node);
+    VECTOR_PUSH(ctx->arena, &kernel->pipeline.stages, copy);
+}
+
+/* `free_output` is the parameter whose layout may change, or NULL. */
+static void choose(Kernel *kernel, const IrBuffer *free_output) {
+    IrContext *ctx = kernel->ctx;
+    Pipeline *pipeline = &kernel->pipeline;
+    Map readers = pipeline_readers(ctx, pipeline);
+    for (int i = 0, count = pipeline->stages.count; i < count; i++) {
+        const Stage *stage = &pipeline->stages.items[i];
+        bool is_pointwise = false;
+        int dimension = filter_dimension(kernel, stage, &is_pointwise);
+        /* A 1x1 convolution is as fast along its pixels, if they come and go in that order. */
+        if (dimension < 0 || (is_pointwise && !free_output))
+            dimension = followed_dimension(kernel, stage);
+        if (!moves_memory(stage->output, dimension))
+            continue;
+        if (stage->output == free_output ||
+            ir_list_find(pipeline->temporaries, &stage->output->node) >= 0)
+            map_put_int(ctx->arena, &kernel->moved, stage->output, dimension + 1);
+        else if (stage->init && !map_has(&readers, stage->output))
+            copy_out(kernel, i, dimension);
+    }
+}
+
+static const IrNode *move_buffer(IrRewriter *rewriter, const IrNode *node) {
+    IrBuffer buffer = *ir_as_buffer(node);
+    int dimension = moved_dimension(rewriter->state, node);
+    if (dimension < 0)
+        return node;
+    buffer.shape = stage_move_last(rewriter->ctx, buffer.shape, dimension);
+    ir_replace(rewriter, node, ir_commit(rewriter->ctx, &buffer.node));
+    return ir_rewrite(rewriter, node);
+}
+
+static IrList move_indices(IrRewriter *rewriter, const IrBuffer **buffer, IrList indices) {
+    int dimension = moved_dimension(rewriter->state, *buffer);
+    *buffer = ir_as_buffer(ir_rewrite(rewriter, IR_NODE(*buffer)));
+    indices = ir_rewrite_list(rewriter, indices);
+    return dimension < 0 ? indices : stage_move_last(rewriter->ctx, indices, dimension);
+}
+
+static const IrNode *move_load(IrRewriter *rewriter, const IrNode *node) {
+    IrLoad load = *ir_as_load(node);
+    load.indices = move_indices(rewriter, &load.buffer, load.indices);
+    return ir_commit(rewriter->ctx, &load.node);
+}
+
+static const IrNode *move_store(IrRewriter *rewriter, const IrNode *node) {
+    IrStore store = *ir_as_store(node);
+    store.value = ir_rewrite(rewriter, store.value);
+    store.indices = move_indices(rewriter, &store.buffer, store.indices);
+    return ir_commit(rewriter->ctx, &store.node);
+}
+
+typedef struct {
+    IrContext *ctx;
+    IrModuleEditor *editor;
+    Map pipelines;  /* Each call whose kernel is made of stages, to that kernel. */
+    Map other_uses; /* How often each variable is used by anything else. */
+    Map moved;      /* As in Kernel, for variables. */
+    IrRewriter renamer;
+} Chooser;
+
+static void find_pipelines(Chooser *chooser, const IrModule *module, const IrFunction *function) {
+    IrContext *ctx = chooser->ctx;
+    chooser->other_uses = graph_count_uses(ctx, &function->node);
+    Map verdicts = {0};
+    IR_EACH (IrBinding, binding, function->body->bindings) {
+        KernelBinding bound;
+        if (binding->is_cast || !kernel_bind_call(ctx, module, binding->value, &bound))
+            continue;
+        if (!map_has(&verdicts, bound.kernel))
+            map_put_int(ctx->arena, &verdicts, bound.kernel,
+                        pipeline_read(ctx, arith_create(ctx), bound.kernel, &(Pipeline){0}) ? 1
+                                                                                            : -1);
+        if (map_get_int(&verdicts, bound.kernel) < 0)
+            continue;
+        map_put(ctx->arena, &chooser->pipelines, binding->value, bound.kernel);
+        IR_EACH (IrNode, argument, ir_as_kernel_call(binding->value)->arguments)
+            map_put_int(ctx->arena, &chooser->other_uses, argument,
+                        map_get_int(&chooser->other_uses, argument) - 1);
+    }
+}
+
+static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding) {
+    IrContext *ctx = chooser->ctx;
+    const IrPrimFunc *original = map_get(&chooser->pipelines, binding->value);
+    if (!original)
+        return &binding->node;
+    ctx->span = binding->node.span;
+    IrKernelCall call = *ir_as_kernel_call(binding->value);
+    Kernel kernel = {.ctx = ctx, .arith = arith_create(ctx)};
+    pipeline_read(ctx, kernel.arith, original, &kernel.pipeline);
+    for (int i = 0; i < call.arguments.count; i++)
+        if (map_has(&chooser->moved, call.arguments.items[i]))
+            map_put(ctx->arena, &kernel.moved, original->parameters.items[i],
+                    map_get(&chooser->moved, call.arguments.items[i]));
+    bool is_free = ir_is_tensor(&call.node) && map_get_int(&chooser->other_uses, binding->var) == 0;
+    const IrBuffer *output =
+        is_free ? ir_as_buffer(original->parameters.items[call.arguments.count]) : NULL;
+    choose(&kernel, output);
+    if (!kernel.moved.count)
+        return &binding->node;
+
+    IrPrimFunc draft = *original;
+    draft.is_private = true;
+    draft.attributes = ir_with_attribute(ctx, draft.attributes, "global_symbol", NULL);
+    draft.body = pipeline_write(ctx, &kernel.pipeline);
+    IrRewriter mover = {
+        .ctx = ctx,
+        .state = &kernel.moved,
+        .on = {[IR_BUFFER] = move_buffer, [IR_LOAD] = move_load, [IR_STORE] = move_store}};
+    call.kernel = ir_editor_add(chooser->editor,
+                                ir_clone(ctx, ir_rewrite(&mover, ir_commit(ctx, &draft.node))));
+    call.arguments = ir_rewrite_list(&chooser->renamer, call.arguments);
+    IrBinding result = *binding;
+    int dimension = output ? moved_dimension(&kernel.moved, output) : -1;
+    if (dimension >= 0) {
+        IrType type = *call.node.type;
+        type.shape = stage_move_last(ctx, type.shape, dimension);
+        call.node.type = ir_type(ctx, type);
+        result.var = ir_var(ctx, binding->var->name, call.node.type);
+        map_put_int(ctx->arena, &chooser->moved, binding->var, dimension + 1);
+        ir_replace(&chooser->renamer, IR_NODE(binding->var), IR_NODE(result.var));
+    }
+    result.value = ir_commit(ctx, &call.node);
+    return ir_commit(ctx, &result.node);
+}
+
+static const IrModule *run(const PassContext *pass, const IrModule *module) {
+    IrContext *ctx = pass->ctx;
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    IR_EACH (IrNode, node, module->functions) {
+        if (!ir_as_function(node))
+            continue;
+        IrFunction function = *ir_as_function(node);
+        Chooser chooser = {.ctx = ctx, .editor = &editor, .renamer = {.ctx = ctx}};
+        find_pipelines(&chooser, module, ir_as_function(node));
+        IrScopeBuilder builder = {.ctx = ctx};
+        IR_EACH (IrBinding, binding, function.body->bindings)
+            ir_push(ctx, &builder.bindings, rewrite_binding(&chooser, binding));
+        if (ir_list_same(ir_finish(builder.bindings), function.body->bindings))
+            continue;
+        function.body = ir_finish_scope(&builder, function.body->result);
+        ir_editor_put(&editor, ir_commit(ctx, &function.node));
+    }
+    if (editor.functions.count != module->functions.count)
+        ir_editor_remove_unused(&editor);
+    return ir_editor_finish(&editor);
+}
+
+const PassInfo pass_choose_layouts = {
+    .name = "ChooseLayouts",
+    .summary = "Puts the channels of convolutions innermost, and carries that through the graph.",
+    .on_module = run,
+};

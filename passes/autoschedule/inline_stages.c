@@ -1,0 +1,100 @@
+/* Computes a kernel's temporaries where they are used, when that repeats little or no work:
+ *     for i: T[i] = A[i] + 1
+ *     for i: B[i] = T[i] * 2        =>        for i: B[i] = (A[i] + 1) * 2
+ * This is what makes a fused kernel faster than its parts. */
+#include "ir/walk.h"
+#include "passes/autoschedule/rules.h"
+#include "passes/pass.h"
+
+enum { SIZE_LIMIT = 1500 };
+
+/* Whether the stage only renames elements, or is a literal. */
+static bool is_free(IrContext *ctx, const Stage *stage) {
+    const IrLoad *load = ir_as_load(stage->value);
+    if (load)
+        IR_EACH (IrNode, index, load->indices)
+            if (!ir_is_pure(index) || ir_contains_kind(ctx, index, IR_BINARY))
+                return false;
+    return load || stage->value->size == 1;
+}
+
+static bool is_worth_inlining(IrContext *ctx, const Pipeline *pipeline, const Stage *producer,
+                              const StagePositions *readers) {
+    if (is_free(ctx, producer))
+        return true;
+    double evaluations = 0, cost = rule_cost(ctx, producer->value);
+    VECTOR_EACH (const int, position, *readers) {
+        const Stage *reader = &pipeline->stages.items[*position];
+        int sites = stage_loads(ctx, reader, producer->output).count;
+        /* A contraction reads its operands many times over. */
+        double each = stage_estimate(reader->spatial) * stage_estimate(reader->reduce);
+        if (reader->value->size + (uint64_t)sites * producer->value->size > SIZE_LIMIT ||
+            (reader->init && each > stage_estimate(producer->spatial)))
+            return false;
+        evaluations += sites * each;
+    }
+    /* Storing an element costs about as much as two operations, and each load of it as one. */
+    double elements = stage_estimate(producer->spatial);
+    return evaluations * cost <= elements * (cost + 2) + evaluations;
+}
+
+static void add_reader(IrContext *ctx, StagePositions *positions, int position) {
+    VECTOR_EACH (const int, known, *positions)
+        if (*known == position)
+            return;
+    VECTOR_PUSH(ctx->arena, positions, position);
+}
+
+/* Hands what the stage at `position` loads over to its readers. */
+static void inline_stage(IrContext *ctx, Pipeline *pipeline, Map *readers, int position) {
+    Stage *producer = &pipeline->stages.items[position];
+    const StagePositions *consumers = map_get(readers, producer->output);
+    IR_EACH (IrLoad, load, stage_loads(ctx, producer, NULL)) {
+        StagePositions *positions = map_get(readers, load->buffer);
+        for (int i = 0; i < positions->count; i++)
+            if (positions->items[i] == position)
+                positions->items[i--] = positions->items[--positions->count];
+        for (int i = 0; consumers && i < consumers->count; i++)
+            add_reader(ctx, positions, consumers->items[i]);
+    }
+    for (int i = 0; consumers && i < consumers->count; i++)
+        stage_inline(ctx, &pipeline->stages.items[consumers->items[i]], producer);
+    producer->output = NULL;
+}
+
+static const IrNode *run(const PassContext *pass, const IrPrimFunc *kernel) {
+    IrContext *ctx = pass->ctx;
+    Arith *arith = arith_create(ctx);
+    arith_enter(arith, &kernel->node);
+    Pipeline pipeline;
+    if (!ir_as_allocate(kernel->body) || !pipeline_read(ctx, arith, kernel, &pipeline))
+        return &kernel->node;
+    Map readers = pipeline_readers(ctx, &pipeline), temporaries = {0};
+    IR_EACH (IrNode, buffer, pipeline.temporaries)
+        map_add(ctx->arena, &temporaries, buffer);
+    int count = pipeline.stages.count;
+    /* From the end, so that the branches of a diamond have met before its top is judged. */
+    for (int i = count - 1; i >= 0; i--) {
+        const Stage *stage = &pipeline.stages.items[i];
+        const StagePositions *positions = map_get(&readers, stage->output);
+        if (map_has(&temporaries, stage->output) && !stage->init &&
+            (!positions || is_worth_inlining(ctx, &pipeline, stage, positions)))
+            inline_stage(ctx, &pipeline, &readers, i);
+    }
+    pipeline_compact(&pipeline);
+    if (pipeline.stages.count == count)
+        return &kernel->node;
+    VECTOR_EACH (Stage, stage, pipeline.stages)
+        IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+            stage_substitute(ctx, stage, IR_LIST(ctx, &load->node),
+                             IR_LIST(ctx, arith_simplify(arith, &load->node)));
+    IrPrimFunc result = *kernel;
+    result.body = pipeline_write(ctx, &pipeline);
+    return ir_commit(ctx, &result.node);
+}
+
+const PassInfo pass_inline_stages = {
+    .name = "InlineStages",
+    .summary = "Computes a kernel's temporaries where they are used, if that repeats little work.",
+    .on_prim_func = run,
+};

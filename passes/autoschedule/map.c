@@ -1,0 +1,179 @@
+/* Schedules a stage with no reduction: vectors along its last axis, and threads over the others. */
+#include "ir/rewrite.h"
+#include "ir/walk.h"
+#include "passes/autoschedule/rules.h"
+
+/* A long last axis is cut into chunks of this many elements, when the others give too few tasks. */
+enum { CHUNK = 1024, FEW_TASKS = 16 };
+
+/* Masks are slow on some CPUs, so a short row rather ends with a vector that overlaps. */
+static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int lanes,
+                                 const IrNode *body) {
+    IrContext *ctx = scheduler->ctx;
+    int64_t extent = ir_int_or(axis->extent, INT32_MAX);
+    if (extent < lanes || extent % lanes == 0 || extent > CHUNK)
+        return rule_loop(scheduler, extent < 4 ? IR_LOOP_SERIAL : IR_LOOP_VECTORIZED, axis, body);
+    const IrAxis *step = rule_fixed_axis(scheduler, "step", ceil_div(extent, lanes)),
+                 *lane = rule_fixed_axis(scheduler, "lane", lanes);
+    body =
+        ir_substitute(ctx, body, axis_var(axis),
+                      ir_add(ctx, rule_step_start(scheduler, step, lanes, extent), axis_var(lane)));
+    return rule_loop(scheduler, IR_LOOP_SERIAL, step,
+                     rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, body));
+}
+
+/* Transposes a square of vectors, by swapping ever smaller blocks between pairs of them. */
+static IrList transposed(IrContext *ctx, IrList vectors) {
+    int count = vectors.count;
+    for (int block = count / 2; block; block /= 2) {
+        IrVector next = {0};
+        for (int row = 0; row < count; row++) {
+            IrVector order = {0};
+            for (int lane = 0; lane < count; lane++)
+                ir_push(ctx, &order,
+                        ir_int(ctx, DTYPE_INT32,
+                               (lane & block ? count : 0) + (lane & ~block) + (row & block)));
+            IrShuffle shuffle = {
+                .vectors = IR_LIST(ctx, vectors.items[row & ~block], vectors.items[row | block]),
+                .indices = ir_finish(order)};
+            ir_push(ctx, &next, ir_new_shuffle(ctx, IR_NO_SPAN, shuffle));
+        }
+        vectors = ir_finish(next);
+    }
+    return vectors;
+}
+
+/* A load that runs along `across`, in a stage whose output runs along `along`. */
+typedef struct {
+    const IrLoad *load;
+    const IrAxis *across, *along;
+    int lanes;
+} Crossing;
+
+static bool find_crossing(Scheduler *scheduler, const Stage *stage, Crossing *out) {
+    const IrLoad *load = rule_largest_load(scheduler->ctx, stage->value);
+    const IrAxis *along = stage_last(stage->spatial);
+    /* A load under a condition may not be made for every element. */
+    if (!load || load->buffer->dtype.bits < 32 || load->buffer->strides.count ||
+        ir_contains_kind(scheduler->ctx, stage->value, IR_SELECT))
+        return false;
+    int lanes = target_lanes(scheduler->target, load->buffer->dtype);
+    const IrNode *stride = rule_stride(scheduler, load, along);
+    if (!stride || ir_int_or(stride, INT32_MAX) <= 2 || ir_int_or(along->extent, 0) < lanes)
+        return false;
+    IR_EACH (IrAxis, axis, stage->spatial)
+        if (ir_is_int(rule_stride(scheduler, load, axis), 1) &&
+            ir_int_or(axis->extent, 0) >= lanes) {
+            *out = (Crossing){load, axis, along, lanes};
+            return true;
+        }
+    return false;
+}
+
+/* Fills `square` with the load's elements from `corner`, turned to run as the output does. */
+static const IrNode *turn_square(Scheduler *scheduler, Crossing crossing, const IrBuffer *square,
+                                 IrList corner) {
+    IrContext *ctx = scheduler->ctx;
+    const IrBuffer *source = crossing.load->buffer;
+    IrBuffer draft = *source;
+    draft.shape = IR_LIST(ctx, ir_buffer_span(ctx, source));
+    draft.offset = NULL;
+    const IrBuffer *flat = ir_as_buffer(ir_commit(ctx, &draft.node));
+    const IrNode *offset = arith_simplify(scheduler->arith,
+                                          ir_buffer_offset(ctx, source, crossing.load->indices)),
+                 *one = ir_int64(ctx, 1);
+    IrVector rows = {0}, stores = {0};
+    for (int i = 0; i < crossing.lanes; i++)
+        ir_push(
+            ctx, &rows,
+            IR_NODE(ir_scalar_var(ctx, "row", dtype_with_lanes(source->dtype, crossing.lanes))));
+    IR_EACH (IrNode, column, transposed(ctx, ir_finish(rows)))
+        ir_push(ctx, &stores,
+                ir_store(ctx, square,
+                         IR_LIST(ctx, ir_int64(ctx, stores.count),
+                                 ir_ramp(ctx, ir_int64(ctx, 0), one, crossing.lanes)),
+                         column));
+    const IrNode *body = ir_sequence(ctx, ir_finish(stores));
+    for (int i = crossing.lanes - 1; i >= 0; i--) {
+        const IrNode *start = ir_substitute_all(
+            ctx, offset, IR_LIST(ctx, axis_var(crossing.across), axis_var(crossing.along)),
+            IR_LIST(ctx, corner.items[0], ir_add_int(ctx, corner.items[1], i)));
+        body = ir_let(ctx, ir_as_var(rows.items[i]),
+                      ir_load(ctx, flat, IR_LIST(ctx, ir_ramp(ctx, start, one, crossing.lanes))),
+                      body);
+    }
+    return ir_new_declare(ctx, ctx->span, (IrDeclare){.buffer = flat, .body = body});
+}
+
+static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing crossing) {
+    IrContext *ctx = scheduler->ctx;
+    int lanes = crossing.lanes;
+    const IrAxis *axes[] = {crossing.across, crossing.along}, *steps[2], *inner[2];
+    const IrNode *corner[2], *positions[2];
+    for (int i = 0; i < 2; i++) {
+        int64_t extent = ir_int_or(axes[i]->extent, 0);
+        steps[i] = rule_fixed_axis(scheduler, "square", ceil_div(extent, lanes));
+        inner[i] = rule_fixed_axis(scheduler, i ? "lane" : "row", lanes);
+        corner[i] = rule_step_start(scheduler, steps[i], lanes, extent);
+        positions[i] = ir_add(ctx, corner[i], axis_var(inner[i]));
+    }
+    const IrBuffer *square = rule_buffer(scheduler, "square", crossing.load->buffer->dtype,
+                                         (int64_t[]){lanes, lanes, 0});
+    const IrNode *element =
+        ir_load(ctx, square, IR_LIST(ctx, axis_var(inner[0]), axis_var(inner[1])));
+    const IrNode *store =
+        ir_substitute_all(ctx, ir_store(ctx, stage->output, stage->indices, stage->value),
+                          IR_LIST(ctx, axis_var(axes[0]), axis_var(axes[1]), &crossing.load->node),
+                          IR_LIST(ctx, positions[0], positions[1], element));
+    store =
+        rule_loop(scheduler, rule_cost(ctx, stage->value) < 8 ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL,
+                  inner[0], rule_loop(scheduler, IR_LOOP_VECTORIZED, inner[1], store));
+    const IrNode *body = ir_allocate(
+        ctx, square,
+        ir_sequence(ctx, IR_LIST(ctx, turn_square(scheduler, crossing, square, (IrList){corner, 2}),
+                                 store)));
+
+    /* The longer side is the outer loop, so that the lines of the shorter stay in the cache.
+     * Squares that overlap must be written by one thread. */
+    int longer = ir_int_or(axes[1]->extent, 0) > ir_int_or(axes[0]->extent, 0);
+    IrList outer = ir_list_without(ctx, stage->spatial, stage->spatial.count - 1);
+    outer = ir_list_without(ctx, outer, ir_list_find(outer, &crossing.across->node));
+    body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[!longer], body);
+    if (ir_int_or(axes[longer]->extent, 0) % lanes)
+        body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[longer], body);
+    else
+        outer = ir_list_append(ctx, outer, &steps[longer]->node);
+    rule_emit(scheduler, rule_parallel_nest(scheduler, outer, 2 * rule_work(ctx, stage), body));
+}
+
+void rule_map(Scheduler *scheduler, Stage stage) {
+    IrContext *ctx = scheduler->ctx;
+    stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
+    const IrNode *body = ir_store(ctx, stage.output, stage.indices, stage.value);
+    const IrAxis *last = stage_last(stage.spatial);
+    Crossing crossing;
+    if (!last) {
+        rule_emit(scheduler, body);
+        return;
+    }
+    if (find_crossing(scheduler, &stage, &crossing)) {
+        map_squares(scheduler, &stage, crossing);
+        return;
+    }
+    IrList outer = ir_list_slice(stage.spatial, 0, stage.spatial.count - 1);
+    double work = rule_work(ctx, &stage);
+    if (rule_is_worth_threads(scheduler, work) && stage_estimate(outer) < FEW_TASKS &&
+        ir_int_or(last->extent, INT32_MAX) > CHUNK) {
+        const IrAxis *chunk =
+            rule_axis(scheduler, "chunk", ir_ceil_div(ctx, last->extent, ir_int64(ctx, CHUNK)));
+        const IrNode *start = ir_mul_int(ctx, axis_var(chunk), CHUNK);
+        const IrAxis *rest =
+            rule_axis(scheduler, last->var->name,
+                      ir_binary_int(ctx, IR_MIN, ir_sub(ctx, last->extent, start), CHUNK));
+        body = ir_substitute(ctx, body, axis_var(last), ir_add(ctx, start, axis_var(rest)));
+        outer = ir_list_append(ctx, outer, &chunk->node);
+        last = rest;
+    }
+    body = vector_loop(scheduler, last, target_lanes(scheduler->target, stage.output->dtype), body);
+    rule_emit(scheduler, rule_parallel_nest(scheduler, outer, work, body));
+}

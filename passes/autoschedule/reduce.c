@@ -1,0 +1,226 @@
+/* Schedules a reduction that is not a packed contraction. Vectors run along whichever axis its
+ * largest operand is contiguous in:
+ *   a reduce axis   for norms, softmax and dot products: partial sums, added up at the end
+ *   the last axis   for pooling, depthwise convolution and column sums: a small tile of results */
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/walk.h"
+#include "passes/autoschedule/rules.h"
+
+/* Enough independent sums to hide the latency of an addition. */
+enum { TILE_VECTORS = 8, UNROLLED_WINDOW = 7 };
+
+static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors) {
+    IrContext *ctx = scheduler->ctx;
+    const IrBuffer *buffer =
+        rule_buffer(scheduler, "total", ir_dtype(stage->total), (int64_t[]){1, 0});
+    IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
+    const IrNode *total = ir_load(ctx, buffer, index);
+    const IrAxis *inner = stage_last(stage->reduce);
+    IrFor loop = {.min = inner->min,
+                  .extent = inner->extent,
+                  .var = inner->var,
+                  .body = ir_store(ctx, buffer, index,
+                                   ir_combine(ctx, stage->reduction, total, stage->value))};
+    if (in_vectors)
+        loop.attributes = IR_LIST(ctx, ir_entry(ctx, IR_KEY_VECTOR_REDUCTION, ir_bool(ctx, true)));
+    const IrNode *update = rule_nest(scheduler, IR_LOOP_SERIAL,
+                                     ir_list_slice(stage->reduce, 0, stage->reduce.count - 1),
+                                     ir_new_for(ctx, ctx->span, loop));
+    const IrNode *body = ir_sequence(ctx, IR_LIST(ctx, ir_store(ctx, buffer, index, stage->init),
+                                                  update, rule_finish(scheduler, stage, total)));
+    rule_emit(scheduler, rule_parallel_nest(scheduler, stage->spatial, rule_work(ctx, stage),
+                                            ir_allocate(ctx, buffer, body)));
+}
+
+/* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
+typedef struct {
+    Scheduler *scheduler;
+    const Stage *stage;
+    const IrAxis *row_axis, *column_axis; /* The first may be NULL. */
+    int lanes, vectors;
+} Window;
+
+/* The parts of the conditions in `value` that depend on none of `inner`. */
+static IrList outer_conditions(IrContext *ctx, const IrNode *value, IrList inner) {
+    const IrSelect *choice = NULL;
+    IR_EACH (IrSelect, select, ir_collect(ctx, value, IR_SELECT))
+        choice = choice || !select->is_lazy ? choice : select;
+    IrVector parts = {0}, outer = {0};
+    ir_split_conjunction(ctx, choice ? choice->condition : NULL, &parts);
+    IR_EACH (IrNode, part, parts) {
+        bool is_outer = ir_is_pure(part);
+        IR_EACH (IrAxis, axis, inner)
+            is_outer = is_outer && !ir_contains(ctx, part, axis_var(axis));
+        if (is_outer)
+            ir_push(ctx, &outer, part);
+    }
+    return ir_finish(outer);
+}
+
+/* Tests once, ahead of `update`, what padding would test at each of its loads. */
+static const IrNode *unswitch(IrContext *ctx, const IrNode *update, const IrNode *value,
+                              IrList inner) {
+    IrList conditions = outer_conditions(ctx, value, inner);
+    const IrNode *all = NULL, *holding = update;
+    IR_EACH (IrNode, condition, conditions) {
+        all = ir_and(ctx, all, condition);
+        holding = ir_substitute(ctx, holding, condition, ir_bool(ctx, true));
+    }
+    return ir_if(ctx, all, holding, update);
+}
+
+/* One tile, of `rows` from `first_row`, whose `width` columns start at `first_column`. */
+static const IrNode *window_tile(const Window *window, const IrNode *first_row, int64_t rows,
+                                 const IrNode *first_column, const IrNode *width) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Stage stage = *window->stage;
+    const IrAxis *row = rule_fixed_axis(scheduler, "row", rows),
+                 *lane = rule_axis(scheduler, "lane", width);
+    const IrAxis *vector = rule_fixed_axis(scheduler, "vector", window->vectors);
+    const IrNode *column =
+        ir_add(ctx, ir_mul_int(ctx, axis_var(vector), window->lanes), axis_var(lane));
+    stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(window->column_axis)),
+                     IR_LIST(ctx, ir_add(ctx, first_column, column)));
+    if (window->row_axis)
+        stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(window->row_axis)),
+                         IR_LIST(ctx, ir_add(ctx, first_row, axis_var(row))));
+    const IrBuffer *totals =
+        rule_buffer(scheduler, "totals", ir_dtype(stage.total),
+                    (int64_t[]){rows, (int64_t)window->vectors * window->lanes, 0});
+    IrList index = IR_LIST(ctx, axis_var(row), column),
+           tile = IR_LIST(ctx, &row->node, &vector->node);
+    const IrNode *total = ir_load(ctx, totals, index);
+    const IrNode *parts[] = {
+        ir_store(ctx, totals, index, stage.init),
+        ir_store(ctx, totals, index, ir_combine(ctx, stage.reduction, total, stage.value)),
+        rule_finish(scheduler, &stage, total)};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = rule_nest(scheduler, IR_LOOP_UNROLLED, tile,
+                             rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]));
+
+    /* Neighbouring rows of an unrolled window share most of their loads. */
+    const IrAxis *inner = stage_last(stage.reduce);
+    parts[1] = rule_loop(scheduler,
+                         ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW ? IR_LOOP_UNROLLED
+                                                                                : IR_LOOP_SERIAL,
+                         inner, parts[1]);
+    parts[1] = unswitch(ctx, parts[1], stage.value,
+                        IR_LIST(ctx, &row->node, &vector->node, &lane->node, &inner->node));
+    parts[1] = rule_nest(scheduler, IR_LOOP_SERIAL,
+                         ir_list_slice(stage.reduce, 0, stage.reduce.count - 1), parts[1]);
+    return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}));
+}
+
+/* The tiles of some rows, at the column step `step`. */
+static const IrNode *window_step(const Window *window, const IrNode *first_row, int64_t rows,
+                                 const IrAxis *step) {
+    IrContext *ctx = window->scheduler->ctx;
+    int64_t width = (int64_t)window->vectors * window->lanes,
+            extent = ir_int_or(window->column_axis->extent, 0);
+    if (extent >= width)
+        return window_tile(window, first_row, rows,
+                           rule_step_start(window->scheduler, step, width, extent),
+                           ir_int64(ctx, window->lanes));
+    const IrNode *start = ir_mul_int(ctx, axis_var(step), width);
+    return window_tile(
+        window, first_row, rows, start,
+        ir_binary_int(ctx, IR_MIN, ir_sub(ctx, window->column_axis->extent, start), width));
+}
+
+static const IrNode *window_band(const Window *window, const IrNode *first_row, int64_t rows,
+                                 const IrAxis *step) {
+    return rule_loop(window->scheduler, IR_LOOP_SERIAL, step,
+                     window_step(window, first_row, rows, step));
+}
+
+/* The first and last tiles stand apart, so that the simplifier settles the padding of all of them.
+ */
+static const IrNode *window_row(const Window *window, const IrAxis *step, int64_t most_rows) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t extent = ir_int_or(window->row_axis->extent, 0), count = ceil_div(extent, most_rows),
+            rows = ceil_div(extent, count);
+    bool peels = count > 1 && ir_contains_kind(ctx, window->stage->value, IR_SELECT);
+    int64_t first = peels, end = peels || extent % rows ? count - 1 : count;
+    IrVector parts = {0};
+    if (first)
+        ir_push(ctx, &parts, window_band(window, ir_int64(ctx, 0), rows, step));
+    if (first < end) {
+        const IrAxis *tile = rule_fixed_axis(scheduler, "tile", end - first);
+        const IrNode *start = ir_mul_int(ctx, ir_add_int(ctx, axis_var(tile), first), rows);
+        ir_push(ctx, &parts,
+                rule_loop(scheduler, IR_LOOP_SERIAL, tile, window_band(window, start, rows, step)));
+    }
+    if (end < count)
+        ir_push(ctx, &parts,
+                window_band(window, ir_int64(ctx, end * rows), extent - end * rows, step));
+    return ir_sequence(ctx, ir_finish(parts));
+}
+
+static void reduce_across(Scheduler *scheduler, const Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    Window window = {scheduler,
+                     stage,
+                     NULL,
+                     stage_last(stage->spatial),
+                     target_lanes(scheduler->target, ir_dtype(stage->total)),
+                     1};
+    IrList outer = ir_list_slice(stage->spatial, 0, stage->spatial.count - 1);
+    int64_t columns = ir_int_or(window.column_axis->extent, 0);
+    double work = rule_work(ctx, stage);
+    /* A tile takes rows unless they are all that threads could share. */
+    if (outer.count > rule_is_worth_threads(scheduler, work) &&
+        ir_int_or(stage_last(outer)->extent, 0) > 0) {
+        window.row_axis = stage_last(outer);
+        outer.count--;
+    } else {
+        while (window.vectors < TILE_VECTORS &&
+               columns >= 2 * (int64_t)window.vectors * window.lanes)
+            window.vectors *= 2;
+    }
+    int64_t width = (int64_t)window.vectors * window.lanes;
+    const IrAxis *step = rule_axis(
+        scheduler, "step", ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
+    const IrNode *body;
+    if (window.row_axis)
+        body = window_row(&window, step, TILE_VECTORS);
+    else if (columns % width &&
+             columns > width) /* Tiles that overlap must be written by one thread. */
+        body = window_band(&window, NULL, 1, step);
+    else {
+        body = window_step(&window, NULL, 1, step);
+        outer = ir_list_append(ctx, outer, &step->node);
+    }
+    rule_emit(scheduler, rule_parallel_nest(scheduler, outer, work, body));
+}
+
+bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
+    IrContext *ctx = scheduler->ctx;
+    Stage trial = *stage;
+    stage_inline(ctx, &trial, padding);
+    IR_EACH (IrSelect, select, ir_collect(ctx, trial.value, IR_SELECT))
+        if (!stage->spatial.count ||
+            ir_contains(ctx, select->condition, axis_var(stage_last(stage->spatial))))
+            return false;
+    return true;
+}
+
+void rule_reduce(Scheduler *scheduler, Stage stage) {
+    const IrLoad *operand = rule_largest_load(scheduler->ctx, stage.value);
+    stage.reduce =
+        rule_merge_axes(scheduler, &stage, rule_order_axes(scheduler, stage.reduce, operand));
+    stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
+    const IrAxis *inner = stage_last(stage.reduce), *last = stage_last(stage.spatial);
+    int lanes = target_lanes(scheduler->target, ir_dtype(stage.total));
+    bool may_reorder = !scheduler->strict_float || !dtype_is_float(ir_dtype(stage.total));
+    bool is_long = may_reorder && ir_int_or(inner->extent, lanes) >= lanes;
+    bool runs_along = operand && ir_is_int(rule_stride(scheduler, operand, inner), 1);
+    bool runs_across = last && operand && ir_is_int(rule_stride(scheduler, operand, last), 1);
+    if (!last || ir_int_or(last->extent, lanes) < lanes / 2 ||
+        (is_long && runs_along && !runs_across))
+        reduce_along(scheduler, &stage, is_long);
+    else
+        reduce_across(scheduler, &stage);
+}

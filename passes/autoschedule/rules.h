@@ -1,0 +1,94 @@
+/* The automatic CPU rules, which turn stages into loops, and what they share. */
+#ifndef IRC_PASSES_AUTOSCHEDULE_RULES_H
+#define IRC_PASSES_AUTOSCHEDULE_RULES_H
+
+#include "passes/autoschedule/contraction.h"
+#include "passes/target.h"
+
+/* Statements, and the buffers that must live around them. */
+typedef struct {
+    IrVector buffers, statements;
+} Section;
+
+typedef struct {
+    IrContext *ctx;
+    Arith *arith;
+    const Target *target;
+    bool strict_float;
+    const Map *weights; /* The set of buffers that are known before the inputs are. */
+    bool is_in_parallel;
+    Section *ahead;   /* Work on weights alone, which opens the kernel. */
+    Section *section; /* Where a rule puts its result. */
+} Scheduler;
+
+/* Each rule appends to scheduler->section. */
+
+/* Chooses among the rules below. */
+void rule_stage(Scheduler *scheduler, Stage stage);
+/* map.c: vectors along the last axis, with transposed operands turned in registers. */
+void rule_map(Scheduler *scheduler, Stage stage);
+/* reduce.c: vectors along a reduce axis, or else a small tile of results. */
+void rule_reduce(Scheduler *scheduler, Stage stage);
+/* Whether `rule_reduce` runs as fast with this padding computed in place of its loads. */
+bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding);
+/* tiler.c: packed register tiles. */
+bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *out);
+void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction);
+/* The cycles that the tiler's tiles take for each step of a reduction, edges included. */
+double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns);
+/* winograd.c. Returns false, doing nothing, unless the stage is a 3x3 convolution that gains from
+ * it. `padding`, which may be NULL, computes its input. */
+bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding);
+/* pipeline.c: epilogues, and stages that share their outer loops. */
+void rule_pipeline(Scheduler *scheduler, Pipeline pipeline);
+
+/* loops.c */
+const IrAxis *rule_axis(Scheduler *scheduler, const char *name, const IrNode *extent);
+const IrAxis *rule_fixed_axis(Scheduler *scheduler, const char *name, int64_t extent);
+/* A buffer of literal extents, which end with a 0. */
+const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
+                            const int64_t *extents);
+/* The product of the extents of `axes`. */
+const IrNode *rule_count(Scheduler *scheduler, IrList axes);
+/* The values of `axes` at one position in their row-major order. */
+IrList rule_digits(Scheduler *scheduler, IrList axes, const IrNode *position);
+/* `node` with the axes at that position. */
+const IrNode *rule_at(Scheduler *scheduler, const IrNode *node, IrList axes,
+                      const IrNode *position);
+/* How far a load moves for one step of `axis`, or NULL if that varies. */
+const IrNode *rule_stride(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis);
+/* Merges neighbours among the stage's `axes` wherever every access stays evenly strided. */
+IrList rule_merge_axes(Scheduler *scheduler, Stage *stage, IrList axes);
+/* Sorts axes so that `load` moves least along the last. */
+IrList rule_order_axes(Scheduler *scheduler, IrList axes, const IrLoad *load);
+/* The load in `node` of the largest buffer, or NULL. */
+const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node);
+bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node);
+/* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
+double rule_cost(IrContext *ctx, const IrNode *node);
+double rule_work(IrContext *ctx, const Stage *stage);
+bool rule_is_worth_threads(const Scheduler *scheduler, double work);
+/* The threads to balance work among. */
+int rule_threads(const Scheduler *scheduler);
+
+const IrNode *rule_loop(Scheduler *scheduler, IrLoopKind kind, const IrAxis *axis,
+                        const IrNode *body);
+const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, const IrNode *body);
+/* The same, with the outer axes shared among threads if `work` repays that. */
+const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
+                                 const IrNode *body);
+/* The start of step `index` of `width` along a literal `extent`. The last step moves back to fit.
+ */
+const IrNode *rule_step_start(Scheduler *scheduler, const IrAxis *index, int64_t width,
+                              int64_t extent);
+/* Stores the stage's element, given the total of its reduction. */
+const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total);
+void rule_emit(Scheduler *scheduler, const IrNode *statement);
+/* A scheduler for the body of a loop over independent work, which collects into `section`. */
+Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_parallel);
+const IrNode *rule_close(IrContext *ctx, Section section);
+
+static inline const IrNode *axis_var(const IrAxis *axis) { return IR_NODE(axis->var); }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+#endif

@@ -1,0 +1,193 @@
+/* Moves the statements of a kernel that read only weights into a kernel of their own:
+ *     y = matmul(x, w)    =>    packed = matmul_weights(w); y = matmul(x, packed)
+ * LiftTransformParams can then move that call out of the function. */
+#include "ir/attribute.h"
+#include "ir/rewrite.h"
+#include "ir/statement.h"
+#include "ir/walk.h"
+#include "passes/graph/kernel_call.h"
+#include "passes/graph/rewriter.h"
+
+/* The statements of one of the two kernels. */
+typedef struct {
+    IrVector statements;
+    Map used; /* The pointers that they use. */
+} Half;
+
+static void add_statement(IrContext *ctx, Half *half, const IrNode *statement, IrList pointers) {
+    ir_push(ctx, &half->statements, statement);
+    IR_EACH (IrNode, pointer, pointers)
+        map_add(ctx->arena, &half->used, pointer);
+}
+
+/* The outer memory that `statement` uses, as the buffers' pointers. */
+static IrList pointers_of(IrContext *ctx, const IrNode *statement) {
+    IrVector pointers = {0};
+    IR_EACH (IrNode, free, ir_free_variables(ctx, statement))
+        if (ir_as_buffer(free) || dtype_is_handle(ir_dtype(free)))
+            ir_push(ctx, &pointers, ir_as_buffer(free) ? IR_NODE(ir_as_buffer(free)->data) : free);
+    return ir_finish(pointers);
+}
+
+/* Whether the statement only computes temporaries from weights, and nothing else writes those. */
+static bool is_weight_work(IrContext *ctx, const IrNode *statement, IrList pointers,
+                           const Map *weights, const Map *writers) {
+    bool reads_weight = false;
+    IR_EACH (IrNode, pointer, pointers) {
+        reads_weight |= map_has(weights, pointer);
+        if (!map_has(weights, pointer) && map_get(writers, pointer) != statement)
+            return false;
+    }
+    IR_EACH (IrNode, call, ir_collect(ctx, statement, IR_INTRINSIC))
+        if (call->effects & IR_HAS_EFFECT)
+            return false;
+    return reads_weight && !ir_contains_kind(ctx, statement, IR_CALL);
+}
+
+/* Maps the pointer of each temporary to the one statement that writes it. Returns false if a weight
+ * is written. */
+static bool find_writers(IrContext *ctx, IrKernelBody body, const Map *weights, Map *writers) {
+    IR_EACH (IrBuffer, buffer, body.buffers)
+        map_put(ctx->arena, writers, buffer->data, buffer);
+    IR_EACH (IrNode, statement, body.statements)
+        IR_EACH (IrStore, store, ir_collect(ctx, statement, IR_STORE)) {
+            const IrNode *writer = map_get(writers, store->buffer->data);
+            if (map_has(weights, store->buffer->data))
+                return false;
+            if (writer != statement)
+                map_put(ctx->arena, writers, store->buffer->data,
+                        ir_as_buffer(writer) ? statement : NULL);
+        }
+    return true;
+}
+
+typedef struct {
+    IrVector arguments, inputs, outputs, temporaries;
+} Signature;
+
+static const IrNode *call_half(GraphRewriter *rewriter, const char *name, const Half *half,
+                               const Signature *signature, const IrType *result) {
+    IrContext *ctx = rewriter->ctx;
+    const IrNode *body = ir_close_body(
+        ctx, (IrKernelBody){ir_finish(signature->temporaries), ir_finish(half->statements)});
+    const IrNode *call = ir_call_new_kernel(
+        rewriter->builder.module, name, ir_finish(signature->arguments),
+        ir_finish(signature->inputs), ir_finish(signature->outputs), body, result);
+    map_add(ctx->arena, rewriter->state, ir_as_kernel_call(call)->kernel->name);
+    return call;
+}
+
+static const IrNode *emit_halves(GraphRewriter *rewriter, const KernelBinding *bound,
+                                 IrList parameters, IrList temporaries, const Half *halves,
+                                 const IrType *result) {
+    IrContext *ctx = rewriter->ctx;
+    Signature signatures[2] = {0};
+    for (int i = 0; i < parameters.count; i++)
+        for (int half = 0; half < 2 && ir_as_buffer(parameters.items[i]); half++) {
+            bool is_output = ir_as_type(bound->operands.items[i]) != NULL;
+            if (is_output ? !half
+                          : !map_has(&halves[half].used, ir_as_buffer(parameters.items[i])->data))
+                continue;
+            ir_push(ctx, is_output ? &signatures[half].outputs : &signatures[half].inputs,
+                    parameters.items[i]);
+            if (!is_output)
+                ir_push(ctx, &signatures[half].arguments, bound->operands.items[i]);
+        }
+    IrVector types = {0};
+    IR_EACH (IrBuffer, buffer, temporaries) {
+        bool is_early = map_has(&halves[0].used, buffer->data),
+             is_late = map_has(&halves[1].used, buffer->data);
+        ir_push(ctx,
+                is_early && is_late ? &signatures[0].outputs : &signatures[!is_early].temporaries,
+                &buffer->node);
+        if (is_early && is_late)
+            ir_push(ctx, &types, IR_NODE(ir_tensor_type(ctx, buffer->dtype, buffer->shape)));
+    }
+    if (!types.count)
+        return NULL;
+    const IrType *type =
+        types.count == 1 ? ir_as_type(types.items[0]) : ir_tuple_type(ctx, ir_finish(types));
+    const IrNode *early =
+        graph_emit(rewriter, "packed",
+                   call_half(rewriter, arena_format(ctx->arena, "%s_weights", bound->kernel->name),
+                             &halves[0], &signatures[0], type));
+    for (int i = 0; i < types.count; i++) {
+        ir_push(ctx, &signatures[1].inputs, signatures[0].outputs.items[i]);
+        ir_push(ctx, &signatures[1].arguments,
+                types.count == 1 ? early : graph_emit(rewriter, "packed", ir_field(ctx, early, i)));
+    }
+    return call_half(rewriter, bound->kernel->name, &halves[1], &signatures[1], result);
+}
+
+/* The kernel in the caller's symbolic variables, with buffers of its own. */
+static const IrPrimFunc *instantiate(IrContext *ctx, const KernelBinding *bound) {
+    IrRewriter rewriter = {.ctx = ctx};
+    VECTOR_EACH (const MapEntry, entry, bound->instance.values)
+        if (entry->value)
+            ir_replace(&rewriter, entry->key, ir_cast(ctx, ir_dtype(entry->key), entry->value));
+    IrPrimFunc kernel = *bound->kernel;
+    IrVector buffers = {0};
+    for (int i = 0; i < kernel.parameters.count; i++) {
+        const IrNode *parameter = kernel.parameters.items[i];
+        if (ir_as_var(parameter))
+            ir_replace(&rewriter, parameter,
+                       ir_cast(ctx, ir_dtype(parameter), bound->operands.items[i]));
+    }
+    IR_EACH (IrNode, parameter, kernel.parameters)
+        ir_push(ctx, &buffers,
+                ir_as_buffer(parameter) ? ir_rewrite(&rewriter, parameter) : parameter);
+    kernel.parameters = ir_finish(buffers);
+    kernel.body = ir_rewrite(&rewriter, kernel.body);
+    return ir_as_prim_func(ir_commit(ctx, &kernel.node));
+}
+
+static const IrNode *split_call(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    KernelBinding bound;
+    if (!kernel_bind_call(ctx, rewriter->pass->module, binding->value, &bound) ||
+        !ir_as_allocate(bound.kernel->body) ||
+        !ir_int_attribute(bound.kernel->attributes, IR_KEY_IS_SCHEDULED, 0) ||
+        graph_is_known_ahead(rewriter, IR_NODE(binding->var)))
+        return NULL;
+    const IrPrimFunc *kernel = instantiate(ctx, &bound);
+    Map weights = {0}, writers = {0};
+    for (int i = 0; i < bound.operands.count; i++)
+        if (ir_is_tensor(bound.operands.items[i]) &&
+            graph_is_known_ahead(rewriter, bound.operands.items[i]))
+            map_add(ctx->arena, &weights, ir_as_buffer(kernel->parameters.items[i])->data);
+    IrKernelBody body = ir_open_body(ctx, kernel->body);
+    if (!weights.count || !find_writers(ctx, body, &weights, &writers))
+        return NULL;
+    Half halves[2] = {0};
+    IR_EACH (IrNode, statement, body.statements) {
+        IrList pointers = pointers_of(ctx, statement);
+        bool is_early = is_weight_work(ctx, statement, pointers, &weights, &writers);
+        add_statement(ctx, &halves[!is_early], statement, pointers);
+        if (is_early)
+            IR_EACH (IrNode, pointer, pointers)
+                map_add(ctx->arena, &weights, pointer);
+    }
+    return emit_halves(rewriter, &bound, kernel->parameters, body.buffers, halves,
+                       binding->value->type);
+}
+
+static const IrModule *run(const PassContext *pass, const IrModule *module) {
+    IrContext *ctx = pass->ctx;
+    Map names = {0};
+    module = graph_rewrite(pass, module, (GraphRules){.rule = split_call, .state = &names});
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    VECTOR_EACH (const MapEntry, name, names)
+        if (ir_editor_find(&editor, name->key))
+            ir_editor_put(&editor, ir_clone(ctx, ir_function_with_attribute(
+                                                     ctx, ir_editor_find(&editor, name->key),
+                                                     IR_KEY_IS_SCHEDULED, ir_bool(ctx, true))));
+    if (names.count)
+        ir_editor_remove_unused(&editor);
+    return ir_editor_finish(&editor);
+}
+
+const PassInfo pass_split_weight_stages = {
+    .name = "SplitWeightStages",
+    .summary = "Moves the packing of weights out of scheduled kernels, into kernels of its own.",
+    .on_module = run,
+};

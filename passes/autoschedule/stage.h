@@ -1,0 +1,74 @@
+/* Kernels as formulas. A stage defines each element of one buffer from other buffers:
+ *     output[indices] = finish(total), where total reduces `value` over the reduce axes
+ * Its elements are independent, so any loops that cover them are a legal schedule. */
+#ifndef IRC_PASSES_AUTOSCHEDULE_STAGE_H
+#define IRC_PASSES_AUTOSCHEDULE_STAGE_H
+
+#include "ir/analysis/reduction.h"
+#include "ir/arith/arith.h"
+#include "ir/statement.h"
+
+typedef struct {
+    const char *name;
+    IrSpan span;
+    const IrBuffer *output;
+    IrList indices;
+    /* IrAxis, over int64 from zero. Spatial axes stand in the order of the output's dimensions. An
+     * axis of extent 1 is left out. */
+    IrList spatial, reduce;
+    const IrNode *value;
+    /* The rest is NULL for a map, whose `value` is the element. */
+    const IrNode *init, *total, *finish;
+    IrReduction reduction;
+} Stage;
+typedef VECTOR(Stage) Stages;
+
+/* A kernel made only of stages, each the one writer of a buffer that only later stages read. */
+typedef struct {
+    IrList temporaries;
+    Stages stages;
+} Pipeline;
+
+/* Reads a perfect nest of serial loops around a block with one store. */
+bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out);
+bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipeline *out);
+/* The reverse, for stages that have no epilogue. Unused temporaries are left out. */
+const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline);
+
+/* A new axis, whose range `arith` learns. */
+const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent);
+/* A map over all of `output`, with no value yet. */
+Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output);
+/* All that the stage evaluates, as one node to walk. */
+const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
+/* Its distinct loads of `buffer`, or of any buffer for NULL. */
+IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer);
+/* Substitutes in the indices and the formulas. The lists of axes are the caller's to mend. */
+void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to);
+/* The element of a map at `indices`. */
+const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices);
+/* Computes the map `producer` wherever `consumer` loads it. */
+void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer);
+
+/* Drops the stages whose output has been set to NULL. */
+void pipeline_compact(Pipeline *pipeline);
+/* For each buffer, the positions of the stages that load it. */
+typedef VECTOR(int) StagePositions;
+Map pipeline_readers(IrContext *ctx, const Pipeline *pipeline);
+/* The position of the only stage that loads `buffer`, or -1. */
+int pipeline_only_reader(const Map *readers, const IrBuffer *buffer);
+
+/* The position of `axis` among `indices`, or -1. */
+static inline int stage_position(IrList indices, const IrAxis *axis) {
+    return ir_list_find(indices, IR_NODE(axis->var));
+}
+static inline const IrAxis *stage_last(IrList axes) {
+    return axes.count ? ir_as_axis(ir_list_last(axes)) : NULL;
+}
+/* The list with its item at `position` moved to the end, and the reverse. */
+IrList stage_move_last(IrContext *ctx, IrList list, int position);
+IrList stage_move_back(IrContext *ctx, IrList list, int position);
+/* The product of extents, or of the extents of axes, with a guess for each symbolic one. */
+double stage_estimate(IrList extents);
+
+#endif

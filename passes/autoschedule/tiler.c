@@ -1,0 +1,367 @@
+/* The contraction tiler, for matrix products and convolutions alike:
+ *
+ *     packed[panel, k, column] = right             ahead of time, if it is a weight
+ *     parallel for batch, block of rows, panel:    a block of `left` stays in the cache
+ *         for tile in block:
+ *             totals[rows, columns] = init         in registers
+ *             for k: totals += left[row, k] * packed[panel, k, column]
+ *             output = finish(totals)
+ *
+ * Edges run the same inner loop. Panels are padded with zeros, the last tile repeats some rows, and
+ * only the stores leave the excess out. `left` is read a number at a time, so it needs no packing
+ * and may have any layout. */
+#include <math.h>
+
+#include "ir/rewrite.h"
+#include "passes/autoschedule/rules.h"
+
+enum {
+    MULTIPLY_LATENCY = 5, /* In cycles, of which each starts two multiplications and two loads. */
+    ADDRESS_REGISTERS = 8,
+    UNROLLED_STEPS = 4,
+    SHORT_LOOP = 8,
+    CHEAP_EPILOGUE = 10,
+    FEWEST_PACKED_ROWS = 4,
+};
+
+typedef struct {
+    int rows, vectors;
+    double cycles;
+} TileShape;
+
+static TileShape choose_shape(const Target *target, DType dtype, double rows, double columns) {
+    TileShape best = {1, 1, INFINITY};
+    int lanes = target_lanes(target, dtype);
+    for (int vectors = 1; vectors <= 8; vectors++)
+        for (int height = 1; height == 1 || (height + 1) * vectors + 1 <= target->vector_registers;
+             height++) {
+            double loads =
+                height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
+            /* Loads that keep up with the multiplications still cost a little. */
+            double step = fmax(fmax(height * vectors, loads) / 2, MULTIPLY_LATENCY) + 0.1 * loads +
+                          0.1 * vectors;
+            double cycles = ceil(rows / height) * ceil(columns / (vectors * lanes)) * step;
+            if (cycles < best.cycles)
+                best = (TileShape){height, vectors, cycles};
+        }
+    return best;
+}
+
+double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns) {
+    return choose_shape(target, dtype, rows, columns).cycles;
+}
+
+typedef struct {
+    Scheduler *scheduler;
+    Stage stage;
+    Contraction contraction;
+    const IrNode *row_count, *column_count;
+    int64_t height, width;
+    int lanes;
+    const IrAxis *block, *panel, *tile, *row, *vector, *lane;
+    int64_t block_tiles;
+    const IrNode *tile_number, *first_row;
+    const IrBuffer *packed, *totals;
+    IrList panel_index; /* The indices of `packed` before the reduce axes. */
+} Tiler;
+
+static void choose_blocks(Tiler *tiler) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Target *target = scheduler->target;
+    const Contraction *contraction = &tiler->contraction;
+    const IrBuffer *left = rule_largest_load(ctx, contraction->left)->buffer;
+    double size = dtype_bytes(left->dtype), depth = stage_estimate(tiler->stage.reduce),
+           columns = stage_estimate(contraction->columns);
+    /* The windows of a convolution overlap, so a row adds less than its depth to the footprint. */
+    double row_bytes =
+        size * fmin(depth, 2 * stage_estimate(left->shape) / stage_estimate(contraction->rows));
+    if (!ir_as_int(rule_count(scheduler, tiler->stage.reduce)))
+        row_bytes *= 8;
+    double rows = fmax(0.4 * target->level2_bytes / row_bytes, 4.0 * (double)tiler->height);
+    /* If all the panels stay in the cache, short blocks finish their lines of the output sooner. */
+    if (ir_as_int(tiler->column_count) && size * depth * columns <= 0.25 * target->level2_bytes)
+        rows = fmax(0.5 * target->level1_bytes / (row_bytes + size * columns),
+                    4.0 * (double)tiler->height);
+    tiler->block_tiles = (int64_t)fmin(rows, 4096) / tiler->height;
+    const IrNode *tiles = ir_ceil_div(ctx, tiler->row_count, ir_int64(ctx, tiler->height));
+    int64_t known;
+    if (ir_get_int(tiles, &known)) {
+        double others =
+            stage_estimate(contraction->batch) * stage_estimate(IR_LIST(ctx, tiler->panel->extent));
+        int64_t threads = rule_threads(scheduler), blocks = ceil_div(known, tiler->block_tiles);
+        if (threads > 1 && others * (double)blocks < 8.0 * (double)threads)
+            blocks = ceil_div((int64_t)(8.0 * (double)threads / others), threads) * threads;
+        tiler->block_tiles = ceil_div(known, blocks);
+    }
+    tiler->block =
+        rule_axis(scheduler, "block", ir_ceil_div(ctx, tiles, ir_int64(ctx, tiler->block_tiles)));
+    const IrNode *start = ir_mul_int(ctx, axis_var(tiler->block), tiler->block_tiles);
+    tiler->tile =
+        rule_axis(scheduler, "tile",
+                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiles, start), tiler->block_tiles));
+    tiler->tile_number = ir_add(ctx, start, axis_var(tiler->tile));
+}
+
+static const IrNode *column_in_tile(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return ir_add(ctx, ir_mul_int(ctx, axis_var(tiler->vector), tiler->lanes),
+                  axis_var(tiler->lane));
+}
+
+static const IrNode *panel_start(const Tiler *tiler) {
+    return ir_mul_int(tiler->scheduler->ctx, axis_var(tiler->panel), tiler->width);
+}
+
+/* The stage that fills `packed`: all of it, or with `is_local` just the panel at hand. */
+static Stage packing(Tiler *tiler, const IrNode *right, bool is_local) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *column = rule_fixed_axis(scheduler, "column", tiler->width);
+    const IrNode *position = ir_add(ctx, panel_start(tiler), axis_var(column));
+    const IrNode *is_inside =
+        arith_simplify(scheduler->arith, ir_lt(ctx, position, tiler->column_count));
+    Stage stage = {
+        .name = "packed",
+        .span = tiler->stage.span,
+        .value = ir_if_then_else(ctx, is_inside,
+                                 rule_at(scheduler, right, tiler->contraction.columns, position),
+                                 ir_int(ctx, ir_dtype(right), 0))};
+    if (!is_local)
+        stage.spatial = ir_list_append(ctx, tiler->contraction.batch, &tiler->panel->node);
+    tiler->panel_index = ir_axis_vars(ctx, stage.spatial);
+    stage.spatial =
+        ir_list_append(ctx, ir_list_concat(ctx, stage.spatial, tiler->stage.reduce), &column->node);
+    stage.indices = ir_axis_vars(ctx, stage.spatial);
+    IrVector shape = {0};
+    IR_EACH (IrAxis, axis, stage.spatial)
+        ir_push(ctx, &shape, axis->extent);
+    stage.output = tiler->packed =
+        ir_buffer(ctx, "packed", ir_dtype(right), ir_finish(shape), NULL);
+    return stage;
+}
+
+/* Packs `right` where it is best done, and returns the element as the inner loop reads it. */
+static const IrNode *pack(Tiler *tiler, Section *task) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *right = tiler->contraction.right;
+    /* A narrow operand stays narrow in memory. */
+    const IrCast *cast = ir_as_cast(right);
+    bool widens = cast && ir_dtype(cast->value).bits < ir_dtype(right).bits;
+    bool is_weight = rule_reads_only_weights(scheduler, right),
+         is_local = !is_weight && ir_is_int(tiler->block->extent, 1);
+    Section *section = is_weight ? scheduler->ahead : is_local ? task : scheduler->section;
+    Scheduler packer =
+        rule_enter(scheduler, section, is_local || (scheduler->is_in_parallel && !is_weight));
+    rule_map(&packer, packing(tiler, widens ? cast->value : right, is_local));
+    ir_push(ctx, &section->buffers, &tiler->packed->node);
+    IrList index = ir_list_concat(ctx, tiler->panel_index, ir_axis_vars(ctx, tiler->stage.reduce));
+    return ir_cast(ctx, ir_dtype(right),
+                   ir_load(ctx, tiler->packed, ir_list_append(ctx, index, column_in_tile(tiler))));
+}
+
+/* `statement` for each of the tile's vectors. */
+static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
+    return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->vector,
+                     rule_loop(tiler->scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
+}
+
+static const IrNode *over_tile(const Tiler *tiler, const IrNode *statement) {
+    return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->row, over_row(tiler, statement));
+}
+
+static IrList tile_index(const Tiler *tiler) {
+    return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), column_in_tile(tiler));
+}
+
+/* While the tiles of a block use one panel, each fetches its share of the next from memory. */
+static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    IrList reduce = tiler->stage.reduce;
+    double bytes = stage_estimate(tiler->packed->shape) * dtype_bytes(tiler->packed->dtype);
+    int64_t depth = ir_int_or(rule_count(scheduler, reduce), 0),
+            share = ceil_div(tiler->width, tiler->block_tiles);
+    if (!tiler->panel_index.count || !depth || bytes <= 0.5 * scheduler->target->level2_bytes)
+        return ir_nothing(ctx);
+    const IrNode *step = axis_var(tiler->tile);
+    IrList index = tiler->panel_index;
+    IR_EACH (IrAxis, axis, reduce) {
+        step = ir_add(ctx, ir_mul(ctx, step, axis->extent), axis_var(axis));
+        index = ir_list_append(ctx, index, ir_int64(ctx, 0));
+    }
+    int64_t line = 64 / dtype_bytes(tiler->packed->dtype),
+            distance = tiler->block_tiles > 1 ? depth * tiler->width : 32 * line;
+    IrVector fetches = {0};
+    for (int64_t done = 0; done < steps * share; done += line) {
+        const IrNode *element =
+            ir_load(ctx, tiler->packed,
+                    ir_list_append(ctx, index,
+                                   ir_add_int(ctx, ir_mul_int(ctx, step, share), distance + done)));
+        ir_push(ctx, &fetches,
+                ir_evaluate(ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID,
+                                                    IR_LIST(ctx, element))));
+    }
+    return ir_sequence(ctx, ir_finish(fetches));
+}
+
+static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    IrList reduce = tiler->stage.reduce;
+    const IrAxis *inner = stage_last(reduce);
+    int64_t steps = ir_int_or(inner->extent, INT32_MAX) < SHORT_LOOP ? ir_int_or(inner->extent, 1)
+                                                                     : UNROLLED_STEPS;
+    const IrAxis *group =
+        rule_axis(scheduler, "group", ir_binary_int(ctx, IR_FLOOR_DIV, inner->extent, steps));
+    const IrAxis *step = rule_fixed_axis(scheduler, "step", steps),
+                 *rest = rule_axis(scheduler, "rest",
+                                   ir_binary_int(ctx, IR_FLOOR_MOD, inner->extent, steps));
+    const IrNode *start = ir_mul_int(ctx, axis_var(group), steps);
+    const IrNode *whole =
+        rule_loop(scheduler, IR_LOOP_UNROLLED, step,
+                  ir_substitute(ctx, update, axis_var(inner), ir_add(ctx, start, axis_var(step))));
+    whole = ir_sequence(
+        ctx,
+        IR_LIST(ctx, ir_substitute(ctx, prefetch(tiler, steps), axis_var(inner), start), whole));
+    const IrNode *body = rule_loop(scheduler, IR_LOOP_SERIAL, group, whole);
+    if (!ir_is_int(rest->extent, 0)) {
+        const IrNode *position = ir_add(ctx, ir_mul_int(ctx, group->extent, steps), axis_var(rest));
+        body = ir_sequence(
+            ctx, IR_LIST(ctx, body,
+                         rule_loop(scheduler, IR_LOOP_SERIAL, rest,
+                                   ir_substitute(ctx, update, axis_var(inner), position))));
+    }
+    return rule_nest(scheduler, IR_LOOP_SERIAL, ir_list_slice(reduce, 0, reduce.count - 1), body);
+}
+
+/* Stores the element of the tile's row and of `column`. */
+static const IrNode *store_element(const Tiler *tiler, const IrBuffer *totals,
+                                   const IrNode *column) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *store = rule_finish(
+        scheduler, &tiler->stage, ir_load(ctx, totals, IR_LIST(ctx, axis_var(tiler->row), column)));
+    store = rule_at(scheduler, store, tiler->contraction.rows,
+                    ir_add(ctx, tiler->first_row, axis_var(tiler->row)));
+    return rule_at(scheduler, store, tiler->contraction.columns,
+                   ir_add(ctx, panel_start(tiler), column));
+}
+
+/* A cheap epilogue runs straight from the registers. Any other, and one at the edge of the columns,
+ * loops over a copy of the tile. */
+static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *column =
+        rule_axis(scheduler, "column",
+                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiler->column_count, panel_start(tiler)),
+                                tiler->width));
+    const IrBuffer *copy = rule_buffer(scheduler, "finished", tiler->totals->dtype,
+                                       (int64_t[]){tiler->height, tiler->width, 0});
+    const IrNode *save = over_tile(tiler, ir_store(ctx, copy, tile_index(tiler),
+                                                   ir_load(ctx, tiler->totals, tile_index(tiler))));
+    const IrNode *row = rule_loop(scheduler, IR_LOOP_VECTORIZED, column,
+                                  store_element(tiler, copy, axis_var(column)));
+    const IrNode *looped =
+        ir_allocate(ctx, copy,
+                    ir_sequence(ctx, IR_LIST(ctx, save,
+                                             rule_loop(scheduler, IR_LOOP_SERIAL, tiler->row,
+                                                       ir_if(ctx, is_own_row, row, NULL)))));
+    if (rule_cost(ctx, tiler->stage.finish) > CHEAP_EPILOGUE)
+        return looped;
+    row = over_row(tiler, store_element(tiler, tiler->totals, column_in_tile(tiler)));
+    const IrNode *is_whole = arith_simplify(
+        scheduler->arith,
+        ir_le(ctx, ir_add_int(ctx, panel_start(tiler), tiler->width), tiler->column_count));
+    return ir_if(
+        ctx, is_whole,
+        rule_loop(scheduler, IR_LOOP_UNROLLED, tiler->row, ir_if(ctx, is_own_row, row, NULL)),
+        looped);
+}
+
+static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Stage *stage = &tiler->stage;
+    /* With enough rows the last tile moves back, which keeps them evenly spaced. Otherwise the rows
+     * past the end repeat the last one. */
+    const IrNode *nominal = ir_mul_int(ctx, tiler->tile_number, tiler->height);
+    bool moves_back = ir_int_or(tiler->row_count, 0) >= tiler->height;
+    const IrNode *first =
+        moves_back ? ir_min(ctx, nominal, ir_add_int(ctx, tiler->row_count, -tiler->height))
+                   : nominal;
+    tiler->first_row = first = arith_simplify(scheduler->arith, first);
+    const IrNode *row = ir_add(ctx, first, axis_var(tiler->row));
+    const IrNode *is_own_row =
+        arith_simplify(scheduler->arith,
+                       moves_back ? ir_le(ctx, nominal, row) : ir_lt(ctx, row, tiler->row_count));
+    if (!moves_back)
+        row = ir_min(ctx, row, ir_add_int(ctx, tiler->row_count, -1));
+
+    tiler->totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
+                                (int64_t[]){tiler->height, tiler->width, 0});
+    IrList index = tile_index(tiler);
+    const IrNode *product = ir_mul(
+        ctx, rule_at(scheduler, tiler->contraction.left, tiler->contraction.rows, row), right);
+    const IrNode *update =
+        over_tile(tiler, ir_store(ctx, tiler->totals, index,
+                                  ir_add(ctx, ir_load(ctx, tiler->totals, index), product)));
+    IrList parts = IR_LIST(ctx, over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init)),
+                           reduction_loops(tiler, update), epilogue(tiler, is_own_row));
+    return ir_allocate(ctx, tiler->totals, ir_sequence(ctx, parts));
+}
+
+bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *out) {
+    IrContext *ctx = scheduler->ctx;
+    if (!contraction_match(ctx, stage, out) || !rule_largest_load(ctx, out->left) ||
+        stage_estimate(ir_list_concat(ctx, stage->spatial, stage->reduce)) < 1)
+        return false;
+    /* Packing at each call repays itself only over several rows. */
+    bool repays = rule_reads_only_weights(scheduler, out->right) ||
+                  stage_estimate(out->rows) >= FEWEST_PACKED_ROWS;
+    bool starts_alike = ir_as_float(stage->init) || ir_as_int(stage->init);
+    return repays && (starts_alike || !scheduler->strict_float) &&
+           stage_estimate(out->columns) >= 4;
+}
+
+void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
+    IrContext *ctx = scheduler->ctx;
+    DType dtype = ir_dtype(stage.total);
+    /* The edges of a tile have no init to read, so it is added at the end. */
+    if (stage.init->size > 1 || ir_as_var(stage.init)) {
+        stage.finish =
+            ir_substitute(ctx, stage.finish, stage.total, ir_add(ctx, stage.total, stage.init));
+        stage.init = ir_int(ctx, dtype, 0);
+    }
+    stage.reduce =
+        rule_order_axes(scheduler, stage.reduce, rule_largest_load(ctx, contraction.left));
+    Tiler tiler = {.scheduler = scheduler,
+                   .stage = stage,
+                   .contraction = contraction,
+                   .lanes = target_lanes(scheduler->target, dtype),
+                   .row_count = rule_count(scheduler, contraction.rows),
+                   .column_count = rule_count(scheduler, contraction.columns)};
+    TileShape shape =
+        choose_shape(scheduler->target, dtype, stage_estimate(contraction.rows),
+                     ir_as_int(tiler.column_count) ? stage_estimate(contraction.columns) : 1024);
+    tiler.height = shape.rows;
+    tiler.width = (int64_t)shape.vectors * tiler.lanes;
+    tiler.panel = rule_axis(scheduler, "panel",
+                            ir_ceil_div(ctx, tiler.column_count, ir_int64(ctx, tiler.width)));
+    choose_blocks(&tiler);
+    tiler.row = rule_fixed_axis(scheduler, "row", shape.rows);
+    tiler.vector = rule_fixed_axis(scheduler, "vector", shape.vectors);
+    tiler.lane = rule_fixed_axis(scheduler, "lane", tiler.lanes);
+
+    Section task = {0};
+    const IrNode *right = pack(&tiler, &task);
+    ir_push(ctx, &task.statements,
+            rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, tile_body(&tiler, right)));
+    IrList tasks = ir_list_concat(ctx, contraction.batch,
+                                  IR_LIST(ctx, &tiler.block->node, &tiler.panel->node));
+    double work = stage_estimate(stage.spatial) * stage_estimate(stage.reduce) *
+                  (contraction.rows.count ? 0.5 : 2);
+    rule_emit(scheduler, rule_parallel_nest(scheduler, tasks, work, rule_close(ctx, task)));
+}

@@ -1,0 +1,454 @@
+/* Winograd's convolution for 3x3 windows of stride 1. For each tile of 2x2 or 4x4 results,
+ *     result = A ((G weights Gt) . (B input Bt)) At
+ * where the elementwise product, summed over the channels, is a batch of matrix products for the
+ * tiler. That is 2.25 or 4 times fewer multiplications, for weights 1.8 or 4 times as large. */
+#include <math.h>
+
+#include "ir/rewrite.h"
+#include "ir/walk.h"
+#include "passes/autoschedule/rules.h"
+
+enum { WINDOW = 3, LARGEST = 6, CHANNEL_CHUNK = 64, FEWEST_CHANNELS = 16 };
+
+/* Interpolation at 0, 1, -1, (2, -2) and infinity. */
+typedef struct {
+    int results, points;
+    double input[LARGEST][LARGEST], weight[LARGEST][WINDOW], output[LARGEST][LARGEST];
+} Algorithm;
+
+static const Algorithm algorithms[] = {
+    {2,
+     4,
+     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}},
+     {{1, 0, 0}, {.5, .5, .5}, {.5, -.5, .5}, {0, 0, 1}},
+     {{1, 1, 1, 0}, {0, 1, -1, 1}}},
+    {4,
+     6,
+     {{4, 0, -5, 0, 1, 0},
+      {0, -4, -4, 1, 1, 0},
+      {0, 4, -4, -1, 1, 0},
+      {0, -2, -1, 2, 1, 0},
+      {0, 2, -1, -2, 1, 0},
+      {0, 4, 0, -5, 0, 1}},
+     {{1. / 4, 0, 0},
+      {-1. / 6, -1. / 6, -1. / 6},
+      {-1. / 6, 1. / 6, -1. / 6},
+      {1. / 24, 1. / 12, 1. / 6},
+      {1. / 24, -1. / 12, 1. / 6},
+      {0, 0, 1}},
+     {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
+};
+
+typedef struct {
+    Scheduler *scheduler;
+    Stage stage;
+    Contraction contraction;
+    const IrAxis *sides[2], *offsets[2], *channel, *filter; /* Results, windows, inputs, outputs. */
+    const Algorithm *algorithm;
+    IrList tile_axes; /* The batch, and then the tiles down and across. */
+    int64_t block_tiles;
+    bool has_blocks;
+    const IrNode *input; /* At the position `sides`, with `offsets` at zero. */
+    const IrBuffer *spread, *products;
+} Winograd;
+
+/* Finds the reduce axis of extent 3 that the input only ever adds to `side`. */
+static const IrAxis *find_offset(Winograd *winograd, const IrAxis *side) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    IrList indices = ir_as_load(winograd->contraction.left)->indices;
+    IR_EACH (IrAxis, offset, winograd->stage.reduce) {
+        IrList moved = ir_substitute_in_list(
+            ctx, indices, IR_LIST(ctx, axis_var(side), axis_var(offset)),
+            IR_LIST(ctx, ir_add(ctx, axis_var(side), axis_var(offset)), offset->min));
+        if (ir_is_int(offset->extent, WINDOW) &&
+            ir_list_same(arith_simplify_list(scheduler->arith, moved),
+                         arith_simplify_list(scheduler->arith, indices)))
+            return offset;
+    }
+    return NULL;
+}
+
+static bool match(Winograd *winograd) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    const Stage *stage = &winograd->stage;
+    Contraction *contraction = &winograd->contraction;
+    if (!contraction_match(ctx, stage, contraction) || contraction->batch.count ||
+        contraction->columns.count != 1 || contraction->rows.count < 2 ||
+        stage->reduce.count != 3 || !ir_as_load(contraction->left) ||
+        !dtype_equal(ir_dtype(stage->total), DTYPE_FLOAT32) ||
+        !rule_reads_only_weights(winograd->scheduler, contraction->right))
+        return false;
+    IrList rest = stage->reduce;
+    for (int i = 0; i < 2; i++) {
+        winograd->sides[i] = ir_as_axis(contraction->rows.items[contraction->rows.count - 2 + i]);
+        winograd->offsets[i] = find_offset(winograd, winograd->sides[i]);
+        int position = ir_list_find(rest, IR_NODE(winograd->offsets[i]));
+        if (position < 0)
+            return false;
+        rest = ir_list_without(ctx, rest, position);
+    }
+    winograd->channel = stage_last(rest);
+    winograd->filter = stage_last(contraction->columns);
+    return stage_estimate(contraction->rows) >= 1 &&
+           stage_position(ir_as_load(contraction->left)->indices, winograd->channel) >= 0 &&
+           ir_int_or(winograd->channel->extent, 0) >= FEWEST_CHANNELS &&
+           ir_int_or(winograd->filter->extent, 0) >= FEWEST_CHANNELS;
+}
+
+static IrList tile_axes(Winograd *winograd, const Algorithm *algorithm) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    IrList axes =
+        ir_list_slice(winograd->contraction.rows, 0, winograd->contraction.rows.count - 2);
+    for (int i = 0; i < 2; i++)
+        axes = ir_list_append(ctx, axes,
+                              &rule_axis(winograd->scheduler, "tile",
+                                         ir_ceil_div(ctx, winograd->sides[i]->extent,
+                                                     ir_int64(ctx, algorithm->results)))
+                                   ->node);
+    return axes;
+}
+
+/* The cycles for tiles in blocks of `size`, each block on one thread; or for all `tiles` at once,
+ * with each phase shared. Rates are in bytes a cycle, and are those of common servers. */
+static double estimate_cycles(const Winograd *winograd, const Algorithm *algorithm, double tiles,
+                              double size) {
+    const double memory_rate = 4, outer_cache_rate = 14, outer_cache_bytes = 4 << 20;
+    const Target *target = winograd->scheduler->target;
+    double channels = (double)ir_int_or(winograd->channel->extent, 0),
+           filters = (double)ir_int_or(winograd->filter->extent, 0);
+    double points = algorithm->points * algorithm->points, blocks = ceil(tiles / size),
+           threads = rule_threads(winograd->scheduler);
+    double weight_bytes = 4 * points * channels * filters,
+           data_bytes = 4 * points * size * (channels + filters);
+    double products = points * channels * rule_tile_cycles(target, DTYPE_FLOAT32, size, filters);
+    double fetching =
+        weight_bytes /
+        (weight_bytes > outer_cache_bytes || blocks == 1 ? memory_rate : outer_cache_rate);
+    double transforms = 3 * data_bytes / target->vector_bytes;
+    double spilling = fmax(0, data_bytes - 0.7 * target->level2_bytes) * 1.5 / outer_cache_rate;
+    double block =
+        fmax(products, fetching) + 0.3 * fmin(products, fetching) + transforms + spilling;
+    return block * (blocks == 1 ? 1 : ceil(blocks / threads) * threads);
+}
+
+static bool choose_algorithm(Winograd *winograd) {
+    Scheduler *scheduler = winograd->scheduler;
+    double best = stage_estimate(winograd->stage.reduce) *
+                  rule_tile_cycles(scheduler->target, DTYPE_FLOAT32,
+                                   stage_estimate(winograd->contraction.rows),
+                                   stage_estimate(winograd->contraction.columns));
+    for (const Algorithm *algorithm = algorithms; algorithm < algorithms + COUNT_OF(algorithms);
+         algorithm++) {
+        IrList axes = tile_axes(winograd, algorithm);
+        double tiles = stage_estimate(axes);
+        int64_t known = ir_int_or(rule_count(scheduler, axes), 0);
+        /* Size 0 stands for all the tiles, where their number is known. */
+        for (int64_t size = !known; size <= 64 && (double)size < tiles; size++) {
+            double cycles =
+                estimate_cycles(winograd, algorithm, tiles, size ? (double)size : tiles);
+            if (cycles >= best)
+                continue;
+            best = cycles;
+            winograd->algorithm = algorithm;
+            winograd->tile_axes = axes;
+            winograd->block_tiles = size ? size : known;
+            winograd->has_blocks = size > 0;
+        }
+    }
+    return winograd->algorithm != NULL;
+}
+
+/* sum + factor * value, where `sum` may be NULL. */
+static const IrNode *add_multiple(IrContext *ctx, const IrNode *sum, double factor,
+                                  const IrNode *value) {
+    if (factor == 0 || !value)
+        return sum;
+    if (fabs(factor) == 1 && (sum || factor > 0))
+        return sum ? ir_binary(ctx, factor > 0 ? IR_ADD : IR_SUB, sum, value) : value;
+    value = ir_mul(ctx, value, ir_float(ctx, DTYPE_FLOAT32, factor));
+    return sum ? ir_add(ctx, sum, value) : value;
+}
+
+/* The rows for opposite points share their even part and, but for its sign, their odd part. */
+static const IrNode *spread_row(IrContext *ctx, const double *row, IrList values) {
+    const IrNode *sum = NULL;
+    for (int parity = 0; parity < 2; parity++) {
+        const IrNode *part = NULL;
+        double scale = 0;
+        for (int i = values.count - 2 + parity; i >= 0; i -= 2) {
+            scale = scale != 0 ? scale : row[i];
+            part = add_multiple(ctx, part, scale != 0 ? row[i] / scale : 0, values.items[i]);
+        }
+        sum = add_multiple(ctx, sum, scale, part);
+    }
+    return sum;
+}
+
+/* Every row uses the sum or the difference of the values at opposite points. */
+static const IrNode *gather_row(IrContext *ctx, const double *row, IrList values) {
+    const IrNode *sum = add_multiple(ctx, NULL, row[0], values.items[0]);
+    for (int i = 1; i + 1 < values.count; i += 2)
+        sum = add_multiple(
+            ctx, sum, row[i],
+            add_multiple(ctx, values.items[i], row[i + 1] / row[i], values.items[i + 1]));
+    return add_multiple(ctx, sum, row[values.count - 1], ir_list_last(values));
+}
+
+/* One pass of a transform: reads `source` at each value of `point`, and runs `store` for each row
+ * of the matrix, with `point` as the row and `result` as its value. */
+typedef struct {
+    const IrNode *point, *result, *source, *store;
+} Pass;
+
+static const IrNode *transform(const Winograd *winograd, bool is_input, Pass pass) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    const Algorithm *algorithm = winograd->algorithm;
+    IrVector values = {0}, stores = {0};
+    for (int i = 0; i < algorithm->points; i++)
+        ir_push(ctx, &values, IR_NODE(ir_scalar_var(ctx, "x", DTYPE_FLOAT32)));
+    for (int i = 0; i < (is_input ? algorithm->points : algorithm->results); i++) {
+        const IrNode *value = is_input ? spread_row(ctx, algorithm->input[i], ir_finish(values))
+                                       : gather_row(ctx, algorithm->output[i], ir_finish(values));
+        ir_push(ctx, &stores,
+                ir_substitute_all(ctx, pass.store, IR_LIST(ctx, pass.point, pass.result),
+                                  IR_LIST(ctx, ir_int64(ctx, i), value)));
+    }
+    const IrNode *body = ir_sequence(ctx, ir_finish(stores));
+    for (int i = algorithm->points - 1; i >= 0; i--)
+        body = ir_let(ctx, ir_as_var(values.items[i]),
+                      ir_substitute(ctx, pass.source, pass.point, ir_int64(ctx, i)), body);
+    return body;
+}
+
+/* The variables of one side's transform: a tile's points, and the channel. */
+typedef struct {
+    const IrAxis *tile, *down, *across, *channel;
+    const IrNode *result;
+} Point;
+
+static Point new_point(Winograd *winograd, const IrAxis *channel, int rows) {
+    Scheduler *scheduler = winograd->scheduler;
+    return (Point){rule_fixed_axis(scheduler, "tile", winograd->block_tiles),
+                   rule_fixed_axis(scheduler, "down", rows),
+                   rule_fixed_axis(scheduler, "across", winograd->algorithm->points), channel,
+                   IR_NODE(ir_scalar_var(scheduler->ctx, "result", DTYPE_FLOAT32))};
+}
+
+static IrList point_index(IrContext *ctx, const Point *point) {
+    return IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(point->tile),
+                   axis_var(point->channel));
+}
+
+/* Transforms down the columns and then along the rows, a few channels at a time so that the
+ * half-way values stay in the first cache. Rows for which `has_row` fails are skipped. */
+static const IrNode *transform_tile(Winograd *winograd, const Point *point, bool is_input,
+                                    const IrNode *source, const IrNode *store,
+                                    const IrNode *has_row) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *chunk = rule_axis(
+        scheduler, "chunk", ir_ceil_div(ctx, point->channel->extent, ir_int64(ctx, CHANNEL_CHUNK)));
+    const IrNode *start = ir_mul_int(ctx, axis_var(chunk), CHANNEL_CHUNK);
+    const IrAxis *lane = rule_axis(
+        scheduler, "lane",
+        ir_binary_int(ctx, IR_MIN, ir_sub(ctx, point->channel->extent, start), CHANNEL_CHUNK));
+    const IrBuffer *halfway =
+        rule_buffer(scheduler, "halfway", DTYPE_FLOAT32,
+                    (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points,
+                                CHANNEL_CHUNK, 0});
+    IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(lane));
+    const IrNode *first = transform(winograd, is_input,
+                                    (Pass){axis_var(point->down), point->result, source,
+                                           ir_store(ctx, halfway, index, point->result)});
+    const IrNode *second = transform(
+        winograd, is_input,
+        (Pass){axis_var(point->across), point->result, ir_load(ctx, halfway, index), store});
+    first = rule_loop(scheduler, IR_LOOP_SERIAL, point->across,
+                      rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, first));
+    second = rule_loop(
+        scheduler, IR_LOOP_SERIAL, point->down,
+        ir_if(ctx, has_row, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, second), NULL));
+    const IrNode *body =
+        ir_substitute(ctx, ir_sequence(ctx, IR_LIST(ctx, first, second)), axis_var(point->channel),
+                      ir_add(ctx, start, axis_var(lane)));
+    return rule_loop(scheduler, IR_LOOP_SERIAL, chunk, ir_allocate(ctx, halfway, body));
+}
+
+/* Where `point` lies in the image, down and across. */
+static IrList image_position(const Winograd *winograd, const Point *point) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    IrList tiles = ir_axis_vars(ctx, winograd->tile_axes);
+    int step = winograd->algorithm->results;
+    return IR_LIST(
+        ctx,
+        ir_add(ctx, ir_mul_int(ctx, tiles.items[tiles.count - 2], step), axis_var(point->down)),
+        ir_add(ctx, ir_mul_int(ctx, tiles.items[tiles.count - 1], step), axis_var(point->across)));
+}
+
+static const IrNode *at_position(const Winograd *winograd, const IrNode *node, IrList position) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    return ir_substitute_all(
+        ctx, node, IR_LIST(ctx, axis_var(winograd->sides[0]), axis_var(winograd->sides[1])),
+        position);
+}
+
+static const IrNode *is_within(const Winograd *winograd, IrList position, int side, int margin) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    return arith_simplify(
+        winograd->scheduler->arith,
+        ir_lt(ctx, position.items[side], ir_add_int(ctx, winograd->sides[side]->extent, margin)));
+}
+
+static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *body) {
+    double work =
+        8 * stage_estimate(IR_LIST(winograd->scheduler->ctx, &point->tile->node, &point->down->node,
+                                   &point->across->node, &point->channel->node));
+    rule_emit(winograd->scheduler,
+              rule_parallel_nest(winograd->scheduler,
+                                 IR_LIST(winograd->scheduler->ctx, &point->tile->node), work,
+                                 body));
+}
+
+/* The tiles past the end of the last block repeat the last one, and are not stored. */
+static void spread_input(Winograd *winograd, const IrNode *first_tile) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Point point = new_point(winograd, winograd->channel, winograd->algorithm->points);
+    IrList position = image_position(winograd, &point);
+    const IrNode *exists = ir_and(ctx, is_within(winograd, position, 0, WINDOW - 1),
+                                  is_within(winograd, position, 1, WINDOW - 1));
+    const IrNode *source =
+        ir_if_then_else(ctx, exists, at_position(winograd, winograd->input, position),
+                        ir_float(ctx, DTYPE_FLOAT32, 0));
+    const IrNode *body = transform_tile(
+        winograd, &point, true, source,
+        ir_store(ctx, winograd->spread, point_index(ctx, &point), point.result), NULL);
+    const IrNode *number = ir_min(ctx, ir_add(ctx, first_tile, axis_var(point.tile)),
+                                  ir_add_int(ctx, rule_count(scheduler, winograd->tile_axes), -1));
+    emit_tiles(winograd, &point, rule_at(scheduler, body, winograd->tile_axes, number));
+}
+
+static void gather_output(Winograd *winograd, const IrNode *first_tile) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Stage *stage = &winograd->stage;
+    Point point = new_point(winograd, winograd->filter, winograd->algorithm->results);
+    IrList position = image_position(winograd, &point);
+    bool starts_at_zero = ir_as_float(stage->init) && ir_as_float(stage->init)->value == 0;
+    const IrNode *store = at_position(
+        winograd,
+        rule_finish(scheduler, stage,
+                    starts_at_zero ? point.result : ir_add(ctx, point.result, stage->init)),
+        position);
+    store = ir_if(ctx, is_within(winograd, position, 1, 0), store, NULL);
+    const IrNode *body = transform_tile(winograd, &point, false,
+                                        ir_load(ctx, winograd->products, point_index(ctx, &point)),
+                                        store, is_within(winograd, position, 0, 0));
+    const IrNode *number = ir_add(ctx, first_tile, axis_var(point.tile));
+    body = ir_if(ctx, ir_lt(ctx, number, rule_count(scheduler, winograd->tile_axes)),
+                 rule_at(scheduler, body, winograd->tile_axes, number), NULL);
+    emit_tiles(winograd, &point, body);
+}
+
+/* The entry of G in the row `point`. */
+static const IrNode *weight_factor(const Winograd *winograd, const IrAxis *point, int column) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    const IrNode *factor = ir_float(ctx, DTYPE_FLOAT32, winograd->algorithm->weight[0][column]);
+    for (int row = 1; row < winograd->algorithm->points; row++)
+        factor = ir_select(ctx, ir_binary_int(ctx, IR_EQ, axis_var(point), row),
+                           ir_float(ctx, DTYPE_FLOAT32, winograd->algorithm->weight[row][column]),
+                           factor);
+    return factor;
+}
+
+static void multiply(Winograd *winograd) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Point point = new_point(winograd, winograd->channel, winograd->algorithm->points);
+    const IrNode *weight = NULL;
+    for (int i = 0; i < WINDOW; i++) {
+        const IrNode *row = NULL;
+        for (int j = 0; j < WINDOW; j++) {
+            const IrNode *element = ir_substitute_all(
+                ctx, winograd->contraction.right,
+                IR_LIST(ctx, axis_var(winograd->offsets[0]), axis_var(winograd->offsets[1])),
+                IR_LIST(ctx, ir_int64(ctx, i), ir_int64(ctx, j)));
+            row = add_multiple(ctx, row, 1,
+                               ir_mul(ctx, element, weight_factor(winograd, point.across, j)));
+        }
+        weight =
+            add_multiple(ctx, weight, 1, ir_mul(ctx, row, weight_factor(winograd, point.down, i)));
+    }
+    Contraction contraction = {ir_load(ctx, winograd->spread, point_index(ctx, &point)), weight,
+                               IR_LIST(ctx, &point.down->node, &point.across->node),
+                               IR_LIST(ctx, &point.tile->node), winograd->contraction.columns};
+    Stage stage = winograd->stage;
+    stage.output = winograd->products;
+    stage.spatial = ir_list_concat(ctx, contraction.batch,
+                                   IR_LIST(ctx, &point.tile->node, &winograd->filter->node));
+    stage.indices = ir_axis_vars(ctx, stage.spatial);
+    stage.reduce = IR_LIST(ctx, &winograd->channel->node);
+    stage.init = ir_float(ctx, DTYPE_FLOAT32, 0);
+    stage.finish = stage.total;
+    rule_tile(scheduler, stage, contraction);
+}
+
+/* The transforms run along the channels, so an input that does not is copied to one that does. */
+static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrLoad *load = rule_largest_load(ctx, input);
+    int dimension = load ? stage_position(load->indices, winograd->channel) : -1;
+    if (dimension < 0 || dimension == load->indices.count - 1)
+        return input;
+    const IrBuffer *turned = ir_buffer(ctx, "channels_last", load->buffer->dtype,
+                                       stage_move_last(ctx, load->buffer->shape, dimension), NULL);
+    Stage copy = stage_over(ctx, scheduler->arith, "channels_last", turned);
+    copy.value = ir_load(ctx, load->buffer, stage_move_back(ctx, copy.indices, dimension));
+    ir_push(ctx, &scheduler->section->buffers, &turned->node);
+    rule_map(scheduler, copy);
+    return ir_substitute(ctx, input, &load->node,
+                         ir_load(ctx, turned, stage_move_last(ctx, load->indices, dimension)));
+}
+
+bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
+    IrContext *ctx = scheduler->ctx;
+    Winograd winograd = {.scheduler = scheduler, .stage = *stage};
+    if (scheduler->strict_float || !match(&winograd) ||
+        (padding && (ir_as_load(winograd.contraction.left)->buffer != padding->output ||
+                     stage_loads(ctx, stage, padding->output).count > 1)) ||
+        !choose_algorithm(&winograd))
+        return false;
+    const IrNode *zero = ir_int64(ctx, 0);
+    const IrNode *input = ir_substitute_all(
+        ctx, winograd.contraction.left,
+        IR_LIST(ctx, axis_var(winograd.offsets[0]), axis_var(winograd.offsets[1])),
+        IR_LIST(ctx, zero, zero));
+    winograd.input = with_channels_last(
+        &winograd, padding ? stage_element(ctx, padding, ir_as_load(input)->indices) : input);
+
+    const IrAxis *block = rule_axis(scheduler, "block",
+                                    ir_ceil_div(ctx, rule_count(scheduler, winograd.tile_axes),
+                                                ir_int64(ctx, winograd.block_tiles)));
+    Section section = {0};
+    Scheduler inner =
+        rule_enter(scheduler, &section, scheduler->is_in_parallel || winograd.has_blocks);
+    winograd.scheduler = &inner;
+    int64_t points = winograd.algorithm->points;
+    winograd.spread = rule_buffer(&inner, "spread", DTYPE_FLOAT32,
+                                  (int64_t[]){points, points, winograd.block_tiles,
+                                              ir_int_or(winograd.channel->extent, 0), 0});
+    winograd.products = rule_buffer(&inner, "products", DTYPE_FLOAT32,
+                                    (int64_t[]){points, points, winograd.block_tiles,
+                                                ir_int_or(winograd.filter->extent, 0), 0});
+    ir_push_all(ctx, &section.buffers,
+                IR_LIST(ctx, &winograd.spread->node, &winograd.products->node));
+    const IrNode *first_tile = ir_mul_int(ctx, axis_var(block), winograd.block_tiles);
+    spread_input(&winograd, first_tile);
+    multiply(&winograd);
+    gather_output(&winograd, first_tile);
+    rule_emit(scheduler, rule_parallel_nest(scheduler, IR_LIST(ctx, &block->node),
+                                            rule_work(ctx, stage), rule_close(ctx, section)));
+    return true;
+}
