@@ -4,8 +4,6 @@
 
 #include "parser/translator.h"
 
-enum { CALL_PARAMETER_LIMIT = 16 };
-
 typedef struct {
     const char *name;
     IrSpan span;

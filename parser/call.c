@@ -74,6 +74,8 @@ void call_reject_path(Translator *self, Value path) {
             path.text, words_suggestion(ctx->arena, closest_path(self, path.text)));
 }
 
+enum { CALL_PARAMETER_LIMIT = 16 };
+
 typedef struct {
     const char *names[CALL_PARAMETER_LIMIT], *aliases[CALL_PARAMETER_LIMIT];
     int count, required;

@@ -159,7 +159,7 @@ Value names_look_up(Translator *self, const Syntax *syntax) {
         return VALUE_OF(symbol);
     if (words_contain(predefined, text))
         return (Value){.kind = VALUE_PATH, .text = script_path(ctx, NULL, text)};
-    if (map_has(&self->module->members, text))
+    if (map_has(&self->module->members, text) && !map_has(&self->names, text))
         return VALUE_OF(ir_global(ctx, text));
     reject_name(self, syntax);
 }

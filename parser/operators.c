@@ -194,8 +194,8 @@ static Value apply_infix(Translator *self, const Infix *infix, Value left, Value
     IrOperator op = infix->op;
     if (value_is_number(left) && value_is_number(right))
         return fold_numbers(ctx, op, left, right);
-    if (left.kind == VALUE_STRING && right.kind == VALUE_STRING && ir_is_comparison(op))
-        return compare(op, strcmp(left.text, right.text));
+    if (left.kind == VALUE_STRING && right.kind == VALUE_STRING && (op == IR_EQ || op == IR_NE))
+        return compare(op, strcmp(left.text, right.text) != 0);
     if (left.kind == VALUE_LIST && right.kind == VALUE_LIST && op == IR_ADD)
         return join_lists(ctx, left, right, 1);
     if (left.kind == VALUE_LIST && right.kind == VALUE_INTEGER && op == IR_MUL)

@@ -128,7 +128,7 @@ static const char *decode_escape(Text *text, const char *at, const char *end) {
     return first + (after - digits);
 }
 
-const char *token_string_value(IrContext *ctx, const Token *token, size_t *length) {
+const char *token_string_value(IrContext *ctx, const Token *token) {
     const char *at = token->text, *end = at + token_length(token);
     bool is_raw = false;
     for (; *at != '"' && *at != '\''; at++) {
@@ -146,6 +146,5 @@ const char *token_string_value(IrContext *ctx, const Token *token, size_t *lengt
         text_append_bytes(&text, at, (size_t)((escape ? escape : end) - at));
         at = escape ? decode_escape(&text, escape + 1, end) : end;
     }
-    *length = text.length;
     return text_string(&text);
 }

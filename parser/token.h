@@ -42,7 +42,7 @@ void token_close_bracket(TokenLayout *layout, char opening, char closing);
 void token_end_line(TokenLayout *layout);
 void token_end_text(TokenLayout *layout);
 
-/* Returns the value of a string token, terminated, and its length. */
-const char *token_string_value(IrContext *ctx, const Token *token, size_t *length);
+/* Returns the value of a string token, with its escapes decoded. */
+const char *token_string_value(IrContext *ctx, const Token *token);
 
 #endif

@@ -102,7 +102,7 @@ Name *names_bind(Translator *self, const char *text, Value value);
 /* The name if the function has bound it and it is in scope, or else NULL. */
 const Name *names_find(const Translator *self, const char *text);
 /* Looks in the function, then in the script, then among the predefined names. */
-Value names_look_up(Translator *self, const Syntax *name);
+Value names_look_up(Translator *self, const Syntax *syntax);
 /* The symbolic variable of that name, which is created on its first mention. */
 const IrNode *names_symbol(Translator *self, const char *text, DType dtype);
 /* Matches a name, or a tuple of names, with `value`, and calls `bind` for each. */
@@ -165,7 +165,7 @@ IrList types_expected(Translator *self, ValueList values);
 /* access.c */
 
 Value access_attribute(Translator *self, Value object, const Syntax *syntax);
-Value access_subscript(Translator *self, Value object, const Syntax *index);
+Value access_subscript(Translator *self, Value object, const Syntax *subscript);
 /* The load that a slice stands for, whose last index is then a ramp. */
 const IrNode *access_region_load(Translator *self, const IrRegion *region);
 /* The region that a buffer, a slice or an element stands for. */
@@ -217,7 +217,7 @@ const IrNode *tir_suite(Translator *self, SyntaxList statements, const char *why
 
 /* tir_assignment.c */
 
-void tir_assign(Translator *self, const Syntax *assignment);
+void tir_assign(Translator *self, const Syntax *syntax);
 /* Fills in `reassigned` for a function's body. */
 void tir_find_reassigned(Translator *self, SyntaxList body);
 

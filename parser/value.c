@@ -33,7 +33,6 @@ static Value value_of_number(IrContext *ctx, const Token *token) {
 }
 
 Value value_of_literal(IrContext *ctx, const Token *token) {
-    size_t length;
     switch (token->kind) {
     case TOKEN_NONE:
         return VALUE_NOTHING;
@@ -41,7 +40,7 @@ Value value_of_literal(IrContext *ctx, const Token *token) {
     case TOKEN_FALSE:
         return (Value){.kind = VALUE_BOOL, .integer = token->kind == TOKEN_TRUE};
     case TOKEN_STRING:
-        return value_of_string(token_string_value(ctx, token, &length));
+        return value_of_string(token_string_value(ctx, token));
     default:
         return value_of_number(ctx, token);
     }

@@ -292,7 +292,6 @@ static const IrNode *evaluate_tuple(Runner *runner, const Syntax *syntax) {
 
 static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
     IrContext *ctx = runner->ctx;
-    size_t length;
     switch (syntax->kind) {
     case SYNTAX_NAME:
         return evaluate_name(runner, syntax);
@@ -313,7 +312,7 @@ static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
         break;
     }
     if (syntax->kind == SYNTAX_STRING && syntax->items.count == 1)
-        return ir_string(ctx, token_string_value(ctx, syntax->items.items[0]->token, &length));
+        return ir_string(ctx, token_string_value(ctx, syntax->items.items[0]->token));
     if (syntax->kind == SYNTAX_UNARY && is_spelt(syntax->token, "-"))
         return ir_mul_int(ctx, evaluate_index(runner, syntax->left), -1);
     ir_fail(ctx, syntax->span, "this cannot stand in a schedule");
