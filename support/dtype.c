@@ -100,9 +100,9 @@ int64_t dtype_wrap(DType dtype, int64_t value) {
         return value != 0;
     if (dtype.bits >= 64 || dtype.bits == 0)
         return value;
-    int64_t modulus = (int64_t)((uint64_t)1 << dtype.bits);
-    int64_t low = value & (modulus - 1);
-    return dtype_is_signed(dtype) && low >= modulus / 2 ? low - modulus : low;
+    uint64_t modulus = (uint64_t)1 << dtype.bits;
+    uint64_t low = (uint64_t)value & (modulus - 1);
+    return (int64_t)(dtype_is_signed(dtype) && low >= modulus / 2 ? low - modulus : low);
 }
 
 /* The two 16-bit formats differ only in how they divide their bits. */

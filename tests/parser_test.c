@@ -30,6 +30,7 @@ static const char *const synonyms[][2] = {
     {OLDER("A[0] = 340282346638528859811704183484516925440"),
      OLDER("A[0] = T.max_value('float32')")},
     {OLDER("T.evaluate(-9223372036854775808)"), OLDER("T.evaluate(T.min_value('int64'))")},
+    {OLDER("T.evaluate(T.int63(T.int64(2 ** 62)))"), OLDER("T.evaluate(T.int63(-2 ** 62))")},
     {OLDER("T.evaluate(0 < n <= 4)"), OLDER("T.evaluate(0 < n and n <= 4)")},
     {OLDER("A[0] = A[1] if n > 0 else 2.0"), OLDER("A[0] = T.if_then_else(n > 0, A[1], 2.0)")},
     {OLDER("T.evaluate(n | 1 ^ n & n << 2 + n)"),
