@@ -155,6 +155,7 @@ $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
 
 docs: $(BUILD)/irc
 	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md
+	$< opt --list-operators | awk -f docs/operator-table.awk > docs/operator-table.md
 
 format: $(BUILD)/venv/installed
 	@$(LLVM_BIN)/clang-format -i $(C_FILES)

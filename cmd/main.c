@@ -6,6 +6,7 @@
 
 #include "cmd/command.h"
 #include "cmd/crash.h"
+#include "ir/ops/op.h"
 #include "passes/pipelines.h"
 #include "support/text.h"
 
@@ -37,6 +38,14 @@ static void print_help(const Command *command) {
     printf("Usage: irc %s %s\n\n%s\nOptions:\n", command->name, command->usage,
            command->description);
     options_print_help(command->option_groups);
+}
+
+static void list_operators(void) {
+    puts("Operators (* marks those that are read and printed, but cannot run):");
+    for (int i = 0; i < op_count(); i++) {
+        const OpInfo *op = op_at(i);
+        printf("  %s(%s)%s\n", op_name(op), op_signature(op), op_can_run(op) ? "" : " *");
+    }
 }
 
 static void list_passes(void) {
@@ -92,6 +101,8 @@ static void run_command(IrContext *ctx, void *state) {
         print_help(invocation->command);
     } else if (options->list_passes) {
         list_passes();
+    } else if (options->list_operators) {
+        list_operators();
     } else if (options->print_pipeline) {
         VECTOR_EACH (const PassStep, step, options->passes)
             puts(pass_step_text(ctx, *step));

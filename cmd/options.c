@@ -31,6 +31,7 @@ static const OptionInfo option_table[] = {
     {OPTIONS_PASS_LIST, 0, "passes", "LIST", REPEATED, AT(pass_lists),
      "run A,B,C(option=value) in order; pipelines count as passes"},
     {OPTIONS_PASS_LIST, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
+    {OPTIONS_PASS_LIST, 0, "list-operators", NULL, FLAG, AT(list_operators), "list the Relax operators"},
     {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
      "write any of obj,header,shared,static,llvm,asm,schedule"},
     {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
@@ -248,7 +249,7 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
 Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,
                       char **arguments) {
     Options options = read_arguments(ctx, groups, count, arguments);
-    if (options.help || options.list_passes)
+    if (options.help || options.list_passes || options.list_operators)
         return options;
     if (!options.file && !options.print_pipeline)
         ir_fail(ctx, IR_NO_SPAN, "no FILE was given");

@@ -25,7 +25,8 @@ typedef struct {
     const char *schedule;
     Words pass_lists, disabled, dump_before, dump_after, emit, params, inputs, dimensions;
     int threads, runs;
-    bool help, list_passes, print_pipeline, dump_after_all, dump_diff, time_passes, check_each;
+    bool help, list_passes, list_operators, print_pipeline, dump_after_all, dump_diff, time_passes,
+        check_each;
     bool strict_float, check_bounds, json;
 
     /* What follows from those. */

@@ -41,24 +41,22 @@ static const IrType *allocation_type(Op *op) {
     return shaped_like(op, IR_TYPE_TENSOR, dtype, operand_type(op, op->info->variant));
 }
 
+/* An empty tuple stands for an operand that was not given. */
 static bool is_absent(const IrNode *operand) {
-    return ir_as_tuple(operand) && ir_as_tuple(operand)->fields.count == 0;
+    const IrType *type = operand->type;
+    return type && type->type_kind == IR_TYPE_TUPLE && type->fields.count == 0;
 }
 
-/* An empty tuple stands for an operand that was not given. */
 static void normalize_view(Op *op) {
-    const IrNode *shape = op->arguments.items[1], *dtype = op->arguments.items[2];
-    const IrNode *offset = op->arguments.items[3];
-    const IrNode *converted[] = {shape, dtype, offset};
-    const char *const kinds[] = {"shape", "typename", "scalar"};
-    for (int i = 0; i < COUNT_OF(kinds); i++) {
-        if (is_absent(converted[i]))
-            continue;
+    static const char *const kinds[] = {"", "shape", "typename", "scalar"};
+    for (int i = 1; i < COUNT_OF(kinds); i++) {
+        const IrNode *given = op->arguments.items[i];
         const OpKind *kind = op_find_kind(kinds[i]);
-        const IrNode *value = kind->convert(op, converted[i]);
+        const IrNode *value =
+            is_absent(given) ? ir_tuple(op->ctx, IR_EMPTY) : kind->convert(op, given);
         if (!value)
-            op_fail(op, "operand %d must be %s", i + 2, kind->description);
-        op->arguments = ir_list_with(op->ctx, op->arguments, i + 1, value);
+            op_fail(op, "operand %d must be %s", i + 1, kind->description);
+        op->arguments = ir_list_with(op->ctx, op->arguments, i, value);
     }
 }
 

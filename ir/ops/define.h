@@ -71,6 +71,8 @@ struct OpInfo {
     int variant; /* Tells apart the operators that share a rule; for a window, its rank. */
 };
 
+bool op_has_lowering(const OpInfo *op);
+
 /* A family is a table that ends with a zeroed row, and has a line in ir/ops/registry.c. */
 #define OP_FAMILY(name) const OpInfo op_family_##name[]
 

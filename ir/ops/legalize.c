@@ -16,10 +16,7 @@ static bool is_lowerable(const IrType *type) {
 }
 
 static bool can_lower(const IrCall *call) {
-    const OpInfo *info = call->op;
-    if (!info || !(info->map || info->element || info->kernel || info->expand))
-        return false;
-    if (!is_lowerable(call->node.type))
+    if (!call->op || !op_has_lowering(call->op) || !is_lowerable(call->node.type))
         return false;
     IR_EACH (IrNode, operand, call->arguments)
         if (!is_lowerable(operand->type))

@@ -9,6 +9,10 @@ const OpInfo *op_find(const char *name);
 int op_count(void);
 const OpInfo *op_at(int index);
 const char *op_name(const OpInfo *op);
+/* Its parameters, as ir/ops/signature.h describes them. */
+const char *op_signature(const OpInfo *op);
+/* Whether irc can run it, and not only read and print it. */
+bool op_can_run(const OpInfo *op);
 /* Whether a call may be removed, repeated and placed in a dataflow block. */
 bool op_is_pure(const OpInfo *op);
 /* Whether each output element depends only on the matching ones of the broadcast operands. */

@@ -8,8 +8,9 @@
     X(binary) \
     X(reshape) \
     X(algebra) \
-    X(convolution) X(pooling) X(normalization) X(attention) X(reduce) X(slice) X(index) X(create) \
-        X(sort) X(image) X(builtin) X(unlowered)
+    X(convolution) \
+    X(pooling) X(normalization) X(attention) X(reduce) X(slice) X(index) X(create) X(sort) \
+        X(image) X(builtin) X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);
 #define NAME_FAMILY(name) op_family_##name,
@@ -49,6 +50,11 @@ const OpInfo *op_at(int index) {
 const char *op_name(const OpInfo *op) { return op->name; }
 bool op_is_builtin(const OpInfo *op) { return op->traits & OP_BUILTIN; }
 
+const char *op_signature(const OpInfo *op) { return op->signature; }
+bool op_has_lowering(const OpInfo *op) {
+    return op->map || op->element || op->kernel || op->expand;
+}
+bool op_can_run(const OpInfo *op) { return op_has_lowering(op) || (op->traits & OP_BUILTIN); }
 bool op_is_pure(const OpInfo *op) { return !(op->traits & OP_IMPURE); }
 bool op_is_elementwise(const OpInfo *op) { return op->map != NULL; }
 

@@ -166,7 +166,7 @@ static const IrNode *spell_operand(IrContext *ctx, const OpParameter *parameter,
     const IrExtern *external = ir_as_extern(value);
     if (external && !external->name && is_kind(parameter, "function"))
         return ir_string(ctx, external->symbol);
-    if (is_kind(parameter, "typename") && ir_as_string(value))
+    if (strcmp(parameter->name, "dtype") == 0 && ir_as_string(value))
         return ir_new_form(ctx, IR_NO_SPAN,
                            (IrForm){.name = "R.dtype", .arguments = IR_LIST(ctx, value)});
     return value;
