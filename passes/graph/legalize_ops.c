@@ -4,24 +4,42 @@
  * of unknown rank or dtype are left for later passes to handle or to report. */
 #include "ir/ops/op.h"
 #include "ir/rewrite.h"
+#include "ir/type_relation.h"
 #include "passes/pass.h"
+
+/* A kernel's result has a shape even where the operator's had only a rank. The variable takes it on,
+ * so that its users need no match_cast of their own, and can be fused. */
+static const IrVar *refined_var(IrRewriter *rewriter, const IrBinding *binding,
+                                const IrNode *value) {
+    IrContext *ctx = rewriter->ctx;
+    const IrType *declared = binding->var->node.type;
+    if (binding->is_cast || ir_as_function(value) || !value->type ||
+        ir_type_fit(ctx, value->type, declared) != IR_FIT_ALWAYS ||
+        ir_type_fit(ctx, declared, value->type) == IR_FIT_ALWAYS)
+        return binding->var;
+    const IrVar *var = ir_var(ctx, binding->var->name, value->type);
+    ir_replace(rewriter, &binding->var->node, &var->node);
+    return var;
+}
 
 static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
-    const IrScope *scope = ir_as_scope(ir_rewrite_children(rewriter, node));
+    const IrScope *scope = ir_as_scope(node);
     IrScopeBuilder builder = {.ctx = ctx, .module = rewriter->state};
     IrSpan outer = ctx->span;
-    IR_EACH (IrBinding, binding, scope->bindings) {
-        const IrCall *call = ir_as_call(binding->value);
-        ctx->span = binding->node.span;
-        builder.in_dataflow = binding->in_dataflow;
-        const IrNode *value = call ? op_legalize(&builder, call) : NULL;
-        IrBinding lowered = *binding;
-        lowered.value = value;
-        ir_push(ctx, &builder.bindings, value ? ir_commit(ctx, &lowered.node) : &binding->node);
+    IR_EACH (IrBinding, original, scope->bindings) {
+        IrBinding binding = *ir_as_binding(ir_rewrite(rewriter, &original->node));
+        const IrCall *call = ir_as_call(binding.value);
+        ctx->span = binding.node.span;
+        builder.in_dataflow = binding.in_dataflow;
+        const IrNode *lowered = call ? op_legalize(&builder, call) : NULL;
+        binding.value = lowered ? lowered : binding.value;
+        if (binding.value != original->value && binding.var == original->var)
+            binding.var = refined_var(rewriter, &binding, binding.value);
+        ir_push(ctx, &builder.bindings, ir_commit(ctx, &binding.node));
     }
     ctx->span = outer;
-    return IR_NODE(ir_finish_scope(&builder, scope->result));
+    return IR_NODE(ir_finish_scope(&builder, ir_rewrite(rewriter, scope->result)));
 }
 
 static const IrModule *legalize_ops(const PassContext *pass, const IrModule *module) {
