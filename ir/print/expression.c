@@ -51,7 +51,7 @@ static void print_operand(Printer *printer, const IrNode *node, Precedence loose
 
 /* ---- Literals ---- */
 
-/* Writes the fewest digits that give the value back, without passing the dtype's limit. */
+/* Writes the fewest digits that give the value back. */
 static void print_float(Printer *printer, DType dtype, double value) {
     if (!isfinite(value)) {
         print_quoted(printer, isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
@@ -60,10 +60,11 @@ static void print_float(Printer *printer, DType dtype, double value) {
     if (!dtype_is_computable(dtype))
         dtype = DTYPE_FLOAT64;
     char digits[32];
-    for (int precision = 6; precision <= 17; precision++) {
+    /* TVM does not round a literal to its dtype, and refuses one past the limit. */
+    for (int precision = fabs(value) == dtype_largest_float(dtype) ? 17 : 6; precision <= 17;
+         precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);
-        double read = strtod(digits, NULL);
-        if (dtype_round(dtype, read) == value && fabs(read) <= dtype_largest_float(dtype))
+        if (dtype_round(dtype, strtod(digits, NULL)) == value)
             break;
     }
     print_text(printer, digits);

@@ -68,8 +68,9 @@ static void print_parameter(Printer *printer, const IrNode *parameter) {
 
 /* Returns the scope of the body. A result too large to write is left to be inferred. */
 static int print_signature(Printer *printer, const char *name, IrList parameters,
-                           const IrType *result) {
+                           const IrType *result, bool is_nested) {
     printer->in_signature = true;
+    printer->quotes_symbols = !is_nested;
     text_format(&printer->line, "def %s(", name);
     print_items(printer, parameters, print_parameter);
     print_text(printer, ")");
@@ -77,7 +78,7 @@ static int print_signature(Printer *printer, const char *name, IrList parameters
         print_text(printer, " -> ");
         print_type(printer, &result->node);
     }
-    printer->in_signature = false;
+    printer->in_signature = printer->quotes_symbols = false;
     return print_open_suite(printer);
 }
 
@@ -109,7 +110,7 @@ static void print_prim_func(Printer *printer, const IrPrimFunc *function, const 
     IrList symbols = define_symbols(printer, &function->node);
     print_decorator(printer, "@T.prim_func", function->is_private ? "private=True" : NULL,
                     print_is_recent(printer) ? "s_tir=True" : NULL);
-    int scope = print_signature(printer, name, function->parameters, function->result);
+    int scope = print_signature(printer, name, function->parameters, function->result, false);
     print_attribute_line(printer, "T.func_attr", function->attributes);
     print_declarations(printer, symbols);
     IR_EACH (IrNode, parameter, function->parameters) {
@@ -133,7 +134,7 @@ static void print_graph(Printer *printer, const IrFunction *function, const char
     IrList symbols = is_nested ? IR_EMPTY : define_symbols(printer, node);
     print_decorator(printer, "@R.function", function->is_pure ? NULL : "pure=False",
                     function->is_private && !is_nested ? "private=True" : NULL);
-    int scope = print_signature(printer, name, function->parameters, function->result);
+    int scope = print_signature(printer, name, function->parameters, function->result, is_nested);
     print_declarations(printer, symbols);
     print_attribute_line(printer, "R.func_attr", function->attributes);
     if (!is_nested && ir_contains_kind(printer->ctx, node, IR_GLOBAL)) {

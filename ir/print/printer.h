@@ -29,13 +29,14 @@ typedef struct {
     VECTOR(PrintUndo) undo;
     const char *module_name;
 
-    bool in_graph;      /* In a Relax function, where a bare integer is int64. */
-    bool in_signature;  /* Symbolic dimensions are quoted. */
-    bool in_expression; /* An enclosing expression has named its shared parts already. */
-    Map symbols;        /* The symbolic variables of the function at hand. */
-    Map handles;        /* A parameter's buffer to the name of its T.handle. */
-    Map loops;          /* A loop variable to its loop. */
-    Map used, outputs;  /* Relax variables with a use, and with one after their dataflow block. */
+    bool in_graph;       /* In a Relax function, where a bare integer is int64. */
+    bool in_signature;   /* No definition can stand before this line. */
+    bool quotes_symbols; /* They are declared only after this line. */
+    bool in_expression;  /* An enclosing expression has named its shared parts already. */
+    Map symbols;         /* The symbolic variables of the function at hand. */
+    Map handles;         /* A parameter's buffer to the name of its T.handle. */
+    Map loops;           /* A loop variable to its loop. */
+    Map used, outputs;   /* Relax variables with a use, and with one after their dataflow block. */
     Map constant_positions; /* A constant to its index in the metadata plus one. */
 } Printer;
 

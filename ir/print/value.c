@@ -18,7 +18,7 @@ static void print_dimension(Printer *printer, const IrNode *dimension) {
     }
     size_t begin = printer->line.length;
     print_expression(printer, dimension);
-    if (!printer->in_signature || printer->is_brief || ir_as_int(dimension))
+    if (!printer->quotes_symbols || printer->is_brief || ir_as_int(dimension))
         return;
     const char *text =
         arena_string(printer->ctx->arena, printer->line.data + begin, printer->line.length - begin);

@@ -41,7 +41,7 @@ def main(irc, *files):
                 round_trip(irc, Path(file).read_text(), passes)
             except Exception as error:  # TVM raises many kinds.
                 failures += 1
-                print(f"FAIL {file} --passes={passes}\n{error}")
+                print(f"FAIL {file} --passes={passes}", *str(error).splitlines()[:6], sep="\n")
     total = len(files) * len(PASS_LISTS)
     print(f"{total - failures} of {total} round trips passed")
     return 1 if failures or not total else 0
