@@ -36,7 +36,7 @@ static void end_step(const Build *build, double started, const char *name) {
 }
 
 void build_lower(IrContext *ctx, Build *build) {
-    build->module = pipeline_run(ctx, build->options, build->module, build->trace);
+    build->module = pipeline_run(ctx, build->options, build->module);
     double started = begin_step(ctx, build);
     build->module = params_embed_constants(ctx, build->module, &build->codegen);
     if (build->options->params.count)

@@ -10,7 +10,6 @@ typedef struct {
     CodegenOptions codegen;
     Map weights;            /* From --params. */
     const IrModule *module; /* As it was read, and after `build_lower` as it is compiled. */
-    Text *trace;            /* If set, `build_lower` writes a schedule file here. */
 } Build;
 
 /* Reads the module and the weights. */

@@ -14,20 +14,15 @@ typedef enum {
     EMIT_STATIC,
     EMIT_HEADER,
     EMIT_LLVM,
-    EMIT_ASSEMBLY,
-    EMIT_SCHEDULE
+    EMIT_ASSEMBLY
 } EmitKind;
 
 static const struct {
     const char *name, *ending;
 } emit_kinds[] = {
-    [EMIT_OBJECT] = {"obj", ".o"},
-    [EMIT_SHARED] = {"shared", ".so"},
-    [EMIT_STATIC] = {"static", ".a"},
-    [EMIT_HEADER] = {"header", ".h"},
-    [EMIT_LLVM] = {"llvm", ".ll"},
-    [EMIT_ASSEMBLY] = {"asm", ".s"},
-    [EMIT_SCHEDULE] = {"schedule", ".schedule"},
+    [EMIT_OBJECT] = {"obj", ".o"},    [EMIT_SHARED] = {"shared", ".so"},
+    [EMIT_STATIC] = {"static", ".a"}, [EMIT_HEADER] = {"header", ".h"},
+    [EMIT_LLVM] = {"llvm", ".ll"},    [EMIT_ASSEMBLY] = {"asm", ".s"},
 };
 enum { EMIT_KIND_COUNT = COUNT_OF(emit_kinds) };
 
@@ -40,10 +35,10 @@ static int kind_named(IrContext *ctx, const char *name) {
     for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
         if (strcmp(emit_kinds[kind].name, name) == 0)
             return kind;
-    if (strcmp(name, "ptx") == 0)
+    if (words_contain("ptx schedule", name))
         ir_fail(ctx, IR_NO_SPAN, "--emit=%s is not supported yet", name);
-    ir_fail(ctx, IR_NO_SPAN,
-            "--emit takes obj, header, shared, static, llvm, asm or schedule, not '%s'", name);
+    ir_fail(ctx, IR_NO_SPAN, "--emit takes obj, header, shared, static, llvm or asm, not '%s'",
+            name);
 }
 
 /* Returns -1 for any other ending. */
@@ -71,8 +66,7 @@ static Words wanted_kinds(IrContext *ctx, const Options *options) {
     int kind = options->output ? kind_with_ending(options->output) : EMIT_OBJECT;
     if (kind < 0)
         ir_fail(ctx, IR_NO_SPAN,
-                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s and .schedule; choose with "
-                "--emit",
+                "the ending of '%s' is none of .o, .so, .a, .h, .ll and .s; choose with --emit",
                 options->output);
     return words_split(ctx->arena,
                        arena_format(ctx->arena, "%s %s", emit_kinds[kind].name,
@@ -115,8 +109,6 @@ static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
         const char *header = header_write(ctx, build->module, build->codegen.prefix);
         return (CodegenBytes){header, strlen(header)};
     }
-    if (kind == EMIT_SCHEDULE)
-        return (CodegenBytes){text_string(build->trace), build->trace->length};
     if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
         return build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
             .parts[0];
@@ -129,8 +121,6 @@ static void compile(IrContext *ctx, const Options *options) {
     Plan plan = plan_outputs(ctx, options);
     const char *name = options->name ? options->name : input_stem(ctx->arena, options);
     Build build = build_read(ctx, options, abi_identifier(ctx->arena, name));
-    Text trace = {.arena = ctx->arena};
-    build.trace = plan.paths[EMIT_SCHEDULE] ? &trace : NULL;
     build_lower(ctx, &build);
     CodegenOutput objects = {0};
     VECTOR(File) files = {0};
@@ -149,7 +139,7 @@ const Command command_compile = {
     .summary = "compile a module to an object file or a library, and a C header",
     .description =
         "Writes NAME.o and NAME.h for NAME.ir, in the current folder. Without --emit, the\n"
-        "ending of -o chooses: .o, .so and .a come with a header; the others come alone.\n"
+        "ending of -o chooses: .o, .so and .a come with a header; .h, .ll and .s come alone.\n"
         "\n"
         "  irc compile model.ir --params weights.safetensors\n"
         "  cc app.c model.o -fopenmp -lm\n",

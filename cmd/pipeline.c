@@ -103,11 +103,10 @@ static void run_passes(IrContext *ctx, void *state) {
         pass_manager_run(&pipeline->manager, pipeline->options->passes, pipeline->module);
 }
 
-const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module,
-                             Text *trace) {
+const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module) {
     Pipeline pipeline = {
         .manager = {ctx, &options->target, options->strict_float, before_pass, after_pass,
-                    &pipeline, trace},
+                    &pipeline},
         .options = options,
         .module = module,
         .checker = options->check_each ? checker_create(ctx, options, module) : NULL,

@@ -4,9 +4,7 @@
 
 #include "cmd/options.h"
 
-/* `trace`, which may be NULL, receives the schedule steps that are applied. */
-const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module,
-                             Text *trace);
+const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module);
 /* Adds a line for other work to the table of --time-passes. */
 void pipeline_print_time(double seconds, const char *work);
 

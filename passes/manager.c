@@ -15,8 +15,8 @@ static const IrModule *run_step(PassManager *manager) {
     IrContext *ctx = manager->ctx;
     const PassInfo *info = manager->step->info;
     const IrModule *module = manager->input;
-    PassContext pass = {ctx,    manager->target, manager->strict_float, manager->step->options,
-                        module, manager->trace};
+    PassContext pass = {ctx, manager->target, manager->strict_float, manager->step->options,
+                        module};
     ctx->span = IR_NO_SPAN;
     if (info->on_module)
         return info->on_module(&pass, module);

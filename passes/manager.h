@@ -14,7 +14,6 @@ struct PassManager {
     void (*before)(const PassManager *manager);
     void (*after)(const PassManager *manager, const IrModule *output);
     void *state;
-    Text *trace; /* See PassContext. */
 
     /* The step in progress. After a failure or a crash, these say where it was. */
     const PassStep *step;

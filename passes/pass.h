@@ -5,7 +5,6 @@
 
 #include "ir/node.h"
 #include "passes/target.h"
-#include "support/text.h"
 
 typedef struct {
     IrContext *ctx;
@@ -13,7 +12,6 @@ typedef struct {
     bool strict_float;      /* Keep the written order of float operations. */
     IrList options;         /* This run's options, as entries: Pass(name=value). */
     const IrModule *module; /* The module as the pass found it. */
-    Text *trace;            /* Receives the steps applied, as a schedule file. May be NULL. */
 } PassContext;
 
 /* Each pass defines one `const PassInfo pass_<name>`, and has a row in passes/list.h. */

@@ -13,8 +13,6 @@ static const IrModule *apply_schedule(const PassContext *pass, const IrModule *m
     const char *error = file_read(ctx->arena, &file);
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s", error);
-    if (pass->trace)
-        text_format(pass->trace, "%s\n", file.data);
     return schedule_file_apply(ctx, module, file.path, file.data, file.size, pass->strict_float);
 }
 
