@@ -1,0 +1,170 @@
+/* The whole pipeline and its machine code against the interpreter, on layers of random sizes. The
+ * rules plan for many machines, with caches so small that these sizes need blocks. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "codegen/program.h"
+#include "codegen/target.h"
+#include "ir/graph.h"
+#include "ir/print.h"
+#include "passes/manager.h"
+#include "support/text.h"
+#include "tests/parse.h"
+#include "tests/run.h"
+
+typedef struct {
+    uint64_t seed;
+    Text inputs, weights, body;
+    int input_count;
+} Layer;
+
+static int pick(Layer *layer, int low, int high) {
+    return (int)test_random(&layer->seed, low, high);
+}
+
+/* A literal, or now and then a symbolic size. */
+static const char *size(Layer *layer, const char *symbol, int high) {
+    return pick(layer, 0, 4) ? arena_format(ctx->arena, "%d", pick(layer, 1, high))
+                             : arena_format(ctx->arena, "\"%s\"", symbol);
+}
+
+#define PARAMETER(layer, is_weight, name, ...) \
+    add_parameter(layer, is_weight, name, arena_format(ctx->arena, __VA_ARGS__))
+static void add_parameter(Layer *layer, bool is_weight, const char *name, const char *shape) {
+    text_format(is_weight ? &layer->weights : &layer->inputs, "%s: R.Tensor((%s,), \"float32\"), ",
+                name, shape);
+    layer->input_count += !is_weight;
+}
+
+#define BIND(layer, ...) \
+    text_format(&(layer)->body, "        y = %s\n", arena_format(ctx->arena, __VA_ARGS__))
+
+static void matmul(Layer *layer) {
+    const char *batch = size(layer, "b", 3), *rows = size(layer, "m", 40),
+               *depth = size(layer, "k", 40), *columns = size(layer, "n", 70);
+    bool is_weight = pick(layer, 0, 1), is_transposed = pick(layer, 0, 1);
+    PARAMETER(layer, false, "x", "%s, %s, %s", batch, rows, depth);
+    PARAMETER(layer, is_weight, "w", "%s, %s", is_transposed ? columns : depth,
+              is_transposed ? depth : columns);
+    PARAMETER(layer, is_weight, "bias", "%s", columns);
+    BIND(layer, "R.matmul(x, %s)", is_transposed ? "R.permute_dims(w)" : "w");
+    BIND(layer, "R.nn.%s(R.add(y, bias))", pick(layer, 0, 1) ? "relu" : "gelu");
+}
+
+static void convolution(Layer *layer) {
+    static const int windows[] = {1, 3, 3, 5};
+    int groups = pick(layer, 0, 2) ? 1 : pick(layer, 2, 19), window = windows[pick(layer, 0, 3)];
+    int channels = groups * pick(layer, 1, groups > 3 ? 1 : 7),
+        filters = groups * pick(layer, 1, groups > 3 ? 2 : 19);
+    PARAMETER(layer, false, "x", "%s, %d, %d, %d", pick(layer, 0, 7) ? "1" : "\"n\"", channels,
+              pick(layer, 5, 9), pick(layer, 5, 21));
+    PARAMETER(layer, pick(layer, 0, 3), "w", "%d, %d, %d, %d", filters, channels / groups, window,
+              window);
+    BIND(layer, "R.nn.relu(R.nn.conv2d(x, w, strides=%d, padding=%d, groups=%d))",
+         pick(layer, 1, 2), pick(layer, 0, window / 2), groups);
+    if (pick(layer, 0, 1))
+        BIND(layer, "R.nn.%s_pool2d(y, pool_size=3, strides=%d, padding=1)",
+             pick(layer, 0, 1) ? "max" : "avg", pick(layer, 1, 2));
+    if (pick(layer, 0, 1)) {
+        PARAMETER(layer, true, "depthwise", "%d, 1, 3, 3", filters);
+        BIND(layer, "R.add(y, R.nn.conv2d(y, depthwise, padding=1, groups=%d))", filters);
+    }
+    if (!pick(layer, 0, 3))
+        BIND(layer, "R.mean(y, axis=[2, 3])");
+}
+
+static void wide_convolution(Layer *layer) {
+    int channels = pick(layer, 16, 26), filters = pick(layer, 16, 26);
+    PARAMETER(layer, false, "x", "%d, %d, %d, %d", pick(layer, 1, 2), channels, pick(layer, 6, 11),
+              pick(layer, 6, 13));
+    PARAMETER(layer, true, "w", "%d, %d, 3, 3", filters, channels);
+    BIND(layer, "R.nn.relu(R.multiply(R.nn.conv2d(x, w, padding=%d), R.const(0.125)))",
+         pick(layer, 0, 2));
+}
+
+static void attention(Layer *layer) {
+    int heads = pick(layer, 1, 3), depth = pick(layer, 1, 20);
+    const char *keys = size(layer, "n", 30);
+    PARAMETER(layer, false, "q", "1, %s, %d, %d", size(layer, "m", 20), heads * pick(layer, 1, 2),
+              depth);
+    PARAMETER(layer, false, "k", "1, %s, %d, %d", keys, heads, depth);
+    PARAMETER(layer, false, "v", "1, %s, %d, %d", keys, heads, depth);
+    BIND(layer, "R.nn.attention(q, k, v)");
+}
+
+static void rows(Layer *layer) {
+    static const char *const forms[] = {"R.nn.softmax(y, axis=%d)", "R.sum(y, axis=%d)",
+                                        "R.subtract(y, R.max(y, axis=%d, keepdims=True))",
+                                        "R.variance(y, axis=%d)",
+                                        "R.concat([y, R.exp(y)], axis=%d)"};
+    static const char *const orders[] = {"0, 1, 2", "0, 2, 1", "2, 1, 0", "1, 2, 0"};
+    PARAMETER(layer, false, "x", "%s, %s, %s", size(layer, "a", 12), size(layer, "b", 30),
+              size(layer, "c", 90));
+    BIND(layer, "R.permute_dims(x, axes=[%s])", orders[pick(layer, 0, COUNT_OF(orders) - 1)]);
+    BIND(layer, forms[pick(layer, 0, COUNT_OF(forms) - 1)], pick(layer, 0, 2));
+}
+
+static void (*const kinds[])(Layer *) = {matmul, convolution, wide_convolution, attention, rows};
+
+typedef struct {
+    const IrModule *module;
+    Target target;
+    bool strict_float;
+    const Tensor *const *inputs;
+    TestTensors results;
+} Trial;
+
+static void compile_and_run(IrContext *context, void *state) {
+    Trial *trial = state;
+    PassManager manager = {
+        .ctx = context, .target = &trial->target, .strict_float = trial->strict_float};
+    const IrModule *module =
+        pass_manager_run(&manager, pass_list_parse(context, "default"), trial->module);
+    const IrNode *function = ir_find_function(context, module, "main");
+    CodegenOptions options = {.target = &trial->target,
+                              .prefix = "layer",
+                              .strict_float = trial->strict_float,
+                              .check_bounds = trial->target.threads == 3};
+    Program *program = program_load(context, module, function, &options);
+    program_bind(program, trial->inputs);
+    program_run(program);
+    IrEntryPoint entry = ir_entry_point(context, module, function);
+    trial->results = (TestTensors){program_results(program, &entry), 1};
+}
+
+static void check_layer(uint64_t seed, void (*kind)(Layer *)) {
+    Layer layer = {seed << 20, {ctx->arena}, {ctx->arena}, {ctx->arena}};
+    kind(&layer);
+    const char *text =
+        arena_format(ctx->arena,
+                     "@R.function\ndef main(%s%s):\n    R.func_attr({\"num_input\": %d})\n    with "
+                     "R.dataflow():\n%s        R.output(y)\n    return y\n",
+                     text_string(&layer.inputs), text_string(&layer.weights), layer.input_count,
+                     text_string(&layer.body));
+    Trial trial = {test_parse(text), target_parse(ctx, "llvm"), pick(&layer, 0, 7) == 0};
+    trial.target.vector_bytes = 16 << pick(&layer, 0, 2);
+    trial.target.vector_registers = 16 << pick(&layer, 0, 1);
+    trial.target.level1_bytes = 1024 << pick(&layer, 0, 5);
+    trial.target.level2_bytes = trial.target.level1_bytes * 8;
+    trial.target.threads = pick(&layer, 0, 3);
+    trial.inputs = test_inputs(trial.module, "main");
+    if (getenv("IRC_TEST_VERBOSE"))
+        fprintf(stderr, "seed %d:\n%s", (int)seed, text);
+    ck_assert_msg(ir_try(ctx, compile_and_run, &trial), "seed %d: %s%s", (int)seed, ctx->error,
+                  text);
+    test_assert_close(trial.results, test_run(trial.module, "main", trial.inputs));
+}
+
+START_TEST(compiled_layers_match_the_interpreter) {
+    uint64_t count = getenv("IRC_TEST_CASES") ? strtoull(getenv("IRC_TEST_CASES"), NULL, 10) : 6;
+    for (uint64_t seed = 1; seed <= count; seed++) {
+        check_layer(seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i]);
+        ir_context_destroy(ctx);
+        ctx = ir_context_create();
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, compiled_layers_match_the_interpreter, 0, COUNT_OF(kinds));
+}
