@@ -18,12 +18,18 @@ static _Noreturn void fail_to_bind(IrContext *ctx, const IrVar *parameter, const
             ir_show(ctx, IR_NODE(parameter->node.type)), reason);
 }
 
-static const IrNode *read_constant(IrContext *ctx, const IrVar *parameter, const char *path) {
-    NamedTensors tensors = {0};
-    const char *error = tensor_file_read(ctx->arena, path, &tensors);
-    if (error)
-        fail_to_bind(ctx, parameter, error);
-    VECTOR_EACH (NamedTensor, named, tensors)
+/* `files` maps each path that was read to its tensors, since one file often holds every weight. */
+static const IrNode *read_constant(IrContext *ctx, const IrVar *parameter, const char *path,
+                                   Map *files) {
+    NamedTensors *tensors = map_get(files, path);
+    if (!tensors) {
+        tensors = ARENA_NEW(ctx->arena, NamedTensors);
+        map_put(ctx->arena, files, path, tensors);
+        const char *error = tensor_file_read(ctx->arena, path, tensors);
+        if (error)
+            fail_to_bind(ctx, parameter, error);
+    }
+    VECTOR_EACH (NamedTensor, named, *tensors)
         if (!named->name || !strcmp(named->name, parameter->name))
             return ir_constant(ctx, named->tensor);
     fail_to_bind(ctx, parameter, "the file has no tensor of that name");
@@ -74,10 +80,11 @@ static const IrNode *constant_from_lists(IrContext *ctx, const IrVar *parameter,
     return ir_constant(ctx, tensor);
 }
 
-static const IrNode *argument_for(IrContext *ctx, const IrVar *parameter, const IrNode *value) {
+static const IrNode *argument_for(IrContext *ctx, const IrVar *parameter, const IrNode *value,
+                                  Map *files) {
     const IrType *type = parameter->node.type;
     if (type->type_kind == IR_TYPE_TENSOR && ir_as_string(value))
-        return read_constant(ctx, parameter, ir_as_string(value)->text);
+        return read_constant(ctx, parameter, ir_as_string(value)->text, files);
     if (type->type_kind == IR_TYPE_SHAPE && ir_as_array(value)) {
         IrVector dimensions = {0};
         IR_EACH (IrNode, item, ir_as_array(value)->items)
@@ -95,12 +102,12 @@ static const IrNode *argument_for(IrContext *ctx, const IrVar *parameter, const 
 static Map find_arguments(const PassContext *pass, const IrFunction *function,
                           IrInstance *instance) {
     IrContext *ctx = pass->ctx;
-    Map arguments = {0};
+    Map arguments = {0}, files = {0};
     IR_EACH (IrVar, parameter, function->parameters) {
         const IrNode *value = ir_attribute(pass->options, parameter->name);
         if (!value || !strcmp(parameter->name, "func_name"))
             continue;
-        const IrNode *argument = argument_for(ctx, parameter, value);
+        const IrNode *argument = argument_for(ctx, parameter, value, &files);
         const IrType *type = ir_parameter_type(ctx, argument);
         ir_instance_match(ctx, instance, ir_parameter_type(ctx, &parameter->node), type);
         if (ir_instance_fit(ctx, instance, type, parameter->node.type) == IR_FIT_NEVER)
