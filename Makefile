@@ -88,6 +88,10 @@ golden-tests: $(BUILD)/irc $(BUILD)/irc-faulty
 bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
 
+.PHONY: fuzz-passes
+fuzz-passes: $(BUILD)/tests/random_test
+	IRC_RANDOM_COUNT=$${IRC_RANDOM_COUNT:-10000} $<
+
 .PHONY: test-interop
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(BUILD)/interop-venv/bin/python tests/interop/round_trip.py $< testdata/print/recent_*.ir

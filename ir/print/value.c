@@ -82,6 +82,15 @@ static void print_scalar_type(Printer *printer, const IrType *type) {
     print_text(printer, ")");
 }
 
+/* Within another type, TVM reads a scalar's only in the older form. */
+static void print_part_type(Printer *printer, const IrNode *node) {
+    IrSpelling spelling = printer->spelling;
+    if (ir_as_type(node)->type_kind == IR_TYPE_SCALAR)
+        printer->spelling = IR_SPELLING_0_21;
+    print_type(printer, node);
+    printer->spelling = spelling;
+}
+
 static void print_callable_type(Printer *printer, const IrType *type) {
     print_text(printer, "R.Callable");
     bool has_result = type->result && type->result->type_kind != IR_TYPE_OBJECT;
@@ -89,11 +98,11 @@ static void print_callable_type(Printer *printer, const IrType *type) {
         return;
     print_text(printer, "(");
     if (type->rank >= 0)
-        print_list(printer, "()", type->fields, print_type);
+        print_list(printer, "()", type->fields, print_part_type);
     else
         print_text(printer, "None");
     print_separator(printer);
-    print_type(printer, IR_NODE(type->result ? type->result : ir_object_type(printer->ctx)));
+    print_part_type(printer, IR_NODE(type->result ? type->result : ir_object_type(printer->ctx)));
     print_text(printer, type->is_pure ? ", True)" : ", False)");
 }
 
@@ -116,7 +125,7 @@ void print_type(Printer *printer, const IrNode *node) {
         break;
     case IR_TYPE_TUPLE:
         print_text(printer, type->fields.count ? "R.Tuple(" : "R.Tuple");
-        print_items(printer, type->fields, print_type);
+        print_items(printer, type->fields, print_part_type);
         print_text(printer, type->fields.count ? ")" : "");
         break;
     case IR_TYPE_CALLABLE:
