@@ -59,6 +59,13 @@ typedef struct {
     int effects;
 } IrIntrinsicInfo;
 
+/* Whether code generation turns it, for float32, into a polynomial that runs in vectors. */
+static inline bool ir_intrinsic_is_polynomial(IrIntrinsicKind intrinsic) {
+    return intrinsic == IR_INTRINSIC_EXP || intrinsic == IR_INTRINSIC_LOG ||
+           intrinsic == IR_INTRINSIC_TANH || intrinsic == IR_INTRINSIC_ERF ||
+           intrinsic == IR_INTRINSIC_SIGMOID;
+}
+
 const IrIntrinsicInfo *ir_intrinsic_info(IrIntrinsicKind intrinsic);
 /* Returns IR_INTRINSIC_OTHER for a name that is not in the table. */
 IrIntrinsicKind ir_find_intrinsic(const char *name);

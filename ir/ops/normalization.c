@@ -178,9 +178,12 @@ static const IrType *softmax_type(Op *op) {
 static void softmax_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
     OpExponentials exponentials = op_exponentials(&axes);
-    OpStage *stage = op_output_stage(op, 0);
-    op_compute(stage, ir_div(op->ctx, op_read(op, exponentials.values, stage->index),
-                             op_read(op, exponentials.sums, op_kept_index(&axes, stage->index))));
+    OpStage *inverse = op_stage(op, "inverse", axes.kept), *stage = op_output_stage(op, 0);
+    const IrNode *sum = op_read(op, exponentials.sums, inverse->index);
+    const OpTensor *inverses =
+        op_compute(inverse, ir_div(op->ctx, ir_int(op->ctx, ir_dtype(sum), 1), sum));
+    op_compute(stage, ir_mul(op->ctx, op_read(op, exponentials.values, stage->index),
+                             op_read(op, inverses, op_kept_index(&axes, stage->index))));
 }
 
 static void log_softmax_kernel(Op *op) {

@@ -43,6 +43,7 @@ OpExponentials op_exponentials(const OpAxes *axes) {
     Op *op = axes->op;
     IrContext *ctx = op->ctx;
     OpStage *max = op_stage(op, "max", axes->kept);
+    max->may_lose_nan = true; /* A NaN reaches the sum by itself. */
     const OpTensor *peaks =
         op_reduce(max, IR_MAX, op_read_wide(op, axes->tensor, op_sweep(axes, max)));
     OpStage *exp = op_stage(op, "exp", axes->tensor->shape);

@@ -120,7 +120,8 @@ const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *ter
     if (!ir_is_int(is_empty, 0))
         fill_if(op, is_empty, total, identity);
     if (!ir_is_int(is_empty, 1)) {
-        const IrNode *next = op_combine(ctx, combiner, op_read(op, total, stage->index), term);
+        const IrNode *next = (stage->may_lose_nan ? ir_binary : op_combine)(
+            ctx, combiner, op_read(op, total, stage->index), term);
         end_stage(stage, op_write(op, total, stage->index, identity),
                   op_write(op, total, stage->index, next));
     }

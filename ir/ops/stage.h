@@ -22,6 +22,7 @@ typedef struct {
     IrList shape, index;
     IrVector axes;
     const OpTensor *target; /* NULL for a new temporary. */
+    bool may_lose_nan;      /* Its minimum or maximum need not keep a NaN, and is then quicker. */
 } OpStage;
 
 /* Begins a stage that fills a new temporary, or one of the outputs. */

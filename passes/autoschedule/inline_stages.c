@@ -18,10 +18,20 @@ static bool is_free(IrContext *ctx, const Stage *stage) {
     return load || stage->value->size == 1;
 }
 
+/* Whether the stage can finish the last reduction before it, which costs no pass over memory. */
+static bool is_epilogue(const Pipeline *pipeline, const Stage *stage) {
+    const Stage *before = stage > pipeline->stages.items ? stage - 1 : NULL;
+    while (before && before > pipeline->stages.items && !before->init)
+        before--;
+    return before && before->init && ir_list_same(before->output->shape, stage->output->shape);
+}
+
 static bool is_worth_inlining(IrContext *ctx, const Pipeline *pipeline, const Stage *producer,
                               const StagePositions *readers) {
     if (is_free(ctx, producer))
         return true;
+    if (readers->count > 1 && is_epilogue(pipeline, producer))
+        return false;
     double evaluations = 0, cost = rule_cost(ctx, producer->value);
     VECTOR_EACH (const int, position, *readers) {
         const Stage *reader = &pipeline->stages.items[*position];

@@ -238,6 +238,15 @@ bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *ou
     return ir_walk(ctx, stage_formulas(ctx, out), stop_at_obstacle, (void *)store->buffer);
 }
 
+/* A block with no instances runs no init, so a reduction that may be empty has an `if` before it
+ * that fills its output. A stage always writes its init, and needs none. */
+static bool is_guard_of(IrContext *ctx, Arith *arith, const IrIf *guard, const Stage *stage) {
+    Stage fill;
+    return !guard->otherwise && ir_is_pure(guard->condition) &&
+           stage_read(ctx, arith, guard->then, &fill) && !fill.init &&
+           fill.output == stage->output && fill.value == stage->init;
+}
+
 bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipeline *out) {
     IrKernelBody body = ir_open_body(ctx, kernel->body);
     *out = (Pipeline){.temporaries = body.buffers};
@@ -248,9 +257,13 @@ bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipel
         if (ir_as_buffer(buffer) && (!is_plain(ir_as_buffer(buffer)) ||
                                      !map_add(ctx->arena, &owners, ir_as_buffer(buffer)->data)))
             return false;
-    IR_EACH (IrNode, statement, body.statements) {
+    for (int i = 0; i < body.statements.count; i++) {
+        const IrIf *guard =
+            i + 1 < body.statements.count ? ir_as_if(body.statements.items[i]) : NULL;
+        i += guard != NULL;
         Stage stage;
-        if (!stage_read(ctx, arith, statement, &stage) ||
+        if (!stage_read(ctx, arith, body.statements.items[i], &stage) ||
+            (guard && !is_guard_of(ctx, arith, guard, &stage)) ||
             !map_add(ctx->arena, &touched, stage.output->data))
             return false;
         IR_EACH (IrLoad, load, stage_loads(ctx, &stage, NULL))
@@ -279,12 +292,24 @@ static const IrNode *write_stage(IrContext *ctx, Stage stage) {
                     ir_store(ctx, stage.output, stage.indices, value));
 }
 
+static const IrNode *write_guard(IrContext *ctx, Stage stage) {
+    const IrNode *is_empty = ir_bool(ctx, false);
+    IR_EACH (IrAxis, axis, stage.reduce)
+        is_empty = ir_or(ctx, is_empty, ir_binary_int(ctx, IR_LE, axis->extent, 0));
+    if (ir_is_int(is_empty, 0))
+        return ir_nothing(ctx);
+    Stage fill = {"empty",       stage.span,    stage.output,
+                  stage.indices, stage.spatial, .value = stage.init};
+    return ir_new_if(ctx, ctx->span, (IrIf){.condition = is_empty, .then = write_stage(ctx, fill)});
+}
+
 const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline) {
     IrSpan outer = ctx->span;
     IrVector statements = {0}, buffers = {0};
     Map written = {0};
     VECTOR_EACH (const Stage, stage, pipeline->stages) {
         ctx->span = stage->span;
+        ir_push(ctx, &statements, write_guard(ctx, *stage));
         ir_push(ctx, &statements, write_stage(ctx, *stage));
         map_add(ctx->arena, &written, stage->output);
     }

@@ -29,6 +29,7 @@ typedef struct {
     IrContext *ctx;
     VECTOR(Access) accesses;
     DType widest;
+    bool has_long_function; /* One that becomes a long chain of inline operations. */
 } Survey;
 
 /* The cutting of one loop, whose bounds are pure. */
@@ -37,6 +38,7 @@ typedef struct {
     Arith *arith;
     IrFor loop;
     int lanes;
+    int chains; /* The registers that one vector of the main loop spans. */
     LowerAccumulators accumulators;
     IrVector pieces;
     bool has_failed;
@@ -51,6 +53,9 @@ static IrWalkStep survey_node(const IrNode *node, void *state) {
         return IR_WALK_SKIP;
     if (ir_is_scalar(node) && (ir_dtype(node).lanes > 1 || dtype_is_handle(ir_dtype(node))))
         return IR_WALK_STOP;
+    const IrIntrinsic *call = ir_as_intrinsic(node);
+    if (call && ir_dtype(node).bits <= 32)
+        survey->has_long_function |= ir_intrinsic_is_polynomial(call->intrinsic);
     if (load || store) {
         Access access = load ? (Access){load->buffer, load->indices, false}
                              : (Access){store->buffer, store->indices, true};
@@ -180,10 +185,12 @@ static void add_pieces(Cut *cut) {
     IrContext *ctx = cut->ctx;
     const IrNode *extent =
         arith_simplify(cut->arith, ir_binary_int(ctx, IR_MAX, cut->loop.extent, 0));
-    int vectors = cut->accumulators.vectors, group = vectors * cut->lanes;
+    int vectors = cut->accumulators.vectors, group = vectors * cut->lanes * cut->chains;
+    cut->lanes *= cut->chains;
     add_whole_vectors(cut, literal(cut, 0), ir_binary_int(ctx, IR_FLOOR_DIV, extent, group),
                       vectors);
-    if (vectors > 1) {
+    cut->lanes /= cut->chains;
+    if (group > cut->lanes) {
         const IrNode *rest = ir_binary_int(ctx, IR_FLOOR_MOD, extent, group);
         add_whole_vectors(cut, round_down(ctx, extent, group),
                           ir_binary_int(ctx, IR_FLOOR_DIV, rest, cut->lanes), 1);
@@ -224,6 +231,13 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
     cut.lanes = target_lanes(vectorizer->pass->target, survey.widest);
     if (cut.lanes < 2 || has_collision(&cut, &survey))
         return NULL;
+    /* A CPU cannot look far enough ahead to overlap long chains, unless they are interleaved. */
+    cut.chains = survey.has_long_function && !is_reduction
+                     ? vectorizer->pass->target->vector_registers / 4
+                     : 1;
+    while (cut.chains > 1 && (cut.chains > 4 || arith_bounds(cut.arith, loop->extent).max <
+                                                    (int64_t)cut.chains * cut.lanes))
+        cut.chains /= 2;
 
     Map views = needed_views(ctx, loop, &survey);
     const IrNode *viewed = lower_access_through_views(ctx, ir_commit(ctx, &cut.loop.node), &views);
