@@ -164,7 +164,7 @@ OP_FAMILY(builtin) = {
      stated_type, PURE},
     {"R.call_dps_packed", "func: function, args: tuple, out_sinfo/out_ty: types", stated_type,
      PURE},
-    {"R.call_builtin_with_ctx", "func: function, args: tuple, " STATED, stated_type, IMPURE},
+    {"R.call_builtin_with_ctx", "func: function, args: tuple, " STATED, stated_type, .traits = OP_RAW | OP_IMPURE},
     {"R.call_py_func", "py_func_name: text, args: tuple, out_sinfo/out_ty: types = [], " STATED,
      stated_type, .traits = OP_RAW},
     {"R.call_tir_with_grad",

@@ -7,8 +7,8 @@
 #include "ir/type_relation.h"
 #include "passes/pass.h"
 
-/* A kernel's result has a shape even where the operator's had only a rank. The variable takes it on,
- * so that its users need no match_cast of their own, and can be fused. */
+/* A kernel's result has a shape even where the operator's had only a rank. The variable takes it
+ * on, so that its users need no match_cast of their own, and can be fused. */
 static const IrVar *refined_var(IrRewriter *rewriter, const IrBinding *binding,
                                 const IrNode *value) {
     IrContext *ctx = rewriter->ctx;
