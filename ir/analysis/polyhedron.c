@@ -11,7 +11,7 @@
 
 #include "support/text.h"
 
-enum { OPERATION_LIMIT = 200000, DIMENSION_LIMIT = 96 };
+enum { OPERATION_LIMIT = 50000, DIMENSION_LIMIT = 64, SPLIT_LIMIT = 6 };
 
 struct Polyhedron {
     IrContext *ctx;
@@ -19,6 +19,7 @@ struct Polyhedron {
     Map names[2]; /* For each side, the text of the expressions translated so far. */
     IrVector parameters;
     int dimension_count;
+    int split_count; /* Alternatives, each of which may double the pieces of the set. */
     Text premise, claim, *current;
     bool is_exact;
 };
@@ -55,6 +56,8 @@ static const char *parameter(Polyhedron *set, const IrNode *var) {
 static const char *formula(Polyhedron *set, int side, const IrNode *node) {
     const IrBinary *binary = ir_as_binary(node);
     const IrIntrinsic *call = ir_as_intrinsic(node);
+    set->split_count +=
+        node->kind == IR_NOT || ir_as_operation(node, IR_OR) || ir_as_operation(node, IR_NE);
     if (node->kind == IR_INT)
         return ir_is_int(node, 0) ? "0 = 1" : "0 = 0";
     if (node->kind == IR_NOT)
@@ -76,6 +79,7 @@ static const char *formula(Polyhedron *set, int side, const IrNode *node) {
 static const char *choice(Polyhedron *set, const char *condition, const char *if_true,
                           const char *if_false) {
     const char *name = new_dimension(set);
+    set->split_count++;
     text_format(&set->premise, " and (((%s) and %s = %s) or ((not (%s)) and %s = %s))", condition,
                 name, if_true, condition, name, if_false);
     return name;
@@ -212,7 +216,7 @@ static void append_names(Text *text, char letter, int count) {
 
 /* isl's functions pass a NULL on, so giving up needs no test until the end. */
 static isl_set *read_set(const Polyhedron *set, isl_ctx *isl, const char *claim) {
-    if (set->dimension_count > DIMENSION_LIMIT)
+    if (set->dimension_count > DIMENSION_LIMIT || set->split_count > SPLIT_LIMIT)
         return NULL;
     Text text = {.arena = set->ctx->arena};
     text_append(&text, "[");
@@ -220,22 +224,29 @@ static isl_set *read_set(const Polyhedron *set, isl_ctx *isl, const char *claim)
     text_append(&text, "] -> { [");
     append_names(&text, 'x', set->dimension_count);
     text_format(&text, "] : 0 = 0%s%s }", text_string(&set->premise), claim);
-    return isl_set_read_from_str(isl, text_string(&text));
+    /* isl's reader would print a syntax error on reaching the cap. Its work still counts. */
+    unsigned long cap = isl_ctx_get_max_operations(isl);
+    isl_ctx_set_max_operations(isl, 0);
+    isl_set *points = isl_set_read_from_str(isl, text_string(&text));
+    isl_ctx_set_max_operations(isl, cap);
+    return points;
 }
 
-static isl_ctx *open_isl(void) {
+static isl_ctx *open_isl(unsigned long operations) {
     isl_ctx *isl = isl_ctx_alloc();
     isl_options_set_on_error(isl, ISL_ON_ERROR_CONTINUE);
-    isl_ctx_set_max_operations(isl, OPERATION_LIMIT);
+    isl_ctx_set_max_operations(isl, operations);
     return isl;
 }
 
+static void close_isl(void *isl) { isl_ctx_free(isl); }
+
 bool polyhedron_is_empty(Polyhedron *set) {
-    isl_ctx *isl = open_isl();
+    isl_ctx *isl = open_isl(OPERATION_LIMIT);
     isl_set *points = read_set(set, isl, text_string(&set->claim));
     bool is_empty = isl_set_is_empty(points) == isl_bool_true;
     isl_set_free(points);
-    isl_ctx_free(isl);
+    close_isl(isl);
     return is_empty;
 }
 
@@ -270,7 +281,8 @@ static bool read_witness(const Polyhedron *set, isl_set *points, int count, int6
     return is_found;
 }
 
-bool polyhedron_prove(Polyhedron *set, const PolyhedronValue *values, int count, int64_t *results) {
+bool polyhedron_prove(Polyhedron *set, PolyhedronBudget *budget, const PolyhedronValue *values,
+                      int count, int64_t *results) {
     for (int i = 0; i < count; i++)
         affine(set, values[i].side, values[i].expression);
     if (!set->is_exact)
@@ -279,11 +291,17 @@ bool polyhedron_prove(Polyhedron *set, const PolyhedronValue *values, int count,
         const char *value = affine(set, values[i].side, values[i].expression);
         text_format(&set->premise, " and %s = %s", new_dimension(set), value);
     }
-    isl_ctx *isl = open_isl();
-    isl_set *points = read_set(set, isl, text_string(&set->claim));
-    bool is_proven =
-        holds_for_all_parameters(set, isl, points) && read_witness(set, points, count, results);
+    if (!budget->isl) {
+        budget->isl = open_isl(budget->operations);
+        arena_defer(set->ctx->arena, close_isl, budget->isl);
+    }
+    isl_set *points = read_set(set, budget->isl, text_string(&set->claim));
+    bool is_proven = holds_for_all_parameters(set, budget->isl, points) &&
+                     read_witness(set, points, count, results);
     isl_set_free(points);
-    isl_ctx_free(isl);
+    /* Once the cap is reached, even an allocation fails. */
+    isl_val *probe = isl_val_zero(budget->isl);
+    budget->is_spent = !probe;
+    isl_val_free(probe);
     return is_proven;
 }

@@ -26,9 +26,18 @@ void polyhedron_begin_claim(Polyhedron *set);
 
 /* False also when isl gives up. */
 bool polyhedron_is_empty(Polyhedron *set);
+
+/* A cap on isl's work that several proofs share. Set `operations`, and leave the rest zero. */
+typedef struct {
+    unsigned long operations;
+    struct isl_ctx *isl;
+    bool is_spent;
+} PolyhedronBudget;
+
 /* Whether the set is exact, and the claim holds somewhere for every choice of parameters at which
  * the premise does, of which there is one. If so, evaluates `values` at an early such point. */
-bool polyhedron_prove(Polyhedron *set, const PolyhedronValue *values, int count, int64_t *results);
+bool polyhedron_prove(Polyhedron *set, PolyhedronBudget *budget, const PolyhedronValue *values,
+                      int count, int64_t *results);
 /* The parameters met so far. */
 IrList polyhedron_parameters(const Polyhedron *set);
 

@@ -11,7 +11,10 @@
 #include "support/text.h"
 
 /* The search for races is quadratic in the accesses of one loop nest. */
-enum { QUESTION_LIMIT = 100, RACE_ACCESS_LIMIT = 300 };
+enum { RACE_ACCESS_LIMIT = 300 };
+/* isl's operations for one search. Each search that runs out halves the budget of those after it,
+ * since a module of tiled and unrolled kernels would use it all in every one. */
+enum { FIRST_BUDGET = 160000, LEAST_BUDGET = 10000 };
 
 typedef struct {
     IrContext *ctx;
@@ -19,7 +22,7 @@ typedef struct {
     IrAccesses accesses;
     Map shared_loops; /* By the `data` of a temporary, an access cut to the loops around all uses.
                        */
-    int questions;
+    PolyhedronBudget budget;
 } Prover;
 
 /* The values to show in a message, and after a proof what they are. */
@@ -38,8 +41,8 @@ static int ask(IrContext *ctx, Witness *witness, int side, IrList expressions) {
 
 static bool prove(Prover *prover, Polyhedron *set, Witness *witness) {
     witness->results = ARENA_ARRAY(prover->ctx->arena, int64_t, witness->values.count + 1);
-    prover->questions++;
-    return polyhedron_prove(set, witness->values.items, witness->values.count, witness->results);
+    return polyhedron_prove(set, &prover->budget, witness->values.items, witness->values.count,
+                            witness->results);
 }
 
 /* "i = 1, j = 0" for variables, and else "1, 0". */
@@ -175,8 +178,7 @@ static const char *verb(const IrAccess *access) {
 static void refuse_race(Prover *prover, IrPair pair, int position) {
     IrContext *ctx = prover->ctx;
     IrDirection direction = {ir_first_loops(position), position, -1};
-    if (prover->questions >= QUESTION_LIMIT ||
-        ir_quickly_apart(ctx, prover->arith, pair, direction))
+    if (prover->budget.is_spent || ir_quickly_apart(ctx, prover->arith, pair, direction))
         return;
     Polyhedron *set = ir_meetings(ctx, prover->arith, pair, direction);
     Witness witness = {0};
@@ -200,7 +202,7 @@ static void refuse_race(Prover *prover, IrPair pair, int position) {
 static void check_races(Prover *prover, const IrAccesses *nest) {
     IrPairs pairs = ir_conflicting_pairs(prover->ctx, prover->arith, nest);
     VECTOR_EACH (IrPair, pair, pairs)
-        for (int i = 0; i < pair->depth && pair->a->is_certain && pair->b->is_certain; i++) {
+        for (int i = 0; i < pair->depth; i++) {
             if (ir_has_loop(pair->agreed, i) || !is_concurrent(ir_loop_at(pair->a->loops, i)) ||
                 is_excused(prover, *pair, i))
                 continue;
@@ -217,35 +219,51 @@ static const IrFor *outermost_concurrent_loop(const IrAccess *access) {
     return NULL;
 }
 
+static bool is_shared_between_threads(const Prover *prover, const IrAccess *access) {
+    for (int i = access->private_depth; i < access->loops.count; i++)
+        if (is_concurrent(ir_loop_at(access->loops, i)) && !may_become_private(prover, access, i))
+            return access->is_certain;
+    return false;
+}
+
 static void check_concurrent_nests(Prover *prover) {
-    IrAccess *end = prover->accesses.items + prover->accesses.count;
-    for (IrAccess *first = prover->accesses.items; first < end;) {
-        const IrFor *loop = outermost_concurrent_loop(first);
-        IrAccesses nest = {.items = first, .count = 1};
-        while (first + nest.count < end && outermost_concurrent_loop(first + nest.count) == loop)
-            nest.count++;
-        if (loop && nest.count <= RACE_ACCESS_LIMIT)
+    const IrAccess *access = prover->accesses.items, *end = access + prover->accesses.count;
+    while (access < end && !prover->budget.is_spent) {
+        const IrFor *loop = outermost_concurrent_loop(access);
+        IrAccesses nest = {0};
+        for (; access < end && outermost_concurrent_loop(access) == loop; access++)
+            if (is_shared_between_threads(prover, access))
+                VECTOR_PUSH(prover->ctx->arena, &nest, *access);
+        if (nest.count <= RACE_ACCESS_LIMIT)
             check_races(prover, &nest);
-        first += nest.count;
     }
 }
 
-static void check_function(IrContext *ctx, const IrPrimFunc *function) {
+static void renew_budget(Prover *prover, unsigned long *operations) {
+    if (prover->budget.is_spent && *operations > LEAST_BUDGET)
+        *operations /= 2;
+    prover->budget = (PolyhedronBudget){.operations = *operations};
+}
+
+static void check_function(IrContext *ctx, const IrPrimFunc *function, unsigned long *operations) {
     Prover prover = {
         .ctx = ctx, .arith = arith_create(ctx), .accesses = ir_accesses(ctx, function->body)};
     if (!prover.accesses.count || ir_contains_kind(ctx, function->body, IR_JUMP))
         return;
     arith_enter(prover.arith, &function->node);
+    renew_budget(&prover, operations);
     VECTOR_EACH (const IrAccess, access, prover.accesses)
-        if (access->is_certain && prover.questions < QUESTION_LIMIT)
+        if (access->is_certain && !prover.budget.is_spent)
             check_bounds(&prover, access);
-    prover.questions = 0;
+    renew_budget(&prover, operations);
     find_shared_loops(&prover, function);
     check_concurrent_nests(&prover);
+    renew_budget(&prover, operations);
 }
 
 void ir_refuse_provable_faults(IrContext *ctx, const IrModule *module) {
+    unsigned long operations = FIRST_BUDGET;
     IR_EACH (IrNode, function, module->functions)
         if (function->kind == IR_PRIM_FUNC)
-            check_function(ctx, ir_as_prim_func(function));
+            check_function(ctx, ir_as_prim_func(function), &operations);
 }
