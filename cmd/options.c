@@ -208,9 +208,8 @@ static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
 static void add_schedule_file(IrContext *ctx, Options *options) {
     PassList *passes = &options->passes;
     int position = 0;
-    while (position < passes->count &&
-           !words_contain("AutoSchedule CallTIRRewrite LowerInitBlock",
-                          passes->items[position].info->name))
+    while (position < passes->count && !words_contain("AutoSchedule CallTIRRewrite LowerInitBlock",
+                                                      passes->items[position].info->name))
         position++;
     PassStep step = {&pass_apply_schedule,
                      IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, options->schedule)))};

@@ -65,8 +65,8 @@ const IrNode *ir_emit_cast(IrScopeBuilder *builder, const char *name, const IrNo
 const IrScope *ir_finish_scope(IrScopeBuilder *builder, const IrNode *result);
 
 /* Makes a private kernel from buffers and a body, adds it to the module, and returns a call of it.
- * `arguments` are the tensors for `inputs`. Buffer shapes and the body may use the caller's symbolic
- * variables: those that no buffer binds are passed as scalars. The call has type `result`. */
+ * `arguments` are the tensors for `inputs`. Buffer shapes and the body may use the caller's
+ * symbolic variables: those that no buffer binds are passed as scalars. Its type is `result`. */
 const IrNode *ir_call_new_kernel(IrModuleEditor *editor, const char *name, IrList arguments,
                                  IrList inputs, IrList outputs, const IrNode *body,
                                  const IrType *result);

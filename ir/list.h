@@ -47,7 +47,9 @@ typedef struct {
 } IrCursor;
 
 static inline IrCursor ir_list_cursor(IrList list) { return (IrCursor){.list = list}; }
-static inline IrCursor ir_vector_cursor(IrVector vector) { return ir_list_cursor(ir_finish(vector)); }
+static inline IrCursor ir_vector_cursor(IrVector vector) {
+    return ir_list_cursor(ir_finish(vector));
+}
 static inline const IrNode *ir_cursor_next(IrCursor *cursor) {
     while (cursor->index < cursor->list.count)
         if (cursor->list.items[cursor->index++])

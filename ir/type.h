@@ -1,8 +1,8 @@
 /* Types. They are interned, so == compares them; symbolic dimensions compare as text.
  *
  *   OBJECT     anything
- *   SCALAR     `dtype`, maybe a vector. R.Prim(value=...) has `value`. A typed pointer has the dtype
- *              handle, its element in `result` and its scope in `device`
+ *   SCALAR     `dtype`, maybe a vector. R.Prim(value=...) has `value`. A typed pointer has the
+ *              dtype handle, its element in `result` and its scope in `device`
  *   TENSOR     `dtype` (void if unknown), `rank`, `shape` of int64 expressions, `device`
  *   SHAPE      `rank`, `shape`
  *   TUPLE      `fields`; the empty tuple is the type of a call that returns nothing

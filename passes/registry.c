@@ -21,17 +21,10 @@ static const PassInfo *const passes[] = {
 
 const PassInfo *pass_at(int index) { return passes[index]; }
 
-static const PassInfo *find_pass(const char *name) {
+const PassInfo *pass_named(IrContext *ctx, const char *name) {
     for (const PassInfo *const *pass = passes; *pass; pass++)
         if (strcmp((*pass)->name, name) == 0 || words_contain((*pass)->aliases, name))
             return *pass;
-    return NULL;
-}
-
-const PassInfo *pass_named(IrContext *ctx, const char *name) {
-    const PassInfo *found = find_pass(name);
-    if (found)
-        return found;
     const char *closest = NULL;
     for (const PassInfo *const *pass = passes; *pass; pass++) {
         closest = text_closer(name, closest, (*pass)->name);
@@ -156,15 +149,14 @@ static void check_options(IrContext *ctx, PassStep step) {
     }
 }
 
-static void read_list(IrContext *ctx, const char *text, bool in_pipeline, bool only_required,
-                      PassList *list) {
+static void read_list(IrContext *ctx, const char *text, bool only_required, PassList *list) {
     Reader reader = {ctx, text, text};
     while (peek(&reader)) {
         const char *name = read_word(&reader, "the name of a pass");
         const PassPipeline *pipeline = pass_find_pipeline(name);
         if (pipeline) {
-            read_list(ctx, pipeline->passes, true, only_required || pipeline->only_required, list);
-        } else if (!in_pipeline || find_pass(name)) {
+            read_list(ctx, pipeline->passes, only_required || pipeline->only_required, list);
+        } else {
             PassStep step = {.info = pass_named(ctx, name)};
             if (accept(&reader, '('))
                 step.options = read_items(&reader, '=', ')', 0);
@@ -179,7 +171,7 @@ static void read_list(IrContext *ctx, const char *text, bool in_pipeline, bool o
 
 PassList pass_list_parse(IrContext *ctx, const char *text) {
     PassList list = {0};
-    read_list(ctx, text, false, false, &list);
+    read_list(ctx, text, false, &list);
     return list;
 }
 

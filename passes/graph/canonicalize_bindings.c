@@ -27,7 +27,8 @@ static const IrNode *canonicalize(GraphRewriter *rewriter, const IrBinding *bind
         value = source_of_fields(rewriter, ir_as_tuple(value));
     if (!ir_is_atom(value) || !value->type)
         return NULL;
-    return ir_type_fit(rewriter->ctx, value->type, binding->var->node.type) == IR_FIT_ALWAYS ? value : NULL;
+    return ir_type_fit(rewriter->ctx, value->type, binding->var->node.type) == IR_FIT_ALWAYS ? value
+                                                                                             : NULL;
 }
 
 static const IrModule *canonicalize_bindings(const PassContext *pass, const IrModule *module) {

@@ -43,7 +43,8 @@ static bool keeps_order(IrList shape, IrList axes) {
 }
 
 const IrNode *graph_reshaped_operand(IrContext *ctx, const IrCall *call) {
-    static const char *const reshapes[] = {"R.reshape", "R.flatten", "R.squeeze", "R.expand_dims", "R.nn.batch_flatten"};
+    static const char *const reshapes[] = {"R.reshape", "R.flatten", "R.squeeze", "R.expand_dims",
+                                           "R.nn.batch_flatten"};
     if (!call)
         return NULL;
     for (int i = 0; i < COUNT_OF(reshapes); i++)

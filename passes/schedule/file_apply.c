@@ -146,7 +146,7 @@ static const IrNode *evaluate_lambda(Runner *runner, const Syntax *syntax) {
         map_put(ctx->arena, &inner.names, ir_name(entry->key), entry->key);
     }
     IrVector parameters = {0}, indices = {0};
-    SYNTAX_EACH(parameter, syntax->items) {
+    SYNTAX_EACH (parameter, syntax->items) {
         if (!parameter->text)
             ir_fail(ctx, parameter->span, "expected a name");
         const IrVar *var = ir_scalar_var(ctx, parameter->text, DTYPE_INT64);
@@ -157,8 +157,8 @@ static const IrNode *evaluate_lambda(Runner *runner, const Syntax *syntax) {
     if (syntax->left->kind != SYNTAX_TUPLE)
         ir_push(ctx, &indices, evaluate_index(&inner, syntax->left));
     else
-        SYNTAX_EACH(index, syntax->left->items)
-    ir_push(ctx, &indices, evaluate_index(&inner, index));
+        SYNTAX_EACH (index, syntax->left->items)
+            ir_push(ctx, &indices, evaluate_index(&inner, index));
     return ir_new_lambda(
         ctx, syntax->span,
         (IrLambda){.parameters = ir_finish(parameters), .body = ir_array(ctx, ir_finish(indices))});
@@ -208,7 +208,7 @@ static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax 
     const IrNode *values[STEP_PARAMETER_LIMIT + 1] = {0};
     IrVector arguments = {0};
     int next = 0;
-    SYNTAX_EACH(item, call->items) {
+    SYNTAX_EACH (item, call->items) {
         bool is_keyword = item->kind == SYNTAX_KEYWORD;
         if (is_keyword && keyword_position(ctx, step, item) < 0)
             continue;
@@ -285,8 +285,8 @@ static const IrNode *evaluate_name(Runner *runner, const Syntax *syntax) {
 
 static const IrNode *evaluate_tuple(Runner *runner, const Syntax *syntax) {
     IrVector items = {0};
-    SYNTAX_EACH(item, syntax->items)
-    ir_push_all(runner->ctx, &items, evaluate_spread(runner, item));
+    SYNTAX_EACH (item, syntax->items)
+        ir_push_all(runner->ctx, &items, evaluate_spread(runner, item));
     return ir_array(runner->ctx, ir_finish(items));
 }
 
@@ -334,7 +334,7 @@ static void assign(Runner *runner, const Syntax *target, const IrNode *value) {
 }
 
 static void run(Runner *runner, SyntaxList statements) {
-    SYNTAX_EACH(statement, statements) {
+    SYNTAX_EACH (statement, statements) {
         runner->ctx->span = statement->span;
         if (statement->kind == SYNTAX_ASSIGN && statement->right)
             assign(runner, statement->left, evaluate(runner, statement->right));

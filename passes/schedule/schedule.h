@@ -2,9 +2,9 @@
  *
  * A loop is named by its variable and a block by its name. Both survive the rebuilding of the tree,
  * so the state is just the current function. Each step checks that it keeps the function's meaning,
- * from the accesses themselves: declared axis kinds are checked and declared regions ignored. A step
- * that cannot show this returns false (or NULL, or an empty list), changes nothing, and leaves the
- * reason in `refusal`. */
+ * from the accesses themselves: declared axis kinds are checked and declared regions ignored. A
+ * step that cannot show this returns false (or NULL, or an empty list), changes nothing, and leaves
+ * the reason in `refusal`. */
 #ifndef IRC_PASSES_SCHEDULE_SCHEDULE_H
 #define IRC_PASSES_SCHEDULE_SCHEDULE_H
 

@@ -1,4 +1,4 @@
-"""tensors.py OUT NAME=SHAPE...: writes float32 tensors of 1, 2, 3... in the format of OUT's ending."""
+"""tensors.py OUT NAME=SHAPE...: writes float32 tensors of 1, 2, 3... as OUT's ending says."""
 
 import json
 import math
