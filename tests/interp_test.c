@@ -138,6 +138,28 @@ START_TEST(runs_statements) {
 }
 END_TEST
 
+/* `1.0 * ` keeps the interpreter from its shortcut for sums of products. */
+static const char *dot_outcome(const char *factors, const char *scale) {
+    return outcome(FORMAT("@T.prim_func\ndef main(A: T.Buffer((4, 9), 'float32'), W: T.Buffer((4, "
+                          "3), 'float32'), B: T.Buffer((4,), 'float32')):\n"
+                          " t = T.alloc_buffer((3,))\n t[0] = 1.0\n"
+                          " for i, c, u, k in T.grid(4, 4, 1, 3):\n  with T.block('b'):\n"
+                          "   vi, vc, vu, vk = T.axis.remap('SRRR', [i, c, u, k])\n   with "
+                          "T.init():\n    B[vi] = 0.5\n"
+                          "   B[vi] = B[vi] + %s(%s)\n",
+                          scale, factors));
+}
+
+START_TEST(sums_products_as_written) {
+    const char *factors[] = {"A[vc, vi * 2 + vk] * W[3 - vc, vk - vu]", "A[vc, vk * vk] * W[vc, 0]",
+                             "B[vc] * W[vc, vk]", "A[vc, vi] * t[vk]"};
+    for (int i = 0; i < COUNT_OF(factors); i++)
+        ck_assert_str_eq(dot_outcome(factors[i], ""), dot_outcome(factors[i], "1.0 * "));
+    ASSERT_MENTIONS(dot_outcome("A[vc, vi + vc + vk + 1] * W[vc, vk]", ""),
+                    "index (3, 9) is out of bounds");
+}
+END_TEST
+
 START_TEST(evaluates_a_shared_expression_once) {
     Text body = {.arena = ctx->arena};
     text_append(&body, " e = T.meta_var(zero + 1)\n");
@@ -212,6 +234,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, runs_statements, 0, COUNT_OF(statement_cases));
     tcase_add_test(tests, evaluates_a_shared_expression_once);
     tcase_add_loop_test(tests, runs_graphs, 0, COUNT_OF(graph_cases));
+    tcase_add_test(tests, sums_products_as_written);
     tcase_add_test(tests, leaves_its_arguments_alone);
     tcase_add_test(tests, evaluates_constants_within_limits);
 }

@@ -93,39 +93,8 @@ int64_t interp_byte_count(Machine *machine, IrSpan span, DType dtype, const int6
     return size;
 }
 
-Scalar scalar_load(DType dtype, const void *address) {
-    return dtype_is_float(dtype) ? scalar_real(dtype_load_float(dtype, address))
-                                 : scalar_integer(dtype_load_int(dtype, address));
-}
-
-void scalar_store(DType dtype, void *address, Scalar value) {
-    if (dtype_is_float(dtype))
-        dtype_store_float(dtype, address, value.real);
-    else
-        dtype_store_int(dtype, address, value.integer);
-}
-
-Scalar interp_read(const Machine *machine, Pointer pointer, DType dtype) {
-    const Memory *memory = interp_memory(machine, pointer);
-    int64_t offset = pointer_offset(pointer);
-    Scalar value = scalar_load(dtype, memory->data + offset);
-    if (memory->flaws)
-        value.flaws = memory->flaws[offset] | memory->flaws[offset + dtype.bits / 8 - 1];
-    return value;
-}
-
-static void take_ownership(Machine *machine, Memory *memory) {
+void interp_take_ownership(Machine *machine, Memory *memory) {
     size_t size = (size_t)memory->size;
     memory->data = memcpy(take_block(machine, memory->size), memory->data, size);
     memory->flaws = memset(take_block(machine, memory->size), 0, size);
-}
-
-void interp_write(Machine *machine, Pointer pointer, DType dtype, Scalar value) {
-    Memory *memory = interp_memory(machine, pointer);
-    int64_t offset = pointer_offset(pointer);
-    if (!memory->flaws)
-        take_ownership(machine, memory);
-    scalar_store(dtype, memory->data + offset, value);
-    if (memory->flaws[offset] | memory->flaws[offset + dtype.bits / 8 - 1] | value.flaws)
-        memset(memory->flaws + offset, value.flaws, dtype.bits / 8);
 }

@@ -6,6 +6,8 @@
 #ifndef IRC_IR_INTERP_MACHINE_H
 #define IRC_IR_INTERP_MACHINE_H
 
+#include <string.h>
+
 #include "ir/graph.h"
 
 typedef enum { FLAW_UNWRITTEN = 1, FLAW_DIVIDED_BY_ZERO = 2 } Flaw;
@@ -16,7 +18,7 @@ typedef struct {
         int64_t integer;
         double real;
     };
-    uint8_t flaws;
+    uint64_t flaws; /* As wide as the value, so that a copy is two whole words. */
 } Scalar;
 
 /* The number of a memory, counted from one, above the bits of a byte offset. */
@@ -94,10 +96,44 @@ static inline bool interp_holds(const Machine *machine, Pointer pointer, int64_t
            size <= interp_memory(machine, pointer)->size - pointer_offset(pointer);
 }
 
-Scalar scalar_load(DType dtype, const void *address);
-void scalar_store(DType dtype, void *address, Scalar value);
-/* Access one lane that a memory holds. */
-Scalar interp_read(const Machine *machine, Pointer pointer, DType dtype);
-void interp_write(Machine *machine, Pointer pointer, DType dtype, Scalar value);
+/* Gives a borrowed memory data of its own. */
+void interp_take_ownership(Machine *machine, Memory *memory);
+
+/* Nearly all that a network loads and stores is float32, which is therefore inline. */
+static inline Scalar scalar_load(DType dtype, const void *address) {
+    if (dtype_equal(dtype, DTYPE_FLOAT32))
+        return scalar_real(*(const float *)memcpy(&(float){0}, address, sizeof(float)));
+    return dtype_is_float(dtype) ? scalar_real(dtype_load_float(dtype, address))
+                                 : scalar_integer(dtype_load_int(dtype, address));
+}
+
+static inline void scalar_store(DType dtype, void *address, Scalar value) {
+    if (dtype_equal(dtype, DTYPE_FLOAT32))
+        memcpy(address, &(float){(float)value.real}, sizeof(float));
+    else if (dtype_is_float(dtype))
+        dtype_store_float(dtype, address, value.real);
+    else
+        dtype_store_int(dtype, address, value.integer);
+}
+
+/* These two access one lane that a memory holds. */
+static inline Scalar interp_read(const Machine *machine, Pointer pointer, DType dtype) {
+    const Memory *memory = interp_memory(machine, pointer);
+    int64_t offset = pointer_offset(pointer);
+    Scalar value = scalar_load(dtype, memory->data + offset);
+    if (memory->flaws)
+        value.flaws = memory->flaws[offset] | memory->flaws[offset + dtype.bits / 8 - 1];
+    return value;
+}
+
+static inline void interp_write(Machine *machine, Pointer pointer, DType dtype, Scalar value) {
+    Memory *memory = interp_memory(machine, pointer);
+    int64_t offset = pointer_offset(pointer);
+    if (!memory->flaws)
+        interp_take_ownership(machine, memory);
+    scalar_store(dtype, memory->data + offset, value);
+    if (memory->flaws[offset] | memory->flaws[offset + dtype.bits / 8 - 1] | value.flaws)
+        memset(memory->flaws + offset, (int)value.flaws, dtype.bits / 8);
+}
 
 #endif

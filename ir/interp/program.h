@@ -11,7 +11,9 @@ typedef struct Program Program;
 typedef struct Term Term;
 typedef struct Step Step;
 
-enum { THREAD_AXIS_COUNT = 3 };
+enum { THREAD_AXIS_COUNT = 3, DOT_MOST_LOOPS = 4 };
+/* A larger expression is evaluated once for each statement, however often it is shared. */
+enum { LARGE_TERM_SIZE = 256 };
 
 /* One call of a program, or one GPU thread within it. */
 typedef struct {
@@ -71,6 +73,7 @@ struct Step {
     const Step *body, *otherwise;
     VECTOR(const Step *) steps;
     bool has_barrier;
+    int dot_depth; /* The loops from this one inward that only sum products, or 0. */
 };
 
 typedef struct {
@@ -129,6 +132,8 @@ const Term *interp_element(Translation *translation, const IrLoad *load);
 
 /* The address of one lane of an element, unchecked. */
 Pointer interp_address(Frame *frame, const Term *element, int lane);
+/* The same for a scalar element with no mask; fails if accessing it would. */
+Pointer interp_checked_address(Frame *frame, const Term *element);
 /* Stores the lanes that the element's mask allows. */
 void interp_store(Frame *frame, const Term *element, const Scalar *lanes);
 
@@ -141,7 +146,7 @@ void interp_match(Frame *frame, const Step *step);
 void interp_bind_parameter(Frame *frame, const View *view, Pointer data, const IrType *tensor);
 void interp_check_parameter(Frame *frame, const View *view, const IrType *tensor);
 
-/* ---- translate.c, step.c and threads.c ---- */
+/* ---- translate.c, step.c, threads.c and dot.c ---- */
 
 const Program *interp_program(Machine *machine, const IrPrimFunc *function);
 
@@ -151,6 +156,9 @@ Flow interp_execute(Frame *frame, const Step *step);
 int interp_thread_axis(const Step *loop);
 /* Runs a loop over threads that meet at barriers. */
 void interp_run_threads(Frame *frame, const Step *loop);
+int interp_dot_depth(const Step *loop);
+/* Runs a loop that has a `dot_depth`. Returns false, having changed nothing, if it cannot. */
+bool interp_run_dot(Frame *frame, const Step *loop);
 
 /* ---- kernel.c ---- */
 

@@ -18,6 +18,8 @@ static Flow execute_for(Frame *frame, const Step *loop) {
         interp_run_threads(frame, loop);
         return FLOW_NEXT;
     }
+    if (loop->dot_depth && interp_run_dot(frame, loop))
+        return FLOW_NEXT;
     uint64_t min = (uint64_t)interp_decide(frame, loop->value, 0);
     int64_t extent = interp_decide(frame, loop->other, 0);
     for (int64_t i = 0; i < extent; i++) {

@@ -6,13 +6,9 @@
 #include "ir/interp/scalar.h"
 #include "ir/print.h"
 
-/* An expression larger than this is evaluated once for each statement, however often it is shared.
- */
-enum { LARGE_TERM_SIZE = 256 };
-
 typedef Scalar Evaluator(Frame *frame, const Term *term, int lane);
 
-static Scalar operand(Frame *frame, const Term *term, int index, int lane) {
+static inline Scalar operand(Frame *frame, const Term *term, int index, int lane) {
     return interp_lane(frame, term->operands[index], lane);
 }
 
@@ -30,6 +26,32 @@ static Scalar evaluate_constant(Frame *frame, const Term *term, int lane) {
 static Scalar evaluate_binary(Frame *frame, const Term *term, int lane) {
     Scalar left = operand(frame, term, 0, lane), right = operand(frame, term, 1, lane);
     return scalar_binary(ir_as_binary(term->node)->op, term->operands[0]->dtype, left, right);
+}
+
+/* The operators that inner loops are made of, each with its dtype and its operation inline. */
+#define DEFINE_COMMON_BINARY(name, member, result) \
+    static Scalar name(Frame *frame, const Term *term, int lane) { \
+        Scalar left = operand(frame, term, 0, lane), right = operand(frame, term, 1, lane); \
+        return (Scalar){.member = (result), .flaws = left.flaws | right.flaws}; \
+    }
+DEFINE_COMMON_BINARY(add_indices, integer,
+                     (int64_t)((uint64_t)left.integer + (uint64_t)right.integer))
+DEFINE_COMMON_BINARY(multiply_indices, integer,
+                     (int64_t)((uint64_t)left.integer *(uint64_t)right.integer))
+DEFINE_COMMON_BINARY(compare_indices, integer, left.integer == right.integer)
+DEFINE_COMMON_BINARY(add_singles, real, (float)(left.real + right.real))
+DEFINE_COMMON_BINARY(multiply_singles, real, (float)(left.real *right.real))
+
+static Evaluator *binary_evaluator(const IrBinary *binary) {
+    static Evaluator *const on_indices[IR_OPERATOR_COUNT] = {
+        [IR_ADD] = add_indices, [IR_MUL] = multiply_indices, [IR_EQ] = compare_indices};
+    static Evaluator *const on_singles[IR_OPERATOR_COUNT] = {
+        [IR_ADD] = add_singles, [IR_MUL] = multiply_singles};
+    DType dtype = dtype_element(ir_dtype(binary->left));
+    Evaluator *common = dtype_equal(dtype, DTYPE_INT64)     ? on_indices[binary->op]
+                        : dtype_equal(dtype, DTYPE_FLOAT32) ? on_singles[binary->op]
+                                                            : NULL;
+    return common ? common : evaluate_binary;
 }
 
 static Scalar evaluate_not(Frame *frame, const Term *term, int lane) {
@@ -233,7 +255,7 @@ static void translate(Translation *translation, Term *term, const IrNode *node) 
         term->evaluate = evaluate_constant;
         term->constant = scalar_from_literal(node);
     } else if (binary) {
-        apply(translation, term, evaluate_binary, OPERANDS(binary->left, binary->right));
+        apply(translation, term, binary_evaluator(binary), OPERANDS(binary->left, binary->right));
     } else if (ir_as_not(node)) {
         apply(translation, term, evaluate_not, OPERANDS(ir_as_not(node)->value));
     } else if (ir_as_cast(node)) {

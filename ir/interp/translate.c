@@ -142,6 +142,7 @@ static Step *translate_step(Translation *translation, const IrNode *node) {
         step->other = interp_term(translation, loop->extent);
         step->slot = interp_define(translation, &loop->var->node);
         step->body = translate_body(translation, loop->body);
+        step->dot_depth = interp_dot_depth(step);
     } else if (ir_as_while(node)) {
         step->kind = STEP_WHILE;
         step->value = interp_term(translation, ir_as_while(node)->condition);

@@ -111,12 +111,22 @@ static inline Pointer reach(Frame *frame, const Term *element, int lane) {
     return pointer;
 }
 
+Pointer interp_checked_address(Frame *frame, const Term *element) {
+    return reach(frame, element, 0);
+}
+
 static Scalar evaluate_load(Frame *frame, const Term *element, int lane) {
     Pointer pointer = reach(frame, element, lane);
     return pointer ? interp_read(frame->machine, pointer, element->dtype) : scalar_integer(0);
 }
 
 void interp_store(Frame *frame, const Term *element, const Scalar *lanes) {
+    if (element->lanes == 1) {
+        Pointer pointer = reach(frame, element, 0);
+        if (pointer)
+            interp_write(frame->machine, pointer, element->dtype, lanes[0]);
+        return;
+    }
     /* A lane that is stored may be one that a later lane's index or mask reads. */
     Pointer pointers[element->lanes];
     for (int lane = 0; lane < element->lanes; lane++)
