@@ -59,7 +59,7 @@ static DType foreign_dtype(Result result, IrList arguments) {
     const IrNode *source =
         position >= 0 && position < arguments.count ? arguments.items[position] : NULL;
     DType dtype = DTYPE_HANDLE;
-    if (result == IS_INT32 || result == IS_BOOL)
+    if (result == IS_INT32 || result == IS_BOOL || (result == NAMED_FIRST && !source))
         return result == IS_BOOL ? DTYPE_BOOL : DTYPE_INT32;
     if (result >= LIKE_FIRST && source && ir_is_scalar(source))
         return ir_dtype(source);

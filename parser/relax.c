@@ -1,6 +1,7 @@
 /* The statements of a Relax function, which come out in A-normal form. */
 #include <string.h>
 
+#include "ir/ops/op.h"
 #include "ir/print.h"
 #include "ir/type_relation.h"
 #include "parser/builtin.h"
@@ -58,6 +59,8 @@ const IrNode *relax_bind(Translator *self, const char *name, const IrNode *value
                 ir_show(ctx, IR_NODE(annotation)), ir_show(ctx, IR_NODE(value->type)));
     const IrVar *var = ir_var(ctx, name, refine(ctx, annotation, value->type));
     ir_emit_as(builder_of(self), var, value);
+    if (op_as_call(value, "R.null_value"))
+        map_add(ctx->arena, &self->relax.nulls, var);
     if (ir_is_scalar(&var->node))
         note_bound(self, &var->node);
     return IR_NODE(var);
@@ -106,10 +109,22 @@ static void assign_untyped(Translator *self, const Syntax *target, Value value) 
     assign_name(self, target, value, NULL);
 }
 
+/* TVM prints a variable that holds the empty tuple as `name: R.Tuple`, and never assigns it. */
+static void declare_empty(Translator *self, const Syntax *syntax) {
+    const IrNode *empty = ir_tuple(self->ctx, IR_EMPTY);
+    if (type_expected(self, evaluate(self, syntax->extra)) != empty->type)
+        ir_fail(self->ctx, syntax->span, "'%s' needs a value", syntax->left->text);
+    names_alias(self, syntax->left, VALUE_OF(empty));
+}
+
 static void add_assignment(Translator *self, const Syntax *syntax) {
     const Syntax *target = syntax->left;
-    if (!syntax->right || (syntax->extra && target->kind != SYNTAX_NAME))
-        ir_fail(self->ctx, syntax->span, "expected 'name: type = value'");
+    if (syntax->extra && target->kind != SYNTAX_NAME)
+        ir_fail(self->ctx, target->span, "only a name can have an annotation");
+    if (!syntax->right) {
+        declare_empty(self, syntax);
+        return;
+    }
     Value value = evaluate_for(self, syntax->right, target);
     if (syntax->extra)
         assign_name(self, target, value, type_expected(self, evaluate(self, syntax->extra)));
@@ -182,7 +197,7 @@ static const IrNode *unwrap_copy(IrScopeBuilder *builder, const IrNode *result) 
         last->value->type != result->type)
         return result;
     bindings->count--;
-    return last->value;
+    return unwrap_copy(builder, last->value);
 }
 
 /* Translates one arm, and joins its type into `*type`. */

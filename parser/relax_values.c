@@ -41,6 +41,10 @@ const IrNode *relax_result(Translator *self, Value value) {
 
 Value relax_call_operator(Translator *self, const Call *call) {
     IrList arguments = call_plain_arguments(self, call);
+    /* TVM 0.27 prints the dtype that a view leaves as it is as a variable that holds null. */
+    if (strcmp(call->path, "R.memory.view") == 0 && arguments.count > 2 &&
+        map_has(&self->relax.nulls, arguments.items[2]))
+        arguments = ir_list_with(self->ctx, arguments, 2, ir_tuple(self->ctx, IR_EMPTY));
     return VALUE_OF(op_apply(self->ctx, call->span, op_find(call->path), arguments,
                              call_keyword_entries(self, call)));
 }

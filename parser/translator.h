@@ -75,6 +75,7 @@ typedef struct {
     const Syntax *returning_block; /* A dataflow block that held the `return`. */
     Map bound;                     /* The symbolic variables that have a value here. */
     IrVector bound_in_order;
+    Map nulls; /* The variables that hold R.null_value(). */
 } RelaxState;
 
 /* The state of one function of the module. */

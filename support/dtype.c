@@ -73,7 +73,8 @@ bool dtype_parse(const char *text, DType *dtype) {
     for (const Family *family = families; family < families + COUNT_OF(families); family++) {
         size_t length = strlen(family->name);
         if (strncmp(text, family->name, length) == 0)
-            return parse_width(family, text + length, dtype);
+            return parse_width(family, text + length, dtype) &&
+                   (dtype->bits <= 32 || dtype->bits == 64);
     }
     return false;
 }
