@@ -54,7 +54,7 @@ static bool parse_width(const Family *family, const char *rest, DType *dtype) {
         lanes = read_number(&rest);
     }
     bool is_float = family->code == DTYPE_CODE_FLOAT;
-    if (*rest || bits < 1 || bits > 64 || lanes < 1 || lanes > UINT16_MAX ||
+    if (*rest || bits < 1 || (bits > 32 && bits != 64) || lanes < 1 || lanes > UINT16_MAX ||
         (is_float && bits != 16 && bits != 32 && bits != 64) ||
         (family->code == DTYPE_CODE_BFLOAT && bits != 16))
         return false;
@@ -73,8 +73,7 @@ bool dtype_parse(const char *text, DType *dtype) {
     for (const Family *family = families; family < families + COUNT_OF(families); family++) {
         size_t length = strlen(family->name);
         if (strncmp(text, family->name, length) == 0)
-            return parse_width(family, text + length, dtype) &&
-                   (dtype->bits <= 32 || dtype->bits == 64);
+            return parse_width(family, text + length, dtype);
     }
     return false;
 }
