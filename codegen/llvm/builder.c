@@ -41,8 +41,14 @@ LLVMValueRef emit_int64(Emitter *emitter, int64_t value) {
 static bool is_vector(LLVMTypeRef type) { return LLVMGetTypeKind(type) == LLVMVectorTypeKind; }
 
 LLVMValueRef emit_integer_like(LLVMTypeRef type, int64_t value) {
-    /* Given a vector type, LLVM fills every lane. */
-    return LLVMConstInt(type, (unsigned long long)value, true);
+    if (!is_vector(type))
+        return LLVMConstInt(type, (unsigned long long)value, true);
+    /* Unlike LLVMConstReal, LLVMConstInt takes no vector type. */
+    unsigned count = LLVMGetVectorSize(type);
+    LLVMValueRef lanes[count];
+    for (unsigned i = 0; i < count; i++)
+        lanes[i] = emit_integer_like(LLVMGetElementType(type), value);
+    return LLVMConstVector(lanes, count);
 }
 
 LLVMValueRef emit_float_like(LLVMTypeRef type, double value) { return LLVMConstReal(type, value); }
