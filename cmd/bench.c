@@ -4,6 +4,7 @@
 #include "cmd/command.h"
 #include "cmd/crash.h"
 #include "cmd/inputs.h"
+#include "cmd/profile.h"
 #include "support/clock.h"
 
 static const double warm_up_seconds = 0.2, measured_seconds = 1;
@@ -17,11 +18,12 @@ static int compare_samples(const void *left, const void *right) {
 }
 
 /* Returns the milliseconds of each call, sorted. With no `runs`, it measures for a fixed time. */
-static Samples measure(IrContext *ctx, Program *program, int runs) {
+static Samples measure(IrContext *ctx, Program *program, Profile *profile, int runs) {
     double started = clock_seconds();
     do
         program_run(program);
     while (clock_seconds() - started < warm_up_seconds);
+    profile->tallies = (Map){0};
 
     Samples samples = {0};
     double deadline = clock_seconds() + measured_seconds;
@@ -44,6 +46,8 @@ static void bench(IrContext *ctx, const Options *options) {
         ir_entry_point(ctx, build.module, command_find_entry(ctx, options, build.module));
     const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
 
+    Profile *profile = profile_create(ctx);
+    build.codegen.observer = options->profile ? &profile->observer : NULL;
     started = clock_seconds();
     Program *program = build_load(ctx, &build, ir_name(entry.function));
     compile_seconds += clock_seconds() - started;
@@ -53,7 +57,7 @@ static void bench(IrContext *ctx, const Options *options) {
     program_bind(program, arguments);
     double prepare = (clock_seconds() - started) * 1e3;
 
-    Samples samples = measure(ctx, program, options->runs);
+    Samples samples = measure(ctx, program, profile, options->runs);
     double median = (samples.items[(samples.count - 1) / 2] + samples.items[samples.count / 2]) / 2;
     printf(options->json
                ? "{\"median_ms\": %.6g, \"min_ms\": %.6g, \"max_ms\": %.6g, \"runs\": %d, "
@@ -63,11 +67,13 @@ static void bench(IrContext *ctx, const Options *options) {
                  "compile  %.3g s for %s\n",
            median, samples.items[0], samples.items[samples.count - 1], samples.count, prepare,
            compile_seconds, options->target.cpu);
+    if (options->profile)
+        profile_print(profile, samples.count);
 }
 
 const Command command_bench = {
     .name = "bench",
-    .usage = "FILE [-t TARGET] [--entry NAME] [-i TENSORS]... [--json]",
+    .usage = "FILE [-t TARGET] [--entry NAME] [-i TENSORS]... [--json | --profile]",
     .summary = "compile a module and time one of its functions",
     .description = "Prepares the weights once, warms up, and reports the median time of one call.\n"
                    "\n"

@@ -12,7 +12,10 @@
 Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
     Build build = {
         .options = options,
-        .codegen = {&options->target, prefix, options->strict_float, options->check_bounds},
+        .codegen = {.target = &options->target,
+                    .prefix = prefix,
+                    .strict_float = options->strict_float,
+                    .check_bounds = options->check_bounds},
         .module = command_read_module(ctx, options),
     };
     ir_refuse_provable_faults(ctx, build.module);

@@ -38,6 +38,7 @@ static const OptionInfo option_table[] = {
      "start C names with PREFIX, not with the name of FILE"},
     {OPTIONS_REDUCE, 0, "test", "COMMAND", TEXT, AT(test), "the shell command that must keep failing"},
     {OPTIONS_BENCH, 0, "json", NULL, FLAG, AT(json), "print one JSON object"},
+    {OPTIONS_BENCH, 0, "profile", NULL, FLAG, AT(profile), "also print the time and rates of each kernel"},
     {OPTIONS_BENCH, 0, "runs", "N", COUNT, AT(runs), "time N calls, not as many as fit in a second"},
     {OPTIONS_PASSES, 't', "target", "TARGET", TEXT, AT(target_text),
      "llvm (this CPU, the default), 'llvm -mcpu=... -mtriple=...'"},

@@ -27,7 +27,7 @@ typedef struct {
     int threads, runs;
     bool help, list_passes, list_operators, print_pipeline, dump_after_all, dump_diff, time_passes,
         check_each;
-    bool strict_float, check_bounds, json;
+    bool strict_float, check_bounds, json, profile;
 
     /* What follows from those. */
     Target target;

@@ -5,11 +5,19 @@
 #include "ir/node.h"
 #include "passes/target.h"
 
+/* Functions of this process, for the code to call around each kernel that Relax calls. */
+typedef struct {
+    void (*enter)(void *state, const IrPrimFunc *kernel);
+    void (*leave)(void *state);
+    void *state;
+} KernelObserver;
+
 typedef struct {
     const Target *target;
-    const char *prefix; /* Of every exported symbol; a C identifier. */
-    bool strict_float;  /* Forbid fused multiply-add. */
-    bool check_bounds;  /* Check every access at run time. */
+    const char *prefix;             /* Of every exported symbol; a C identifier. */
+    bool strict_float;              /* Forbid fused multiply-add. */
+    bool check_bounds;              /* Check every access at run time. */
+    const KernelObserver *observer; /* Or NULL. Only for code that the JIT loads. */
 } CodegenOptions;
 
 typedef struct {

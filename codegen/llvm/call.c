@@ -58,6 +58,30 @@ static HostValues spread_shapes(Emitter *emitter, HostValues arguments) {
     return spread;
 }
 
+static LLVMValueRef address_in_process(Emitter *emitter, uintptr_t address) {
+    return LLVMConstIntToPtr(emit_int64(emitter, (int64_t)address), emitter->pointer);
+}
+
+static void call_in_process(Emitter *emitter, uintptr_t function, LlvmValues pointers) {
+    LLVMTypeRef types[] = {emitter->pointer, emitter->pointer, emitter->pointer};
+    LLVMBuildCall2(emitter->builder,
+                   LLVMFunctionType(emitter->nothing, types, (unsigned)pointers.count, false),
+                   address_in_process(emitter, function), pointers.items, (unsigned)pointers.count,
+                   "");
+}
+
+static LLVMValueRef call_observed(Emitter *emitter, const IrPrimFunc *kernel) {
+    const KernelObserver *observer = emitter->options->observer;
+    if (!observer)
+        return emit_bound_kernel_call(emitter, kernel, &emitter->frame.values);
+    LLVMValueRef state = address_in_process(emitter, (uintptr_t)observer->state);
+    LLVMValueRef subject = address_in_process(emitter, (uintptr_t)kernel);
+    call_in_process(emitter, (uintptr_t)observer->enter, LLVM_VALUES(state, subject));
+    LLVMValueRef result = emit_bound_kernel_call(emitter, kernel, &emitter->frame.values);
+    call_in_process(emitter, (uintptr_t)observer->leave, LLVM_VALUES(state));
+    return result;
+}
+
 static const HostValue *call_kernel(Emitter *emitter, const IrPrimFunc *kernel,
                                     HostValues arguments) {
     IrContext *ctx = emitter->ctx;
@@ -85,7 +109,7 @@ static const HostValue *call_kernel(Emitter *emitter, const IrPrimFunc *kernel,
         if (patterns.items[i].buffer)
             map_put(ctx->arena, &emitter->frame.values, patterns.items[i].buffer->data,
                     arguments.items[i]->data);
-    LLVMValueRef result = emit_bound_kernel_call(emitter, kernel, &emitter->frame.values);
+    LLVMValueRef result = call_observed(emitter, kernel);
     emitter->frame = caller;
     return LLVMTypeOf(result) == emitter->nothing
                ? host_tuple(emitter, (HostValues){0})
