@@ -121,6 +121,14 @@ const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node) {
     return largest;
 }
 
+IrList rule_guards(IrContext *ctx, const IrNode *node) {
+    IrVector parts = {0};
+    IR_EACH (IrSelect, select, ir_collect(ctx, node, IR_SELECT))
+        if (!parts.count && select->is_lazy && ir_is_pure(select->condition))
+            ir_split_conjunction(ctx, select->condition, &parts);
+    return ir_finish(parts);
+}
+
 bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node) {
     IR_EACH (IrLoad, load, ir_collect(scheduler->ctx, node, IR_LOAD))
         if (!map_has(scheduler->weights, load->buffer))

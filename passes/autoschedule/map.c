@@ -5,21 +5,58 @@
 
 /* A long last axis is cut into chunks of this many elements, when the others give too few tasks. */
 enum { CHUNK = 1024, FEW_TASKS = 16 };
+enum { UNROLLED_VECTORS = 8 };
+
+/* Whether `condition` holds for all values of the axis between two for which it does. */
+static bool is_convex(Scheduler *scheduler, const IrNode *condition, const IrAxis *axis) {
+    const IrBinary *test = ir_as_binary(condition);
+    const IrNode *stride, *rest;
+    return test && test->op >= IR_LT && test->op <= IR_GE && ir_is_pure(condition) &&
+           dtype_equal(ir_dtype(test->left), DTYPE_INT64) &&
+           arith_split_linear(scheduler->arith, ir_sub(scheduler->ctx, test->left, test->right),
+                              axis->var, &stride, &rest);
+}
+
+/* A vector loop over `lane`, with a copy free of masks for where the padding does not reach. */
+static const IrNode *unmasked_loop(Scheduler *scheduler, const IrAxis *lane, const IrNode *body) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *is_inside = NULL, *plain = body;
+    IR_EACH (IrNode, condition, rule_guards(ctx, body))
+        if (ir_contains(ctx, condition, axis_var(lane)) && is_convex(scheduler, condition, lane)) {
+            is_inside =
+                ir_and(ctx, is_inside, ir_substitute(ctx, condition, axis_var(lane), lane->min));
+            is_inside = ir_and(
+                ctx, is_inside,
+                ir_substitute(ctx, condition, axis_var(lane), ir_add_int(ctx, lane->extent, -1)));
+            plain = ir_substitute(ctx, plain, condition, ir_bool(ctx, true));
+        }
+    return ir_if(ctx, is_inside, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, plain),
+                 rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, body));
+}
 
 /* Masks are slow on some CPUs, so a short row rather ends with a vector that overlaps. */
 static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int lanes,
                                  const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
     int64_t extent = ir_int_or(axis->extent, INT32_MAX);
-    if (extent < lanes || extent % lanes == 0 || extent > CHUNK)
-        return rule_loop(scheduler, extent < 4 ? IR_LOOP_SERIAL : IR_LOOP_VECTORIZED, axis, body);
+    bool is_padded = false;
+    IR_EACH (IrNode, condition, rule_guards(ctx, body))
+        is_padded |= ir_contains(ctx, condition, axis_var(axis));
+    if (extent < 4)
+        return rule_loop(scheduler, IR_LOOP_SERIAL, axis, body);
+    if (extent < lanes || (extent % lanes == 0 && (!is_padded || extent <= 4 * (int64_t)lanes)) ||
+        extent > CHUNK)
+        return unmasked_loop(scheduler, axis, body);
     const IrAxis *step = rule_fixed_axis(scheduler, "step", ceil_div(extent, lanes)),
                  *lane = rule_fixed_axis(scheduler, "lane", lanes);
     body =
         ir_substitute(ctx, body, axis_var(axis),
                       ir_add(ctx, rule_step_start(scheduler, step, lanes, extent), axis_var(lane)));
-    return rule_loop(scheduler, IR_LOOP_SERIAL, step,
-                     rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, body));
+    /* Unrolled, each vector's mask is a constant. */
+    if (is_padded && extent <= UNROLLED_VECTORS * (int64_t)lanes)
+        return rule_loop(scheduler, IR_LOOP_UNROLLED, step,
+                         rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, body));
+    return rule_loop(scheduler, IR_LOOP_SERIAL, step, unmasked_loop(scheduler, lane, body));
 }
 
 /* Transposes a square of vectors, by swapping ever smaller blocks between pairs of them. */

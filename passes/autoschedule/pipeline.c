@@ -235,6 +235,7 @@ void rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     }
     Section section = {0};
     Scheduler inner = rule_enter(scheduler, &section, true);
+    inner.weights = &(Map){0}; /* Work that depends on the shared axes cannot move ahead of them. */
     schedule_in_turn(&inner, &pipeline);
     rule_emit(scheduler, rule_parallel_nest(scheduler, shared, work, rule_close(ctx, section)));
 }

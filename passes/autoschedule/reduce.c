@@ -41,31 +41,17 @@ typedef struct {
     int lanes, vectors;
 } Window;
 
-/* The parts of the conditions in `value` that depend on none of `inner`. */
-static IrList outer_conditions(IrContext *ctx, const IrNode *value, IrList inner) {
-    const IrSelect *choice = NULL;
-    IR_EACH (IrSelect, select, ir_collect(ctx, value, IR_SELECT))
-        choice = choice || !select->is_lazy ? choice : select;
-    IrVector parts = {0}, outer = {0};
-    ir_split_conjunction(ctx, choice ? choice->condition : NULL, &parts);
-    IR_EACH (IrNode, part, parts) {
-        bool is_outer = ir_is_pure(part);
-        IR_EACH (IrAxis, axis, inner)
-            is_outer = is_outer && !ir_contains(ctx, part, axis_var(axis));
-        if (is_outer)
-            ir_push(ctx, &outer, part);
-    }
-    return ir_finish(outer);
-}
-
-/* Tests once, ahead of `update`, what padding would test at each of its loads. */
-static const IrNode *unswitch(IrContext *ctx, const IrNode *update, const IrNode *value,
-                              IrList inner) {
-    IrList conditions = outer_conditions(ctx, value, inner);
+/* Tests once, ahead of `update`, the guards that depend on none of the `inner` axes. */
+static const IrNode *unswitch(IrContext *ctx, const IrNode *update, IrList guards, IrList inner) {
     const IrNode *all = NULL, *holding = update;
-    IR_EACH (IrNode, condition, conditions) {
-        all = ir_and(ctx, all, condition);
-        holding = ir_substitute(ctx, holding, condition, ir_bool(ctx, true));
+    IR_EACH (IrNode, guard, guards) {
+        bool is_outer = true;
+        IR_EACH (IrAxis, axis, inner)
+            is_outer = is_outer && !ir_contains(ctx, guard, axis_var(axis));
+        if (is_outer) {
+            all = ir_and(ctx, all, guard);
+            holding = ir_substitute(ctx, holding, guard, ir_bool(ctx, true));
+        }
     }
     return ir_if(ctx, all, holding, update);
 }
@@ -106,7 +92,7 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
                          ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW ? IR_LOOP_UNROLLED
                                                                                 : IR_LOOP_SERIAL,
                          inner, parts[1]);
-    parts[1] = unswitch(ctx, parts[1], stage.value,
+    parts[1] = unswitch(ctx, parts[1], rule_guards(ctx, stage.value),
                         IR_LIST(ctx, &row->node, &vector->node, &lane->node, &inner->node));
     parts[1] = rule_nest(scheduler, IR_LOOP_SERIAL,
                          ir_list_slice(stage.reduce, 0, stage.reduce.count - 1), parts[1]);
@@ -159,8 +145,34 @@ static const IrNode *window_row(const Window *window, const IrAxis *step, int64_
     return ir_sequence(ctx, ir_finish(parts));
 }
 
-static void reduce_across(Scheduler *scheduler, const Stage *stage) {
+/* Copies, ahead of time, each weight that is a plain factor and does not run along the last axis.
+ */
+static void turn_weights(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
+    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
+    IR_EACH (IrNode, factor, product ? IR_LIST(ctx, product->left, product->right) : IR_EMPTY) {
+        const IrLoad *load = ir_as_load(ir_as_cast(factor) ? ir_as_cast(factor)->value : factor);
+        const IrNode *stride =
+            load ? rule_stride(scheduler, load, stage_last(stage->spatial)) : NULL;
+        if (!load || ir_is_int(stride, 0) || ir_is_int(stride, 1) ||
+            !rule_reads_only_weights(scheduler, factor))
+            continue;
+        Stage copy = {.name = "turned", .span = stage->span, .value = &load->node};
+        IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->reduce, stage->spatial))
+            if (ir_contains(ctx, factor, axis_var(axis)))
+                copy.spatial = ir_list_append(ctx, copy.spatial, &axis->node);
+        stage_add_output(ctx, &copy);
+        ir_push(ctx, &scheduler->ahead->buffers, &copy.output->node);
+        Scheduler ahead = rule_enter(scheduler, scheduler->ahead, false);
+        rule_map(&ahead, copy);
+        stage->value =
+            ir_substitute(ctx, stage->value, &load->node, ir_load(ctx, copy.output, copy.indices));
+    }
+}
+
+static void reduce_across(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    turn_weights(scheduler, stage);
     Window window = {scheduler,
                      stage,
                      NULL,

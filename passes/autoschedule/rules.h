@@ -63,6 +63,9 @@ IrList rule_merge_axes(Scheduler *scheduler, Stage *stage, IrList axes);
 IrList rule_order_axes(Scheduler *scheduler, IrList axes, const IrLoad *load);
 /* The load in `node` of the largest buffer, or NULL. */
 const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node);
+/* The pure conditions that must all hold for the first lazy choice in `node` to take its first arm.
+ */
+IrList rule_guards(IrContext *ctx, const IrNode *node);
 bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node);
 /* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
 double rule_cost(IrContext *ctx, const IrNode *node);

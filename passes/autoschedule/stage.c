@@ -34,6 +34,14 @@ Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer 
     return stage;
 }
 
+void stage_add_output(IrContext *ctx, Stage *map) {
+    IrVector shape = {0};
+    IR_EACH (IrAxis, axis, map->spatial)
+        ir_push(ctx, &shape, axis->extent);
+    map->indices = ir_axis_vars(ctx, map->spatial);
+    map->output = ir_buffer(ctx, map->name, ir_dtype(map->value), ir_finish(shape), NULL);
+}
+
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage) {
     return stage->init ? ir_array(ctx, IR_LIST(ctx, stage->init, stage->value, stage->finish))
                        : stage->value;

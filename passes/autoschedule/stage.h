@@ -39,6 +39,8 @@ const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline);
 const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent);
 /* A map over all of `output`, with no value yet. */
 Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output);
+/* The reverse: gives a map that has its axes and its value a new buffer to fill. */
+void stage_add_output(IrContext *ctx, Stage *map);
 /* All that the stage evaluates, as one node to walk. */
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
 /* Its distinct loads of `buffer`, or of any buffer for NULL. */

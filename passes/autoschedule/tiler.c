@@ -132,12 +132,8 @@ static Stage packing(Tiler *tiler, const IrNode *right, bool is_local) {
     tiler->panel_index = ir_axis_vars(ctx, stage.spatial);
     stage.spatial =
         ir_list_append(ctx, ir_list_concat(ctx, stage.spatial, tiler->stage.reduce), &column->node);
-    stage.indices = ir_axis_vars(ctx, stage.spatial);
-    IrVector shape = {0};
-    IR_EACH (IrAxis, axis, stage.spatial)
-        ir_push(ctx, &shape, axis->extent);
-    stage.output = tiler->packed =
-        ir_buffer(ctx, "packed", ir_dtype(right), ir_finish(shape), NULL);
+    stage_add_output(ctx, &stage);
+    tiler->packed = stage.output;
     return stage;
 }
 
