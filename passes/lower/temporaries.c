@@ -3,6 +3,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/type_relation.h"
 #include "ir/walk.h"
 #include "passes/lower/rewriting.h"
 
@@ -141,9 +142,9 @@ static void visit_block(Collector *collector, const IrBlock *block) {
         add_temporary(collector, buffer);
     walk_list(collector, block->matches);
     IR_EACH (IrMatch, match, block->matches)
-        IR_EACH (IrNode, extent, match->buffer->shape)
-            if (ir_as_var(extent))
-                push_scope(collector, (LowerScope){.var = ir_as_var(extent)});
+        IR_EACH (IrVar, symbol, ir_symbols_bound_by(collector->ctx, &match->buffer->node))
+            if (!map_has(&collector->values.replacements, symbol))
+                push_scope(collector, (LowerScope){.var = symbol});
     walk_list(collector, block->attributes);
     walk_under(collector, lower_init_condition(collector->ctx, block), block->init);
     walk(collector, block->body);
