@@ -59,9 +59,10 @@ $(BUILD)/%.c: %.l
 ARCHITECTURES := x86_64 aarch64
 RUNTIME_SOURCES := $(sort $(wildcard codegen/runtime/*.c))
 RUNTIME_FLAGS := -std=c11 -O1 -ffreestanding -fPIC -fno-stack-protector -fno-inline-functions
+RUNTIME_FLAGS_aarch64 := -mno-outline-atomics
 $(BUILD)/runtime/%.bc: $(RUNTIME_SOURCES) $(wildcard codegen/runtime/*.h) codegen/dlpack.h
 	@mkdir -p $(@:.bc=)
-	cd $(@:.bc=) && $(LLVM_BIN)/clang --target=$*-linux-gnu $(RUNTIME_FLAGS) $(WARNINGS) \
+	cd $(@:.bc=) && $(LLVM_BIN)/clang --target=$*-linux-gnu $(RUNTIME_FLAGS) $(RUNTIME_FLAGS_$*) $(WARNINGS) \
 		-I$(CURDIR) -emit-llvm -c $(abspath $(RUNTIME_SOURCES))
 	$(LLVM_BIN)/llvm-link $(patsubst %.c,$(@:.bc=)/%.bc,$(notdir $(RUNTIME_SOURCES))) -o $@
 $(BUILD)/codegen/llvm/runtime.o: $(ARCHITECTURES:%=$(BUILD)/runtime/%.bc)

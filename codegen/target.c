@@ -40,6 +40,12 @@ static const CpuFamily cpu_families[] = {
     {"aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", "+neon", 128, 2048},
 };
 
+/* These run a vector in two halves, or have no fused multiply-add. */
+static const char narrow_cpus[] =
+    "znver1 btver2 gracemont sierraforest silvermont goldmont goldmont-plus tremont core2 penryn "
+    "nehalem corei7 westmere sandybridge ivybridge corei7-avx core-avx-i cortex-a53 cortex-a55 "
+    "cortex-a57 cortex-a72 cortex-a73 cortex-a75";
+
 /* Widest first. Each implies those below it. */
 static const struct {
     const char *feature;
@@ -199,6 +205,7 @@ static Target describe_family(const char *triple, const char *cpu, const CpuFami
                     .features = family->features,
                     .vector_bytes = 16,
                     .vector_registers = 32,
+                    .has_one_multiplier = words_contain(narrow_cpus, cpu),
                     .level1_bytes = family->level1_kib * 1024,
                     .level2_bytes = family->level2_kib * 1024};
 }

@@ -7,6 +7,8 @@
 typedef struct {
     const char *triple, *cpu, *features; /* As LLVM names them. */
     int vector_bytes, vector_registers;
+    bool has_one_multiplier; /* It starts one vector multiply-add, and one load, a cycle; others
+                                two. */
     int level1_bytes, level2_bytes; /* The data caches of one core. */
     int threads;                    /* 0 leaves the number to OpenMP at run time. */
 } Target;

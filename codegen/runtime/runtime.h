@@ -63,6 +63,7 @@ struct Worker {
     Worker *team; /* The workers of parallel loops. */
     int team_size;
     bool is_in_team, has_failed;
+    int64_t taken; /* The iterations of its share of a parallel loop that threads have started. */
     Worker *next_idle;
     char message[MESSAGE_BYTES];
 };

@@ -223,11 +223,39 @@ static bool read_reduction(IrContext *ctx, const IrBlock *block, const IrStore *
     return true;
 }
 
+static const IrNode *collect_loops(IrContext *ctx, const IrNode *statement, IrList *loops) {
+    for (; ir_as_for(statement); statement = ir_as_for(statement)->body)
+        *loops = ir_list_append(ctx, *loops, statement);
+    return statement;
+}
+
+/* Plain loops, as a block whose axes are their own variables. The body is one store, or an init
+ * followed by the loops of a reduction. */
+static const IrBlock *as_block(IrContext *ctx, const IrNode *body, IrList *loops) {
+    IrBlock block = {.name = "loops", .body = body};
+    int spatial_count = loops->count;
+    IrList pair = ir_statements(ctx, body);
+    if (pair.count == 2 && ir_as_for(pair.items[1])) {
+        block.init = pair.items[0];
+        block.body = collect_loops(ctx, pair.items[1], loops);
+    }
+    IR_EACH (IrFor, loop, *loops) {
+        IrAxis axis = {.min = loop->min,
+                       .extent = loop->extent,
+                       .value = IR_NODE(loop->var),
+                       .var = loop->var,
+                       .axis_kind =
+                           block.axes.count < spatial_count ? IR_AXIS_SPATIAL : IR_AXIS_REDUCE};
+        block.axes = ir_list_append(ctx, block.axes, ir_new_axis(ctx, ctx->span, axis));
+    }
+    return loops->count ? ir_as_block(ir_new_block(ctx, ctx->span, block)) : NULL;
+}
+
 bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out) {
     Reader reader = {.ctx = ctx, .arith = arith, .renamer = {.ctx = ctx}};
-    for (; ir_as_for(statement); statement = ir_as_for(statement)->body)
-        reader.loops = ir_list_append(ctx, reader.loops, statement);
-    const IrBlock *block = reader.block = ir_as_block(statement);
+    statement = collect_loops(ctx, statement, &reader.loops);
+    const IrBlock *block = reader.block =
+        ir_as_block(statement) ? ir_as_block(statement) : as_block(ctx, statement, &reader.loops);
     const IrStore *store = block ? read_store(ctx, block->body) : NULL;
     if (!store || block->predicate || block->allocations.count || block->matches.count ||
         !read_axes(&reader))

@@ -29,7 +29,8 @@ typedef struct {
     Stages stages;
 } Pipeline;
 
-/* Reads a perfect nest of serial loops around a block with one store. */
+/* Reads a perfect nest of serial loops around a block with one store, or the same without
+ * the block. */
 bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out);
 bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipeline *out);
 /* The reverse, for stages that have no epilogue. Unused temporaries are left out. */

@@ -16,7 +16,7 @@
 #include "passes/autoschedule/rules.h"
 
 enum {
-    MULTIPLY_LATENCY = 5, /* In cycles, of which each starts two multiplications and two loads. */
+    MULTIPLY_LATENCY = 5, /* In cycles. */
     ADDRESS_REGISTERS = 8,
     CACHE_LINE = 64,
     UNROLLED_STEPS = 4,
@@ -33,14 +33,15 @@ typedef struct {
 static TileShape choose_shape(const Target *target, DType dtype, double rows, double columns) {
     TileShape best = {1, 1, INFINITY};
     int lanes = target_lanes(target, dtype);
+    double rate = target->has_one_multiplier ? 1 : 2;
     for (int vectors = 1; vectors <= 8; vectors++)
         for (int height = 1; height == 1 || (height + 1) * vectors + 1 <= target->vector_registers;
              height++) {
             double loads =
                 height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
             /* Loads that keep up with the multiplications still cost a little. */
-            double step = fmax(fmax(height * vectors, loads) / 2, MULTIPLY_LATENCY) + 0.1 * loads +
-                          0.1 * vectors;
+            double step = fmax(fmax(height * vectors, loads) / rate, MULTIPLY_LATENCY) +
+                          0.2 * (loads + vectors) / rate;
             double cycles = ceil(rows / height) * ceil(columns / (vectors * lanes)) * step;
             if (cycles < best.cycles)
                 best = (TileShape){height, vectors, cycles};
@@ -64,8 +65,8 @@ typedef struct {
     const IrNode *tile_number, *first_row;
     const IrBuffer *packed, *totals;
     IrList panel_index; /* The indices of `packed` before the reduce axes. */
-    /* A panel that only one tile uses comes straight from memory, which several streams at once read
-     * faster. So it is stored as strips of this many vectors. */
+    /* A panel that only one tile uses comes straight from memory, which several streams at once
+     * read faster. So it is stored as strips of this many vectors. */
     int strip_vectors;
 } Tiler;
 
@@ -122,8 +123,11 @@ static Stage packing(Tiler *tiler, const IrNode *right, bool is_local) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     int64_t strip_width = (int64_t)tiler->strip_vectors * tiler->lanes;
-    const IrAxis *strip = rule_fixed_axis(scheduler, "strip", tiler->width / strip_width), *column = rule_fixed_axis(scheduler, "column", strip_width);
-    const IrNode *position = ir_add(ctx, ir_add(ctx, panel_start(tiler), ir_mul_int(ctx, axis_var(strip), strip_width)), axis_var(column));
+    const IrAxis *strip = rule_fixed_axis(scheduler, "strip", tiler->width / strip_width),
+                 *column = rule_fixed_axis(scheduler, "column", strip_width);
+    const IrNode *position =
+        ir_add(ctx, ir_add(ctx, panel_start(tiler), ir_mul_int(ctx, axis_var(strip), strip_width)),
+               axis_var(column));
     const IrNode *is_inside =
         arith_simplify(scheduler->arith, ir_lt(ctx, position, tiler->column_count));
     Stage stage = {
@@ -137,11 +141,14 @@ static Stage packing(Tiler *tiler, const IrNode *right, bool is_local) {
     tiler->panel_index = ir_axis_vars(ctx, stage.spatial);
     if (strip_width < tiler->width) {
         stage.spatial = ir_list_append(ctx, stage.spatial, &strip->node);
-        tiler->panel_index = ir_list_append(ctx, tiler->panel_index, ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(tiler->vector), tiler->strip_vectors));
+        tiler->panel_index = ir_list_append(
+            ctx, tiler->panel_index,
+            ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(tiler->vector), tiler->strip_vectors));
     } else {
         stage.value = ir_substitute(ctx, stage.value, axis_var(strip), strip->min);
     }
-    stage.spatial = ir_list_append(ctx, ir_list_concat(ctx, stage.spatial, tiler->stage.reduce), &column->node);
+    stage.spatial =
+        ir_list_append(ctx, ir_list_concat(ctx, stage.spatial, tiler->stage.reduce), &column->node);
     stage_add_output(ctx, &stage);
     tiler->packed = stage.output;
     return stage;
@@ -163,8 +170,11 @@ static const IrNode *pack(Tiler *tiler, Section *task) {
     rule_map(&packer, packing(tiler, widens ? cast->value : right, is_local));
     ir_push(ctx, &section->buffers, &tiler->packed->node);
     IrList index = ir_list_concat(ctx, tiler->panel_index, ir_axis_vars(ctx, tiler->stage.reduce));
-    const IrNode *column = ir_binary_int(ctx, IR_FLOOR_MOD, column_in_tile(tiler), (int64_t)tiler->strip_vectors * tiler->lanes);
-    return ir_cast(ctx, ir_dtype(right), ir_load(ctx, tiler->packed, ir_list_append(ctx, index, arith_simplify(scheduler->arith, column))));
+    const IrNode *column = ir_binary_int(ctx, IR_FLOOR_MOD, column_in_tile(tiler),
+                                         (int64_t)tiler->strip_vectors * tiler->lanes);
+    return ir_cast(ctx, ir_dtype(right),
+                   ir_load(ctx, tiler->packed,
+                           ir_list_append(ctx, index, arith_simplify(scheduler->arith, column))));
 }
 
 /* `statement` for each of the tile's vectors. */
@@ -189,7 +199,8 @@ static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
     double bytes = stage_estimate(tiler->packed->shape) * dtype_bytes(tiler->packed->dtype);
     int64_t depth = ir_int_or(rule_count(scheduler, reduce), 0),
             share = ceil_div(tiler->width, tiler->block_tiles);
-    if (!tiler->panel_index.count || tiler->block_tiles == 1 || !depth || bytes <= 0.5 * scheduler->target->level2_bytes)
+    if (!tiler->panel_index.count || tiler->block_tiles == 1 || !depth ||
+        bytes <= 0.5 * scheduler->target->level2_bytes)
         return ir_nothing(ctx);
     const IrNode *step = axis_var(tiler->tile);
     IrList index = tiler->panel_index;
@@ -197,8 +208,7 @@ static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
         step = ir_add(ctx, ir_mul(ctx, step, axis->extent), axis_var(axis));
         index = ir_list_append(ctx, index, ir_int64(ctx, 0));
     }
-    int64_t line = CACHE_LINE / dtype_bytes(tiler->packed->dtype),
-            distance = depth * tiler->width;
+    int64_t line = CACHE_LINE / dtype_bytes(tiler->packed->dtype), distance = depth * tiler->width;
     IrVector fetches = {0};
     for (int64_t done = 0; done < steps * share; done += line) {
         const IrNode *element =
@@ -358,7 +368,8 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
                             ir_ceil_div(ctx, tiler.column_count, ir_int64(ctx, tiler.width)));
     choose_blocks(&tiler);
     int line_vectors = CACHE_LINE / scheduler->target->vector_bytes;
-    tiler.strip_vectors = tiler.block_tiles == 1 && shape.vectors % line_vectors == 0 ? line_vectors : shape.vectors;
+    tiler.strip_vectors =
+        tiler.block_tiles == 1 && shape.vectors % line_vectors == 0 ? line_vectors : shape.vectors;
     tiler.row = rule_fixed_axis(scheduler, "row", shape.rows);
     tiler.vector = rule_fixed_axis(scheduler, "vector", shape.vectors);
     tiler.lane = rule_fixed_axis(scheduler, "lane", tiler.lanes);

@@ -125,7 +125,7 @@ static double estimate_cycles(const Winograd *winograd, const Algorithm *algorit
     double fetching =
         weight_bytes /
         (weight_bytes > outer_cache_bytes || blocks == 1 ? memory_rate : outer_cache_rate);
-    double transforms = 3 * data_bytes / target->vector_bytes;
+    double transforms = (target->has_one_multiplier ? 6 : 3) * data_bytes / target->vector_bytes;
     double spilling = fmax(0, data_bytes - 0.7 * target->level2_bytes) * 1.5 / outer_cache_rate;
     double block =
         fmax(products, fetching) + 0.3 * fmin(products, fetching) + transforms + spilling;
