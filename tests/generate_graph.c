@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_AXES = 4 };
+enum { MOST_AXES = 4, MOST_ELEMENTS = 3000 };
 
 /* Dimensions are interned text. */
 typedef struct {
@@ -38,8 +38,8 @@ static const char *type_text(Value value, bool is_quoted) {
 }
 
 static const char *random_dimension(Generator *g) {
-    return ir_intern(ctx, BELOW(g, 40) ? PICK(g, "1", "2", "3", "4", "4", "6", "9", "17", "n", "m")
-                                       : "0");
+    return ir_intern(
+        ctx, BELOW(g, 40) ? PICK(g, "1", "2", "3", "4", "4", "6", "9", "17", "33", "n", "m") : "0");
 }
 
 static bool is_static(Value value) {
@@ -142,27 +142,108 @@ static void matmul(Generator *g, Value x) {
         emit(g, x, FORMAT("R.tanh(%s)", x.name));
 }
 
+/* Attention, with or without its softmax. */
+static void batched_matmul(Generator *g, Value x) {
+    if (x.rank < 2 || is_empty(x))
+        return;
+    Value keys = x, scores = x, order = x;
+    keys.shape[x.rank - 2] = scores.shape[x.rank - 1] =
+        ir_intern(ctx, PICK(g, "1", "5", "18", "m"));
+    for (int i = 0; i < x.rank; i++)
+        order.shape[i] = number(i < x.rank - 2 ? i : 2 * x.rank - 3 - i);
+    keys = value_shaped(g, keys);
+    scores = emit(g, scores,
+                  FORMAT("R.matmul(%s, R.permute_dims(%s, axes=%s))", x.name, keys.name,
+                         shape_text(order, false)));
+    if (BELOW(g, 2))
+        scores = emit(g, scores, FORMAT("R.nn.softmax(R.tanh(%s))", scores.name));
+    emit(g, x, FORMAT("R.matmul(%s, %s)", scores.name, value_shaped(g, keys).name));
+}
+
+static Value vector_of(Generator *g, const char *length) {
+    return new_parameter(g, (Value){NULL, 1, {length}});
+}
+
+/* What follows a convolution in a network. */
+static void finish_layer(Generator *g, Value x) {
+    const char *channels = x.shape[1];
+    if (BELOW(g, 2))
+        x = emit(g, x,
+                 FORMAT("R.add(%s, R.reshape(%s, (1, %s, 1, 1)))", x.name,
+                        vector_of(g, channels).name, channels));
+    if (!BELOW(g, 3)) {
+        const char *scale = vector_of(g, channels).name, *shift = vector_of(g, channels).name;
+        x = emit(g, x,
+                 FORMAT("R.nn.batch_norm(%s, %s, %s, %s, R.exp(%s), axis=1, training=False)[0]",
+                        x.name, scale, shift, scale, shift));
+    }
+    if (BELOW(g, 2))
+        emit(g, x, FORMAT("R.nn.relu(%s)", x.name));
+}
+
 static void convolve(Generator *g, Value x) {
-    if (x.rank != 4 || !is_static(without_axis(x, 0)) || is_empty(x))
-        x = new_parameter(g, (Value){NULL,
-                                     4,
-                                     {number(1 + BELOW(g, 2)), number(1 + BELOW(g, 4)),
-                                      number(3 + BELOW(g, 4)), number(3 + BELOW(g, 6))}});
-    int window = 1 + 2 * BELOW(g, 2), stride = 1 + BELOW(g, 2), pad = window / 2;
+    if (x.rank != 4 || !is_static(without_axis(x, 0)) || is_empty(x)) {
+        x = (Value){NULL,
+                    4,
+                    {ir_intern(ctx, PICK(g, "1", "1", "2", "n")),
+                     ir_intern(ctx, PICK(g, "1", "3", "4", "16"))}};
+        for (int i = 2; i < 4; i++)
+            x.shape[i] = number(1 + BELOW(g, 9));
+        x = new_parameter(g, x);
+    }
+    int window = 1 + 2 * BELOW(g, 2), stride = 1 + !BELOW(g, 3), dilation = 1 + !BELOW(g, 5);
     Value y = x;
     for (int i = 2; i < 4; i++)
         y.shape[i] = number((size_of(x.shape[i]) - 1) / stride + 1);
-    if (!BELOW(g, 3)) {
+    if (!BELOW(g, 4)) {
         emit(g, y,
              FORMAT("R.nn.%s_pool2d(%s, pool_size=%d, strides=%d, padding=%d)",
-                    PICK(g, "max", "avg"), x.name, window, stride, pad));
+                    PICK(g, "max", "avg"), x.name, window, stride, window / 2));
         return;
     }
-    y.shape[1] = ir_intern(ctx, PICK(g, "1", "3", "8", "17"));
+    int channels = size_of(x.shape[1]), groups = BELOW(g, 3)                   ? 1
+                                                 : channels % 2 || BELOW(g, 2) ? channels
+                                                                               : 2;
+    y.shape[1] =
+        number(groups * (groups > 2 ? 1 + !BELOW(g, 4) : atoi(PICK(g, "1", "3", "8", "16", "17"))));
     Value kernel = new_parameter(
-        g, (Value){NULL, 4, {y.shape[1], x.shape[1], number(window), number(window)}});
-    emit(g, y,
-         FORMAT("R.nn.conv2d(%s, %s, strides=%d, padding=%d)", x.name, kernel.name, stride, pad));
+        g,
+        (Value){NULL, 4, {y.shape[1], number(channels / groups), number(window), number(window)}});
+    finish_layer(
+        g, emit(g, y,
+                FORMAT("R.nn.conv2d(%s, %s, strides=%d, padding=%d, dilation=%d, groups=%d)",
+                       x.name, kernel.name, stride, window / 2 * dilation, dilation, groups)));
+    if (!BELOW(g, 3))
+        convolve(g, g->values.items[g->values.count - 1]);
+}
+
+static void rearrange(Generator *g, Value x) {
+    int last = x.rank - 1, size = x.rank ? size_of(x.shape[last]) : -1;
+    Value y = x;
+    if (x.rank < MOST_AXES && BELOW(g, 2)) {
+        memmove(y.shape + 1, y.shape, sizeof *y.shape * (size_t)y.rank++);
+        y.shape[0] = ir_intern(ctx, PICK(g, "2", "3", "n"));
+        emit(g, y, FORMAT("R.broadcast_to(%s, %s)", x.name, shape_text(y, false)));
+    } else if (size > 0 && BELOW(g, 2)) {
+        y.shape[last] = number(3);
+        emit(g, y,
+             FORMAT("R.take(%s, R.const([%d, 0, %d], \"int64\"), axis=-1)", x.name, size - 1,
+                    size / 2));
+    } else if (size > 0 && size < 20) {
+        y.shape[last] = number(2 * size);
+        emit(g, y, FORMAT(BELOW(g, 2) ? "R.repeat(%s, 2, axis=-1)" : "R.tile(%s, [2])", x.name));
+    }
+}
+
+/* The large epsilon keeps a row of nearly equal values from magnifying their rounding. */
+static void normalize(Generator *g, Value x) {
+    if (!x.rank || is_empty(x))
+        return;
+    const char *scale = vector_of(g, x.shape[x.rank - 1]).name;
+    emit(g, x,
+         BELOW(g, 2)
+             ? FORMAT("R.nn.layer_norm(%s, %s, %s, axes=[-1], epsilon=0.5)", x.name, scale, scale)
+             : FORMAT("R.nn.rms_norm(%s, %s, axes=[-1], epsilon=0.5)", x.name, scale));
 }
 
 static void permute(Generator *g, Value x) {
@@ -352,13 +433,22 @@ static void dataflow(Generator *g, Value x) {
     g->writer.indent--;
 }
 
+static int64_t element_count(Value value) {
+    int64_t count = 1;
+    for (int i = 0; i < value.rank; i++)
+        count *= size_of(value.shape[i]) < 0 ? 7 : size_of(value.shape[i]);
+    return count;
+}
+
 static void add_bindings(Generator *g, int count) {
-    static Rule *const rules[] = {unary,       unary,    binary,        binary,      binary,
-                                  matmul,      convolve, permute,       reshape,     reduce,
-                                  join_or_cut, pass_on,  call_function, call_kernel, branch,
-                                  closure,     dataflow, dataflow};
-    while (count--)
-        rules[BELOW(g, COUNT_OF(rules))](g, any_value(g));
+    static Rule *const rules[] = {
+        unary,    unary,         binary,      binary,    binary,  matmul,   matmul,  batched_matmul,
+        convolve, convolve,      rearrange,   normalize, permute, reshape,  reduce,  join_or_cut,
+        pass_on,  call_function, call_kernel, branch,    closure, dataflow, dataflow};
+    while (count--) {
+        Value x = any_value(g);
+        (element_count(x) > MOST_ELEMENTS ? reduce : rules[BELOW(g, COUNT_OF(rules))])(g, x);
+    }
 }
 
 const char *test_generate_graph(uint64_t seed) {
