@@ -82,6 +82,14 @@ static void wide_convolution(Layer *layer) {
          pick(layer, 0, 2));
 }
 
+static void transposed_convolution(Layer *layer) {
+    int channels = pick(layer, 1, 10), window = pick(layer, 2, 5), stride = pick(layer, 2, 3);
+    PARAMETER(layer, false, "x", "1, %d, %d, %d", channels, pick(layer, 3, 6), pick(layer, 3, 9));
+    PARAMETER(layer, true, "w", "%d, %d, %d, %d", channels, pick(layer, 1, 18), window, window);
+    BIND(layer, "R.nn.conv2d_transpose(x, w, strides=%d, padding=%d, output_padding=%d)", stride,
+         pick(layer, 0, window / 2), pick(layer, 0, stride - 1));
+}
+
 static void attention(Layer *layer) {
     int heads = pick(layer, 1, 3), depth = pick(layer, 1, 20);
     const char *keys = size(layer, "n", 30);
@@ -104,7 +112,8 @@ static void rows(Layer *layer) {
     BIND(layer, forms[pick(layer, 0, COUNT_OF(forms) - 1)], pick(layer, 0, 2));
 }
 
-static void (*const kinds[])(Layer *) = {matmul, convolution, wide_convolution, attention, rows};
+static void (*const kinds[])(Layer *) = {
+    matmul, convolution, wide_convolution, transposed_convolution, attention, rows};
 
 typedef struct {
     const IrModule *module;

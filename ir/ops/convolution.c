@@ -1,5 +1,5 @@
 /* Convolutions. A transposed one is an ordinary one, with a mirrored kernel, over its input spread
- * out by the strides. */
+ * out by the strides; or, without dilation, one for each phase of the strides. */
 #include <inttypes.h>
 
 #include "ir/ops/layout.h"
@@ -90,37 +90,122 @@ static const OpTensor *pad_input(Op *op, const Convolution *conv) {
                             ir_finish(extents), ir_int(ctx, op->inputs[0].dtype, 0));
 }
 
+/* The leading indices of the input and of the weight, for one image and one output channel. */
+typedef struct {
+    IrList source, weight;
+} Operands;
+
+static Operands reduce_channels(OpStage *stage, const Convolution *conv, const IrNode *image,
+                                const IrNode *output) {
+    IrContext *ctx = stage->op->ctx;
+    /* A depthwise convolution has no channels to reduce over. */
+    bool is_grouped = !ir_is_int(conv->groups, 1);
+    const IrNode *zero = ir_int64(ctx, 0);
+    const IrNode *within = is_grouped && ir_is_int(conv->group_inputs, 1)
+                               ? zero
+                               : op_reduce_axis(stage, conv->group_inputs);
+    const IrNode *group = is_grouped ? ir_floor_div(ctx, output, conv->group_outputs) : zero;
+    const IrNode *channel = ir_add(ctx, ir_mul(ctx, group, conv->group_inputs), within);
+    const IrNode *member = is_grouped ? ir_floor_mod(ctx, output, conv->group_outputs) : output;
+    return (Operands){IR_LIST(ctx, image, channel), conv->is_transposed
+                                                        ? IR_LIST(ctx, channel, member)
+                                                        : IR_LIST(ctx, output, within)};
+}
+
+static bool has_phases(Op *op, const Convolution *conv) {
+    bool is_strided = false;
+    for (int axis = 0; axis < op->info->variant; axis++) {
+        if (op_int_at(op, "dilation", axis) != 1 || ir_int_or(conv->kernel.items[2 + axis], 0) < 1)
+            return false;
+        is_strided |= op_int_at(op, "strides", axis) > 1;
+    }
+    return conv->is_transposed && is_strided;
+}
+
+/* Along an axis of stride s, the outputs q * s + phase use every s-th tap. So each phase is a small
+ * convolution of the input as it is, with none of the zeros that spreading would put in. */
+static const OpTensor *convolve_phases(Op *op, const Convolution *conv, IrList result) {
+    IrContext *ctx = op->ctx;
+    int rank = op->info->variant;
+    IrList strides = op_list(op, "strides"), padding = op_list(op, "padding");
+    IrVector taps = {0}, before = {0}, extents = {0}, shape = {0};
+    ir_push_all(
+        ctx, &shape,
+        ir_list_append(ctx, ir_list_insert(ctx, strides, 0, result.items[0]), result.items[1]));
+    for (int axis = 0; axis < rank; axis++) {
+        const IrNode *stride = strides.items[axis];
+        ir_push(ctx, &shape, op_simplify(op, ir_ceil_div(ctx, result.items[2 + axis], stride)));
+        ir_push(ctx, &taps, ir_ceil_div(ctx, conv->kernel.items[2 + axis], stride));
+        ir_push(ctx, &before, ir_add_int(ctx, taps.items[axis], -1));
+        const IrNode *margin =
+            ir_add(ctx, before.items[axis], ir_ceil_div(ctx, padding.items[axis], stride));
+        ir_push(ctx, &extents, ir_add(ctx, ir_list_last(ir_finish(shape)), margin));
+    }
+    const OpTensor *padded =
+        op_pad_spatially(&conv->data_layout, 0, ir_finish(before), IR_EMPTY, ir_finish(extents),
+                         ir_int(ctx, op->inputs[0].dtype, 0));
+    OpStage *stage = op_stage(op, "phases", ir_finish(shape));
+    Operands at = reduce_channels(stage, conv, stage->index.items[0], stage->index.items[1 + rank]);
+    const IrNode *exists = ir_bool(ctx, true);
+    for (int axis = 0; axis < rank; axis++) {
+        const IrNode *stride = strides.items[axis], *size = conv->kernel.items[2 + axis],
+                     *tap = op_reduce_axis(stage, taps.items[axis]);
+        const IrNode *phase = ir_add(ctx, stage->index.items[1 + axis], padding.items[axis]);
+        const IrNode *start =
+            ir_add(ctx, stage->index.items[2 + rank + axis], ir_floor_div(ctx, phase, stride));
+        const IrNode *position =
+            ir_add(ctx, ir_mul(ctx, ir_sub(ctx, before.items[axis], tap), stride),
+                   ir_floor_mod(ctx, phase, stride));
+        at = (Operands){ir_list_append(ctx, at.source, ir_add(ctx, start, tap)),
+                        ir_list_append(ctx, at.weight, position)};
+        if (!ir_is_int(ir_floor_mod(ctx, size, stride), 0))
+            exists = ir_and(ctx, exists, ir_lt(ctx, position, size));
+    }
+    const IrNode *weight =
+        op_read(op, &op->inputs[1], op_layout_index(&conv->kernel_layout, at.weight));
+    return op_contract(stage, op_read(op, padded, op_layout_index(&conv->data_layout, at.source)),
+                       ir_if_then_else(ctx, exists, weight, ir_int(ctx, ir_dtype(weight), 0)));
+}
+
+static void interleave_phases(Op *op, const Convolution *conv) {
+    IrContext *ctx = op->ctx;
+    const OpTensor *phases =
+        convolve_phases(op, conv, op_standard_index(&conv->out_layout, op->result->shape));
+    OpStage *stage = op_output_stage(op, 0);
+    IrList index = op_standard_index(&conv->out_layout, stage->index),
+           source = ir_list_slice(index, 0, 2);
+    for (int axis = 0; axis < op->info->variant; axis++) {
+        const IrNode *position = index.items[2 + axis],
+                     *stride = op_list(op, "strides").items[axis];
+        source = ir_list_insert(ctx, source, 1 + axis, ir_floor_mod(ctx, position, stride));
+        source = ir_list_append(ctx, source, ir_floor_div(ctx, position, stride));
+    }
+    op_compute(stage, op_read(op, phases, source));
+}
+
 static void convolution_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     Convolution conv = read_convolution(op);
+    if (has_phases(op, &conv)) {
+        interleave_phases(op, &conv);
+        return;
+    }
     const OpTensor *padded = pad_input(op, &conv);
     OpStage *stage = op_output_stage(op, 0);
     IrList index = op_standard_index(&conv.out_layout, stage->index);
-
-    /* A depthwise convolution has no channels to reduce over. */
-    bool is_grouped = !ir_is_int(conv.groups, 1);
-    const IrNode *zero = ir_int64(ctx, 0), *output = index.items[1];
-    const IrNode *within = is_grouped && ir_is_int(conv.group_inputs, 1)
-                               ? zero
-                               : op_reduce_axis(stage, conv.group_inputs);
-    const IrNode *group = is_grouped ? ir_floor_div(ctx, output, conv.group_outputs) : zero;
-    const IrNode *channel = ir_add(ctx, ir_mul(ctx, group, conv.group_inputs), within);
-    IrList source = IR_LIST(ctx, index.items[0], channel), weight = IR_LIST(ctx, output, within);
-    if (conv.is_transposed)
-        weight = IR_LIST(ctx, channel,
-                         is_grouped ? ir_floor_mod(ctx, output, conv.group_outputs) : output);
-
+    Operands at = reduce_channels(stage, &conv, index.items[0], index.items[1]);
     for (int axis = 0; axis < op->info->variant; axis++) {
         const IrNode *taps = conv.kernel.items[2 + axis], *tap = op_reduce_axis(stage, taps);
         const IrNode *start =
             ir_mul_int(ctx, index.items[2 + axis], window_stride(op, &conv, axis));
-        source = ir_list_append(
-            ctx, source, ir_add(ctx, start, ir_mul_int(ctx, tap, op_int_at(op, "dilation", axis))));
-        weight = ir_list_append(
-            ctx, weight, conv.is_transposed ? ir_sub(ctx, ir_add_int(ctx, taps, -1), tap) : tap);
+        at.source = ir_list_append(
+            ctx, at.source,
+            ir_add(ctx, start, ir_mul_int(ctx, tap, op_int_at(op, "dilation", axis))));
+        at.weight = ir_list_append(
+            ctx, at.weight, conv.is_transposed ? ir_sub(ctx, ir_add_int(ctx, taps, -1), tap) : tap);
     }
-    op_contract(stage, op_read(op, padded, op_layout_index(&conv.data_layout, source)),
-                op_read(op, &op->inputs[1], op_layout_index(&conv.kernel_layout, weight)));
+    op_contract(stage, op_read(op, padded, op_layout_index(&conv.data_layout, at.source)),
+                op_read(op, &op->inputs[1], op_layout_index(&conv.kernel_layout, at.weight)));
 }
 
 #define CONVOLUTION(rank, extra, data_layout, kernel_layout) \

@@ -70,6 +70,29 @@ static bool moves_memory(const IrBuffer *buffer, int dimension) {
     return false;
 }
 
+/* Planes of an image often lie a power of two apart, and then compete for the same sets of a cache.
+ * So a padded copy that a convolution makes anyway gets its channels last. */
+static void move_padded_channels(Kernel *kernel, const Stage *convolution) {
+    enum { MANY_CHANNELS = 8 };
+    IR_EACH (IrLoad, load, ir_collect(kernel->ctx, convolution->value, IR_LOAD))
+        IR_EACH (IrAxis, axis, convolution->reduce) {
+            int dimension = stage_position(load->indices, axis);
+            if (ir_int_or(axis->extent, 0) >= MANY_CHANNELS &&
+                moves_memory(load->buffer, dimension) && !map_has(&kernel->moved, load->buffer) &&
+                ir_list_find(kernel->pipeline.temporaries, &load->buffer->node) >= 0)
+                map_put_int(kernel->ctx->arena, &kernel->moved, load->buffer, dimension + 1);
+        }
+}
+
+/* Whether the stage reads its operands at computed positions, and so cannot transpose as it goes.
+ */
+static bool is_gathering(IrContext *ctx, const Stage *stage) {
+    IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+        if (ir_contains_kind(ctx, &load->node, IR_BINARY))
+            return true;
+    return stage->init != NULL;
+}
+
 /* Adds a stage that copies a moved temporary to `output`, which keeps its layout. */
 static void copy_out(Kernel *kernel, int position, int dimension) {
     IrContext *ctx = kernel->ctx;
@@ -95,12 +118,14 @@ static void choose(Kernel *kernel, const IrBuffer *free_output) {
         /* A 1x1 convolution is as fast along its pixels, if they come and go in that order. */
         if (dimension < 0 || (is_pointwise && !free_output))
             dimension = followed_dimension(kernel, stage);
+        else if (!is_pointwise)
+            move_padded_channels(kernel, stage);
         if (!moves_memory(stage->output, dimension))
             continue;
         if (stage->output == free_output ||
             ir_list_find(pipeline->temporaries, &stage->output->node) >= 0)
             map_put_int(ctx->arena, &kernel->moved, stage->output, dimension + 1);
-        else if (stage->init && !map_has(&readers, stage->output))
+        else if (is_gathering(ctx, stage) && !map_has(&readers, stage->output))
             copy_out(kernel, i, dimension);
     }
 }
