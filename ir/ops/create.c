@@ -67,12 +67,11 @@ static const IrNode *arange_length(Op *op) {
         op_fail(op, "the step must not be zero");
     const IrNode *start = arange_operand(op, 0), *end = arange_operand(op, 1);
     const IrNode *step = arange_operand(op, 2);
+    if (!has_float_operand(op) && has_literal_step && by > 0)
+        return ir_ceil_div(ctx, ir_sub(ctx, end, start), step);
+    /* Negating a floor gives the ceiling for a step of either sign. */
     if (!has_float_operand(op))
-        return has_literal_step && by < 0
-                   ? ir_ceil_div(ctx, ir_sub(ctx, start, end), ir_mul_int(ctx, step, -1))
-               : has_literal_step
-                   ? ir_ceil_div(ctx, ir_sub(ctx, end, start), step)
-                   : ir_mul_int(ctx, ir_floor_div(ctx, ir_sub(ctx, start, end), step), -1);
+        return ir_mul_int(ctx, ir_floor_div(ctx, ir_sub(ctx, start, end), step), -1);
     if (has_literal_step && op_get_number(op->inputs[0].scalar, &from) &&
         op_get_number(op->inputs[1].scalar, &to)) {
         double length = ceil((to - from) / by);

@@ -26,10 +26,8 @@ static IrList with_spatial_part(IrContext *ctx, IrList standard, IrVector spatia
 /* With `ceil_mode` the last window may hang over the end, but it never starts in the padding. */
 static const IrNode *window_count(Op *op, Window window, const IrNode *extent) {
     int64_t slack = window.after - window.reach - 1;
-    if (op_int(op, "ceil_mode"))
-        slack = slack + window.stride - 1 < -1 ? slack + window.stride - 1
-                : slack > -1                   ? slack
-                                               : -1;
+    if (op_int(op, "ceil_mode") && slack < -1)
+        slack = slack + window.stride < 0 ? slack + window.stride - 1 : -1;
     const IrNode *last_start = ir_add_int(op->ctx, extent, window.before + slack);
     return ir_add_int(op->ctx, ir_binary_int(op->ctx, IR_FLOOR_DIV, last_start, window.stride), 1);
 }
