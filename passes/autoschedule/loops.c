@@ -43,6 +43,14 @@ IrList rule_digits(Scheduler *scheduler, IrList axes, const IrNode *position) {
     return digits;
 }
 
+const IrNode *rule_position(Scheduler *scheduler, IrList axes) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *position = ir_int64(ctx, 0);
+    IR_EACH (IrAxis, axis, axes)
+        position = ir_add(ctx, ir_mul(ctx, position, axis->extent), axis_var(axis));
+    return position;
+}
+
 const IrNode *rule_at(Scheduler *scheduler, const IrNode *node, IrList axes,
                       const IrNode *position) {
     return ir_substitute_all(scheduler->ctx, node, ir_axis_vars(scheduler->ctx, axes),

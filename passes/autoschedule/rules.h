@@ -52,6 +52,8 @@ const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
 const IrNode *rule_count(Scheduler *scheduler, IrList axes);
 /* The values of `axes` at one position in their row-major order. */
 IrList rule_digits(Scheduler *scheduler, IrList axes, const IrNode *position);
+/* The reverse: the position that their variables give. */
+const IrNode *rule_position(Scheduler *scheduler, IrList axes);
 /* `node` with the axes at that position. */
 const IrNode *rule_at(Scheduler *scheduler, const IrNode *node, IrList axes,
                       const IrNode *position);

@@ -191,30 +191,35 @@ static IrList tile_index(const Tiler *tiler) {
     return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), column_in_tile(tiler));
 }
 
-/* While the tiles of a block use one panel, each fetches its share of the next from memory. */
+/* While the tiles of a block use one panel, each fetches its share of the next. No fetch may leave
+ * the buffer: one of an unmapped page walks the page tables every time. */
 static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
-    IrList reduce = tiler->stage.reduce;
+    IrList reduce = tiler->stage.reduce,
+           panels = ir_list_append(ctx, tiler->contraction.batch, &tiler->panel->node);
     double bytes = stage_estimate(tiler->packed->shape) * dtype_bytes(tiler->packed->dtype);
     int64_t depth = ir_int_or(rule_count(scheduler, reduce), 0),
             share = ceil_div(tiler->width, tiler->block_tiles);
     if (!tiler->panel_index.count || tiler->block_tiles == 1 || !depth ||
         bytes <= 0.5 * scheduler->target->level2_bytes)
         return ir_nothing(ctx);
-    const IrNode *step = axis_var(tiler->tile);
-    IrList index = tiler->panel_index;
-    IR_EACH (IrAxis, axis, reduce) {
-        step = ir_add(ctx, ir_mul(ctx, step, axis->extent), axis_var(axis));
-        index = ir_list_append(ctx, index, ir_int64(ctx, 0));
-    }
-    int64_t line = CACHE_LINE / dtype_bytes(tiler->packed->dtype), distance = depth * tiler->width;
-    IrVector fetches = {0};
-    for (int64_t done = 0; done < steps * share; done += line) {
+    const IrNode *next = ir_floor_mod(ctx, ir_add_int(ctx, rule_position(scheduler, panels), 1),
+                                      rule_count(scheduler, panels));
+    const IrNode *start =
+        ir_binary_int(ctx, IR_MIN, ir_mul_int(ctx, axis_var(tiler->tile), depth * share),
+                      depth * (tiler->width - share));
+    const IrNode *offset =
+        ir_add(ctx, ir_add(ctx, ir_mul_int(ctx, next, depth * tiler->width), start),
+               ir_mul_int(ctx, rule_position(scheduler, reduce), share));
+    IrVector index = {0}, fetches = {0};
+    while (index.count < tiler->packed->shape.count - 1)
+        ir_push(ctx, &index, ir_int64(ctx, 0));
+    for (int64_t done = 0; done < steps * share;
+         done += CACHE_LINE / dtype_bytes(tiler->packed->dtype)) {
         const IrNode *element =
             ir_load(ctx, tiler->packed,
-                    ir_list_append(ctx, index,
-                                   ir_add_int(ctx, ir_mul_int(ctx, step, share), distance + done)));
+                    ir_list_append(ctx, ir_finish(index), ir_add_int(ctx, offset, done)));
         ir_push(ctx, &fetches,
                 ir_evaluate(ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID,
                                                     IR_LIST(ctx, element))));
