@@ -13,7 +13,8 @@ const PassPipeline pass_pipelines[] = {
     {.name = "rewrite",
      .summary = "Simplifies the graph of operators.",
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
-               "SimplifyOperators, ShareAttentionHeads, FoldScaleAndShift, SinkReshapes,"
+               "SimplifyOperators, FuseAttention, SimplifyOperators, ShareAttentionHeads,"
+               "FoldScaleAndShift, SinkReshapes,"
                "EliminateCommonSubexpr, DeadCodeElimination, FoldConstant, LiftConstants,"
                "LiftTransformParams"},
     {.name = "group",

@@ -27,6 +27,7 @@ static const struct {
     {"expand_tuple_arguments", "ExpandTupleArguments"},
     {"fold_constant", "FoldConstant"},
     {"fold_scale_and_shift", "FoldScaleAndShift"},
+    {"fuse_attention", "FuseAttention"},
     {"inline_private_functions", "InlinePrivateFunctions"},
     {"lambda_lift", "LambdaLift"},
     {"lift_constants", "LiftConstants"},

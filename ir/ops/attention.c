@@ -6,6 +6,7 @@
 
 enum { QUERY, KEY, VALUE, BIAS, QUERY_STARTS = BIAS, KEY_STARTS };
 enum { BATCH, POSITION, HEAD, FEATURE };
+enum { TVM_FORM, MASKED_FORM }; /* The variants. */
 
 static const IrNode *extent_of(const Op *op, int input, int axis) {
     return op->inputs[input].shape.items[axis];
@@ -13,6 +14,9 @@ static const IrNode *extent_of(const Op *op, int input, int axis) {
 
 static bool has_bias(const Op *op) { return op->input_count == BIAS + 1; }
 static bool has_sequences(const Op *op) { return op->input_count > BIAS + 1; }
+static bool has_mask(const Op *op) {
+    return op->info->variant == MASKED_FORM && op_has(op, "fill");
+}
 
 /* (batch, head, query, key) */
 static IrList score_shape(const Op *op) {
@@ -41,6 +45,8 @@ static const IrType *attention_type(Op *op) {
     op_require_shape(op, VALUE, ir_list_with(ctx, key, FEATURE, features));
     if (has_bias(op))
         op_require_broadcast(op, op->inputs[BIAS].shape, score_shape(op));
+    if (has_mask(op) && (!has_bias(op) || !dtype_is_bool(op->inputs[BIAS].dtype)))
+        op_fail(op, "takes a fill only with a mask of bools in place of the bias");
     if (has_sequences(op)) {
         op_require_rank(op, QUERY_STARTS, 1);
         op_require_shape(op, KEY_STARTS, op->inputs[QUERY_STARTS].shape);
@@ -132,18 +138,32 @@ static const OpTensor *scores(Op *op) {
     const IrNode *score = ir_mul(ctx, op_read(op, products, stage->index), score_scale(op, dtype));
     if (has_bias(op)) {
         const IrNode *bias = op_read_broadcast(op, &op->inputs[BIAS], stage->shape, stage->index);
-        score = ir_add(ctx, score, ir_cast(ctx, dtype, bias));
+        score = has_mask(op)
+                    ? ir_select(ctx, bias, score, ir_float(ctx, dtype, op_float(op, "fill")))
+                    : ir_add(ctx, score, ir_cast(ctx, dtype, bias));
     }
     const IrNode *visible = is_visible(op, stage->index.items[2], stage->index.items[3]);
     return op_compute(
         stage, visible ? ir_select(ctx, visible, score, ir_float(ctx, dtype, -INFINITY)) : score);
 }
 
+/* A row's exponentials add up to 1 at least, unless it has none or they are all taken as zero. */
+static const IrNode *divisor(Op *op, const IrNode *sum, bool zeroes_rows) {
+    IrContext *ctx = op->ctx;
+    const IrNode *may_be_zero =
+        zeroes_rows ? ir_bool(ctx, true)
+                    : op_simplify(op, ir_binary_int(ctx, IR_EQ, extent_of(op, KEY, POSITION), 0));
+    /* The maximum keeps a NaN on its right. */
+    return ir_is_int(may_be_zero, 0) ? sum
+                                     : ir_max(ctx, ir_cast(ctx, ir_dtype(sum), may_be_zero), sum);
+}
+
 /* Dividing last touches each output once, and not each score. */
 static void attention_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     OpAxes keys = op_axes(op, scores(op), op_single_axis(op, 3, 4));
-    OpExponentials weights = op_exponentials(&keys);
+    bool zeroes_rows = op->info->variant == MASKED_FORM && op_int(op, "zero_masked_rows");
+    OpExponentials weights = op_exponentials(&keys, zeroes_rows);
 
     OpStage *mix = op_stage(op, "mixed", op->result->shape);
     const IrNode *const *at = mix->index.items;
@@ -154,9 +174,8 @@ static void attention_kernel(Op *op) {
 
     OpStage *stage = op_output_stage(op, 0);
     at = stage->index.items;
-    op_compute(stage,
-               ir_div(ctx, op_read(op, mixed, stage->index),
-                      op_read(op, weights.sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]))));
+    const IrNode *sum = op_read(op, weights.sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]));
+    op_compute(stage, ir_div(ctx, op_read(op, mixed, stage->index), divisor(op, sum, zeroes_rows)));
 }
 
 static void normalize_attention(Op *op) {
@@ -191,5 +210,10 @@ OP_FAMILY(attention) = {
      ATTENTION("queries, keys, values, seqstart_q, max_seqlen_q, seqstart_k = None, "
                "max_seqlen_k = None"),
      .normalize = normalize_var_len},
+    /* irc's own, for FuseAttention. */
+    {"R.nn.masked_attention",
+     ATTENTION(
+         "query, key, value, bias = None, fill: float = None, zero_masked_rows: bool = False"),
+     .variant = MASKED_FORM},
     {0},
 };

@@ -39,7 +39,7 @@ const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *me
 
 const IrNode *op_square(IrContext *ctx, const IrNode *value) { return ir_mul(ctx, value, value); }
 
-OpExponentials op_exponentials(const OpAxes *axes) {
+OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows) {
     Op *op = axes->op;
     IrContext *ctx = op->ctx;
     OpStage *max = op_stage(op, "max", axes->kept);
@@ -47,8 +47,10 @@ OpExponentials op_exponentials(const OpAxes *axes) {
     const OpTensor *peaks =
         op_reduce(max, IR_MAX, op_read_wide(op, axes->tensor, op_sweep(axes, max)));
     OpStage *exp = op_stage(op, "exp", axes->tensor->shape);
-    const IrNode *lowered = ir_sub(ctx, op_read_wide(op, axes->tensor, exp->index),
-                                   op_read(op, peaks, op_kept_index(axes, exp->index)));
+    const IrNode *peak = op_read(op, peaks, op_kept_index(axes, exp->index));
+    if (zeroes_rows)
+        peak = ir_max(ctx, ir_lowest(ctx, peaks->dtype), peak);
+    const IrNode *lowered = ir_sub(ctx, op_read_wide(op, axes->tensor, exp->index), peak);
     const OpTensor *values = op_compute(exp, ir_math(ctx, IR_INTRINSIC_EXP, lowered));
     OpStage *sum = op_stage(op, "sum", axes->kept);
     return (OpExponentials){peaks, values,

@@ -29,10 +29,11 @@ const IrNode *op_square(IrContext *ctx, const IrNode *value);
 const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *mean,
                         OpStage *average);
 
-/* The stages of a softmax along the reduced axes: exp(x - peak) and its sums. */
+/* The stages of a softmax along the reduced axes: exp(x - peak) and its sums. Where all x are
+ * -inf, these are NaN, or zero with `zeroes_rows`. */
 typedef struct {
     const OpTensor *peaks, *values, *sums;
 } OpExponentials;
-OpExponentials op_exponentials(const OpAxes *axes);
+OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows);
 
 #endif

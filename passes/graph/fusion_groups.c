@@ -4,7 +4,10 @@
  * Contractions choose first, and take the elementwise consumers of their own shape. Nothing joins
  * in front of one, where it would be computed again for each use of an element. Maps then join
  * maps, and those that do not move elements also join reductions. A reshape costs nothing as a
- * view, so it stays in a group only between two of its kernels. */
+ * view, so it stays in a group only between two of its kernels.
+ *
+ * There are two exceptions. Attention takes the permutations around it, which only change its
+ * indices. A reduction of each row to one value, as in a norm, fuses with maps on both sides. */
 #include "passes/graph/fusion_groups.h"
 
 #include "ir/attribute.h"
@@ -18,7 +21,9 @@ enum { NOWHERE = -1, DEFAULT_LIMIT = 256 };
 typedef struct {
     const IrType *type;
     KernelPattern pattern;
+    KernelRole role;
     bool is_kernel;
+    bool reduces_rows;
     bool is_view; /* A reshape, an alias or a field. */
     bool escapes; /* It has a use that cannot be fused. */
     int source;   /* The binding of its last operand. */
@@ -38,11 +43,20 @@ typedef struct {
     VECTOR(int) path; /* The result of `trace`. */
 } Graph;
 
-static bool is_reshape(FusionPlanner *planner, const IrPrimFunc *kernel) {
-    if (!map_has(&planner->reshapes, kernel))
-        map_put_int(planner->ctx->arena, &planner->reshapes, kernel,
-                    kernel_is_reshape(planner->ctx, kernel) ? 1 : -1);
-    return map_get_int(&planner->reshapes, kernel) > 0;
+static KernelRole role_of(FusionPlanner *planner, const IrPrimFunc *kernel) {
+    if (!map_has(&planner->roles, kernel))
+        map_put_int(planner->ctx->arena, &planner->roles, kernel,
+                    kernel_role(planner->ctx, kernel));
+    return (KernelRole)map_get_int(&planner->roles, kernel);
+}
+
+/* Whether the result has the shape of the one operand, but for a last extent of 1. */
+static bool keeps_one_per_row(IrContext *ctx, const IrKernelCall *call) {
+    if (!call || call->arguments.count != 1 || !ir_is_tensor(&call->node))
+        return false;
+    IrList shape = call->arguments.items[0]->type->shape;
+    return shape.count && ir_list_same(ir_list_with(ctx, shape, shape.count - 1, ir_int64(ctx, 1)),
+                                       call->node.type->shape);
 }
 
 static int position_of(const Graph *graph, const IrNode *var) {
@@ -60,12 +74,16 @@ static void classify(Graph *graph, const IrBinding *binding, Vertex *vertex) {
     if (kernel_bind_call(planner->ctx, planner->module, value, &call)) {
         IrList attributes = call.kernel->attributes;
         int64_t pattern = ir_int_attribute(attributes, KERNEL_KEY_PATTERN, KERNEL_OPAQUE);
-        if (pattern < 0 || pattern > KERNEL_CONTRACTION ||
+        if (pattern < 0 ||
+            (pattern > KERNEL_CONTRACTION && role_of(planner, call.kernel) != KERNEL_CHAIN) ||
             ir_int_attribute(attributes, IR_KEY_IS_SCHEDULED, 0))
             return;
-        vertex->pattern = (KernelPattern)pattern;
+        vertex->pattern = pattern > KERNEL_CONTRACTION ? KERNEL_OPAQUE : (KernelPattern)pattern;
+        vertex->role = role_of(planner, call.kernel);
         vertex->is_kernel = true;
-        vertex->is_view = pattern <= KERNEL_INJECTIVE && is_reshape(planner, call.kernel);
+        vertex->is_view = pattern <= KERNEL_INJECTIVE && vertex->role == KERNEL_RESHAPE;
+        vertex->reduces_rows = pattern == KERNEL_REDUCTION &&
+                               keeps_one_per_row(planner->ctx, ir_as_kernel_call(value));
         return;
     }
     const IrField *field = ir_as_field(value);
@@ -98,8 +116,9 @@ static void build(Graph *graph, const IrScope *scope) {
         Vertex *vertex = &graph->vertices[i];
         *vertex = (Vertex){.type = binding->value->type, .source = NOWHERE, .parent = i, .size = 1};
         classify(graph, binding, vertex);
-        vertex->has_contraction = vertex->pattern == KERNEL_CONTRACTION;
-        add_uses(graph, binding->value, vertex->pattern == KERNEL_OPAQUE ? NOWHERE : i);
+        vertex->has_contraction =
+            vertex->pattern == KERNEL_CONTRACTION || vertex->role == KERNEL_CHAIN;
+        add_uses(graph, binding->value, vertex->is_kernel || vertex->is_view ? i : NOWHERE);
         map_put_int(graph->planner->ctx->arena, &graph->positions, binding->var, i + 1);
     }
     add_uses(graph, scope->result, NOWHERE);
@@ -158,12 +177,27 @@ static bool has_same_shape(const IrType *a, const IrType *b) {
            ir_list_same(a->shape, b->shape);
 }
 
+static bool is_permutation(const Vertex *vertex) {
+    return vertex->pattern == KERNEL_INJECTIVE &&
+           (vertex->role == KERNEL_MOVES_ROWS || vertex->role == KERNEL_TRANSPOSES);
+}
+
+static bool works_on_rows(const Vertex *vertex) {
+    return vertex->pattern <= KERNEL_BROADCAST || vertex->reduces_rows;
+}
+
 static bool may_join(Graph *graph, int producer, int consumer) {
     const Vertex *from = &graph->vertices[producer], *to = &graph->vertices[consumer];
+    if (to->role == KERNEL_CHAIN)
+        return is_permutation(from) && graph->path.count == 2 && from->size == 1;
     if (graph->vertices[group_of(graph, consumer)].has_contraction)
         return false;
+    if (from->role == KERNEL_CHAIN)
+        return to->role == KERNEL_MOVES_ROWS && is_permutation(to);
     if (graph->vertices[group_of(graph, producer)].has_contraction)
         return to->pattern <= KERNEL_BROADCAST && has_same_shape(from->type, to->type);
+    if (from->reduces_rows || to->reduces_rows)
+        return works_on_rows(from) && works_on_rows(to);
     if (to->pattern == KERNEL_REDUCTION)
         return from->pattern <= KERNEL_BROADCAST && consumer == from->post_dominator;
     return from->pattern <= KERNEL_INJECTIVE && to->pattern <= KERNEL_INJECTIVE;
@@ -183,9 +217,14 @@ static void join_post_dominator(Graph *graph, int start) {
     if (size > graph->planner->limit)
         return;
     graph->vertices[target].size = size;
-    graph->vertices[target].has_contraction = graph->vertices[start].has_contraction;
+    graph->vertices[target].has_contraction |= graph->vertices[start].has_contraction;
     VECTOR_EACH (int, index, graph->path)
         graph->vertices[group_of(graph, *index)].parent = target;
+}
+
+static bool feeds_chain(const Graph *graph, int index) {
+    int end = graph->vertices[index].post_dominator;
+    return end != NOWHERE && graph->vertices[end].role == KERNEL_CHAIN;
 }
 
 /* Takes the views at either end out of their groups, and dissolves groups of fewer than two
@@ -222,7 +261,7 @@ const int *fusion_groups(FusionPlanner *planner, const IrScope *scope) {
     build(&graph, scope);
     find_post_dominators(&graph);
     for (int i = 0; i < graph.count; i++)
-        if (graph.vertices[group_of(&graph, i)].has_contraction)
+        if (graph.vertices[group_of(&graph, i)].has_contraction || feeds_chain(&graph, i))
             join_post_dominator(&graph, i);
     for (int i = 0; i < graph.count; i++)
         if (!graph.vertices[group_of(&graph, i)].has_contraction)

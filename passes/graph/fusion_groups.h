@@ -12,7 +12,7 @@ typedef struct {
     const IrModule *module;
     int limit;       /* The most bindings in a group. */
     Map overwritten; /* A kernel that touches one of these variables must keep its place. */
-    Map reshapes;    /* What is known of each kernel: 1 for a reshape, -1 for any other. */
+    Map roles;       /* Kernel to its KernelRole, once that is known. */
 } FusionPlanner;
 
 FusionPlanner fusion_planner(IrContext *ctx, const IrModule *module);

@@ -230,6 +230,34 @@ bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel) {
     return &source->node == buffers.items[1];
 }
 
+static KernelRole nest_role(IrContext *ctx, const Nest *nest) {
+    const IrLoad *load = ir_as_load(nest->store->value);
+    if (!load || nest->has_init)
+        return KERNEL_ORDINARY;
+    IrList read = moving_indices(ctx, load->indices),
+           written = moving_indices(ctx, nest->store->indices);
+    if (!read.count || read.count != written.count || !all_variables(read) ||
+        !all_variables(written))
+        return KERNEL_ORDINARY;
+    return ir_list_last(read) == ir_list_last(written) ? KERNEL_MOVES_ROWS : KERNEL_TRANSPOSES;
+}
+
+KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel) {
+    if (kernel_is_reshape(ctx, kernel))
+        return KERNEL_RESHAPE;
+    IrList statements = ir_open_body(ctx, kernel->body).statements;
+    int contractions = 0;
+    IR_EACH (IrNode, statement, statements) {
+        Nest nest;
+        if (!read_nest(ctx, kernel, statement, &nest))
+            continue;
+        if (statements.count == 1)
+            return nest_role(ctx, &nest);
+        contractions += nest.has_init && nest_pattern(ctx, &nest) == KERNEL_CONTRACTION;
+    }
+    return contractions > 1 ? KERNEL_CHAIN : KERNEL_ORDINARY;
+}
+
 bool kernel_can_overwrite(IrContext *ctx, const IrPrimFunc *kernel, const IrBuffer *input,
                           const IrBuffer *output) {
     IrList statements = ir_open_body(ctx, kernel->body).statements;

@@ -22,6 +22,17 @@ KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel);
 /* Whether the kernel only copies its first buffer to its second, in row-major order. */
 bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel);
 
+/* The kernels that fusion has rules of their own for. */
+typedef enum {
+    KERNEL_ORDINARY = 1,
+    KERNEL_RESHAPE,
+    KERNEL_MOVES_ROWS, /* Permutes axes, but not the last. */
+    KERNEL_TRANSPOSES, /* Permutes the last too. */
+    KERNEL_CHAIN,      /* Has several contractions, as attention does. */
+} KernelRole;
+
+KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel);
+
 /* Whether one piece of memory can serve as both buffers: the kernel writes each element of `output`
  * once, and reads the same element of `input` only to compute it. */
 bool kernel_can_overwrite(IrContext *ctx, const IrPrimFunc *kernel, const IrBuffer *input,

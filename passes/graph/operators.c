@@ -60,6 +60,10 @@ static IrFit fit_shapes(IrContext *ctx, IrList a, IrList b) {
     return ir_type_fit(ctx, ir_shape_type(ctx, a), ir_shape_type(ctx, b));
 }
 
+bool graph_shapes_agree(IrContext *ctx, IrList a, IrList b) {
+    return fit_shapes(ctx, a, b) == IR_FIT_ALWAYS;
+}
+
 static bool may_hold_as_many(IrContext *ctx, IrList a, IrList b) {
     return fit_shapes(ctx, IR_LIST(ctx, ir_product(ctx, a)), IR_LIST(ctx, ir_product(ctx, b))) !=
            IR_FIT_NEVER;
@@ -68,7 +72,7 @@ static bool may_hold_as_many(IrContext *ctx, IrList a, IrList b) {
 const IrNode *graph_reshape(GraphRewriter *rewriter, const IrNode *tensor, IrList shape) {
     IrContext *ctx = rewriter->ctx;
     const IrNode *source = graph_reshaped_operand(ctx, graph_producer(rewriter, tensor, NULL));
-    if (fit_shapes(ctx, tensor->type->shape, shape) == IR_FIT_ALWAYS)
+    if (graph_shapes_agree(ctx, tensor->type->shape, shape))
         return tensor;
     /* A pair of reshapes that is sure to fail has to do so when it runs. */
     if (source && may_hold_as_many(ctx, source->type->shape, shape))

@@ -16,6 +16,8 @@ static inline bool graph_is_wide_float(DType dtype) {
     return dtype_is_float(dtype) && dtype.bits >= 32;
 }
 
+/* Whether two lists of extents are sure to be equal. */
+bool graph_shapes_agree(IrContext *ctx, IrList a, IrList b);
 /* The operand of a call that only gives its elements another shape, or else NULL. */
 const IrNode *graph_reshaped_operand(IrContext *ctx, const IrCall *call);
 /* `tensor` in another shape, taken from before any reshapes that made it. */

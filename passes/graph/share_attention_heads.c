@@ -1,6 +1,7 @@
 /* Hands attention the keys and values of a grouped model before their heads are repeated:
- *     R.nn.attention(q, R.repeat(k, 3, axis=2), R.repeat(v, 3, axis=2))    =>    R.nn.attention(q,
- * k, v) The operator shares each head among neighbouring query heads itself, so the copies are not
+ *     R.nn.attention(q, R.repeat(k, 3, axis=2), R.repeat(v, 3, axis=2))
+ *  => R.nn.attention(q, k, v)
+ * The operator shares each head among neighbouring query heads itself, so the copies are not
  * needed. PyTorch's form of the repetition is a broadcast_to and a reshape, often under a
  * permutation. */
 #include "ir/attribute.h"
@@ -16,7 +17,7 @@ static const IrNode *before_broadcast(GraphRewriter *rewriter, const IrNode *ten
     const IrNode *source = broadcast->arguments.items[0];
     IrList narrow =
         ir_list_with(rewriter->ctx, tensor->type->shape, axis, ir_int64(rewriter->ctx, 1));
-    return ir_list_same(source->type->shape, narrow) ? source : NULL;
+    return graph_shapes_agree(rewriter->ctx, source->type->shape, narrow) ? source : NULL;
 }
 
 /* Looks through a reshape that merges `axis` with a broadcast one after it. */
@@ -28,7 +29,8 @@ static const IrNode *before_merging(GraphRewriter *rewriter, const IrCall *resha
         return NULL;
     IrList shape = ir_list_without(ctx, wide->type->shape, axis + 1);
     const IrNode *source = before_broadcast(rewriter, wide, axis + 1);
-    if (!source || !ir_list_same(ir_list_with(ctx, shape, axis, merged.items[axis]), merged))
+    if (!source ||
+        !graph_shapes_agree(ctx, ir_list_with(ctx, shape, axis, merged.items[axis]), merged))
         return NULL;
     return graph_atom(rewriter, "heads", graph_reshape(rewriter, source, shape));
 }
@@ -61,6 +63,7 @@ static const IrNode *share_heads(GraphRewriter *rewriter, const IrBinding *bindi
     IrContext *ctx = rewriter->ctx;
     const IrCall *call = graph_match(rewriter, binding, "R.nn.attention");
     call = call ? call : graph_match(rewriter, binding, "R.nn.attention_bias");
+    call = call ? call : graph_match(rewriter, binding, "R.nn.masked_attention");
     if (!call)
         return NULL;
     IrList arguments = call->arguments;

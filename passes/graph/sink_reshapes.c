@@ -1,7 +1,13 @@
 /* Moves a reshape past the elementwise calls that follow a contraction, so that they can fuse:
  *     R.nn.gelu(R.reshape(R.matmul(x, w), s))    =>    R.reshape(R.nn.gelu(R.matmul(x, w)), s)
  * PyTorch's exporter puts such a reshape after each linear layer of a batched input. */
+#include "ir/walk.h"
 #include "passes/graph/operators.h"
+
+typedef struct {
+    Map anchored; /* Contractions, and what can already fuse with one. */
+    Map stored;   /* What a reduction needs in memory, so that no later call can join its kernel. */
+} Fusibility;
 
 static bool is_contraction(const IrNode *value) {
     static const char *const names[] = {"R.matmul", "R.einsum", "R.nn.conv1d", "R.nn.conv2d",
@@ -56,7 +62,8 @@ static const IrNode *call_in_shape_of(GraphRewriter *rewriter, const IrCall *cal
 
 static const IrNode *sink(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
-    Map *anchored = rewriter->state; /* Contractions, and what can already fuse with one. */
+    Fusibility *known = rewriter->state;
+    Map *anchored = &known->anchored;
     const IrCall *call = graph_match(rewriter, binding, NULL);
     if (call && is_contraction(&call->node))
         map_add(ctx->arena, anchored, binding->var);
@@ -71,7 +78,8 @@ static const IrNode *sink(GraphRewriter *rewriter, const IrBinding *binding) {
     IR_EACH (IrNode, operand, call->arguments) {
         const IrCall *producer = graph_producer(rewriter, operand, NULL);
         const IrNode *source = producer ? graph_reshaped_operand(ctx, producer) : NULL;
-        if (!source || !map_has(anchored, source) || !ir_list_same(operand->type->shape, shape))
+        if (!source || !map_has(anchored, source) || map_has(&known->stored, operand) ||
+            !ir_list_same(operand->type->shape, shape))
             continue;
         const IrNode *moved = call_in_shape_of(rewriter, call, source);
         if (moved) {
@@ -83,8 +91,29 @@ static const IrNode *sink(GraphRewriter *rewriter, const IrBinding *binding) {
     return NULL;
 }
 
+/* Finds the inputs of norms that are written out: a mean or a sum reads them or a map of them. */
+static void find_stored(GraphRewriter *rewriter) {
+    IrContext *ctx = rewriter->ctx;
+    Fusibility *known = rewriter->state;
+    Map reduced = {0};
+    IrList bindings = ir_collect(ctx, &rewriter->function->node, IR_BINDING);
+    for (int i = bindings.count - 1; i >= 0; i--) {
+        const IrBinding *binding = ir_as_binding(bindings.items[i]);
+        const IrCall *call = ir_as_call(binding->value);
+        bool reduces = op_as_call(binding->value, "R.mean") || op_as_call(binding->value, "R.sum");
+        if (reduces)
+            map_add(ctx->arena, &reduced, call->arguments.items[0]);
+        if (reduces ||
+            (call && call->op && op_is_elementwise(call->op) && map_has(&reduced, binding->var)))
+            IR_EACH (IrNode, operand, call->arguments)
+                map_add(ctx->arena, &known->stored, operand);
+    }
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
-    return graph_rewrite(pass, module, (GraphRules){.rule = sink, .state = &(Map){0}});
+    return graph_rewrite(
+        pass, module,
+        (GraphRules){.rule = sink, .prepare = find_stored, .state = &(Fusibility){.stored = {0}}});
 }
 
 const PassInfo pass_sink_reshapes = {
