@@ -81,8 +81,8 @@ static bool collide(const Cut *cut, const Access *write, const Access *other) {
     int64_t step = ir_int_or(stride, 0), distance = ir_int_or(arith_simplify(cut->arith, gap), 0);
     if (step == 0 || distance == 0 || distance % step != 0)
         return false;
-    int64_t reach = ir_int_or(cut->loop.extent, cut->lanes);
-    reach = reach < cut->lanes ? reach : cut->lanes;
+    int64_t width = (int64_t)cut->lanes * cut->chains, reach = ir_int_or(cut->loop.extent, width);
+    reach = reach < width ? reach : width;
     return distance / step > -reach && distance / step < reach;
 }
 
@@ -216,6 +216,15 @@ static const IrNode *cut_loop(Cut *cut) {
     return ir_if(ctx, arith_simplify(cut->arith, runs), body, NULL);
 }
 
+/* A CPU cannot look far enough ahead to overlap long chains, unless they are interleaved. */
+static int count_chains(const Vectorizer *vectorizer, const Cut *cut) {
+    int64_t most = arith_bounds(cut->arith, cut->loop.extent).max;
+    int chains = vectorizer->pass->target->vector_registers / 4;
+    while (chains > 1 && (chains > 4 || most < (int64_t)chains * cut->lanes))
+        chains /= 2;
+    return chains;
+}
+
 /* Returns NULL for a loop that has no vector form. */
 static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) {
     IrContext *ctx = vectorizer->pass->ctx;
@@ -229,15 +238,9 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
         counter.bits < 32)
         return NULL;
     cut.lanes = target_lanes(vectorizer->pass->target, survey.widest);
+    cut.chains = survey.has_long_function && !is_reduction ? count_chains(vectorizer, &cut) : 1;
     if (cut.lanes < 2 || has_collision(&cut, &survey))
         return NULL;
-    /* A CPU cannot look far enough ahead to overlap long chains, unless they are interleaved. */
-    cut.chains = survey.has_long_function && !is_reduction
-                     ? vectorizer->pass->target->vector_registers / 4
-                     : 1;
-    while (cut.chains > 1 && (cut.chains > 4 || arith_bounds(cut.arith, loop->extent).max <
-                                                    (int64_t)cut.chains * cut.lanes))
-        cut.chains /= 2;
 
     Map views = needed_views(ctx, loop, &survey);
     const IrNode *viewed = lower_access_through_views(ctx, ir_commit(ctx, &cut.loop.node), &views);
