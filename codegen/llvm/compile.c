@@ -51,20 +51,22 @@ static void dispose_part(void *state) {
 }
 
 /* The machine is the architecture's baseline; each kernel names the real CPU. */
-static LLVMTargetMachineRef create_machine(const char *triple) {
+static LLVMTargetMachineRef create_machine(const char *triple, LLVMCodeGenOptLevel level) {
     LLVMTargetRef target;
     bool is_unknown = LLVMGetTargetFromTriple(triple, &target, NULL);
     IR_ASSERT(!is_unknown);
-    return LLVMCreateTargetMachine(target, triple, "", "", LLVMCodeGenLevelDefault, LLVMRelocPIC,
+    return LLVMCreateTargetMachine(target, triple, "", "", level, LLVMRelocPIC,
                                    LLVMCodeModelDefault);
 }
 
-/* With `exports`, the part starts as the runtime. */
-static void open_part(IrContext *ctx, Compilation *compilation, Part *part, CodegenFormat format,
+/* With `exports`, the part starts as the runtime. If it is to have no kernels, it takes LLVM's
+ * quick register allocator: the good one is quadratic in the tensors that a function keeps alive.
+ */
+static void open_part(IrContext *ctx, Compilation *compilation, const Batch *batch, Part *part,
                       Map *exports) {
     const CodegenOptions *options = compilation->options;
     LLVMContextRef llvm = LLVMContextCreate();
-    LLVMContextSetDiscardValueNames(llvm, format == CODEGEN_OBJECT);
+    LLVMContextSetDiscardValueNames(llvm, batch->format == CODEGEN_OBJECT);
     Emitter *emitter = &part->emitter;
     *emitter = (Emitter){.ctx = ctx,
                          .compilation = compilation,
@@ -77,7 +79,9 @@ static void open_part(IrContext *ctx, Compilation *compilation, Part *part, Code
                          .int64 = LLVMInt64TypeInContext(llvm),
                          .pointer = LLVMPointerTypeInContext(llvm, 0),
                          .nothing = LLVMVoidTypeInContext(llvm)};
-    part->machine = create_machine(options->target->triple);
+    part->machine = create_machine(options->target->triple, exports && batch->count > 1
+                                                                ? LLVMCodeGenLevelNone
+                                                                : LLVMCodeGenLevelDefault);
     arena_defer(ctx->arena, dispose_part, part);
     if (exports)
         emit_runtime(emitter, exports);
@@ -92,12 +96,11 @@ static void open_part(IrContext *ctx, Compilation *compilation, Part *part, Code
 
 static int count_parts(const IrModule *module, CodegenFormat format) {
     uint64_t size = 0, kernels = 0;
-    IR_EACH (IrNode, function, module->functions)
-        if (ir_as_prim_func(function)) {
-            size += function->size;
-            kernels++;
-        }
-    uint64_t extra = size / PART_SIZE < kernels ? size / PART_SIZE : kernels;
+    IR_EACH (IrNode, function, module->functions) {
+        size += function->size;
+        kernels += function->kind == IR_PRIM_FUNC;
+    }
+    uint64_t extra = size / PART_SIZE <= kernels ? size / PART_SIZE : kernels + 1;
     return format != CODEGEN_OBJECT ? 1 : extra < PART_LIMIT ? (int)extra + 1 : PART_LIMIT;
 }
 
@@ -207,7 +210,7 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     batch.parts = ARENA_ARRAY(ctx->arena, Part, batch.count);
     Map exports = {0};
     for (int i = 0; i < batch.count; i++)
-        open_part(ctx, &compilation, &batch.parts[i], format, i == 0 ? &exports : NULL);
+        open_part(ctx, &compilation, &batch, &batch.parts[i], i == 0 ? &exports : NULL);
     emit_kernels(&batch, module);
     emit_host(&batch.parts[0].emitter, module, &exports);
     ctx->span = outer_span;
