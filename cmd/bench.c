@@ -23,7 +23,7 @@ static Samples measure(IrContext *ctx, Program *program, Profile *profile, int r
     do
         program_run(program);
     while (clock_seconds() - started < warm_up_seconds);
-    profile->tallies = (Map){0};
+    profile_reset(profile);
 
     Samples samples = {0};
     double deadline = clock_seconds() + measured_seconds;
@@ -47,7 +47,7 @@ static void bench(IrContext *ctx, const Options *options) {
     const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
 
     Profile *profile = profile_create(ctx);
-    build.codegen.observer = options->profile ? &profile->observer : NULL;
+    build.codegen.observer = options->profile ? profile_observer(profile) : NULL;
     started = clock_seconds();
     Program *program = build_load(ctx, &build, ir_name(entry.function));
     compile_seconds += clock_seconds() - started;
@@ -68,7 +68,13 @@ static void bench(IrContext *ctx, const Options *options) {
            median, samples.items[0], samples.items[samples.count - 1], samples.count, prepare,
            compile_seconds, options->target.cpu);
     if (options->profile)
-        profile_print(profile, samples.count);
+        profile_print(profile, &options->target, samples.count);
+}
+
+static void check_usage(IrContext *ctx, const Options *options) {
+    if (options->json && options->profile)
+        ir_fail(ctx, IR_NO_SPAN, "--json and --profile cannot be combined");
+    inputs_check_usage(ctx, options);
 }
 
 const Command command_bench = {
@@ -79,6 +85,6 @@ const Command command_bench = {
                    "\n"
                    "  irc bench model.ir --threads 1 --dim n=128 --json\n",
     .option_groups = OPTIONS_BENCH | OPTIONS_PASSES | OPTIONS_CODE | OPTIONS_ENTRY | OPTIONS_INPUTS,
-    .check_usage = inputs_check_usage,
+    .check_usage = check_usage,
     .run = bench,
 };

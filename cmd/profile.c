@@ -1,18 +1,55 @@
 #include "cmd/profile.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "cmd/peaks.h"
+#include "ir/analysis/work.h"
+#include "ir/expression.h"
+#include "ir/rewrite.h"
 #include "support/clock.h"
 
-static void enter_kernel(void *state, const IrPrimFunc *kernel) {
-    Profile *profile = state;
+/* The calls of one kernel with one set of sizes. */
+typedef struct Tally {
+    const IrPrimFunc *kernel;
+    IrList variables;
+    int64_t *sizes;
+    struct Tally *other_sizes;
+    int64_t calls;
+    double seconds;
+} Tally;
+
+struct Profile {
+    IrContext *ctx;
+    KernelObserver observer;
+    Map tallies; /* Kernel to its newest Tally. */
+    Tally *running;
+    double started;
+};
+
+static Tally *find_tally(Profile *profile, const IrPrimFunc *kernel, const int64_t *sizes) {
     Arena *arena = profile->ctx->arena;
-    profile->running = (KernelTally *)map_get(&profile->tallies, kernel);
-    if (!profile->running) {
-        profile->running = ARENA_NEW(arena, KernelTally);
-        profile->running->kernel = kernel;
-        map_put(arena, &profile->tallies, kernel, profile->running);
-    }
+    Tally *newest = map_get(&profile->tallies, kernel);
+    IrList variables = newest ? newest->variables : codegen_size_variables(profile->ctx, kernel);
+    size_t bytes = sizeof *sizes * (size_t)variables.count;
+    for (Tally *tally = newest; tally; tally = tally->other_sizes)
+        if (!bytes || memcmp(tally->sizes, sizes, bytes) == 0)
+            return tally;
+    Tally *tally = ARENA_NEW(arena, Tally);
+    *tally = (Tally){.kernel = kernel,
+                     .variables = variables,
+                     .sizes = ARENA_ARRAY(arena, int64_t, variables.count),
+                     .other_sizes = newest};
+    for (int i = 0; i < variables.count; i++)
+        tally->sizes[i] = sizes[i];
+    map_put(arena, &profile->tallies, kernel, tally);
+    return tally;
+}
+
+static void enter_kernel(void *state, const IrPrimFunc *kernel, const int64_t *sizes) {
+    Profile *profile = state;
+    profile->running = find_tally(profile, kernel, sizes);
     profile->started = clock_seconds();
 }
 
@@ -28,22 +65,63 @@ Profile *profile_create(IrContext *ctx) {
     return profile;
 }
 
+const KernelObserver *profile_observer(const Profile *profile) { return &profile->observer; }
+
+void profile_reset(Profile *profile) { profile->tallies = (Map){0}; }
+
+static const IrNode *with_sizes(IrContext *ctx, const Tally *tally, const IrNode *node) {
+    IrVector sizes = {0};
+    for (int i = 0; i < tally->variables.count; i++)
+        ir_push(ctx, &sizes, ir_int64(ctx, tally->sizes[i]));
+    return ir_substitute_all(ctx, node, tally->variables, ir_finish(sizes));
+}
+
+static double argument_bytes(IrContext *ctx, const Tally *tally) {
+    double bytes = 0;
+    IR_EACH (IrNode, parameter, tally->kernel->parameters) {
+        const IrBuffer *buffer = ir_as_buffer(parameter);
+        if (buffer)
+            bytes += (double)dtype_bytes(buffer->dtype) *
+                     (double)ir_int_or(with_sizes(ctx, tally, ir_product(ctx, buffer->shape)), 0);
+    }
+    return bytes;
+}
+
+static void print_rate(const Tally *tally, double per_call, double peak) {
+    double rate = per_call * (double)tally->calls / tally->seconds;
+    if (isfinite(rate))
+        printf(" %8.1f %4.0f%%", rate * 1e-9, 100 * rate / peak);
+    else
+        printf(" %8s %5s", "-", "-");
+}
+
 static int slower_first(const void *left, const void *right) {
-    double a = ((const KernelTally *)left)->seconds, b = ((const KernelTally *)right)->seconds;
+    double a = ((const Tally *)left)->seconds, b = ((const Tally *)right)->seconds;
     return (a < b) - (a > b);
 }
 
-void profile_print(const Profile *profile, int runs) {
-    int count = profile->tallies.count;
-    KernelTally *tallies = ARENA_ARRAY(profile->ctx->arena, KernelTally, count);
+void profile_print(const Profile *profile, const Target *target, int runs) {
+    IrContext *ctx = profile->ctx;
+    VECTOR(Tally) tallies = {0};
     double total = 0;
-    for (int i = 0; i < count; i++) {
-        tallies[i] = *(const KernelTally *)profile->tallies.items[i].value;
-        total += tallies[i].seconds;
+    for (int i = 0; i < profile->tallies.count; i++)
+        for (const Tally *tally = profile->tallies.items[i].value; tally;
+             tally = tally->other_sizes) {
+            VECTOR_PUSH(ctx->arena, &tallies, *tally);
+            total += tally->seconds;
+        }
+    if (tallies.count)
+        qsort(tallies.items, (size_t)tallies.count, sizeof(Tally), slower_first);
+    Peaks peaks = peaks_measure(ctx, target);
+    printf("peak     %.1f GFLOP/s, %.1f GB/s\n\n", peaks.operations * 1e-9, peaks.bytes * 1e-9);
+    printf("calls        ms   share  GFLOP/s  peak     GB/s  peak  kernel\n");
+    VECTOR_EACH (const Tally, tally, tallies) {
+        printf("%5g %9.4f %6.1f%%", (double)tally->calls / runs, tally->seconds * 1e3 / runs,
+               100 * tally->seconds / total);
+        print_rate(tally,
+                   ir_count_float_operations(ctx, with_sizes(ctx, tally, tally->kernel->body)),
+                   peaks.operations);
+        print_rate(tally, argument_bytes(ctx, tally), peaks.bytes);
+        printf("  %s\n", tally->kernel->name);
     }
-    qsort(tallies, (size_t)count, sizeof *tallies, slower_first);
-    printf("\ncalls        ms   share  kernel\n");
-    for (const KernelTally *tally = tallies; tally < tallies + count; tally++)
-        printf("%5g %9.4f %6.1f%%  %s\n", (double)tally->calls / runs, tally->seconds * 1e3 / runs,
-               100 * tally->seconds / total, tally->kernel->name);
 }

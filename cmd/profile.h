@@ -4,22 +4,14 @@
 
 #include "codegen/codegen.h"
 
-typedef struct {
-    const IrPrimFunc *kernel;
-    int64_t calls;
-    double seconds;
-} KernelTally;
-
-typedef struct {
-    IrContext *ctx;
-    KernelObserver observer; /* For CodegenOptions. */
-    Map tallies;             /* Kernel to KernelTally. Empty it to forget the calls so far. */
-    KernelTally *running;
-    double started;
-} Profile;
+typedef struct Profile Profile;
 
 Profile *profile_create(IrContext *ctx);
+/* For CodegenOptions. */
+const KernelObserver *profile_observer(const Profile *profile);
+/* Forgets the calls so far. */
+void profile_reset(Profile *profile);
 /* Prints a table of the kernels, slowest first, as means over `runs` calls of the function. */
-void profile_print(const Profile *profile, int runs);
+void profile_print(const Profile *profile, const Target *target, int runs);
 
 #endif

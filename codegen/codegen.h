@@ -7,10 +7,13 @@
 
 /* Functions of this process, for the code to call around each kernel that Relax calls. */
 typedef struct {
-    void (*enter)(void *state, const IrPrimFunc *kernel);
+    void (*enter)(void *state, const IrPrimFunc *kernel, const int64_t *sizes);
     void (*leave)(void *state);
     void *state;
 } KernelObserver;
+
+/* The integer parameters and symbolic dimensions of a kernel, whose values are those `sizes`. */
+IrList codegen_size_variables(IrContext *ctx, const IrPrimFunc *kernel);
 
 typedef struct {
     const Target *target;

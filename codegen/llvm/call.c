@@ -76,7 +76,15 @@ static LLVMValueRef call_observed(Emitter *emitter, const IrPrimFunc *kernel) {
         return emit_bound_kernel_call(emitter, kernel, &emitter->frame.values);
     LLVMValueRef state = address_in_process(emitter, (uintptr_t)observer->state);
     LLVMValueRef subject = address_in_process(emitter, (uintptr_t)kernel);
-    call_in_process(emitter, (uintptr_t)observer->enter, LLVM_VALUES(state, subject));
+    LlvmValues sizes = {0};
+    IR_EACH (IrNode, variable, codegen_size_variables(emitter->ctx, kernel)) {
+        /* Without a value, the call itself reports the error. */
+        LLVMValueRef size = map_has(&emitter->frame.values, variable) ? emit_size(emitter, variable)
+                                                                      : emit_int64(emitter, 0);
+        VECTOR_PUSH(emitter->ctx->arena, &sizes, size);
+    }
+    call_in_process(emitter, (uintptr_t)observer->enter,
+                    LLVM_VALUES(state, subject, emit_array(emitter, sizes)));
     LLVMValueRef result = emit_bound_kernel_call(emitter, kernel, &emitter->frame.values);
     call_in_process(emitter, (uintptr_t)observer->leave, LLVM_VALUES(state));
     return result;

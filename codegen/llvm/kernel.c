@@ -27,6 +27,14 @@ static IrList kernel_variables(IrContext *ctx, const IrPrimFunc *kernel) {
     return ir_finish(variables);
 }
 
+IrList codegen_size_variables(IrContext *ctx, const IrPrimFunc *kernel) {
+    IrVector sizes = {0};
+    IR_EACH (IrNode, variable, kernel_variables(ctx, kernel))
+        if (dtype_is_integer(ir_dtype(variable)) && ir_dtype(variable).lanes == 1)
+            ir_push(ctx, &sizes, variable);
+    return ir_finish(sizes);
+}
+
 static DType result_dtype(const IrPrimFunc *kernel) {
     return kernel->result ? kernel->result->dtype : DTYPE_VOID;
 }
