@@ -94,7 +94,7 @@ static const char *load(Generator *g) {
     int count = g->buffers.count;
     Buffer buffer = g->buffers.items[BELOW(g, 2) ? count - 1 : BELOW(g, count)];
     Text guard = {.arena = ctx->arena};
-    const char *indices[MOST_AXES];
+    const char *indices[MOST_AXES] = {0};
     for (int i = 0; i < buffer.rank; i++)
         indices[i] = index_within(g, buffer.shape[i], &guard);
     const char *element = FORMAT("%s[%s]", buffer.name, joined(indices, buffer.rank));
@@ -174,7 +174,7 @@ static bool open_nest(Generator *g, const char *const *extents, int count, int r
 }
 
 static const char *own_element(Generator *g, Buffer buffer, const char *last) {
-    const char *indices[MOST_AXES];
+    const char *indices[MOST_AXES] = {0};
     for (int i = 0; i < buffer.rank; i++)
         indices[i] = last && i == buffer.rank - 1 ? FORMAT(last, g->indices.items[i].name)
                                                   : g->indices.items[i].name;
