@@ -146,7 +146,7 @@ lint:
 	@.ci/install $(LINT_PACKAGES)
 	@$(MAKE) $(AFRESH) --keep-going lint-sources
 
-lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) cmd/main.c)
+lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
 	@$(LLVM_BIN)/clang-format --dry-run -Werror $(C_FILES)
 	$(PYTHON) tests/check_includes.py
 	$(BUILD)/venv/bin/ruff check --quiet
@@ -157,6 +157,10 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) 
 $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
 	@$(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log || { cat $@.log; false; }
 	@mv $@.log $@
+$(BUILD)/codegen/runtime/%.o $(BUILD)/codegen/runtime/%.tidy: private CPPFLAGS += -ffreestanding
+$(BUILD)/tests/faulty/passes.o $(BUILD)/tests/faulty/passes.tidy: private CPPFLAGS += -iquote tests/faulty
+$(BUILD)/examples/cnn_demo.o $(BUILD)/examples/cnn_demo.tidy: private CPPFLAGS += -I$(BUILD)/examples
+$(BUILD)/examples/cnn_demo.o: $(BUILD)/examples/cnn_demo
 
 docs: $(BUILD)/irc
 	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md

@@ -271,7 +271,7 @@ static const char *any_passes(Writer *writer) {
     Text list = {.arena = ctx->arena};
     for (int count = number(writer, 1, 8); count > 0; count--)
         text_format(&list, "%s%s",
-                    PICK(writer, REQUIRED, "LowerInitBlock",
+                    PICK(writer, (REQUIRED), "LowerInitBlock",
                          "PlanAndUpdateBufferAllocationLocation", "ConvertBlocksToOpaque",
                          "CompactBufferAllocation", "LowerMatchBuffer", "LowerOpaqueBlock",
                          "FlattenBuffer", "Simplify", "VectorizeLoop", "VectorizeLoop",

@@ -106,7 +106,8 @@ START_TEST(extremes_are_exact) {
     for (int i = 0; i < COUNT_OF(extremes); i++) {
         float actual = call(kernel, lanes, extremes[i]);
         float exact = (float)functions[which].exact(extremes[i]);
-        bool is_same = isnan(exact) ? isnan(actual) : memcmp(&actual, &exact, sizeof exact) == 0;
+        bool is_same =
+            isnan(exact) ? isnan(actual) : actual == exact && !signbit(actual) == !signbit(exact);
         ck_assert_msg(is_same, "function %d gives %g at %g", which, actual, extremes[i]);
     }
 }

@@ -138,7 +138,7 @@ Value *irc_invoke(Worker *worker, const Value *closure, const Value *arguments) 
     if (closure->kind != VALUE_CLOSURE)
         irc_mismatch(worker, closure, &(Expectation){.subject = "the callee", .text = "a function"},
                      NULL);
-    return ((Function *)(void *)closure->shape)(worker, irc_join(worker, arguments, closure));
+    return ((Function *)(uintptr_t)closure->shape)(worker, irc_join(worker, arguments, closure));
 }
 
 /* A value as the C interface shows it. */

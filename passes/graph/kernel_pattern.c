@@ -153,11 +153,20 @@ static KernelPattern nest_pattern(IrContext *ctx, const Nest *nest) {
 }
 
 /* A kernel with one reduction keeps its pattern if only an epilogue of the same shape follows. */
+/* A reduction that may be empty comes after an `if` that fills its output with a literal. */
+static bool is_empty_guard(IrContext *ctx, const IrPrimFunc *kernel, const IrIf *guard) {
+    Nest nest;
+    return guard && !guard->otherwise && read_nest(ctx, kernel, guard->then, &nest) &&
+           nest.store->value->size == 1;
+}
+
 KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel) {
     KernelPattern pattern = KERNEL_ELEMENTWISE;
     const IrBuffer *reduced = NULL;
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements) {
         Nest nest;
+        if (is_empty_guard(ctx, kernel, ir_as_if(statement)))
+            continue;
         if (!read_nest(ctx, kernel, statement, &nest))
             return KERNEL_OPAQUE;
         KernelPattern own = nest_pattern(ctx, &nest);
