@@ -219,6 +219,8 @@ static const IrNode *run_kernel_call(Environment *environment, const IrKernelCal
             call->inplace.count ? ir_int_or(call->inplace.items[outputs.count], -1) : -1;
         if (index < 0)
             ir_push(ctx, &arguments, interp_new_tensor(machine, evaluate_type(environment, type)));
+        else /* The call is pure, so its operand keeps its value. */
+            arguments.items[index] = interp_copy_tensor(machine, arguments.items[index]);
         ir_push(ctx, &outputs, arguments.items[index < 0 ? arguments.count - 1 : index]);
     }
     ir_push_all(ctx, &arguments, evaluate_all(environment, call->trailing));

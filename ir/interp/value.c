@@ -43,6 +43,14 @@ const IrNode *interp_new_tensor(Machine *machine, const IrType *type) {
                             interp_allocate(machine, interp_type_size(machine, type)));
 }
 
+const IrNode *interp_copy_tensor(Machine *machine, const IrNode *tensor) {
+    Pointer pointer = interp_pointer(machine, tensor);
+    if (!interp_memory(machine, pointer)->flaws)
+        interp_take_ownership(machine, interp_memory(machine, pointer));
+    return interp_tensor_at(machine, tensor->type,
+                            interp_copy(machine, pointer) + pointer_offset(pointer));
+}
+
 const IrNode *interp_new_storage(Machine *machine, int64_t size) {
     return new_variable(machine, "storage", ir_object_type(machine->ctx),
                         interp_allocate(machine, size));

@@ -21,6 +21,8 @@ typedef struct {
 const IrNode *interp_new_tensor(Machine *machine, const IrType *type);
 /* Returns a tensor over the memory at `pointer`, or fails if that is too small. */
 const IrNode *interp_tensor_at(Machine *machine, const IrType *type, Pointer pointer);
+/* Returns an equal tensor that shares no memory with `tensor`. */
+const IrNode *interp_copy_tensor(Machine *machine, const IrNode *tensor);
 /* Returns a tensor that reads as `tensor`, and never changes it. */
 const IrNode *interp_import(Machine *machine, const Tensor *tensor);
 /* Copies a tensor, a shape or a scalar to the context's arena. Fails, speaking of it as `name`, if
