@@ -169,6 +169,20 @@ static bool find_shared_axes(Scheduler *scheduler, const Pipeline *pipeline, con
     return true;
 }
 
+typedef struct {
+    const IrBuffer *whole, *part;
+    int dimension;
+} Slice;
+
+static const IrNode *load_slice(IrRewriter *rewriter, const IrNode *node) {
+    const Slice *slice = rewriter->state;
+    const IrLoad *load = ir_as_load(ir_rewrite_children(rewriter, node));
+    if (load->buffer != slice->whole)
+        return &load->node;
+    return ir_load(rewriter->ctx, slice->part,
+                   ir_list_without(rewriter->ctx, load->indices, slice->dimension));
+}
+
 /* Fixes each stage's axis at `value`. A temporary then holds only the one slice. */
 static void fix_axes(Scheduler *scheduler, Pipeline *pipeline, const IrAxis **axes,
                      const IrNode *value) {
@@ -188,13 +202,11 @@ static void fix_axes(Scheduler *scheduler, Pipeline *pipeline, const IrAxis **ax
         stage->indices = ir_list_without(ctx, stage->indices, dimension);
         pipeline->temporaries =
             ir_list_with(ctx, pipeline->temporaries, place, &stage->output->node);
+        Slice slice = {whole, stage->output, dimension};
         for (Stage *reader = stage + 1; reader < pipeline->stages.items + pipeline->stages.count;
              reader++)
-            IR_EACH (IrLoad, load, stage_loads(ctx, reader, whole))
-                stage_substitute(
-                    ctx, reader, IR_LIST(ctx, &load->node),
-                    IR_LIST(ctx, ir_load(ctx, stage->output,
-                                         ir_list_without(ctx, load->indices, dimension))));
+            stage_rewrite(
+                &(IrRewriter){.ctx = ctx, .state = &slice, .on = {[IR_LOAD] = load_slice}}, reader);
     }
 }
 

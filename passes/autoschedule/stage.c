@@ -1,7 +1,6 @@
 #include "passes/autoschedule/stage.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/walk.h"
 
 enum { GUESSED_EXTENT = 120, FORMULA_SIZE_LIMIT = 20000 };
@@ -55,7 +54,7 @@ IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer) {
     return ir_finish(loads);
 }
 
-static void rewrite_stage(IrRewriter *rewriter, Stage *stage) {
+void stage_rewrite(IrRewriter *rewriter, Stage *stage) {
     stage->indices = ir_rewrite_list(rewriter, stage->indices);
     stage->value = ir_rewrite(rewriter, stage->value);
     stage->init = ir_rewrite(rewriter, stage->init);
@@ -66,7 +65,7 @@ void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to) {
     IrRewriter rewriter = {.ctx = ctx};
     for (int i = 0; i < from.count; i++)
         ir_replace(&rewriter, from.items[i], to.items[i]);
-    rewrite_stage(&rewriter, stage);
+    stage_rewrite(&rewriter, stage);
 }
 
 const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices) {
@@ -84,7 +83,7 @@ static const IrNode *inline_load(IrRewriter *rewriter, const IrNode *node) {
 }
 
 void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer) {
-    rewrite_stage(
+    stage_rewrite(
         &(IrRewriter){.ctx = ctx, .state = (void *)producer, .on = {[IR_LOAD] = inline_load}},
         consumer);
 }
@@ -266,7 +265,7 @@ bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *ou
     if (!read_indices(&reader, store, out) ||
         ((block->init || out->reduce.count) && !read_reduction(ctx, block, store, out)))
         return false;
-    rewrite_stage(&reader.renamer, out);
+    stage_rewrite(&reader.renamer, out);
     if (out->init && !out->reduce.count) {
         out->value = ir_combine(ctx, out->reduction, out->init, out->value);
         out->init = out->total = out->finish = NULL;

@@ -6,6 +6,7 @@
 
 #include "ir/analysis/reduction.h"
 #include "ir/arith/arith.h"
+#include "ir/rewrite.h"
 #include "ir/statement.h"
 
 typedef struct {
@@ -46,7 +47,8 @@ void stage_add_output(IrContext *ctx, Stage *map);
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
 /* Its distinct loads of `buffer`, or of any buffer for NULL. */
 IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer);
-/* Substitutes in the indices and the formulas. The lists of axes are the caller's to mend. */
+/* These two change the indices and the formulas. The lists of axes are the caller's to mend. */
+void stage_rewrite(IrRewriter *rewriter, Stage *stage);
 void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to);
 /* The element of a map at `indices`. */
 const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices);
