@@ -4,6 +4,7 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
+#include "passes/autoschedule/overlap.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/autoschedule/weights.h"
 #include "passes/schedule/primitives.h"
@@ -107,12 +108,14 @@ static const IrNode *schedule_kernel(const PassContext *pass, const Map *weights
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
-    Map weights = find_weight_buffers(pass, module);
+    Map weights = find_weight_buffers(pass, module),
+        overlapping = find_overlapping_kernels(ctx, module);
     IrModuleEditor editor = ir_edit_module(ctx, module);
     IR_EACH (IrNode, function, module->functions) {
         const IrPrimFunc *kernel = ir_as_prim_func(function);
         if (kernel && !ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0) &&
-            ir_walk(ctx, kernel->body, stop_at_schedule, NULL) && !has_views(ctx, kernel))
+            ir_walk(ctx, kernel->body, stop_at_schedule, NULL) && !has_views(ctx, kernel) &&
+            !map_has(&overlapping, kernel))
             ir_editor_put(&editor, schedule_kernel(pass, &weights, kernel));
     }
     return ir_editor_finish(&editor);

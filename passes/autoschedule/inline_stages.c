@@ -3,6 +3,7 @@
  *     for i: B[i] = T[i] * 2        =>        for i: B[i] = (A[i] + 1) * 2
  * This is what makes a fused kernel faster than its parts. */
 #include "ir/walk.h"
+#include "passes/autoschedule/overlap.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/pass.h"
 
@@ -72,8 +73,8 @@ static void inline_stage(IrContext *ctx, Pipeline *pipeline, Map *readers, int p
     producer->output = NULL;
 }
 
-static const IrNode *run(const PassContext *pass, const IrPrimFunc *kernel) {
-    IrContext *ctx = pass->ctx;
+static const IrNode *inline_stages(IrContext *ctx, const IrPrimFunc *kernel) {
+    ctx->span = kernel->node.span;
     Arith *arith = arith_create(ctx);
     arith_enter(arith, &kernel->node);
     Pipeline pipeline;
@@ -103,8 +104,18 @@ static const IrNode *run(const PassContext *pass, const IrPrimFunc *kernel) {
     return ir_commit(ctx, &result.node);
 }
 
+static const IrModule *run(const PassContext *pass, const IrModule *module) {
+    IrContext *ctx = pass->ctx;
+    Map overlapping = find_overlapping_kernels(ctx, module);
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    IR_EACH (IrNode, function, module->functions)
+        if (ir_as_prim_func(function) && !map_has(&overlapping, function))
+            ir_editor_put(&editor, inline_stages(ctx, ir_as_prim_func(function)));
+    return ir_editor_finish(&editor);
+}
+
 const PassInfo pass_inline_stages = {
     .name = "InlineStages",
     .summary = "Computes a kernel's temporaries where they are used, if that repeats little work.",
-    .on_prim_func = run,
+    .on_module = run,
 };
