@@ -6,6 +6,7 @@
 #include "cmd/params.h"
 #include "cmd/pipeline.h"
 #include "ir/analysis/proof.h"
+#include "ir/distributed.h"
 #include "ir/graph.h"
 #include "support/clock.h"
 
@@ -18,6 +19,7 @@ Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
                     .check_bounds = options->check_bounds},
         .module = command_read_module(ctx, options),
     };
+    ir_refuse_distributed(ctx, build.module);
     ir_refuse_provable_faults(ctx, build.module);
     if (options->params.count) {
         build.weights = inputs_read(ctx, options->params);

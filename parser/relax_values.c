@@ -2,6 +2,7 @@
  */
 #include <string.h>
 
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/type_relation.h"
 #include "parser/builtin.h"
@@ -161,12 +162,15 @@ static Value call_kernel(Translator *self, const Call *call) {
     return VALUE_OF(ir_new_kernel_call(ctx, call->span, draft));
 }
 
-/* The gradient's name matters only to training, so the call is read as a plain one. */
 static Value call_kernel_with_gradient(Translator *self, const Call *call) {
     const Value *given = call->arguments;
     Call plain = *call;
     plain.arguments = (Value[]){given[0], given[1], given[2], given[5]};
-    return call_kernel(self, &plain);
+    const IrKernelCall *kernel_call = ir_as_kernel_call(call_kernel(self, &plain).node);
+    const char *name = value_string(self->ctx, given[3]);
+    if (value_is_given(given[4]) && given[4].kind != VALUE_DICTIONARY)
+        value_reject(self->ctx, given[4], "a dictionary");
+    return VALUE_OF(op_with_gradient(self->ctx, kernel_call, name, convert_plain(self, given[4])));
 }
 
 static Value match_cast(Translator *self, const Call *call) {

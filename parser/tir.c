@@ -280,6 +280,6 @@ const Builtin statement_builtins[] = {
     {"T.attr", "node attr_key? value?", annotation, IN_TIR},
     {"T.realize", "buffer_slice storage_scope condition?", realization, IN_TIR},
     {"T.LetStmt T.bind T.Bind", "value type_annotation? var?", tir_bind, IN_TIR},
-    {"T.iter_var T.Range I.Range", "* **", call_keep_as_written},
+    {"T.iter_var T.Range I.Range R.Range", "* **", call_keep_as_written},
     {0},
 };

@@ -1,7 +1,9 @@
 /* Type annotations: R.Tensor(...), T.int32 and the like. */
 #include <string.h>
 
+#include "ir/distributed.h"
 #include "parser/builtin.h"
+#include "parser/distributed.h"
 
 const IrType *type_denoted(Translator *self, Value value) {
     static const struct {
@@ -70,18 +72,32 @@ static Value make_shape(Translator *self, const Call *call) {
     return VALUE_OF(shape_type(self, call->arguments[0], call->arguments[1]));
 }
 
-static Value make_tensor(Translator *self, const Call *call) {
+static const IrType *tensor_type(Translator *self, Value shape, Value dtype, Value ndim) {
     IrContext *ctx = self->ctx;
-    Value shape = call->arguments[0], dtype = call->arguments[1], device = call->arguments[2];
     /* R.Tensor("float32") gives only the dtype. */
     if (shape.kind == VALUE_STRING && !value_is_given(dtype))
         dtype = shape, shape = VALUE_NOTHING;
-    const IrType *extents = shape_type(self, shape, call->arguments[3]);
+    const IrType *extents = shape_type(self, shape, ndim);
     DType element = value_dtype(ctx, dtype, DTYPE_VOID);
-    IrType type = extents->has_shape ? *ir_tensor_type(ctx, element, extents->shape)
-                                     : *ir_unshaped_tensor_type(ctx, element, extents->rank);
-    type.device = value_is_given(device) ? value_string(ctx, device) : NULL;
-    return VALUE_OF(ir_type(ctx, type));
+    return extents->has_shape ? ir_tensor_type(ctx, element, extents->shape)
+                              : ir_unshaped_tensor_type(ctx, element, extents->rank);
+}
+
+static Value make_tensor(Translator *self, const Call *call) {
+    IrContext *ctx = self->ctx;
+    const Value *given = call->arguments;
+    const IrType *type = tensor_type(self, given[0], given[1], given[3]);
+    if (value_is_given(given[2]))
+        type = ir_type_on_device(ctx, given[2].span, type, value_string(ctx, given[2]));
+    return VALUE_OF(type);
+}
+
+static Value make_distributed(Translator *self, const Call *call) {
+    const Value *given = call->arguments;
+    if (!value_is_given(given[2]) || !value_is_given(given[3]))
+        ir_fail(self->ctx, call->span, "%s needs a device_mesh and a placement", call->path);
+    const IrType *tensor = tensor_type(self, given[0], given[1], given[4]);
+    return VALUE_OF(distributed_type(self->ctx, tensor, given[2], given[3]));
 }
 
 static Value make_tuple(Translator *self, const Call *call) {
@@ -136,6 +152,7 @@ static Value make_pointer(Translator *self, const Call *call) {
 
 const Builtin type_builtins[] = {
     {"R.Tensor R.TensorStructInfo R.TensorType", "shape? dtype? vdevice? ndim?", make_tensor},
+    {"R.DTensor R.dist.DTensor", "shape? dtype? device_mesh? placement? ndim?", make_distributed},
     {"R.Shape R.ShapeStructInfo R.ShapeType", "values? ndim?", make_shape},
     {"R.Tuple R.TupleStructInfo R.TupleType", "*", make_tuple},
     {"R.Callable", "params? ret? purity? derive_func?", make_callable},

@@ -3,6 +3,7 @@
 
 #include "ir/interp/program.h"
 #include "ir/interp/scalar.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
@@ -292,6 +293,9 @@ static const IrNode *evaluate(Environment *environment, const IrNode *node) {
         return interp_new_closure(machine, (Closure){node, environment, IR_EMPTY});
     if (ir_as_kernel_call(node))
         return run_kernel_call(environment, ir_as_kernel_call(node));
+    const IrKernelCall *plain = op_without_gradient(machine->ctx, node);
+    if (plain)
+        return run_kernel_call(environment, plain);
     if (call && call->op)
         return run_operator(environment, call);
     if (call)

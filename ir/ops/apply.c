@@ -1,6 +1,7 @@
 /* Makes calls of operators, and shields their type rules from unknown shapes and ranks. */
 #include "ir/ops/apply.h"
 
+#include "ir/distributed.h"
 #include "ir/ops/signature.h"
 #include "ir/type_relation.h"
 
@@ -67,10 +68,11 @@ static bool describe_operands(Op *op, int rank_if_unknown) {
     return has_ranks;
 }
 
+/* A result is on its operands' device, but may be spread over a mesh differently than they are. */
 static const char *device_of(const Op *op) {
     IR_EACH (IrNode, operand, op->arguments)
         IR_EACH (IrType, type, operand_types(op, operand))
-            if (type->type_kind == IR_TYPE_TENSOR && type->device)
+            if (type->type_kind == IR_TYPE_TENSOR && type->device && !ir_is_distributed(type))
                 return type->device;
     return NULL;
 }

@@ -1,4 +1,5 @@
 /* The operators that code generation or a pass gives a meaning to. Only their types are here. */
+#include "ir/distributed.h"
 #include "ir/ops/signature.h"
 #include "ir/print.h"
 
@@ -106,9 +107,7 @@ static const IrType *tensor_to_shape_type(Op *op) {
 }
 
 static const IrType *to_vdevice_type(Op *op) {
-    IrType type = *operand_type(op, 0);
-    type.device = op_string(op, "dst_vdevice");
-    return ir_type(op->ctx, type);
+    return ir_type_on_device(op->ctx, op->span, operand_type(op, 0), op_string(op, "dst_vdevice"));
 }
 
 /* Python's form passes the values as one list, and may pass the format after it. */
@@ -141,6 +140,9 @@ static const IrType *inspect_type(Op *op) {
 #define PURE .traits = OP_RAW | OP_BUILTIN
 #define IMPURE .traits = OP_RAW | OP_BUILTIN | OP_IMPURE
 #define STATED "sinfo_args/ty_args: types = []"
+#define DISTRIBUTED_CALL \
+    "func: function, args: tuple, out_sinfo/out_ty: types, tir_vars: any = None @0.21", \
+        stated_type, .traits = OP_RAW
 #define PLACED_TENSOR \
     "storage: value, offset: scalar, shape: shape, dtype: typename, " \
     "runtime_device_ind: scalar = 0 @0.27"
@@ -170,8 +172,10 @@ OP_FAMILY(builtin) = {
      stated_type, .traits = OP_RAW},
     {"R.call_tir_with_grad",
      "gvar: function, args: tuple, out_sinfo/out_ty: types, te_grad_name: str, te_grad_kwargs: any "
-     "= None",
-     stated_type, .traits = OP_RAW},
+     "= None, tir_vars: any = None @0.21",
+     stated_type, PURE},
+    {"R.dist.call_tir", DISTRIBUTED_CALL},
+    {"R.dist.call_tir_local_view", DISTRIBUTED_CALL},
     {"R.vm.call_tir_dyn", "func: function, args: tuple", nothing_type, IMPURE},
 
     {"R.to_vdevice", "data, dst_vdevice: str", to_vdevice_type, PURE},

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/ops/apply.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/stage.h"
 #include "ir/print.h"
 #include "ir/walk.h"
@@ -153,6 +154,9 @@ static void single_stage(Op *op) {
 }
 
 const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
+    const IrKernelCall *plain = op_without_gradient(builder->ctx, &call->node);
+    if (plain)
+        return &plain->node;
     if (!can_lower(call))
         return NULL;
     const OpInfo *info = call->op;

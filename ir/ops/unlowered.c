@@ -1,11 +1,25 @@
 /* Operators for training, for several devices and for detection. irc reads, types and prints them,
  * but compiles only the markers that leave their operand unchanged. */
+#include "ir/distributed.h"
 #include "ir/ops/define.h"
 
 /* The type of the operand at `variant`. */
 static const IrType *operand_type(Op *op) {
     const IrType *type = op->arguments.items[op->info->variant]->type;
     return type ? type : ir_object_type(op->ctx);
+}
+
+/* The operand's placement no longer holds, and only an annotation tells the new one. */
+static const IrType *redistributed_type(Op *op) {
+    const IrType *type = operand_type(op);
+    return ir_is_distributed(type) ? ir_type_on_device(op->ctx, op->span, type, NULL) : type;
+}
+
+static const IrType *distributed_constant_type(Op *op) {
+    IrList types = op_list(op, "struct_info");
+    if (types.count != 1 || !ir_is_distributed(ir_as_type(types.items[0])))
+        op_fail(op, "the type must be an R.DTensor");
+    return ir_as_type(types.items[0]);
 }
 
 static const IrNode *marker_expand(Op *op) { return op->arguments.items[0]; }
@@ -27,6 +41,12 @@ static const IrType *shard_type(Op *op) {
                 op_show_shape(op, shape));
     const IrNode *extent = ir_floor_div(ctx, shape.items[axis], workers);
     return op_tensor_type(op, op->inputs[0].dtype, ir_list_with(ctx, shape, axis, extent));
+}
+
+/* A distributed tensor's shape is that of the whole, however it is sharded. */
+static const IrType *replica_shard_type(Op *op) {
+    const IrType *shard = shard_type(op);
+    return ir_is_distributed(operand_type(op)) ? redistributed_type(op) : shard;
 }
 
 static const IrType *regions_type(Op *op) {
@@ -88,7 +108,7 @@ static const IrType *multibox_type(Op *op) {
     "dilation: ints = 1, ceil_mode: bool = False, count_include_pad: bool = False, " \
     "layout: str = 'NCHW', out_layout: str = layout", \
         LIKE_SECOND
-#define PLACEMENT "value: value, device_mesh: any, placement: any", operand_type, .traits = OP_RAW
+#define PLACEMENT(type) "value: value, device_mesh: any, placement: any", type, .traits = OP_RAW
 #define REGIONS(options) \
     "data, rois, pooled_size: sizes, spatial_scale: float, " options, regions_type, .variant = 2
 
@@ -109,10 +129,12 @@ OP_FAMILY(unlowered) = {
     {"R.ccl.allgather", "x, num_workers: int, in_group: bool = True", .type = gathered_type},
     {"R.ccl.broadcast_from_worker0", "x", .type = op_same_type},
     {"R.ccl.scatter_from_worker0", "x, num_workers: int, axis: int = 0", .type = shard_type},
-    {"R.dist.annotate_sharding", PLACEMENT},
-    {"R.dist.redistribute", PLACEMENT},
+    {"R.dist.annotate_sharding", PLACEMENT(operand_type)},
+    {"R.dist.redistribute", PLACEMENT(redistributed_type)},
+    {"R.dist.const", "value: any, struct_info/ty: types", distributed_constant_type,
+     .traits = OP_RAW},
     {"R.dist.redistribute_replica_to_shard", "input, num_workers: int, axis: int",
-     .type = shard_type},
+     .type = replica_shard_type},
 
     {"R.vision.roi_align", REGIONS("sample_ratio: int = -1, aligned: bool = False, "
                                    "layout: NCHW|NHWC = 'NCHW', mode: avg|max = 'avg'")},

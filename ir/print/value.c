@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/distributed.h"
 #include "ir/ops/op.h"
 #include "ir/walk.h"
 
@@ -34,7 +35,7 @@ static void print_rank(Printer *printer, const IrType *type) {
 }
 
 static void print_tensor_type(Printer *printer, const IrType *type) {
-    print_text(printer, "R.Tensor");
+    print_text(printer, ir_is_distributed(type) ? "R.DTensor" : "R.Tensor");
     if (type->rank < 0 && dtype_is_void(type->dtype) && !type->device)
         return;
     print_text(printer, "(");
@@ -45,7 +46,10 @@ static void print_tensor_type(Printer *printer, const IrType *type) {
         print_dtype(printer, type->dtype);
     }
     print_rank(printer, type);
-    if (type->device) {
+    if (ir_is_distributed(type)) {
+        print_separator(printer);
+        print_text(printer, type->device);
+    } else if (type->device) {
         print_keyword(printer, "vdevice");
         print_quoted(printer, type->device);
     }

@@ -2,6 +2,7 @@
 #include "ir/verify/verifier.h"
 
 #include "ir/attribute.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/print.h"
 #include "ir/type_relation.h"
@@ -47,6 +48,9 @@ static void check_call(Verifier *verifier, const IrCall *call, bool in_dataflow)
     verify_operands(verifier, call->attributes);
     if (!call->op)
         verify_call(verifier, call);
+    const IrKernelCall *plain = op_without_gradient(verifier->ctx, &call->node);
+    if (plain)
+        verify_kernel_call(verifier, plain);
     check_purity(verifier, call, in_dataflow);
 }
 
