@@ -61,6 +61,30 @@ static void schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *ke
     ir_push(ctx, &scheduler->section->statements, schedule.function->body);
 }
 
+/* Appends `section`, which stands for `original` where `is_written` holds. */
+static void append_section(Scheduler *scheduler, Section section, const IrNode *is_written,
+                           const IrNode *original) {
+    IrContext *ctx = scheduler->ctx;
+    if (!ir_is_int(is_written, 1)) {
+        const IrNode *choice =
+            ir_if(ctx, is_written, rule_close(ctx, section), ir_clone(ctx, original));
+        ir_push(ctx, &scheduler->section->statements, choice);
+        return;
+    }
+    ir_push_all(ctx, &scheduler->section->buffers, ir_finish(section.buffers));
+    ir_push_all(ctx, &scheduler->section->statements, ir_finish(section.statements));
+}
+
+static void schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *original) {
+    const IrNode *is_written = NULL;
+    VECTOR_EACH (const Stage, stage, pipeline.stages)
+        is_written = ir_and(scheduler->ctx, is_written, stage_is_written(scheduler->ctx, stage));
+    Section section = {0};
+    Scheduler inner = rule_enter(scheduler, &section, false);
+    rule_pipeline(&inner, pipeline);
+    append_section(scheduler, section, is_written, original);
+}
+
 static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel) {
     IrContext *ctx = scheduler->ctx;
     IrKernelBody body = ir_open_body(ctx, kernel->body);
@@ -71,7 +95,7 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel) {
         Stage stage;
         int mark = arith_mark(scheduler->arith);
         if (stage_read(ctx, scheduler->arith, statement, &stage))
-            rule_stage(scheduler, stage);
+            schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
         else
             schedule_loops_as_written(
                 scheduler, kernel, body.statements.count < 64 ? body.buffers : IR_EMPTY, statement);
@@ -93,7 +117,7 @@ static const IrNode *schedule_kernel(const PassContext *pass, const Map *weights
         VECTOR_EACH (const Stage, stage, pipeline.stages)
             if (map_has(weights, stage->output))
                 return &kernel->node;
-        rule_pipeline(&scheduler, pipeline);
+        schedule_stages(&scheduler, pipeline, kernel->body);
     } else {
         schedule_each(&scheduler, kernel);
     }

@@ -262,6 +262,8 @@ bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *ou
     *out = stage_over(ctx, arith, block->name, store->buffer);
     out->span = store->node.span;
     out->value = store->value;
+    /* Plain loops run their init whatever follows it. */
+    out->fills_when_empty = !ir_as_block(statement);
     if (!read_indices(&reader, store, out) ||
         ((block->init || out->reduce.count) && !read_reduction(ctx, block, store, out)))
         return false;
@@ -278,6 +280,7 @@ bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *ou
 static bool is_guard_of(IrContext *ctx, Arith *arith, const IrIf *guard, const Stage *stage) {
     Stage fill;
     return !guard->otherwise && ir_is_pure(guard->condition) &&
+           ir_is_pure(stage->init ? stage->init : stage->value) &&
            stage_read(ctx, arith, guard->then, &fill) && !fill.init &&
            fill.output == stage->output && fill.value == stage->init;
 }
@@ -303,6 +306,7 @@ bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipel
             return false;
         IR_EACH (IrLoad, load, stage_loads(ctx, &stage, NULL))
             map_add(ctx->arena, &touched, load->buffer->data);
+        stage.fills_when_empty |= guard != NULL;
         VECTOR_PUSH(ctx->arena, &out->stages, stage);
     }
     return out->stages.count > 0;
@@ -327,11 +331,20 @@ static const IrNode *write_stage(IrContext *ctx, Stage stage) {
                     ir_store(ctx, stage.output, stage.indices, value));
 }
 
+static const IrNode *has_terms(IrContext *ctx, const Stage *stage) {
+    const IrNode *condition = ir_bool(ctx, true);
+    IR_EACH (IrAxis, axis, stage->reduce)
+        condition = ir_and(ctx, condition, ir_binary_int(ctx, IR_GT, axis->extent, 0));
+    return condition;
+}
+
+const IrNode *stage_is_written(IrContext *ctx, const Stage *stage) {
+    return stage->fills_when_empty ? ir_bool(ctx, true) : has_terms(ctx, stage);
+}
+
 static const IrNode *write_guard(IrContext *ctx, Stage stage) {
-    const IrNode *is_empty = ir_bool(ctx, false);
-    IR_EACH (IrAxis, axis, stage.reduce)
-        is_empty = ir_or(ctx, is_empty, ir_binary_int(ctx, IR_LE, axis->extent, 0));
-    if (ir_is_int(is_empty, 0))
+    const IrNode *is_empty = ir_not(ctx, has_terms(ctx, &stage));
+    if (!stage.fills_when_empty || ir_is_int(is_empty, 0))
         return ir_nothing(ctx);
     Stage fill = {"empty",       stage.span,    stage.output,
                   stage.indices, stage.spatial, .value = stage.init};

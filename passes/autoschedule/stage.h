@@ -21,6 +21,9 @@ typedef struct {
     /* The rest is NULL for a map, whose `value` is the element. */
     const IrNode *init, *total, *finish;
     IrReduction reduction;
+    /* A block with no iterations runs no init. This one had an `if` before it that makes up for
+     * that. */
+    bool fills_when_empty;
 } Stage;
 typedef VECTOR(Stage) Stages;
 
@@ -43,6 +46,8 @@ const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const I
 Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output);
 /* The reverse: gives a map that has its axes and its value a new buffer to fill. */
 void stage_add_output(IrContext *ctx, Stage *map);
+/* The condition under which the stage's block writes its output, as its formula always does. */
+const IrNode *stage_is_written(IrContext *ctx, const Stage *stage);
 /* All that the stage evaluates, as one node to walk. */
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
 /* Its distinct loads of `buffer`, or of any buffer for NULL. */
