@@ -275,8 +275,7 @@ bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *ou
     return ir_walk(ctx, stage_formulas(ctx, out), stop_at_obstacle, (void *)store->buffer);
 }
 
-/* A block with no instances runs no init, so a reduction that may be empty has an `if` before it
- * that fills its output. A stage always writes its init, and needs none. */
+/* Whether `guard` fills the output with the init, as operators do where a reduction is empty. */
 static bool is_guard_of(IrContext *ctx, Arith *arith, const IrIf *guard, const Stage *stage) {
     Stage fill;
     return !guard->otherwise && ir_is_pure(guard->condition) &&
