@@ -137,6 +137,20 @@ IrList rule_guards(IrContext *ctx, const IrNode *node) {
     return ir_finish(parts);
 }
 
+const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes) {
+    const IrNode *all = NULL, *holding = loops;
+    IR_EACH (IrNode, guard, guards) {
+        bool is_outer = true;
+        IR_EACH (IrAxis, axis, axes)
+            is_outer = is_outer && !ir_contains(ctx, guard, axis_var(axis));
+        if (is_outer) {
+            all = ir_and(ctx, all, guard);
+            holding = ir_substitute(ctx, holding, guard, ir_bool(ctx, true));
+        }
+    }
+    return ir_if(ctx, all, holding, loops);
+}
+
 bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node) {
     IR_EACH (IrLoad, load, ir_collect(scheduler->ctx, node, IR_LOAD))
         if (!map_has(scheduler->weights, load->buffer))

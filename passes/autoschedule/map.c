@@ -211,6 +211,8 @@ void rule_map(Scheduler *scheduler, Stage stage) {
         outer = ir_list_append(ctx, outer, &chunk->node);
         last = rest;
     }
+    IrList guards = rule_guards(ctx, body);
     body = vector_loop(scheduler, last, target_lanes(scheduler->target, stage.output->dtype), body);
+    body = rule_unswitch(ctx, body, guards, IR_LIST(ctx, &last->node));
     rule_emit(scheduler, rule_parallel_nest(scheduler, outer, work, body));
 }

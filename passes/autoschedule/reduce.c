@@ -41,21 +41,6 @@ typedef struct {
     int lanes, vectors;
 } Window;
 
-/* Tests once, ahead of `update`, the guards that depend on none of the `inner` axes. */
-static const IrNode *unswitch(IrContext *ctx, const IrNode *update, IrList guards, IrList inner) {
-    const IrNode *all = NULL, *holding = update;
-    IR_EACH (IrNode, guard, guards) {
-        bool is_outer = true;
-        IR_EACH (IrAxis, axis, inner)
-            is_outer = is_outer && !ir_contains(ctx, guard, axis_var(axis));
-        if (is_outer) {
-            all = ir_and(ctx, all, guard);
-            holding = ir_substitute(ctx, holding, guard, ir_bool(ctx, true));
-        }
-    }
-    return ir_if(ctx, all, holding, update);
-}
-
 /* One tile, of `rows` from `first_row`, whose `width` columns start at `first_column`. */
 static const IrNode *window_tile(const Window *window, const IrNode *first_row, int64_t rows,
                                  const IrNode *first_column, const IrNode *width) {
@@ -92,8 +77,8 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
                          ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW ? IR_LOOP_UNROLLED
                                                                                 : IR_LOOP_SERIAL,
                          inner, parts[1]);
-    parts[1] = unswitch(ctx, parts[1], rule_guards(ctx, stage.value),
-                        IR_LIST(ctx, &row->node, &vector->node, &lane->node, &inner->node));
+    parts[1] = rule_unswitch(ctx, parts[1], rule_guards(ctx, stage.value),
+                             IR_LIST(ctx, &row->node, &vector->node, &lane->node, &inner->node));
     parts[1] = rule_nest(scheduler, IR_LOOP_SERIAL,
                          ir_list_slice(stage.reduce, 0, stage.reduce.count - 1), parts[1]);
     return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}));

@@ -68,6 +68,8 @@ const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node);
 /* The pure conditions that must all hold for the first lazy choice in `node` to take its first arm.
  */
 IrList rule_guards(IrContext *ctx, const IrNode *node);
+/* Tests once, ahead of `loops`, those of the guards that depend on none of their `axes`. */
+const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes);
 bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node);
 /* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
 double rule_cost(IrContext *ctx, const IrNode *node);
