@@ -153,11 +153,14 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.
 	$(BUILD)/venv/bin/ruff format --check --quiet
 	$(BUILD)/venv/bin/mypy bench
 
-# The object file stands for the source and every header that it includes.
+# The compiled file stands for the source and every header that it includes.
+TIDY = @mkdir -p $(@D); $(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log && \
+	mv $@.log $@ || { cat $@.log; false; }
 $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
-	@$(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log || { cat $@.log; false; }
-	@mv $@.log $@
-$(BUILD)/codegen/runtime/%.o $(BUILD)/codegen/runtime/%.tidy: private CPPFLAGS += -ffreestanding
+	$(TIDY)
+$(BUILD)/codegen/runtime/%.tidy: private CPPFLAGS += -ffreestanding
+$(BUILD)/codegen/runtime/%.tidy: codegen/runtime/%.c $(BUILD)/runtime/x86_64.bc .clang-tidy
+	$(TIDY)
 $(BUILD)/tests/faulty/passes.o $(BUILD)/tests/faulty/passes.tidy: private CPPFLAGS += -iquote tests/faulty
 $(BUILD)/examples/cnn_demo.o $(BUILD)/examples/cnn_demo.tidy: private CPPFLAGS += -I$(BUILD)/examples
 $(BUILD)/examples/cnn_demo.o: $(BUILD)/examples/cnn_demo
