@@ -87,8 +87,8 @@ def difference(actual: list[np.ndarray], expected: list[np.ndarray], bound: floa
 
 def time_engines(
     workload: Workload, job: Job, options: argparse.Namespace
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Each engine's time for one call, and for compiling. Fails unless the results agree."""
+) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
+    """Each engine's usual call, fastest call and compile time. Fails unless the results agree."""
     with contextlib.ExitStack() as stack:
         workers = [
             stack.enter_context(contextlib.closing(Worker(engine, job)))
@@ -98,14 +98,17 @@ def time_engines(
         for worker in workers:
             if fault := difference(worker.results, reference.results, workload.tolerance):
                 raise EngineError(f"{worker.engine} and {reference.engine} disagree: {fault}")
-        rounds: dict[str, list[float]] = {engine: [] for engine in options.engines}
+        rounds: dict[str, list[list[float]]] = {engine: [] for engine in options.engines}
         for _ in range(options.rounds):
             for worker in workers:
                 time.sleep(SETTLE_SECONDS)
                 rounds[worker.engine].append(worker.time_round(options.seconds))
             workers = [*workers[1:], workers[0]]
-    seconds = {engine: statistics.median(times) for engine, times in rounds.items()}
-    return seconds, {w.engine: w.compile_seconds for w in workers if w.compile_seconds is not None}
+    return (
+        {name: statistics.median(map(statistics.median, times)) for name, times in rounds.items()},
+        {name: min(map(min, times)) for name, times in rounds.items()},
+        {w.engine: w.compile_seconds for w in workers if w.compile_seconds is not None},
+    )
 
 
 def prepare(workload: Workload, folder: Path, options: argparse.Namespace) -> Path:

@@ -13,6 +13,7 @@ class Measurement:
     group: str
     threads: int
     seconds: dict[str, float]
+    fastest_seconds: dict[str, float]
     compile_seconds: dict[str, float]
     flops: float | None
 
@@ -53,8 +54,9 @@ def summary(results: list[Measurement]) -> str:
 
 
 def peak_shares(engines: list[str], results: list[Measurement], peak: float) -> str:
-    lines = [f"One core's FMA peak is {peak:.1f} GFLOP/s.", line("share of it", engines)]
+    lines = [f"One core's FMA peak is {peak:.1f} GFLOP/s.", line("median, best", engines)]
     for result in results:
-        rates = [(result.flops or 0) * 1e-9 / result.seconds[engine] for engine in engines]
-        lines.append(line(result.workload, [f"{rate / peak:.0%}" for rate in rates]))
+        ideal = (result.flops or 0) * 1e-9 / peak
+        shares = [(ideal / result.seconds[e], ideal / result.fastest_seconds[e]) for e in engines]
+        lines.append(line(result.workload, [f"{usual:.0%}, {best:.0%}" for usual, best in shares]))
     return "\n".join(lines)

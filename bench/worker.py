@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import statistics
 import subprocess
 import sys
 import time
@@ -43,15 +42,15 @@ class Worker:
         except (EOFError, BrokenPipeError):
             raise EngineError(f"{self.engine} ended with status {self.process.wait()}") from None
 
-    def time_round(self, seconds: float) -> float:
-        """The median time of one call, over about that many seconds."""
-        return float(self.ask(seconds))
+    def time_round(self, seconds: float) -> list[float]:
+        """The time of each call, over about that many seconds."""
+        return list(self.ask(seconds))
 
     def close(self) -> None:
         self.process.communicate()
 
 
-def median_call_time(call: Callable[[], object], seconds: float) -> float:
+def call_times(call: Callable[[], object], seconds: float) -> list[float]:
     call()  # The other engines have had the caches since the last round.
     times: list[float] = []
     end = time.perf_counter() + seconds
@@ -59,7 +58,7 @@ def median_call_time(call: Callable[[], object], seconds: float) -> float:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return times
 
 
 def serve() -> None:
@@ -74,7 +73,7 @@ def serve() -> None:
         pickle.dump(answer, answers)
         answers.flush()
         try:
-            answer = median_call_time(loaded.call, pickle.load(sys.stdin.buffer))
+            answer = call_times(loaded.call, pickle.load(sys.stdin.buffer))
         except EOFError:
             return
 
