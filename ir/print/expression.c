@@ -59,7 +59,7 @@ static void print_float(Printer *printer, DType dtype, double value) {
     }
     if (!dtype_is_computable(dtype))
         dtype = DTYPE_FLOAT64;
-    char digits[32];
+    char digits[40];
     /* TVM does not round a literal to its dtype, and refuses one past the limit. */
     for (int precision = fabs(value) == dtype_largest_float(dtype) ? 17 : 6; precision <= 17;
          precision++) {
