@@ -209,8 +209,9 @@ static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
 static void add_schedule_file(IrContext *ctx, Options *options) {
     PassList *passes = &options->passes;
     int position = 0;
-    while (position < passes->count && !words_contain("AutoSchedule CallTIRRewrite LowerInitBlock",
-                                                      passes->items[position].info->name))
+    while (position < passes->count &&
+           !words_contain("AutoSchedule AutoScheduleGPU CallTIRRewrite LowerInitBlock",
+                          passes->items[position].info->name))
         position++;
     PassStep step = {&pass_apply_schedule,
                      IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, options->schedule)))};
@@ -233,7 +234,7 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
     options_name_pass(ctx, options->disabled, NULL);
 
     VECTOR_EACH (const char *, text, options->pass_lists) {
-        PassList passes = pass_list_parse(ctx, *text);
+        PassList passes = pass_list_parse_for(ctx, *text, &options->target);
         VECTOR_EACH (const PassStep, step, passes) {
             if (!options_name_pass(ctx, options->disabled, step->info))
                 VECTOR_PUSH(ctx->arena, &options->passes, *step);

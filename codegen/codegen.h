@@ -34,6 +34,8 @@ typedef enum { CODEGEN_OBJECT, CODEGEN_ASSEMBLY, CODEGEN_LLVM } CodegenFormat;
 typedef struct {
     const CodegenBytes *parts;
     int count;
+    /* A GPU's kernels: as PTX, or for the simulator as the LLVM bitcode that would become PTX. */
+    CodegenBytes device;
 } CodegenOutput;
 
 /* Compiles a module that the required passes have lowered. Assembly and LLVM IR come as one part.

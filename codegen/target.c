@@ -5,6 +5,7 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -63,6 +64,10 @@ static void initialise_back_ends(void) {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     LLVMInitializeAArch64AsmParser();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
 }
 
 static const char *take_message(IrContext *ctx, char *message) {
@@ -86,7 +91,7 @@ bool target_has_host_architecture(IrContext *ctx, const Target *target) {
 
 /* The keys of a target that irc uses; NULL where absent. TVM has many more. */
 typedef struct {
-    const char *kind, *triple, *cpu, *features;
+    const char *kind, *triple, *cpu, *features, *architecture;
 } Request;
 
 static void set_key(Request *request, const char *key, const char *value) {
@@ -98,6 +103,8 @@ static void set_key(Request *request, const char *key, const char *value) {
         request->cpu = value;
     else if (strcmp(key, "mattr") == 0)
         request->features = value;
+    else if (strcmp(key, "arch") == 0)
+        request->architecture = value;
 }
 
 static Request read_options(IrContext *ctx, const char *text) {
@@ -134,14 +141,55 @@ static Request read_json(IrContext *ctx, const char *text) {
     return request;
 }
 
-static void check_kind(IrContext *ctx, const char *kind) {
+/* TVM's tags for data-centre and recent desktop cards, by the ends of their names. */
+static const struct {
+    const char *cards, *architecture;
+} gpu_tags[] = {{"t4 2060 2070 2080 2080-ti", "sm_75"},
+                {"a100 a30", "sm_80"},
+                {"a10 a10g a16 a2 a40 a6000 3060 3070 3080 3090 3090-ti", "sm_86"},
+                {"l4 l40 l40s 4070 4080 4090", "sm_89"},
+                {"h100 h200", "sm_90"}};
+
+static const char *architecture_of_tag(IrContext *ctx, const char *tag) {
+    for (int i = 0; i < COUNT_OF(gpu_tags); i++) {
+        Words cards = words_split(ctx->arena, gpu_tags[i].cards, " ");
+        VECTOR_EACH (const char *, card, cards)
+            if (words_has_suffix(tag, arena_format(ctx->arena, "-%s", *card)))
+                return gpu_tags[i].architecture;
+    }
+    ir_fail(ctx, IR_NO_SPAN, "unknown GPU '%s'; name its architecture, as in 'cuda -arch=sm_80'",
+            tag);
+}
+
+/* Returns NULL for a CPU. What remains of the request then describes the host. */
+static const Gpu *take_gpu(IrContext *ctx, Request *request) {
+    const char *kind = request->kind, *name = request->architecture;
     if (!kind)
         ir_fail(ctx, IR_NO_SPAN, "the target names no kind, such as 'llvm'");
-    if (words_contain("cuda nvptx cuda-sim", kind) || strstr(kind, "nvidia/") == kind)
-        ir_fail(ctx, IR_NO_SPAN, "the target '%s' is not supported yet; -t llvm compiles for CPUs",
-                kind);
-    if (strcmp(kind, "llvm") != 0)
-        ir_fail(ctx, IR_NO_SPAN, "unknown target '%s'; -t llvm compiles for this machine", kind);
+    if (strcmp(kind, "llvm") == 0)
+        return NULL;
+    if (strstr(kind, "nvidia/") == kind)
+        name = name ? name : architecture_of_tag(ctx, kind);
+    else if (!words_contain("cuda nvptx cuda-sim", kind))
+        ir_fail(ctx, IR_NO_SPAN, "unknown target '%s'; irc compiles for llvm and cuda", kind);
+    /* TVM's nvptx names the GPU with the keys that name a CPU. */
+    if (request->cpu && strstr(request->cpu, "sm_") == request->cpu) {
+        name = name ? name : request->cpu;
+        request->cpu = NULL;
+    }
+    if (request->triple && strstr(request->triple, "nvptx") == request->triple)
+        request->triple = NULL;
+    Gpu *gpu = ARENA_NEW(ctx->arena, Gpu);
+    long number = !name                         ? TARGET_USUAL_GPU
+                  : strstr(name, "sm_") == name ? strtol(name + 3, NULL, 10)
+                                                : 0;
+    if (number != (int)number || !target_describe_gpu((int)number, gpu))
+        ir_fail(ctx, IR_NO_SPAN,
+                "irc compiles for sm_75, sm_80, sm_86, sm_87, sm_89 and sm_90, not for '%s'; "
+                "a newer GPU runs the code for an older one",
+                name);
+    gpu->is_simulated = strcmp(kind, "cuda-sim") == 0;
+    return gpu;
 }
 
 /* A NULL `cpu` finds the baseline. */
@@ -245,8 +293,12 @@ Target target_parse(IrContext *ctx, const char *text) {
     pthread_once(&once, initialise_back_ends);
     bool is_json = text[strspn(text, " \t\n")] == '{';
     Request request = is_json ? read_json(ctx, text) : read_options(ctx, text);
-    check_kind(ctx, request.kind);
+    const Gpu *gpu = take_gpu(ctx, &request);
+    /* A GPU's host code gains nothing from newer instructions, and may run on another machine. */
+    if (gpu && !gpu->is_simulated && !request.triple)
+        request.triple = host_triple(ctx);
     Target target = describe(ctx, request);
+    target.gpu = gpu;
     add_features(ctx, &target, request.features);
     if (strcmp(architecture_of(ctx, target.triple), "x86_64") == 0)
         choose_x86_vectors(ctx, &target);

@@ -5,8 +5,9 @@
 #include "ir/context.h"
 #include "passes/target.h"
 
-/* Reads "llvm" (this machine), "llvm -mcpu=... -mtriple=... -mattr=..." or TVM's JSON form, and
- * fails for anything else. LLVM's back end for the result is initialised. */
+/* Reads "llvm" (this machine), "llvm -mcpu=... -mtriple=... -mattr=...", "cuda -arch=...",
+ * "cuda-sim" or TVM's JSON form, and fails for anything else. LLVM's back end for the result is
+ * initialised. */
 Target target_parse(IrContext *ctx, const char *text);
 
 /* Whether the target has the architecture of this machine, whatever its CPU. */

@@ -6,8 +6,9 @@
 
 typedef struct {
     const char *name, *summary;
-    const char *passes; /* As `pass_list_parse` reads them. */
-    bool only_required; /* Keep only the passes that code generation depends on. */
+    const char *passes;     /* As `pass_list_parse` reads them. */
+    const char *gpu_passes; /* What runs instead for a GPU, if that differs. */
+    bool only_required;     /* Keep only the passes that code generation depends on. */
 } PassPipeline;
 
 /* Ends with a row that has no name. */

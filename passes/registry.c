@@ -149,13 +149,16 @@ static void check_options(IrContext *ctx, PassStep step) {
     }
 }
 
-static void read_list(IrContext *ctx, const char *text, bool only_required, PassList *list) {
+static void read_list(IrContext *ctx, const char *text, bool is_for_gpu, bool only_required,
+                      PassList *list) {
     Reader reader = {ctx, text, text};
     while (peek(&reader)) {
         const char *name = read_word(&reader, "the name of a pass");
         const PassPipeline *pipeline = pass_find_pipeline(name);
         if (pipeline) {
-            read_list(ctx, pipeline->passes, only_required || pipeline->only_required, list);
+            bool differs = is_for_gpu && pipeline->gpu_passes;
+            read_list(ctx, differs ? pipeline->gpu_passes : pipeline->passes, is_for_gpu,
+                      only_required || pipeline->only_required, list);
         } else {
             PassStep step = {.info = pass_named(ctx, name)};
             if (accept(&reader, '('))
@@ -169,10 +172,14 @@ static void read_list(IrContext *ctx, const char *text, bool only_required, Pass
     }
 }
 
-PassList pass_list_parse(IrContext *ctx, const char *text) {
+PassList pass_list_parse_for(IrContext *ctx, const char *text, const Target *target) {
     PassList list = {0};
-    read_list(ctx, text, false, &list);
+    read_list(ctx, text, target && target->gpu, false, &list);
     return list;
+}
+
+PassList pass_list_parse(IrContext *ctx, const char *text) {
+    return pass_list_parse_for(ctx, text, NULL);
 }
 
 static void write_quoted(Text *text, const char *string) {

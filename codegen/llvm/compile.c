@@ -221,5 +221,5 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     for (int i = 0; i < batch.count; i++)
         outputs[i] = (CodegenBytes){LLVMGetBufferStart(batch.parts[i].output),
                                     LLVMGetBufferSize(batch.parts[i].output)};
-    return (CodegenOutput){outputs, batch.count};
+    return (CodegenOutput){.parts = outputs, .count = batch.count};
 }

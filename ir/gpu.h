@@ -1,0 +1,54 @@
+/* What TensorIR says about a GPU: its threads, its memories, and the intrinsics through which the
+ * threads of a block or a warp work together. */
+#ifndef IRC_IR_GPU_H
+#define IRC_IR_GPU_H
+
+#include "ir/node.h"
+
+/* A PrimFunc with this calling convention is a device kernel: a call of it is a launch. */
+#define IR_KEY_CALLING_CONVENTION "calling_conv"
+enum { IR_CALLING_CONVENTION_LAUNCH = 2, IR_WARP_SIZE = 32 };
+
+bool ir_is_device_kernel(const IrPrimFunc *kernel);
+
+typedef enum {
+    IR_BLOCK_X,
+    IR_BLOCK_Y,
+    IR_BLOCK_Z,
+    IR_THREAD_X,
+    IR_THREAD_Y,
+    IR_THREAD_Z,
+    IR_NO_DIMENSION /* A virtual thread, an unknown tag, or none. */
+} IrDimension;
+
+/* `tag` may be NULL. */
+IrDimension ir_dimension_of(const char *tag);
+const char *ir_dimension_tag(IrDimension dimension);
+
+/* Whether the threads of a block share this buffer. */
+bool ir_is_shared(const IrBuffer *buffer);
+/* Whether it holds a warp's fragments for the tensor cores. */
+bool ir_is_fragment(const IrBuffer *buffer);
+
+/* These are intrinsics of the kind IR_INTRINSIC_OTHER, with TVM's names and arguments. */
+typedef enum {
+    IR_GPU_BARRIER,    /* (scope) */
+    IR_GPU_SHUFFLE,    /* (mask, value, lane, width, warp size) */
+    IR_GPU_SHUFFLE_UP, /* (mask, value, offset, width, warp size), as are the next two */
+    IR_GPU_SHUFFLE_DOWN,
+    IR_GPU_SHUFFLE_XOR,
+    IR_GPU_ACTIVE_MASK,
+    IR_GPU_ALLREDUCE,     /* (count, values..., condition, results..., thread variables...) */
+    IR_GPU_FILL_FRAGMENT, /* (fragments, m, n, k, index, value) */
+    IR_GPU_LOAD_MATRIX,   /* (fragments, m, n, k, index, pointer, stride, layout) */
+    IR_GPU_STORE_MATRIX,  /* The same. */
+    IR_GPU_MULTIPLY,      /* (d, index, a, index, b, index, c, index): d = a * b + c */
+    IR_GPU_POINTER,       /* (type annotation, data, offset, extent, 1 to read + 2 to write) */
+    IR_GPU_NONE
+} IrGpuOperation;
+
+/* IR_GPU_NONE for any other node, and for a call with the wrong number of arguments. */
+IrGpuOperation ir_gpu_operation(const IrNode *node);
+const IrNode *ir_gpu_call(IrContext *ctx, IrGpuOperation operation, IrList arguments);
+
+#endif
