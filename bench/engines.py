@@ -82,6 +82,8 @@ def load_irc(job: Job) -> Loaded:
     arguments += [ctypes.byref(tensors[key]) for is_input, key in parameters if is_input]
     arguments += [ctypes.byref(result) for result in results]
     function = library[name]
+    for _ in range(2):  # The results that count come from a call that reuses its memory.
+        checked(function, arguments)
     return Loaded(
         lambda: checked(function, arguments),
         lambda: [result.to_array() for result in results],
@@ -104,6 +106,7 @@ def load_onnxruntime(job: Job) -> Loaded:
         binding.bind_cpu_input(name, array)
     for output, array in zip(session.get_outputs(), results, strict=True):
         binding.bind_output(output.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+    session.run_with_iobinding(binding)
     return Loaded(lambda: session.run_with_iobinding(binding), lambda: results)
 
 
@@ -151,10 +154,11 @@ def load_tvm(job: Job) -> Loaded:
 class Engine:
     load: Callable[[Job], Loaded]
     files: set[str]
+    unloads: bool = True  # Whether the process gets a job's memory back when it drops the job.
 
 
 ENGINES = {
-    "irc": Engine(load_irc, {ARRAYS}),
+    "irc": Engine(load_irc, {ARRAYS}, unloads=False),
     "onnxruntime": Engine(load_onnxruntime, {ONNX, ARRAYS}),
     "pytorch": Engine(load_pytorch, {PYTORCH}),
     "tvm": Engine(load_tvm, {TVMSCRIPT, ARRAYS}),

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bench import report
+from bench import document, report
 from bench.engines import ENGINES, TVMSCRIPT, Job
-from bench.worker import EngineError, Worker
+from bench.worker import EngineError, Pool
 from bench.workload import Workload, export
 
 # A group's name, to its workloads by name. Each is built only if it is chosen.
@@ -27,7 +27,7 @@ Groups = Mapping[str, Mapping[str, Callable[[], Workload]]]
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
 # Thread pools spin for a while after their last call, and must not slow the next engine.
-SETTLE_SECONDS = 0.1
+SETTLE_SECONDS = 0.06
 
 
 def parse_options(groups: Groups) -> argparse.Namespace:
@@ -42,12 +42,14 @@ def parse_options(groups: Groups) -> argparse.Namespace:
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2])
     add("--peers", default=",".join(report.PEERS), help="from onnxruntime, pytorch and tvm")
     add("--rounds", type=int, default=5)
-    add("--seconds", type=float, default=0.3, help="for each engine in each round")
+    add("--seconds", type=float, default=0.1, help="for each engine in each round")
     add("--ir", type=Path, help="TVMScript to compile in place of the one workload's export")
     add("--irc", type=Path, default=BUILD / "irc")
     add("--irc-option", action="append", default=[], help="passed on to irc compile")
     add("--cache", type=Path, default=BUILD / "bench", help="the folder for exported models")
     add("--json", type=Path, help="also write the measurements to this file")
+    add("--document", type=Path, help="replace the table in this page, and draw its chart")
+    add("--export-only", action="store_true", help="fill the cache, and time nothing")
     options = parser.parse_args()
 
     options.engines = list(dict.fromkeys(["irc", *options.peers.split(",")]))
@@ -66,6 +68,8 @@ def parse_options(groups: Groups) -> argparse.Namespace:
         parser.error("--ir needs exactly one workload")
     if not options.irc.is_file():
         parser.error(f"{options.irc} does not exist; run make first")
+    if options.document and not document.has_table(options.document):
+        parser.error(f"{options.document} must have the lines {document.START} and {document.END}")
     return options
 
 
@@ -86,24 +90,27 @@ def difference(actual: list[np.ndarray], expected: list[np.ndarray], bound: floa
 
 
 def time_engines(
-    workload: Workload, job: Job, options: argparse.Namespace
+    workload: Workload, job: Job, pool: Pool, options: argparse.Namespace
 ) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
     """Each engine's usual call, fastest call and compile time. Fails unless the results agree."""
-    with contextlib.ExitStack() as stack:
-        workers = [
-            stack.enter_context(contextlib.closing(Worker(engine, job)))
-            for engine in options.engines
-        ]
-        reference = next(worker for worker in reversed(workers) if worker.engine in report.PEERS)
+    workers = [pool.load(engine, job) for engine in options.engines if engine != "tvm"]
+    reference = workers[-1]
+    rounds: dict[str, list[list[float]]] = {worker.engine: [] for worker in workers}
+    for _ in range(options.rounds):
         for worker in workers:
-            if fault := difference(worker.results, reference.results, workload.tolerance):
-                raise EngineError(f"{worker.engine} and {reference.engine} disagree: {fault}")
-        rounds: dict[str, list[list[float]]] = {engine: [] for engine in options.engines}
-        for _ in range(options.rounds):
-            for worker in workers:
-                time.sleep(SETTLE_SECONDS)
-                rounds[worker.engine].append(worker.time_round(options.seconds))
-            workers = [*workers[1:], workers[0]]
+            time.sleep(SETTLE_SECONDS)
+            rounds[worker.engine].append(worker.time_round(options.seconds))
+        workers = [*workers[1:], workers[0]]
+    # Untuned TVM uses one thread and is many times slower, so one round of it is enough.
+    if "tvm" in options.engines and job.threads == options.threads[0]:
+        try:
+            workers.append(pool.load("tvm", job))
+            rounds["tvm"] = [workers[-1].time_round(options.seconds)]
+        except EngineError as error:
+            print(f"{job.folder.name}: note: {error}", file=sys.stderr, flush=True)
+    for worker in workers:
+        if fault := difference(worker.results, reference.results, workload.tolerance):
+            raise EngineError(f"{worker.engine} and {reference.engine} disagree: {fault}")
     return (
         {name: statistics.median(map(statistics.median, times)) for name, times in rounds.items()},
         {name: min(map(min, times)) for name, times in rounds.items()},
@@ -126,35 +133,45 @@ def measure_peak(folder: Path) -> float:
     return float(subprocess.run([program], check=True, capture_output=True).stdout)
 
 
-def main(groups: Groups) -> int:
-    """Runs the workloads that the command line chooses. Returns 1 if any failed, or else 0."""
-    options = parse_options(groups)
+def measure(
+    groups: Groups, pool: Pool, options: argparse.Namespace
+) -> tuple[list[report.Measurement], bool]:
+    """Prints a row for each measurement. Also returns whether all of them succeeded."""
     results: list[report.Measurement] = []
-    status = 0
+    succeeded = True
     print(report.heading(options.engines), flush=True)
     for group, name in options.chosen:
         torch.manual_seed(0)
         workload = groups[group][name]()
         folder = options.cache.resolve() / group / name
         source = prepare(workload, folder, options)
-        for threads in options.threads:
+        for threads in [] if options.export_only else options.threads:
             job = Job(folder, source, threads, options.irc.resolve(), options.irc_option)
             try:
-                times = time_engines(workload, job, options)
+                times = time_engines(workload, job, pool, options)
             except EngineError as error:
                 print(f"{name}: error: {error}", file=sys.stderr, flush=True)
-                status = 1
+                succeeded = False
                 break
             results.append(report.Measurement(name, group, threads, *times, workload.flops))
             print(report.row(options.engines, results[-1]), flush=True)
+    return results, succeeded
 
+
+def main(groups: Groups) -> int:
+    """Runs the workloads that the command line chooses. Returns 1 if any failed, or else 0."""
+    options = parse_options(groups)
+    with contextlib.closing(Pool()) as pool:
+        results, succeeded = measure(groups, pool, options)
     if results:
         print("\n" + report.summary(results))
     counted = [result for result in results if result.flops and result.threads == 1]
     peak = measure_peak(options.cache.resolve()) if counted else None
     if peak:
-        print("\n" + report.peak_shares(options.engines, counted, peak))
+        print("\n" + report.peak_shares(counted, peak))
     if options.json:
         rows = [dataclasses.asdict(result) | {"ratio": result.ratio} for result in results]
         options.json.write_text(json.dumps({"peak_gflops": peak, "results": rows}, indent=1) + "\n")
-    return status
+    if options.document and results:
+        document.write(options.document, results, peak)
+    return 0 if succeeded else 1

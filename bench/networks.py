@@ -1,5 +1,6 @@
-"""The networks, written from their papers' descriptions."""
+"""Convolutional networks and perceptrons, written from their papers' descriptions."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -107,39 +108,11 @@ def mobilenet_v2() -> nn.Module:
     return Network(*layers, convolution(channels, 1280, 1), nn.ReLU6(), *classifier(1280))
 
 
-class SelfAttention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.projections = nn.ModuleList(nn.Linear(width, width) for _ in range(3))
-        self.output = nn.Linear(width, width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        query, key, value = (
-            projection(x).unflatten(-1, (self.heads, -1)).permute(0, 2, 1, 3)
-            for projection in self.projections
-        )
-        mixed = functional.scaled_dot_product_attention(query, key, value)
-        return self.output(mixed.permute(0, 2, 1, 3).reshape(x.shape))
-
-
-class MaskedLanguageModel(nn.Module):
-    """BERT-mini (4 layers, 256 wide), with the head that scores each word at each position."""
-
-    def __init__(self, length: int, words: int, width: int = 256, depth: int = 4) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(words, width)
-        self.positions = nn.Parameter(torch.randn(length, width))
-        layers: list[nn.Module] = [nn.LayerNorm(width)]
-        for _ in range(depth):
-            feed_forward = [nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)]
-            layers += [Residual([SelfAttention(width, width // 64)]), nn.LayerNorm(width)]
-            layers += [Residual(feed_forward), nn.LayerNorm(width)]
-        head = [nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width), nn.Linear(width, words)]
-        self.layers = nn.Sequential(*layers, *head)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.layers(self.embedding(tokens) + self.positions)
+def perceptron(*widths: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return Network(*layers[:-1])
 
 
 class Product(nn.Module):

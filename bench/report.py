@@ -22,6 +22,19 @@ class Measurement:
         """irc's time over that of the faster of its peers."""
         return self.seconds["irc"] / min(self.seconds[p] for p in PEERS if p in self.seconds)
 
+    def peak_share(self, engine: str, peak: float) -> str:
+        """Of the median call and of the best one, given the peak in GFLOP/s."""
+        ideal = (self.flops or 0) * 1e-9 / peak
+        return f"{ideal / self.seconds[engine]:.0%}, {ideal / self.fastest_seconds[engine]:.0%}"
+
+
+def cell(seconds: dict[str, float], engine: str, scale: float = 1) -> str:
+    """Three significant digits, or a dash for an engine that did not run."""
+    if engine not in seconds:
+        return "-"
+    value = seconds[engine] * scale
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
 
 def compilers(engines: list[str]) -> list[str]:
     return [engine for engine in engines if engine not in PEERS]
@@ -39,8 +52,8 @@ def heading(engines: list[str]) -> str:
 
 
 def row(engines: list[str], result: Measurement) -> str:
-    times = [f"{result.seconds[engine] * 1e3:.3f}" for engine in engines]
-    builds = [f"{result.compile_seconds[engine]:.2f}" for engine in compilers(engines)]
+    times = [cell(result.seconds, engine, 1e3) for engine in engines]
+    builds = [cell(result.compile_seconds, engine) for engine in compilers(engines)]
     return line(result.workload, [str(result.threads), *times, f"{result.ratio:.2f}", *builds])
 
 
@@ -53,10 +66,8 @@ def summary(results: list[Measurement]) -> str:
     return "\n".join(lines)
 
 
-def peak_shares(engines: list[str], results: list[Measurement], peak: float) -> str:
+def peak_shares(results: list[Measurement], peak: float) -> str:
+    engines = [engine for engine in results[0].seconds if engine != "tvm"]
     lines = [f"One core's FMA peak is {peak:.1f} GFLOP/s.", line("median, best", engines)]
-    for result in results:
-        ideal = (result.flops or 0) * 1e-9 / peak
-        shares = [(ideal / result.seconds[e], ideal / result.fastest_seconds[e]) for e in engines]
-        lines.append(line(result.workload, [f"{usual:.0%}, {best:.0%}" for usual, best in shares]))
+    lines += [line(r.workload, [r.peak_share(engine, peak) for engine in engines]) for r in results]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""One engine in a process of its own, which times a round whenever it is asked to."""
+"""One engine in a process of its own, which loads a job or times a round when it is asked to."""
 
 import os
 import pickle
@@ -22,16 +22,18 @@ class EngineError(Exception):
 class Worker:
     """The parent's end. Requests and answers are pickled over the child's standard streams."""
 
-    def __init__(self, engine: str, job: Job) -> None:
+    def __init__(self, engine: str, threads: int) -> None:
         self.engine = engine
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        environment |= dict.fromkeys(("OMP_NUM_THREADS", "TVM_NUM_THREADS"), str(job.threads))
-        command = [sys.executable, "-m", "bench.worker"]
+        environment |= dict.fromkeys(("OMP_NUM_THREADS", "TVM_NUM_THREADS"), str(threads))
+        command = [sys.executable, "-m", "bench.worker", engine]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
-        self.results: list[np.ndarray]
-        self.compile_seconds: float | None
-        self.results, self.compile_seconds = self.ask((engine, job))
+        self.results: list[np.ndarray] = []
+        self.compile_seconds: float | None = None
+
+    def load(self, job: Job) -> None:
+        self.results, self.compile_seconds = self.ask(job)
 
     def ask(self, request: object) -> Any:
         assert self.process.stdin and self.process.stdout
@@ -50,33 +52,52 @@ class Worker:
         self.process.communicate()
 
 
+class Pool:
+    """Keeps workers between jobs, since importing an engine takes longer than timing it."""
+
+    def __init__(self) -> None:
+        self.workers: dict[tuple[str, int], Worker] = {}
+
+    def load(self, engine: str, job: Job) -> Worker:
+        worker = self.workers.get((engine, job.threads))
+        if not worker or not ENGINES[engine].unloads or worker.process.poll() is not None:
+            if worker:
+                worker.close()
+            worker = self.workers[engine, job.threads] = Worker(engine, job.threads)
+        worker.load(job)
+        return worker
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            worker.close()
+
+
 def call_times(call: Callable[[], object], seconds: float) -> list[float]:
-    call()  # The other engines have had the caches since the last round.
     times: list[float] = []
     end = time.perf_counter() + seconds
-    while len(times) < FEWEST_CALLS or time.perf_counter() < end:
+    while not times or time.perf_counter() < end or (len(times) <= FEWEST_CALLS and times[0] < 1):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return times
+    return times[1:] or times  # The other engines had the caches before the first call.
 
 
-def serve() -> None:
+def serve(engine: str) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library's chatter is no answer.
-    engine, job = pickle.load(sys.stdin.buffer)
-    loaded = ENGINES[engine].load(job)
-    for _ in range(2):  # The results that count come from a call that reuses its memory.
-        loaded.call()
-    answer: object = (loaded.results(), loaded.compile_seconds)
     while True:
-        pickle.dump(answer, answers)
-        answers.flush()
         try:
-            answer = call_times(loaded.call, pickle.load(sys.stdin.buffer))
+            request = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
+        if isinstance(request, Job):
+            loaded = ENGINES[engine].load(request)
+            answer: object = (loaded.results(), loaded.compile_seconds)
+        else:
+            answer = call_times(loaded.call, request)
+        pickle.dump(answer, answers)
+        answers.flush()
 
 
 if __name__ == "__main__":
-    serve()
+    serve(sys.argv[1])

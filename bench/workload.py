@@ -57,9 +57,9 @@ class Workload:
 def fingerprint(workload: Workload) -> str:
     """Changes with anything that the exported files depend on."""
     digest = hashlib.sha256(repr((workload.module, workload.symbolic)).encode())
-    files = {inspect.getfile(type(part)) for part in workload.module.modules()} | {__file__}
-    for file in sorted(files):
-        digest.update(Path(file).read_bytes())
+    for kind in dict.fromkeys(type(part) for part in workload.module.modules()):
+        digest.update(inspect.getsource(kind.forward).encode())
+    digest.update(Path(__file__).read_bytes())
     for name, array in workload.arrays().items():
         digest.update(f"{name}{array.shape}".encode() + array.tobytes())
     digest.update((version("torch") + version("apache-tvm")).encode())
