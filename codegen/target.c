@@ -43,7 +43,8 @@ static const CpuFamily cpu_families[] = {
 
 /* These run a vector in two halves, or have no fused multiply-add. */
 static const char narrow_cpus[] =
-    "znver1 btver2 gracemont sierraforest silvermont goldmont goldmont-plus tremont core2 penryn "
+    "znver1 znver4 btver2 gracemont sierraforest silvermont goldmont goldmont-plus tremont core2 "
+    "penryn "
     "nehalem corei7 westmere sandybridge ivybridge corei7-avx core-avx-i cortex-a53 cortex-a55 "
     "cortex-a57 cortex-a72 cortex-a73 cortex-a75";
 
