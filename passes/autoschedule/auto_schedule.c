@@ -109,8 +109,14 @@ static const IrNode *schedule_kernel(const PassContext *pass, const Map *weights
     IrContext *ctx = pass->ctx;
     ctx->span = kernel->node.span;
     Section ahead = {0}, rest = {0};
-    Scheduler scheduler = {
-        ctx, arith_create(ctx), pass->target, pass->strict_float, weights, false, &ahead, &rest};
+    Scheduler scheduler = {.ctx = ctx,
+                           .arith = arith_create(ctx),
+                           .target = pass->target,
+                           .strict_float = pass->strict_float,
+                           .weights = weights,
+                           .ahead = &ahead,
+                           .section = &rest,
+                           .choices = &(Choices){.ctx = ctx}};
     arith_enter(scheduler.arith, &kernel->node);
     Pipeline pipeline;
     if (pipeline_read(ctx, scheduler.arith, kernel, &pipeline)) {

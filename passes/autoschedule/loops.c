@@ -9,6 +9,17 @@
 /* Outer axes are fused until a parallel loop has this many iterations. */
 enum { ENOUGH_TASKS = 96, ASSUMED_THREADS = 4, FUNCTION_COST = 16 };
 
+int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
+                    int64_t preferred, Candidates candidates) {
+    return choices_ask(scheduler->section == scheduler->ahead ? NULL : scheduler->choices,
+                       stage->name, name, preferred, candidates);
+}
+
+bool rule_choose_flag(const Scheduler *scheduler, const Stage *stage, const char *name,
+                      bool preferred) {
+    return rule_choose(scheduler, stage, name, preferred, CANDIDATES(0, 1));
+}
+
 const IrAxis *rule_axis(Scheduler *scheduler, const char *name, const IrNode *extent) {
     return stage_axis(scheduler->ctx, scheduler->arith, name, extent);
 }
@@ -203,19 +214,39 @@ const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, cons
     return body;
 }
 
-const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
-                                 const IrNode *body) {
+static int preferred_task_axes(const Scheduler *scheduler, IrList axes, double work) {
     if (!rule_is_worth_threads(scheduler, work))
-        return rule_nest(scheduler, IR_LOOP_SERIAL, axes, body);
+        return 0;
     /* A symbolic extent may well be 1, so it does not count. */
     int count = 0;
     for (int64_t tasks = 1; count < axes.count && tasks < ENOUGH_TASKS; count++)
         tasks *= ir_int_or(ir_as_axis(axes.items[count])->extent, 1);
+    return count;
+}
+
+/* A nest whose first `count` axes are fused into one parallel loop. */
+static const IrNode *task_nest(Scheduler *scheduler, IrList axes, int count, const IrNode *body) {
+    if (!count)
+        return rule_nest(scheduler, IR_LOOP_SERIAL, axes, body);
     IrList shared = ir_list_slice(axes, 0, count);
     const IrAxis *task = rule_axis(scheduler, "task", rule_count(scheduler, shared));
     body = rule_nest(scheduler, IR_LOOP_SERIAL, ir_list_slice(axes, count, axes.count), body);
     return rule_loop(scheduler, IR_LOOP_PARALLEL, task,
                      rule_at(scheduler, body, shared, axis_var(task)));
+}
+
+const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
+                                 const IrNode *body) {
+    return task_nest(scheduler, axes, preferred_task_axes(scheduler, axes, work), body);
+}
+
+const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList axes, double work,
+                             const IrNode *body) {
+    int64_t count = preferred_task_axes(scheduler, axes, work);
+    if (rule_is_worth_threads(scheduler, 16 * work) && !ir_is_int(rule_count(scheduler, axes), 1))
+        count = rule_choose(scheduler, stage, "use_threads.axes", count,
+                            candidates_between(scheduler->ctx, 0, axes.count));
+    return task_nest(scheduler, axes, (int)count, body);
 }
 
 const IrNode *rule_step_start(Scheduler *scheduler, const IrAxis *index, int64_t width,

@@ -59,6 +59,39 @@ static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int l
     return rule_loop(scheduler, IR_LOOP_SERIAL, step, unmasked_loop(scheduler, lane, body));
 }
 
+/* The loop along the last axis, which may take several vectors at a step. */
+static const IrNode *row_loop(Scheduler *scheduler, const Stage *stage, const IrAxis *axis,
+                              const IrNode *body) {
+    IrContext *ctx = scheduler->ctx;
+    int lanes = target_lanes(scheduler->target, stage->output->dtype);
+    int64_t extent = ir_int_or(axis->extent, 0), most = 1;
+    while (extent && most < UNROLLED_VECTORS && extent % (2 * most * lanes) == 0)
+        most *= 2;
+    Candidates counts = {0};
+    for (int64_t count = 1; count <= most; count *= 2)
+        VECTOR_PUSH(ctx->arena, &counts, count);
+    int64_t count = rule_choose(scheduler, stage, "vectorize_map.unroll", 1, counts);
+    if (count == 1)
+        return vector_loop(scheduler, axis, lanes, body);
+    IrList axes = IR_LIST(ctx, &rule_fixed_axis(scheduler, "step", extent / count / lanes)->node,
+                          &rule_fixed_axis(scheduler, "vector", count)->node,
+                          &rule_fixed_axis(scheduler, "lane", lanes)->node);
+    body = ir_substitute(ctx, body, axis_var(axis), rule_position(scheduler, axes));
+    body = rule_loop(scheduler, IR_LOOP_UNROLLED, ir_as_axis(axes.items[1]),
+                     unmasked_loop(scheduler, stage_last(axes), body));
+    return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(axes.items[0]), body);
+}
+
+/* The length of the pieces of the last axis that threads share, or 0 to leave it whole. */
+static int64_t choose_chunk(Scheduler *scheduler, const Stage *stage, IrList outer, double work) {
+    if (!rule_is_worth_threads(scheduler, work) ||
+        ir_int_or(stage_last(stage->spatial)->extent, INT32_MAX) <= CHUNK)
+        return 0;
+    return rule_choose(scheduler, stage, "vectorize_map.chunk",
+                       stage_estimate(outer) < FEW_TASKS ? CHUNK : 0,
+                       CANDIDATES(0, 256, 1024, 4096, 16384));
+}
+
 /* Transposes a square of vectors, by swapping ever smaller blocks between pairs of them. */
 static IrList transposed(IrContext *ctx, IrList vectors) {
     int count = vectors.count;
@@ -172,15 +205,16 @@ static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing cross
 
     /* The longer side is the outer loop, so that the lines of the shorter stay in the cache.
      * Squares that overlap must be written by one thread. */
-    int longer = ir_int_or(axes[1]->extent, 0) > ir_int_or(axes[0]->extent, 0);
+    int outside = rule_choose_flag(scheduler, stage, "transpose_squares.columns_outside",
+                                   ir_int_or(axes[1]->extent, 0) > ir_int_or(axes[0]->extent, 0));
     IrList outer = ir_list_without(ctx, stage->spatial, stage->spatial.count - 1);
     outer = ir_list_without(ctx, outer, ir_list_find(outer, &crossing.across->node));
-    body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[!longer], body);
-    if (ir_int_or(axes[longer]->extent, 0) % lanes)
-        body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[longer], body);
+    body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[!outside], body);
+    if (ir_int_or(axes[outside]->extent, 0) % lanes)
+        body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[outside], body);
     else
-        outer = ir_list_append(ctx, outer, &steps[longer]->node);
-    rule_emit(scheduler, rule_parallel_nest(scheduler, outer, 2 * rule_work(ctx, stage), body));
+        outer = ir_list_append(ctx, outer, &steps[outside]->node);
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, 2 * rule_work(ctx, stage), body));
 }
 
 void rule_map(Scheduler *scheduler, Stage stage) {
@@ -193,26 +227,27 @@ void rule_map(Scheduler *scheduler, Stage stage) {
         rule_emit(scheduler, body);
         return;
     }
-    if (find_crossing(scheduler, &stage, &crossing)) {
+    if (find_crossing(scheduler, &stage, &crossing) &&
+        rule_choose_flag(scheduler, &stage, "choose_algorithm.squares", true)) {
         map_squares(scheduler, &stage, crossing);
         return;
     }
     IrList outer = ir_list_slice(stage.spatial, 0, stage.spatial.count - 1);
     double work = rule_work(ctx, &stage);
-    if (rule_is_worth_threads(scheduler, work) && stage_estimate(outer) < FEW_TASKS &&
-        ir_int_or(last->extent, INT32_MAX) > CHUNK) {
+    int64_t size = choose_chunk(scheduler, &stage, outer, work);
+    if (size) {
         const IrAxis *chunk =
-            rule_axis(scheduler, "chunk", ir_ceil_div(ctx, last->extent, ir_int64(ctx, CHUNK)));
-        const IrNode *start = ir_mul_int(ctx, axis_var(chunk), CHUNK);
+            rule_axis(scheduler, "chunk", ir_ceil_div(ctx, last->extent, ir_int64(ctx, size)));
+        const IrNode *start = ir_mul_int(ctx, axis_var(chunk), size);
         const IrAxis *rest =
             rule_axis(scheduler, last->var->name,
-                      ir_binary_int(ctx, IR_MIN, ir_sub(ctx, last->extent, start), CHUNK));
+                      ir_binary_int(ctx, IR_MIN, ir_sub(ctx, last->extent, start), size));
         body = ir_substitute(ctx, body, axis_var(last), ir_add(ctx, start, axis_var(rest)));
         outer = ir_list_append(ctx, outer, &chunk->node);
         last = rest;
     }
     IrList guards = rule_guards(ctx, body);
-    body = vector_loop(scheduler, last, target_lanes(scheduler->target, stage.output->dtype), body);
+    body = row_loop(scheduler, &stage, last, body);
     body = rule_unswitch(ctx, body, guards, IR_LIST(ctx, &last->node));
-    rule_emit(scheduler, rule_parallel_nest(scheduler, outer, work, body));
+    rule_emit(scheduler, rule_task_nest(scheduler, &stage, outer, work, body));
 }

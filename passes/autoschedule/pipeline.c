@@ -42,6 +42,8 @@ static bool fuse_epilogue(Scheduler *scheduler, const Stage *reduction, Stage *m
     /* An epilogue that transposes would turn the reduction's vectors against its operands. */
     if (vars.count && vars.items[vars.count - 1] != axis_var(stage_last(map->spatial)))
         return false;
+    if (!rule_choose_flag(scheduler, map, "fuse_stages.as_epilogue", true))
+        return false;
     Stage fused = *reduction;
     stage_substitute(ctx, &fused, ir_axis_vars(ctx, reduction->spatial), ir_finish(vars));
     fused.finish = ir_substitute(ctx, map->value, loads.items[0], fused.finish);
@@ -82,7 +84,8 @@ static void absorb_paddings(Scheduler *scheduler, Pipeline *pipeline) {
         Contraction contraction;
         contraction_split_groups(scheduler->ctx, scheduler->arith, &window);
         if (!rule_tile_applies(scheduler, &window, &contraction) &&
-            rule_reduce_absorbs(scheduler, &window, stage)) {
+            rule_reduce_absorbs(scheduler, &window, stage) &&
+            rule_choose_flag(scheduler, stage, "fuse_stages.into_window", true)) {
             stage_inline(scheduler->ctx, &pipeline->stages.items[reader], stage);
             stage->output = NULL;
         }
@@ -220,7 +223,11 @@ static IrList share_axes(Scheduler *scheduler, Pipeline *pipeline) {
     const IrAxis *axes[STAGE_LIMIT];
     IrList candidates = pipeline->stages.items[count - 1].spatial;
     IR_EACH (IrAxis, axis, ir_list_slice(candidates, 0, candidates.count - 1))
-        if (find_shared_axes(scheduler, pipeline, axis, axes)) {
+        if (find_shared_axes(scheduler, pipeline, axis, axes) &&
+            rule_choose_flag(scheduler, &pipeline->stages.items[count - 1],
+                             arena_format(scheduler->ctx->arena, "fuse_stages.share_axis%d",
+                                          ir_list_find(candidates, &axis->node)),
+                             true)) {
             fix_axes(scheduler, pipeline, axes, axis_var(axis));
             ir_push(scheduler->ctx, &shared, &axis->node);
         }
@@ -249,5 +256,7 @@ void rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     Scheduler inner = rule_enter(scheduler, &section, true);
     inner.weights = &(Map){0}; /* Work that depends on the shared axes cannot move ahead of them. */
     schedule_in_turn(&inner, &pipeline);
-    rule_emit(scheduler, rule_parallel_nest(scheduler, shared, work, rule_close(ctx, section)));
+    rule_emit(scheduler,
+              rule_task_nest(scheduler, &pipeline.stages.items[pipeline.stages.count - 1], shared,
+                             work, rule_close(ctx, section)));
 }

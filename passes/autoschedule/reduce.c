@@ -8,7 +8,7 @@
 #include "passes/autoschedule/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */
-enum { TILE_VECTORS = 8, UNROLLED_WINDOW = 7 };
+enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7 };
 
 static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors) {
     IrContext *ctx = scheduler->ctx;
@@ -29,8 +29,8 @@ static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vecto
                                      ir_new_for(ctx, ctx->span, loop));
     const IrNode *body = ir_sequence(ctx, IR_LIST(ctx, ir_store(ctx, buffer, index, stage->init),
                                                   update, rule_finish(scheduler, stage, total)));
-    rule_emit(scheduler, rule_parallel_nest(scheduler, stage->spatial, rule_work(ctx, stage),
-                                            ir_allocate(ctx, buffer, body)));
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, stage->spatial, rule_work(ctx, stage),
+                                        ir_allocate(ctx, buffer, body)));
 }
 
 /* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
@@ -168,21 +168,28 @@ static void reduce_across(Scheduler *scheduler, Stage *stage) {
     int64_t columns = ir_int_or(window.column_axis->extent, 0);
     double work = rule_work(ctx, stage);
     /* A tile takes rows unless they are all that threads could share. */
-    if (outer.count > rule_is_worth_threads(scheduler, work) &&
-        ir_int_or(stage_last(outer)->extent, 0) > 0) {
+    int64_t rows = 1;
+    if (outer.count && ir_int_or(stage_last(outer)->extent, 0) > 0)
+        rows = rule_choose(scheduler, stage, "reduce_across.rows",
+                           outer.count > rule_is_worth_threads(scheduler, work) ? TILE_VECTORS : 1,
+                           candidates_spread(ctx, 1, MOST_VECTORS));
+    if (rows > 1) {
         window.row_axis = stage_last(outer);
         outer.count--;
-    } else {
-        while (window.vectors < TILE_VECTORS &&
-               columns >= 2 * (int64_t)window.vectors * window.lanes)
-            window.vectors *= 2;
     }
+    /* A tile of several vectors must fit into the columns. */
+    int64_t most =
+        columns / window.lanes < MOST_VECTORS / rows ? columns / window.lanes : MOST_VECTORS / rows;
+    while (rows == 1 && window.vectors < TILE_VECTORS && 2 * (int64_t)window.vectors <= most)
+        window.vectors *= 2;
+    window.vectors = (int)rule_choose(scheduler, stage, "reduce_across.vectors", window.vectors,
+                                      candidates_spread(ctx, 1, most));
     int64_t width = (int64_t)window.vectors * window.lanes;
     const IrAxis *step = rule_axis(
         scheduler, "step", ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
     const IrNode *body;
     if (window.row_axis)
-        body = window_row(&window, step, TILE_VECTORS);
+        body = window_row(&window, step, rows);
     else if (columns % width &&
              columns > width) /* Tiles that overlap must be written by one thread. */
         body = window_band(&window, NULL, 1, step);
@@ -190,7 +197,7 @@ static void reduce_across(Scheduler *scheduler, Stage *stage) {
         body = window_step(&window, NULL, 1, step);
         outer = ir_list_append(ctx, outer, &step->node);
     }
-    rule_emit(scheduler, rule_parallel_nest(scheduler, outer, work, body));
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, work, body));
 }
 
 bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
@@ -215,9 +222,12 @@ void rule_reduce(Scheduler *scheduler, Stage stage) {
     bool is_long = may_reorder && ir_int_or(inner->extent, lanes) >= lanes;
     bool runs_along = operand && ir_is_int(rule_stride(scheduler, operand, inner), 1);
     bool runs_across = last && operand && ir_is_int(rule_stride(scheduler, operand, last), 1);
-    if (!last || ir_int_or(last->extent, lanes) < lanes / 2 ||
-        (is_long && runs_along && !runs_across))
-        reduce_along(scheduler, &stage, is_long);
+    if (!last || rule_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
+                                  ir_int_or(last->extent, lanes) < lanes / 2 ||
+                                      (is_long && runs_along && !runs_across)))
+        reduce_along(scheduler, &stage,
+                     rule_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
+                                 candidates_between(scheduler->ctx, 0, may_reorder)));
     else
         reduce_across(scheduler, &stage);
 }

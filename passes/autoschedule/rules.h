@@ -2,6 +2,7 @@
 #ifndef IRC_PASSES_AUTOSCHEDULE_RULES_H
 #define IRC_PASSES_AUTOSCHEDULE_RULES_H
 
+#include "passes/autoschedule/choices.h"
 #include "passes/autoschedule/contraction.h"
 #include "passes/target.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     bool is_in_parallel;
     Section *ahead;   /* Work on weights alone, which opens the kernel. */
     Section *section; /* Where a rule puts its result. */
+    Choices *choices; /* May be NULL. */
 } Scheduler;
 
 /* Each rule appends to scheduler->section. */
@@ -43,6 +45,11 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
 void rule_pipeline(Scheduler *scheduler, Pipeline pipeline);
 
 /* loops.c */
+/* `choices_ask` for a stage: see choices.h. Work on weights alone takes the preferred value. */
+int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
+                    int64_t preferred, Candidates candidates);
+bool rule_choose_flag(const Scheduler *scheduler, const Stage *stage, const char *name,
+                      bool preferred);
 const IrAxis *rule_axis(Scheduler *scheduler, const char *name, const IrNode *extent);
 const IrAxis *rule_fixed_axis(Scheduler *scheduler, const char *name, int64_t extent);
 /* A buffer of literal extents, which end with a 0. */
@@ -84,6 +91,9 @@ const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, cons
 /* The same, with the outer axes shared among threads if `work` repays that. */
 const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
                                  const IrNode *body);
+/* The same, with the number of those axes as a choice of `stage`. */
+const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList axes, double work,
+                             const IrNode *body);
 /* The start of step `index` of `width` along a literal `extent`. The last step moves back to fit.
  */
 const IrNode *rule_step_start(Scheduler *scheduler, const IrAxis *index, int64_t width,

@@ -18,6 +18,8 @@
 enum {
     MULTIPLY_LATENCY = 5, /* In cycles. */
     ADDRESS_REGISTERS = 8,
+    MOST_VECTORS = 8,
+    MOST_BLOCK_ROWS = 4096,
     CACHE_LINE = 64,
     UNROLLED_STEPS = 4,
     SHORT_LOOP = 8,
@@ -30,13 +32,20 @@ typedef struct {
     double cycles;
 } TileShape;
 
-static TileShape choose_shape(const Target *target, DType dtype, double rows, double columns) {
-    TileShape best = {1, 1, INFINITY};
+/* The most rows that leave a register for each vector of `right`, and one for `left`. */
+static int most_rows(const Target *target, int vectors) {
+    int rows = (target->vector_registers - 1) / vectors - 1;
+    return rows > 1 ? rows : 1;
+}
+
+/* The fastest tile of `fewest` to `most` vectors. */
+static TileShape best_shape(const Target *target, DType dtype, double rows, double columns,
+                            int fewest, int most) {
+    TileShape best = {1, fewest, INFINITY};
     int lanes = target_lanes(target, dtype);
     double rate = target->has_one_multiplier ? 1 : 2;
-    for (int vectors = 1; vectors <= 8; vectors++)
-        for (int height = 1; height == 1 || (height + 1) * vectors + 1 <= target->vector_registers;
-             height++) {
+    for (int vectors = fewest; vectors <= most; vectors++)
+        for (int height = 1; height <= most_rows(target, vectors); height++) {
             double loads =
                 height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
             /* Loads that keep up with the multiplications still cost a little. */
@@ -50,7 +59,7 @@ static TileShape choose_shape(const Target *target, DType dtype, double rows, do
 }
 
 double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns) {
-    return choose_shape(target, dtype, rows, columns).cycles;
+    return best_shape(target, dtype, rows, columns, 1, MOST_VECTORS).cycles;
 }
 
 typedef struct {
@@ -70,6 +79,25 @@ typedef struct {
     int strip_vectors;
 } Tiler;
 
+static TileShape choose_shape(const Tiler *tiler) {
+    Scheduler *scheduler = tiler->scheduler;
+    const Target *target = scheduler->target;
+    DType dtype = ir_dtype(tiler->stage.total);
+    double rows = stage_estimate(tiler->contraction.rows),
+           columns = (double)ir_int_or(tiler->column_count, 1024);
+    int vectors = (int)rule_choose(
+        scheduler, &tiler->stage, "tile_contraction.vectors",
+        best_shape(target, dtype, rows, columns, 1, MOST_VECTORS).vectors,
+        candidates_between(scheduler->ctx, 1,
+                           (int64_t)fmin(MOST_VECTORS, ceil(columns / tiler->lanes))));
+    TileShape shape = best_shape(target, dtype, rows, columns, vectors, vectors);
+    /* One row too many spills little, and can still gain by dividing the rows evenly. */
+    shape.rows = (int)rule_choose(
+        scheduler, &tiler->stage, "tile_contraction.rows", shape.rows,
+        candidates_between(scheduler->ctx, 1, (int64_t)fmin(most_rows(target, vectors) + 1, rows)));
+    return shape;
+}
+
 static void choose_blocks(Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -88,7 +116,7 @@ static void choose_blocks(Tiler *tiler) {
     if (ir_as_int(tiler->column_count) && size * depth * columns <= 0.25 * target->level2_bytes)
         rows = fmax(0.5 * target->level1_bytes / (row_bytes + size * columns),
                     4.0 * (double)tiler->height);
-    tiler->block_tiles = (int64_t)fmin(rows, 4096) / tiler->height;
+    tiler->block_tiles = (int64_t)fmin(rows, MOST_BLOCK_ROWS) / tiler->height;
     const IrNode *tiles = ir_ceil_div(ctx, tiler->row_count, ir_int64(ctx, tiler->height));
     int64_t known;
     if (ir_get_int(tiles, &known)) {
@@ -99,6 +127,9 @@ static void choose_blocks(Tiler *tiler) {
             blocks = ceil_div((int64_t)(8.0 * (double)threads / others), threads) * threads;
         tiler->block_tiles = ceil_div(known, blocks);
     }
+    tiler->block_tiles =
+        rule_choose(scheduler, &tiler->stage, "tile_contraction.block_tiles", tiler->block_tiles,
+                    candidates_spread(ctx, 1, ir_int_or(tiles, MOST_BLOCK_ROWS / tiler->height)));
     tiler->block =
         rule_axis(scheduler, "block", ir_ceil_div(ctx, tiles, ir_int64(ctx, tiler->block_tiles)));
     const IrNode *start = ir_mul_int(ctx, axis_var(tiler->block), tiler->block_tiles);
@@ -163,7 +194,9 @@ static const IrNode *pack(Tiler *tiler, Section *task) {
     const IrCast *cast = ir_as_cast(right);
     bool widens = cast && ir_dtype(cast->value).bits < ir_dtype(right).bits;
     bool is_weight = rule_reads_only_weights(scheduler, right),
-         is_local = !is_weight && ir_is_int(tiler->block->extent, 1);
+         is_local = !is_weight &&
+                    rule_choose_flag(scheduler, &tiler->stage, "tile_contraction.pack_in_task",
+                                     ir_is_int(tiler->block->extent, 1));
     Section *section = is_weight ? scheduler->ahead : is_local ? task : scheduler->section;
     Scheduler packer =
         rule_enter(scheduler, section, is_local || (scheduler->is_in_parallel && !is_weight));
@@ -202,7 +235,8 @@ static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
     int64_t depth = ir_int_or(rule_count(scheduler, reduce), 0),
             share = ceil_div(tiler->width, tiler->block_tiles);
     if (!tiler->panel_index.count || tiler->block_tiles == 1 || !depth ||
-        bytes <= 0.5 * scheduler->target->level2_bytes)
+        !rule_choose_flag(scheduler, &tiler->stage, "tile_contraction.prefetch",
+                          bytes > 0.5 * scheduler->target->level2_bytes))
         return ir_nothing(ctx);
     const IrNode *next = ir_floor_mod(ctx, ir_add_int(ctx, rule_position(scheduler, panels), 1),
                                       rule_count(scheduler, panels));
@@ -232,8 +266,10 @@ static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
     IrContext *ctx = scheduler->ctx;
     IrList reduce = tiler->stage.reduce;
     const IrAxis *inner = stage_last(reduce);
-    int64_t steps = ir_int_or(inner->extent, INT32_MAX) < SHORT_LOOP ? ir_int_or(inner->extent, 1)
-                                                                     : UNROLLED_STEPS;
+    int64_t extent = ir_int_or(inner->extent, INT32_MAX);
+    int64_t steps = rule_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
+                                extent < SHORT_LOOP ? extent : UNROLLED_STEPS,
+                                candidates_spread(ctx, 1, extent < 16 ? extent : 16));
     const IrAxis *group =
         rule_axis(scheduler, "group", ir_binary_int(ctx, IR_FLOOR_DIV, inner->extent, steps));
     const IrAxis *step = rule_fixed_axis(scheduler, "step", steps),
@@ -290,7 +326,8 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
                     ir_sequence(ctx, IR_LIST(ctx, save,
                                              rule_loop(scheduler, IR_LOOP_SERIAL, tiler->row,
                                                        ir_if(ctx, is_own_row, row, NULL)))));
-    if (rule_cost(ctx, tiler->stage.finish) > CHEAP_EPILOGUE)
+    if (!rule_choose_flag(scheduler, &tiler->stage, "tile_contraction.unroll_epilogue",
+                          rule_cost(ctx, tiler->stage.finish) <= CHEAP_EPILOGUE))
         return looped;
     row = over_row(tiler, store_element(tiler, tiler->totals, column_in_tile(tiler)));
     const IrNode *is_whole = arith_simplify(
@@ -343,8 +380,12 @@ bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *ou
     bool repays = rule_reads_only_weights(scheduler, out->right) ||
                   stage_estimate(out->rows) >= FEWEST_PACKED_ROWS;
     bool starts_alike = ir_as_float(stage->init) || ir_as_int(stage->init);
-    return repays && (starts_alike || !scheduler->strict_float) &&
-           stage_estimate(out->columns) >= 4;
+    if (!starts_alike && scheduler->strict_float)
+        return false;
+    /* With plenty of rows and columns nothing else comes close. */
+    double columns = stage_estimate(out->columns);
+    return fmin(stage_estimate(out->rows), columns) > 8 ||
+           rule_choose_flag(scheduler, stage, "choose_algorithm.tile", repays && columns >= 4);
 }
 
 void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
@@ -364,17 +405,17 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
                    .lanes = target_lanes(scheduler->target, dtype),
                    .row_count = rule_count(scheduler, contraction.rows),
                    .column_count = rule_count(scheduler, contraction.columns)};
-    TileShape shape =
-        choose_shape(scheduler->target, dtype, stage_estimate(contraction.rows),
-                     ir_as_int(tiler.column_count) ? stage_estimate(contraction.columns) : 1024);
+    TileShape shape = choose_shape(&tiler);
     tiler.height = shape.rows;
     tiler.width = (int64_t)shape.vectors * tiler.lanes;
     tiler.panel = rule_axis(scheduler, "panel",
                             ir_ceil_div(ctx, tiler.column_count, ir_int64(ctx, tiler.width)));
     choose_blocks(&tiler);
     int line_vectors = CACHE_LINE / scheduler->target->vector_bytes;
-    tiler.strip_vectors =
-        tiler.block_tiles == 1 && shape.vectors % line_vectors == 0 ? line_vectors : shape.vectors;
+    bool has_strips = tiler.block_tiles == 1 && shape.vectors % line_vectors == 0 &&
+                      shape.vectors > line_vectors &&
+                      rule_choose_flag(scheduler, &stage, "tile_contraction.strips", true);
+    tiler.strip_vectors = has_strips ? line_vectors : shape.vectors;
     tiler.row = rule_fixed_axis(scheduler, "row", shape.rows);
     tiler.vector = rule_fixed_axis(scheduler, "vector", shape.vectors);
     tiler.lane = rule_fixed_axis(scheduler, "lane", tiler.lanes);
@@ -383,9 +424,12 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
     const IrNode *right = pack(&tiler, &task);
     ir_push(ctx, &task.statements,
             rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, tile_body(&tiler, right)));
-    IrList tasks = ir_list_concat(ctx, contraction.batch,
-                                  IR_LIST(ctx, &tiler.block->node, &tiler.panel->node));
+    IrList tasks = IR_LIST(ctx, &tiler.block->node, &tiler.panel->node);
+    if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
+        rule_choose_flag(scheduler, &stage, "tile_contraction.panels_outside", false))
+        tasks = stage_move_last(ctx, tasks, 0);
+    tasks = ir_list_concat(ctx, contraction.batch, tasks);
     double work = stage_estimate(stage.spatial) * stage_estimate(stage.reduce) *
                   (contraction.rows.count ? 0.5 : 2);
-    rule_emit(scheduler, rule_parallel_nest(scheduler, tasks, work, rule_close(ctx, task)));
+    rule_emit(scheduler, rule_task_nest(scheduler, &stage, tasks, work, rule_close(ctx, task)));
 }

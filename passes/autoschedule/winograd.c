@@ -8,7 +8,7 @@
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 
-enum { WINDOW = 3, LARGEST = 6, CHANNEL_CHUNK = 64, FEWEST_CHANNELS = 16 };
+enum { WINDOW = 3, LARGEST = 6, CHANNEL_CHUNK = 64, FEWEST_CHANNELS = 16, MOST_BLOCK_TILES = 64 };
 
 /* Interpolation at 0, 1, -1, (2, -2) and infinity. */
 typedef struct {
@@ -132,29 +132,58 @@ static double estimate_cycles(const Winograd *winograd, const Algorithm *algorit
     return block * (blocks == 1 ? 1 : ceil(blocks / threads) * threads);
 }
 
+/* An algorithm with its best size of block. Size 0 stands for all the tiles, where their number is
+ * known. */
+typedef struct {
+    IrList axes;
+    int64_t size, known_tiles;
+    double cycles;
+} Plan;
+
+static Plan best_plan(Winograd *winograd, const Algorithm *algorithm) {
+    Plan plan = {.axes = tile_axes(winograd, algorithm), .size = 1, .cycles = INFINITY};
+    double tiles = stage_estimate(plan.axes);
+    plan.known_tiles = ir_int_or(rule_count(winograd->scheduler, plan.axes), 0);
+    for (int64_t size = !plan.known_tiles; size <= MOST_BLOCK_TILES && (double)size < tiles;
+         size++) {
+        double cycles = estimate_cycles(winograd, algorithm, tiles, size ? (double)size : tiles);
+        if (cycles < plan.cycles) {
+            plan.cycles = cycles;
+            plan.size = size;
+        }
+    }
+    return plan;
+}
+
 static bool choose_algorithm(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
-    double best = stage_estimate(winograd->stage.reduce) *
+    const Stage *stage = &winograd->stage;
+    double best = stage_estimate(stage->reduce) *
                   rule_tile_cycles(scheduler->target, DTYPE_FLOAT32,
                                    stage_estimate(winograd->contraction.rows),
                                    stage_estimate(winograd->contraction.columns));
-    for (const Algorithm *algorithm = algorithms; algorithm < algorithms + COUNT_OF(algorithms);
-         algorithm++) {
-        IrList axes = tile_axes(winograd, algorithm);
-        double tiles = stage_estimate(axes);
-        int64_t known = ir_int_or(rule_count(scheduler, axes), 0);
-        /* Size 0 stands for all the tiles, where their number is known. */
-        for (int64_t size = !known; size <= 64 && (double)size < tiles; size++) {
-            double cycles =
-                estimate_cycles(winograd, algorithm, tiles, size ? (double)size : tiles);
-            if (cycles >= best)
-                continue;
-            best = cycles;
-            winograd->algorithm = algorithm;
-            winograd->tile_axes = axes;
-            winograd->block_tiles = size ? size : known;
-            winograd->has_blocks = size > 0;
+    Plan plans[COUNT_OF(algorithms)];
+    int64_t results = 0;
+    for (int i = 0; i < COUNT_OF(algorithms); i++) {
+        plans[i] = best_plan(winograd, &algorithms[i]);
+        if (plans[i].cycles < best) {
+            best = plans[i].cycles;
+            results = algorithms[i].results;
         }
+    }
+    results =
+        rule_choose(scheduler, stage, "choose_algorithm.winograd", results, CANDIDATES(0, 2, 4));
+    for (int i = 0; i < COUNT_OF(algorithms); i++) {
+        if (algorithms[i].results != results)
+            continue;
+        int64_t known = plans[i].known_tiles,
+                most = known && known <= MOST_BLOCK_TILES ? known - 1 : MOST_BLOCK_TILES;
+        int64_t size = rule_choose(scheduler, stage, "winograd.block_tiles", plans[i].size,
+                                   candidates_between(scheduler->ctx, !known, most));
+        winograd->algorithm = &algorithms[i];
+        winograd->tile_axes = plans[i].axes;
+        winograd->block_tiles = size ? size : known;
+        winograd->has_blocks = size > 0;
     }
     return winograd->algorithm != NULL;
 }
@@ -247,16 +276,19 @@ static const IrNode *transform_tile(Winograd *winograd, const Point *point, bool
                                     const IrNode *has_row) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
+    int64_t channels =
+        rule_choose(scheduler, &winograd->stage,
+                    is_input ? "winograd.input_channels" : "winograd.output_channels",
+                    CHANNEL_CHUNK, CANDIDATES(16, 32, 64, 128));
     const IrAxis *chunk = rule_axis(
-        scheduler, "chunk", ir_ceil_div(ctx, point->channel->extent, ir_int64(ctx, CHANNEL_CHUNK)));
-    const IrNode *start = ir_mul_int(ctx, axis_var(chunk), CHANNEL_CHUNK);
-    const IrAxis *lane = rule_axis(
-        scheduler, "lane",
-        ir_binary_int(ctx, IR_MIN, ir_sub(ctx, point->channel->extent, start), CHANNEL_CHUNK));
-    const IrBuffer *halfway =
-        rule_buffer(scheduler, "halfway", DTYPE_FLOAT32,
-                    (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points,
-                                CHANNEL_CHUNK, 0});
+        scheduler, "chunk", ir_ceil_div(ctx, point->channel->extent, ir_int64(ctx, channels)));
+    const IrNode *start = ir_mul_int(ctx, axis_var(chunk), channels);
+    const IrAxis *lane =
+        rule_axis(scheduler, "lane",
+                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, point->channel->extent, start), channels));
+    const IrBuffer *halfway = rule_buffer(
+        scheduler, "halfway", DTYPE_FLOAT32,
+        (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, channels, 0});
     IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(lane));
     const IrNode *first = transform(winograd, is_input,
                                     (Pass){axis_var(point->down), point->result, source,
@@ -448,7 +480,7 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
     spread_input(&winograd, first_tile);
     multiply(&winograd);
     gather_output(&winograd, first_tile);
-    rule_emit(scheduler, rule_parallel_nest(scheduler, IR_LIST(ctx, &block->node),
-                                            rule_work(ctx, stage), rule_close(ctx, section)));
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, IR_LIST(ctx, &block->node),
+                                        rule_work(ctx, stage), rule_close(ctx, section)));
     return true;
 }
