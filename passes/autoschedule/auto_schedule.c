@@ -23,19 +23,6 @@ static bool has_views(IrContext *ctx, const IrPrimFunc *kernel) {
            ir_contains_kind(ctx, kernel->body, IR_MATCH);
 }
 
-static double estimate_work(IrContext *ctx, const IrNode *statement) {
-    const IrFor *loop = ir_as_for(statement);
-    const IrBlock *block = ir_as_block(statement);
-    if (loop || block)
-        return loop ? stage_estimate(IR_LIST(ctx, loop->extent)) * estimate_work(ctx, loop->body)
-                    : estimate_work(ctx, block->body);
-    double work = 0;
-    if (ir_as_sequence(statement))
-        IR_EACH (IrNode, part, ir_as_sequence(statement)->statements)
-            work += estimate_work(ctx, part);
-    return work + (ir_as_sequence(statement) ? 0 : statement->size);
-}
-
 static void schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *kernel,
                                       IrList buffers, const IrNode *statement) {
     enum { SIZE_LIMIT = 2000 };
@@ -56,33 +43,17 @@ static void schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *ke
         if (ir_int_or(loop->extent, INT32_MAX) >= 8 && !ir_contains_kind(ctx, loop->body, IR_FOR))
             schedule_vectorize(&schedule, loop->var);
     if (ir_contains_kind(ctx, outer->body, IR_FOR) &&
-        rule_is_worth_threads(scheduler, estimate_work(ctx, statement)))
+        rule_is_worth_threads(scheduler, rule_statement_work(ctx, statement)))
         schedule_parallel(&schedule, outer->var);
     ir_push(ctx, &scheduler->section->statements, schedule.function->body);
 }
 
-/* Appends `section`, which stands for `original` where `is_written` holds. */
-static void append_section(Scheduler *scheduler, Section section, const IrNode *is_written,
-                           const IrNode *original) {
-    IrContext *ctx = scheduler->ctx;
-    if (!ir_is_int(is_written, 1)) {
-        const IrNode *choice =
-            ir_if(ctx, is_written, rule_close(ctx, section), ir_clone(ctx, original));
-        ir_push(ctx, &scheduler->section->statements, choice);
-        return;
-    }
-    ir_push_all(ctx, &scheduler->section->buffers, ir_finish(section.buffers));
-    ir_push_all(ctx, &scheduler->section->statements, ir_finish(section.statements));
-}
-
 static void schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *original) {
-    const IrNode *is_written = NULL;
-    VECTOR_EACH (const Stage, stage, pipeline.stages)
-        is_written = ir_and(scheduler->ctx, is_written, stage_is_written(scheduler->ctx, stage));
+    const IrNode *is_written = pipeline_is_written(scheduler->ctx, &pipeline);
     Section section = {0};
     Scheduler inner = rule_enter(scheduler, &section, false);
     rule_pipeline(&inner, pipeline);
-    append_section(scheduler, section, is_written, original);
+    rule_append(scheduler, section, is_written, original);
 }
 
 static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel) {
@@ -127,13 +98,7 @@ static const IrNode *schedule_kernel(const PassContext *pass, const Map *weights
     } else {
         schedule_each(&scheduler, kernel);
     }
-    ir_push_all(ctx, &ahead.buffers, ir_finish(rest.buffers));
-    ir_push_all(ctx, &ahead.statements, ir_finish(rest.statements));
-    IrPrimFunc result = *kernel;
-    result.body = rule_close(ctx, ahead);
-    result.attributes =
-        ir_with_attribute(ctx, kernel->attributes, IR_KEY_IS_SCHEDULED, ir_bool(ctx, true));
-    return ir_commit(ctx, &result.node);
+    return rule_close_kernel(&scheduler, kernel);
 }
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {

@@ -1,6 +1,7 @@
 /* Axes, strides, estimates and loop nests, for the rules. */
 #include "passes/autoschedule/rules.h"
 
+#include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 
@@ -140,6 +141,25 @@ const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node) {
     return largest;
 }
 
+bool rule_find_crossing(Scheduler *scheduler, const Stage *stage, int lanes, Crossing *out) {
+    const IrLoad *load = rule_largest_load(scheduler->ctx, stage->value);
+    const IrAxis *along = stage_last(stage->spatial);
+    /* A load under a condition may not be made for every element. */
+    if (!load || load->buffer->strides.count ||
+        ir_contains_kind(scheduler->ctx, stage->value, IR_SELECT))
+        return false;
+    const IrNode *stride = rule_stride(scheduler, load, along);
+    if (!stride || ir_int_or(stride, INT32_MAX) <= 2 || ir_int_or(along->extent, 0) < lanes)
+        return false;
+    IR_EACH (IrAxis, axis, stage->spatial)
+        if (ir_is_int(rule_stride(scheduler, load, axis), 1) &&
+            ir_int_or(axis->extent, 0) >= lanes) {
+            *out = (Crossing){load, axis, along, lanes};
+            return true;
+        }
+    return false;
+}
+
 IrList rule_guards(IrContext *ctx, const IrNode *node) {
     IrVector parts = {0};
     IR_EACH (IrSelect, select, ir_collect(ctx, node, IR_SELECT))
@@ -188,6 +208,20 @@ double rule_work(IrContext *ctx, const Stage *stage) {
     return stage_estimate(stage->spatial) *
            (2 + rule_cost(ctx, stage->finish) +
             stage_estimate(stage->reduce) * rule_cost(ctx, stage->value));
+}
+
+double rule_statement_work(IrContext *ctx, const IrNode *statement) {
+    const IrFor *loop = ir_as_for(statement);
+    const IrBlock *block = ir_as_block(statement);
+    if (loop || block)
+        return loop ? stage_estimate(IR_LIST(ctx, loop->extent)) *
+                          rule_statement_work(ctx, loop->body)
+                    : rule_statement_work(ctx, block->body);
+    double work = 0;
+    if (ir_as_sequence(statement))
+        IR_EACH (IrNode, part, ir_as_sequence(statement)->statements)
+            work += rule_statement_work(ctx, part);
+    return work + (ir_as_sequence(statement) ? 0 : statement->size);
 }
 
 bool rule_is_worth_threads(const Scheduler *scheduler, double work) {
@@ -276,4 +310,29 @@ Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_paral
 const IrNode *rule_close(IrContext *ctx, Section section) {
     return ir_close_body(ctx,
                          (IrKernelBody){ir_finish(section.buffers), ir_finish(section.statements)});
+}
+
+void rule_append(Scheduler *scheduler, Section section, const IrNode *is_written,
+                 const IrNode *original) {
+    IrContext *ctx = scheduler->ctx;
+    if (!ir_is_int(is_written, 1)) {
+        const IrNode *choice =
+            ir_if(ctx, is_written, rule_close(ctx, section), ir_clone(ctx, original));
+        ir_push(ctx, &scheduler->section->statements, choice);
+        return;
+    }
+    ir_push_all(ctx, &scheduler->section->buffers, ir_finish(section.buffers));
+    ir_push_all(ctx, &scheduler->section->statements, ir_finish(section.statements));
+}
+
+const IrNode *rule_close_kernel(const Scheduler *scheduler, const IrPrimFunc *kernel) {
+    IrContext *ctx = scheduler->ctx;
+    Section ahead = *scheduler->ahead, rest = *scheduler->section;
+    ir_push_all(ctx, &ahead.buffers, ir_finish(rest.buffers));
+    ir_push_all(ctx, &ahead.statements, ir_finish(rest.statements));
+    IrPrimFunc result = *kernel;
+    result.body = rule_close(ctx, ahead);
+    result.attributes =
+        ir_with_attribute(ctx, kernel->attributes, IR_KEY_IS_SCHEDULED, ir_bool(ctx, true));
+    return ir_commit(ctx, &result.node);
 }

@@ -113,33 +113,6 @@ static IrList transposed(IrContext *ctx, IrList vectors) {
     return vectors;
 }
 
-/* A load that runs along `across`, in a stage whose output runs along `along`. */
-typedef struct {
-    const IrLoad *load;
-    const IrAxis *across, *along;
-    int lanes;
-} Crossing;
-
-static bool find_crossing(Scheduler *scheduler, const Stage *stage, Crossing *out) {
-    const IrLoad *load = rule_largest_load(scheduler->ctx, stage->value);
-    const IrAxis *along = stage_last(stage->spatial);
-    /* A load under a condition may not be made for every element. */
-    if (!load || load->buffer->dtype.bits < 32 || load->buffer->strides.count ||
-        ir_contains_kind(scheduler->ctx, stage->value, IR_SELECT))
-        return false;
-    int lanes = target_lanes(scheduler->target, load->buffer->dtype);
-    const IrNode *stride = rule_stride(scheduler, load, along);
-    if (!stride || ir_int_or(stride, INT32_MAX) <= 2 || ir_int_or(along->extent, 0) < lanes)
-        return false;
-    IR_EACH (IrAxis, axis, stage->spatial)
-        if (ir_is_int(rule_stride(scheduler, load, axis), 1) &&
-            ir_int_or(axis->extent, 0) >= lanes) {
-            *out = (Crossing){load, axis, along, lanes};
-            return true;
-        }
-    return false;
-}
-
 /* Fills `square` with the load's elements from `corner`, turned to run as the output does. */
 static const IrNode *turn_square(Scheduler *scheduler, Crossing crossing, const IrBuffer *square,
                                  IrList corner) {
@@ -227,7 +200,10 @@ void rule_map(Scheduler *scheduler, Stage stage) {
         rule_emit(scheduler, body);
         return;
     }
-    if (find_crossing(scheduler, &stage, &crossing) &&
+    const IrLoad *largest = rule_largest_load(ctx, stage.value);
+    if (largest && largest->buffer->dtype.bits >= 32 &&
+        rule_find_crossing(scheduler, &stage,
+                           target_lanes(scheduler->target, largest->buffer->dtype), &crossing) &&
         rule_choose_flag(scheduler, &stage, "choose_algorithm.squares", true)) {
         map_squares(scheduler, &stage, crossing);
         return;

@@ -44,6 +44,19 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
 /* pipeline.c: epilogues, and stages that share their outer loops. */
 void rule_pipeline(Scheduler *scheduler, Pipeline pipeline);
 
+/* fusion.c */
+/* Gives each reduction the map that alone reads it. An epilogue that transposes turns the
+ * reduction's last axis against its operands. */
+void rule_fuse_epilogues(Scheduler *scheduler, Pipeline *pipeline, bool may_transpose);
+/* Lets reductions read through their padding, where `absorbs` agrees or is NULL. */
+typedef bool RuleAbsorbs(Scheduler *scheduler, const Stage *reduction, const Stage *padding);
+void rule_absorb_paddings(Scheduler *scheduler, Pipeline *pipeline, RuleAbsorbs *absorbs);
+/* Finds, for every stage, the axis that runs in step with `axis` of the last one. */
+bool rule_find_shared_axes(Scheduler *scheduler, const Pipeline *pipeline, const IrAxis *axis,
+                           const IrAxis **axes);
+/* Allocates the temporaries that are read and never written. */
+void rule_keep_unwritten(Scheduler *scheduler, const Pipeline *pipeline);
+
 /* loops.c */
 /* `choices_ask` for a stage: see choices.h. Work on weights alone takes the preferred value. */
 int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
@@ -72,6 +85,14 @@ IrList rule_merge_axes(Scheduler *scheduler, Stage *stage, IrList axes);
 IrList rule_order_axes(Scheduler *scheduler, IrList axes, const IrLoad *load);
 /* The load in `node` of the largest buffer, or NULL. */
 const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node);
+/* A load that runs along `across`, in a stage whose output runs along `along`. */
+typedef struct {
+    const IrLoad *load;
+    const IrAxis *across, *along;
+    int lanes;
+} Crossing;
+/* Finds one whose two axes each have at least `lanes` elements. */
+bool rule_find_crossing(Scheduler *scheduler, const Stage *stage, int lanes, Crossing *out);
 /* The pure conditions that must all hold for the first lazy choice in `node` to take its first arm.
  */
 IrList rule_guards(IrContext *ctx, const IrNode *node);
@@ -81,6 +102,7 @@ bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node);
 /* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
 double rule_cost(IrContext *ctx, const IrNode *node);
 double rule_work(IrContext *ctx, const Stage *stage);
+double rule_statement_work(IrContext *ctx, const IrNode *statement);
 bool rule_is_worth_threads(const Scheduler *scheduler, double work);
 /* The threads to balance work among. */
 int rule_threads(const Scheduler *scheduler);
@@ -104,6 +126,11 @@ void rule_emit(Scheduler *scheduler, const IrNode *statement);
 /* A scheduler for the body of a loop over independent work, which collects into `section`. */
 Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_parallel);
 const IrNode *rule_close(IrContext *ctx, Section section);
+/* Appends `section`, which stands for `original` where `is_written` holds. */
+void rule_append(Scheduler *scheduler, Section section, const IrNode *is_written,
+                 const IrNode *original);
+/* The kernel with all that the rules wrote as its body, marked as scheduled. */
+const IrNode *rule_close_kernel(const Scheduler *scheduler, const IrPrimFunc *kernel);
 
 static inline const IrNode *axis_var(const IrAxis *axis) { return IR_NODE(axis->var); }
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -88,6 +88,12 @@ void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer) {
         consumer);
 }
 
+bool stage_is_padding(const Stage *stage) {
+    const IrSelect *select = ir_as_select(stage->value);
+    return !stage->init && select && ir_as_load(select->if_true) && select->if_false->size == 1 &&
+           ir_is_pure(select->condition);
+}
+
 double stage_estimate(IrList extents) {
     double product = 1;
     IR_EACH (IrNode, item, extents)
@@ -337,8 +343,15 @@ static const IrNode *has_terms(IrContext *ctx, const Stage *stage) {
     return condition;
 }
 
-const IrNode *stage_is_written(IrContext *ctx, const Stage *stage) {
+static const IrNode *is_written(IrContext *ctx, const Stage *stage) {
     return stage->fills_when_empty ? ir_bool(ctx, true) : has_terms(ctx, stage);
+}
+
+const IrNode *pipeline_is_written(IrContext *ctx, const Pipeline *pipeline) {
+    const IrNode *condition = ir_bool(ctx, true);
+    VECTOR_EACH (const Stage, stage, pipeline->stages)
+        condition = ir_and(ctx, condition, is_written(ctx, stage));
+    return condition;
 }
 
 static const IrNode *write_guard(IrContext *ctx, Stage stage) {

@@ -46,8 +46,6 @@ const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const I
 Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output);
 /* The reverse: gives a map that has its axes and its value a new buffer to fill. */
 void stage_add_output(IrContext *ctx, Stage *map);
-/* The condition under which the stage's block writes its output, as its formula always does. */
-const IrNode *stage_is_written(IrContext *ctx, const Stage *stage);
 /* All that the stage evaluates, as one node to walk. */
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
 /* Its distinct loads of `buffer`, or of any buffer for NULL. */
@@ -59,7 +57,14 @@ void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to);
 const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices);
 /* Computes the map `producer` wherever `consumer` loads it. */
 void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer);
+/* Whether the stage surrounds a load with a constant. */
+bool stage_is_padding(const Stage *stage);
 
+/* The condition under which every block writes its output, as its formula always does. */
+const IrNode *pipeline_is_written(IrContext *ctx, const Pipeline *pipeline);
+static inline bool pipeline_is_temporary(const Pipeline *pipeline, const IrBuffer *buffer) {
+    return ir_list_find(pipeline->temporaries, &buffer->node) >= 0;
+}
 /* Drops the stages whose output has been set to NULL. */
 void pipeline_compact(Pipeline *pipeline);
 /* For each buffer, the positions of the stages that load it. */

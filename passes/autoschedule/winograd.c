@@ -2,21 +2,16 @@
  *     result = A ((G weights Gt) . (B input Bt)) At
  * where the elementwise product, summed over the channels, is a batch of matrix products for the
  * tiler. That is 2.25 or 4 times fewer multiplications, for weights 1.8 or 4 times as large. */
+#include "passes/autoschedule/winograd.h"
+
 #include <math.h>
 
 #include "ir/rewrite.h"
 #include "ir/walk.h"
-#include "passes/autoschedule/rules.h"
 
-enum { WINDOW = 3, LARGEST = 6, CHANNEL_CHUNK = 64, FEWEST_CHANNELS = 16, MOST_BLOCK_TILES = 64 };
+enum { CHANNEL_CHUNK = 64, FEWEST_CHANNELS = 16, MOST_BLOCK_TILES = 64 };
 
-/* Interpolation at 0, 1, -1, (2, -2) and infinity. */
-typedef struct {
-    int results, points;
-    double input[LARGEST][LARGEST], weight[LARGEST][WINDOW], output[LARGEST][LARGEST];
-} Algorithm;
-
-static const Algorithm algorithms[] = {
+const Algorithm winograd_algorithms[] = {
     {2,
      4,
      {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}},
@@ -39,43 +34,29 @@ static const Algorithm algorithms[] = {
      {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
 };
 
-typedef struct {
-    Scheduler *scheduler;
-    Stage stage;
-    Contraction contraction;
-    const IrAxis *sides[2], *offsets[2], *channel, *filter; /* Results, windows, inputs, outputs. */
-    const Algorithm *algorithm;
-    IrList tile_axes; /* The batch, and then the tiles down and across. */
-    int64_t block_tiles;
-    bool has_blocks;
-    const IrNode *input; /* At the position `sides`, with `offsets` at zero. */
-    const IrBuffer *spread, *products;
-} Winograd;
-
 /* Finds the reduce axis of extent 3 that the input only ever adds to `side`. */
 static const IrAxis *find_offset(Winograd *winograd, const IrAxis *side) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
-    IrList indices = ir_as_load(winograd->contraction.left)->indices;
+    const IrNode *input = winograd->contraction.left;
     IR_EACH (IrAxis, offset, winograd->stage.reduce) {
-        IrList moved = ir_substitute_in_list(
-            ctx, indices, IR_LIST(ctx, axis_var(side), axis_var(offset)),
+        const IrNode *moved = ir_substitute_all(
+            ctx, input, IR_LIST(ctx, axis_var(side), axis_var(offset)),
             IR_LIST(ctx, ir_add(ctx, axis_var(side), axis_var(offset)), offset->min));
         if (ir_is_int(offset->extent, WINDOW) &&
-            ir_list_same(arith_simplify_list(scheduler->arith, moved),
-                         arith_simplify_list(scheduler->arith, indices)))
+            arith_simplify(scheduler->arith, moved) == arith_simplify(scheduler->arith, input))
             return offset;
     }
     return NULL;
 }
 
-static bool match(Winograd *winograd) {
+bool winograd_match(Winograd *winograd) {
     IrContext *ctx = winograd->scheduler->ctx;
     const Stage *stage = &winograd->stage;
     Contraction *contraction = &winograd->contraction;
     if (!contraction_match(ctx, stage, contraction) || contraction->batch.count ||
         contraction->columns.count != 1 || contraction->rows.count < 2 ||
-        stage->reduce.count != 3 || !ir_as_load(contraction->left) ||
+        stage->reduce.count != 3 || !rule_largest_load(ctx, contraction->left) ||
         !dtype_equal(ir_dtype(stage->total), DTYPE_FLOAT32) ||
         !rule_reads_only_weights(winograd->scheduler, contraction->right))
         return false;
@@ -90,13 +71,18 @@ static bool match(Winograd *winograd) {
     }
     winograd->channel = stage_last(rest);
     winograd->filter = stage_last(contraction->columns);
+    winograd->input = ir_substitute_all(
+        ctx, contraction->left,
+        IR_LIST(ctx, axis_var(winograd->offsets[0]), axis_var(winograd->offsets[1])),
+        IR_LIST(ctx, ir_int64(ctx, 0), ir_int64(ctx, 0)));
     return stage_estimate(contraction->rows) >= 1 &&
-           stage_position(ir_as_load(contraction->left)->indices, winograd->channel) >= 0 &&
+           stage_position(rule_largest_load(ctx, contraction->left)->indices, winograd->channel) >=
+               0 &&
            ir_int_or(winograd->channel->extent, 0) >= FEWEST_CHANNELS &&
            ir_int_or(winograd->filter->extent, 0) >= FEWEST_CHANNELS;
 }
 
-static IrList tile_axes(Winograd *winograd, const Algorithm *algorithm) {
+IrList winograd_tile_axes(Winograd *winograd, const Algorithm *algorithm) {
     IrContext *ctx = winograd->scheduler->ctx;
     IrList axes =
         ir_list_slice(winograd->contraction.rows, 0, winograd->contraction.rows.count - 2);
@@ -141,7 +127,7 @@ typedef struct {
 } Plan;
 
 static Plan best_plan(Winograd *winograd, const Algorithm *algorithm) {
-    Plan plan = {.axes = tile_axes(winograd, algorithm), .size = 1, .cycles = INFINITY};
+    Plan plan = {.axes = winograd_tile_axes(winograd, algorithm), .size = 1, .cycles = INFINITY};
     double tiles = stage_estimate(plan.axes);
     plan.known_tiles = ir_int_or(rule_count(winograd->scheduler, plan.axes), 0);
     for (int64_t size = !plan.known_tiles; size <= MOST_BLOCK_TILES && (double)size < tiles;
@@ -162,25 +148,25 @@ static bool choose_algorithm(Winograd *winograd) {
                   rule_tile_cycles(scheduler->target, DTYPE_FLOAT32,
                                    stage_estimate(winograd->contraction.rows),
                                    stage_estimate(winograd->contraction.columns));
-    Plan plans[COUNT_OF(algorithms)];
+    Plan plans[WINOGRAD_ALGORITHMS];
     int64_t results = 0;
-    for (int i = 0; i < COUNT_OF(algorithms); i++) {
-        plans[i] = best_plan(winograd, &algorithms[i]);
+    for (int i = 0; i < WINOGRAD_ALGORITHMS; i++) {
+        plans[i] = best_plan(winograd, &winograd_algorithms[i]);
         if (plans[i].cycles < best) {
             best = plans[i].cycles;
-            results = algorithms[i].results;
+            results = winograd_algorithms[i].results;
         }
     }
     results =
         rule_choose(scheduler, stage, "choose_algorithm.winograd", results, CANDIDATES(0, 2, 4));
-    for (int i = 0; i < COUNT_OF(algorithms); i++) {
-        if (algorithms[i].results != results)
+    for (int i = 0; i < WINOGRAD_ALGORITHMS; i++) {
+        if (winograd_algorithms[i].results != results)
             continue;
         int64_t known = plans[i].known_tiles,
                 most = known && known <= MOST_BLOCK_TILES ? known - 1 : MOST_BLOCK_TILES;
         int64_t size = rule_choose(scheduler, stage, "winograd.block_tiles", plans[i].size,
                                    candidates_between(scheduler->ctx, !known, most));
-        winograd->algorithm = &algorithms[i];
+        winograd->algorithm = &winograd_algorithms[i];
         winograd->tile_axes = plans[i].axes;
         winograd->block_tiles = size ? size : known;
         winograd->has_blocks = size > 0;
@@ -224,13 +210,7 @@ static const IrNode *gather_row(IrContext *ctx, const double *row, IrList values
     return add_multiple(ctx, sum, row[values.count - 1], ir_list_last(values));
 }
 
-/* One pass of a transform: reads `source` at each value of `point`, and runs `store` for each row
- * of the matrix, with `point` as the row and `result` as its value. */
-typedef struct {
-    const IrNode *point, *result, *source, *store;
-} Pass;
-
-static const IrNode *transform(const Winograd *winograd, bool is_input, Pass pass) {
+const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass pass) {
     IrContext *ctx = winograd->scheduler->ctx;
     const Algorithm *algorithm = winograd->algorithm;
     IrVector values = {0}, stores = {0};
@@ -250,15 +230,9 @@ static const IrNode *transform(const Winograd *winograd, bool is_input, Pass pas
     return body;
 }
 
-/* The variables of one side's transform: a tile's points, and the channel. */
-typedef struct {
-    const IrAxis *tile, *down, *across, *channel;
-    const IrNode *result;
-} Point;
-
 static Point new_point(Winograd *winograd, const IrAxis *channel, int rows) {
     Scheduler *scheduler = winograd->scheduler;
-    return (Point){rule_fixed_axis(scheduler, "tile", winograd->block_tiles),
+    return (Point){rule_axis(scheduler, "tile", winograd->spread->shape.items[2]),
                    rule_fixed_axis(scheduler, "down", rows),
                    rule_fixed_axis(scheduler, "across", winograd->algorithm->points), channel,
                    IR_NODE(ir_scalar_var(scheduler->ctx, "result", DTYPE_FLOAT32))};
@@ -271,14 +245,13 @@ static IrList point_index(IrContext *ctx, const Point *point) {
 
 /* Transforms down the columns and then along the rows, a few channels at a time so that the
  * half-way values stay in the first cache. Rows for which `has_row` fails are skipped. */
-static const IrNode *transform_tile(Winograd *winograd, const Point *point, bool is_input,
-                                    const IrNode *source, const IrNode *store,
-                                    const IrNode *has_row) {
+static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side) {
+    const Point *point = &side->point;
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     int64_t channels =
         rule_choose(scheduler, &winograd->stage,
-                    is_input ? "winograd.input_channels" : "winograd.output_channels",
+                    side->is_input ? "winograd.input_channels" : "winograd.output_channels",
                     CHANNEL_CHUNK, CANDIDATES(16, 32, 64, 128));
     const IrAxis *chunk = rule_axis(
         scheduler, "chunk", ir_ceil_div(ctx, point->channel->extent, ir_int64(ctx, channels)));
@@ -290,17 +263,18 @@ static const IrNode *transform_tile(Winograd *winograd, const Point *point, bool
         scheduler, "halfway", DTYPE_FLOAT32,
         (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, channels, 0});
     IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(lane));
-    const IrNode *first = transform(winograd, is_input,
-                                    (Pass){axis_var(point->down), point->result, source,
-                                           ir_store(ctx, halfway, index, point->result)});
-    const IrNode *second = transform(
-        winograd, is_input,
-        (Pass){axis_var(point->across), point->result, ir_load(ctx, halfway, index), store});
+    const IrNode *first =
+        winograd_transform(winograd, side->is_input,
+                           (Pass){axis_var(point->down), point->result, side->source,
+                                  ir_store(ctx, halfway, index, point->result)});
+    const IrNode *second = winograd_transform(
+        winograd, side->is_input,
+        (Pass){axis_var(point->across), point->result, ir_load(ctx, halfway, index), side->store});
     first = rule_loop(scheduler, IR_LOOP_SERIAL, point->across,
                       rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, first));
     second = rule_loop(
         scheduler, IR_LOOP_SERIAL, point->down,
-        ir_if(ctx, has_row, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, second), NULL));
+        ir_if(ctx, side->has_row, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, second), NULL));
     const IrNode *body =
         ir_substitute(ctx, ir_sequence(ctx, IR_LIST(ctx, first, second)), axis_var(point->channel),
                       ir_add(ctx, start, axis_var(lane)));
@@ -342,10 +316,8 @@ static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *bod
                                  body));
 }
 
-/* The tiles past the end of the last block repeat the last one, and are not stored. */
-static void spread_input(Winograd *winograd, const IrNode *first_tile) {
-    Scheduler *scheduler = winograd->scheduler;
-    IrContext *ctx = scheduler->ctx;
+WinogradSide winograd_input_side(Winograd *winograd) {
+    IrContext *ctx = winograd->scheduler->ctx;
     Point point = new_point(winograd, winograd->channel, winograd->algorithm->points);
     IrList position = image_position(winograd, &point);
     const IrNode *exists = ir_and(ctx, is_within(winograd, position, 0, WINDOW - 1),
@@ -353,15 +325,23 @@ static void spread_input(Winograd *winograd, const IrNode *first_tile) {
     const IrNode *source =
         ir_if_then_else(ctx, exists, at_position(winograd, winograd->input, position),
                         ir_float(ctx, DTYPE_FLOAT32, 0));
-    const IrNode *body = transform_tile(
-        winograd, &point, true, source,
-        ir_store(ctx, winograd->spread, point_index(ctx, &point), point.result), NULL);
-    const IrNode *number = ir_min(ctx, ir_add(ctx, first_tile, axis_var(point.tile)),
-                                  ir_add_int(ctx, rule_count(scheduler, winograd->tile_axes), -1));
-    emit_tiles(winograd, &point, rule_at(scheduler, body, winograd->tile_axes, number));
+    return (WinogradSide){point, true, source,
+                          ir_store(ctx, winograd->spread, point_index(ctx, &point), point.result),
+                          NULL};
 }
 
-static void gather_output(Winograd *winograd, const IrNode *first_tile) {
+/* The tiles past the end of the last block repeat the last one, and are not stored. */
+static void spread_input(Winograd *winograd, const IrNode *first_tile) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    WinogradSide side = winograd_input_side(winograd);
+    const IrNode *body = transform_tile(winograd, &side);
+    const IrNode *number = ir_min(ctx, ir_add(ctx, first_tile, axis_var(side.point.tile)),
+                                  ir_add_int(ctx, rule_count(scheduler, winograd->tile_axes), -1));
+    emit_tiles(winograd, &side.point, rule_at(scheduler, body, winograd->tile_axes, number));
+}
+
+WinogradSide winograd_output_side(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &winograd->stage;
@@ -374,13 +354,19 @@ static void gather_output(Winograd *winograd, const IrNode *first_tile) {
                     starts_at_zero ? point.result : ir_add(ctx, point.result, stage->init)),
         position);
     store = ir_if(ctx, is_within(winograd, position, 1, 0), store, NULL);
-    const IrNode *body = transform_tile(winograd, &point, false,
-                                        ir_load(ctx, winograd->products, point_index(ctx, &point)),
-                                        store, is_within(winograd, position, 0, 0));
-    const IrNode *number = ir_add(ctx, first_tile, axis_var(point.tile));
+    return (WinogradSide){point, false, ir_load(ctx, winograd->products, point_index(ctx, &point)),
+                          store, is_within(winograd, position, 0, 0)};
+}
+
+static void gather_output(Winograd *winograd, const IrNode *first_tile) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    WinogradSide side = winograd_output_side(winograd);
+    const IrNode *body = transform_tile(winograd, &side);
+    const IrNode *number = ir_add(ctx, first_tile, axis_var(side.point.tile));
     body = ir_if(ctx, ir_lt(ctx, number, rule_count(scheduler, winograd->tile_axes)),
                  rule_at(scheduler, body, winograd->tile_axes, number), NULL);
-    emit_tiles(winograd, &point, body);
+    emit_tiles(winograd, &side.point, body);
 }
 
 /* The entry of G in the row `point`. */
@@ -394,7 +380,7 @@ static const IrNode *weight_factor(const Winograd *winograd, const IrAxis *point
     return factor;
 }
 
-static void multiply(Winograd *winograd) {
+Stage winograd_products(Winograd *winograd, Contraction *out) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     Point point = new_point(winograd, winograd->channel, winograd->algorithm->points);
@@ -423,7 +409,8 @@ static void multiply(Winograd *winograd) {
     stage.reduce = IR_LIST(ctx, &winograd->channel->node);
     stage.init = ir_float(ctx, DTYPE_FLOAT32, 0);
     stage.finish = stage.total;
-    rule_tile(scheduler, stage, contraction);
+    *out = contraction;
+    return stage;
 }
 
 /* The transforms run along the channels, so an input that does not is copied to one that does. */
@@ -447,16 +434,13 @@ static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input)
 bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
     IrContext *ctx = scheduler->ctx;
     Winograd winograd = {.scheduler = scheduler, .stage = *stage};
-    if (scheduler->strict_float || !match(&winograd) ||
+    if (scheduler->strict_float || !winograd_match(&winograd) ||
+        !ir_as_load(winograd.contraction.left) ||
         (padding && (ir_as_load(winograd.contraction.left)->buffer != padding->output ||
                      stage_loads(ctx, stage, padding->output).count > 1)) ||
         !choose_algorithm(&winograd))
         return false;
-    const IrNode *zero = ir_int64(ctx, 0);
-    const IrNode *input = ir_substitute_all(
-        ctx, winograd.contraction.left,
-        IR_LIST(ctx, axis_var(winograd.offsets[0]), axis_var(winograd.offsets[1])),
-        IR_LIST(ctx, zero, zero));
+    const IrNode *input = winograd.input;
     winograd.input = with_channels_last(
         &winograd, padding ? stage_element(ctx, padding, ir_as_load(input)->indices) : input);
 
@@ -478,7 +462,9 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
                 IR_LIST(ctx, &winograd.spread->node, &winograd.products->node));
     const IrNode *first_tile = ir_mul_int(ctx, axis_var(block), winograd.block_tiles);
     spread_input(&winograd, first_tile);
-    multiply(&winograd);
+    Contraction contraction;
+    Stage products = winograd_products(&winograd, &contraction);
+    rule_tile(&inner, products, contraction);
     gather_output(&winograd, first_tile);
     rule_emit(scheduler, rule_task_nest(scheduler, stage, IR_LIST(ctx, &block->node),
                                         rule_work(ctx, stage), rule_close(ctx, section)));
