@@ -77,6 +77,7 @@ static const IrNode *random_argument(Chooser *chooser, StepValueKind kind, IrLis
         node = pick_kind(chooser, IR_BLOCK);
         return node ? ir_string(ctx, ir_name(node)) : NULL;
     case STEP_BUFFER:
+    case STEP_ANY:
         return pick_kind(chooser, IR_BUFFER);
     case STEP_SIZES:
         node = ir_int64(ctx, 1 + below(chooser, 4));

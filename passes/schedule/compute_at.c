@@ -8,8 +8,10 @@
 
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
+#include "ir/gpu.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
+#include "passes/schedule/bind.h"
 #include "passes/schedule/nest.h"
 
 typedef struct {
@@ -83,8 +85,13 @@ static const IrNode *loop_with_body(Move *move, IrKernelBody body) {
 
 static bool finish_move(Move *move, const char *step, const IrNode *loop, IrList moved_buffers) {
     IrContext *ctx = move->ctx;
+    const IrPrimFunc *original = move->schedule->function;
     schedule_edit(move->schedule, IR_LIST(ctx, move->nest.top, &move->loop->node),
                   IR_LIST(ctx, ir_nothing(ctx), loop), moved_buffers);
+    if (!schedule_check_sharing(move->schedule)) {
+        move->schedule->function = original;
+        return false;
+    }
     IrList arguments = IR_LIST(ctx, ir_string(ctx, move->nest.block->name), &move->loop->var->node);
     return schedule_record(move->schedule, step, arguments, IR_EMPTY);
 }
@@ -141,8 +148,13 @@ static const IrRange *needed_range(Move *move, IrList stores, const IrAccesses *
         int dimension = stored_dimension(stores, read->buffer, axis->var);
         if (dimension < 0)
             return limit;
+        /* Shared memory serves all the threads of a GPU block at once. */
+        IrAccess all = *read;
+        if (ir_is_shared(read->buffer))
+            all.loops = ir_list_concat(
+                move->ctx, schedule_thread_loops(move->schedule, &move->loop->node), read->loops);
         ArithInterval interval =
-            ir_index_interval(move->ctx, move->inside, read, read->indices.items[dimension], 0);
+            ir_index_interval(move->ctx, move->inside, &all, read->indices.items[dimension], 0);
         if (!interval.min || !interval.max)
             return limit;
         needed.min = widen(move, IR_MIN, needed.min, interval.min);

@@ -47,6 +47,7 @@ static void work_on(Runner *runner, const char *name, IrSpan span) {
     bool strict_float = runner->schedule.strict_float;
     runner->schedule = schedule_create(ctx, function);
     runner->schedule.strict_float = strict_float;
+    runner->schedule.module = runner->editor.original;
     runner->names = runner->symbols = (Map){0};
     IR_EACH (IrNode, parameter, function->parameters) {
         const IrBuffer *buffer = ir_as_buffer(parameter);
@@ -179,6 +180,8 @@ static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *v
         [STEP_TEXT] = {IR_STRING, "a string"},
         [STEP_INDEX_MAP] = {IR_LAMBDA, "a lambda"},
     };
+    if (kind == STEP_ANY)
+        return value;
     if (kind == STEP_BUFFER && value->kind == IR_STRING) {
         IrList found = schedule_named(&runner->schedule, IR_BUFFER, ir_as_string(value)->text);
         value = found.count == 1 ? found.items[0] : value;

@@ -49,4 +49,20 @@ const char *schedule_rfactor(Schedule *schedule, const IrVar *loop, int factor_a
 const IrBuffer *schedule_transform_layout(Schedule *schedule, const IrBuffer *buffer,
                                           const IrLambda *map);
 
+/* Steps for GPUs. A block's buffers are counted in the order in which it first writes them. */
+
+bool schedule_bind(Schedule *schedule, const IrVar *loop, const char *thread);
+bool schedule_set_scope(Schedule *schedule, const char *block, int64_t index, const char *scope);
+/* Asks lowering for a stride along `axis` that leaves `offset` when divided by `factor`. */
+bool schedule_storage_align(Schedule *schedule, const char *block, int64_t index, int64_t axis,
+                            int64_t factor, int64_t offset);
+/* Returns the block that fills the copy, or that writes it back. */
+const char *schedule_reindex(Schedule *schedule, const char *block, const IrBuffer *buffer);
+/* `multiples` has a literal for each axis. */
+bool schedule_pad_einsum(Schedule *schedule, const char *block, IrList multiples);
+/* Returns the outer block. */
+const char *schedule_blockize(Schedule *schedule, const IrVar *loop);
+/* `target` is a loop, or the IrString of a block that `schedule_blockize` gave. */
+bool schedule_tensorize(Schedule *schedule, const IrNode *target, const char *intrinsic);
+
 #endif

@@ -23,7 +23,8 @@ typedef struct {
     const IrPrimFunc *function;
     VECTOR(ScheduleStep) steps;
     const char *refusal;
-    bool strict_float; /* Refuse steps that reorder a float reduction. */
+    bool strict_float;      /* Refuse steps that reorder a float reduction. */
+    const IrModule *module; /* Holds the user's tensor intrinsics; may be NULL. */
 } Schedule;
 
 /* Starts a schedule. Blocks that share a name are given distinct ones. To try steps and go back,

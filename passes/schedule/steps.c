@@ -5,8 +5,9 @@
 
 #include "ir/attribute.h"
 #include "ir/walk.h"
-#include "passes/schedule/nest.h"
+#include "passes/schedule/operands.h"
 #include "passes/schedule/primitives.h"
+#include "support/words.h"
 
 static const IrVar *loop_at(IrList arguments, int i) { return ir_as_var(arguments.items[i]); }
 static const char *text_at(IrList arguments, int i) {
@@ -74,6 +75,37 @@ static const IrNode *transform_layout(Schedule *schedule, IrList arguments) {
     return NULL;
 }
 
+static int64_t int_at(IrList arguments, int i) { return ir_int_or(arguments.items[i], 0); }
+
+/* A buffer, its name, or as TVM's traces have it, ("read", index) or ("write", index). */
+static const IrBuffer *operand(Schedule *schedule, const char *block, const IrNode *value) {
+    IrList pair = ir_as_array(value) ? ir_as_array(value)->items : IR_EMPTY;
+    if (pair.count == 2 && ir_as_string(pair.items[0]) && ir_as_int(pair.items[1]) &&
+        words_contain("read write", text_at(pair, 0)))
+        return schedule_need_operand(schedule, block, strcmp(text_at(pair, 0), "write") == 0,
+                                     int_at(pair, 1));
+    IrList named = ir_as_string(value)
+                       ? schedule_named(schedule, IR_BUFFER, ir_as_string(value)->text)
+                       : IR_LIST(schedule->ctx, value);
+    if (named.count == 1 && ir_as_buffer(named.items[0]))
+        return buffer_at(named, 0);
+    schedule_refuse(schedule, "expected a buffer, the name of just one, or (\"read\", index)");
+    return NULL;
+}
+
+static const IrNode *reindex(Schedule *schedule, IrList arguments) {
+    const IrBuffer *buffer = operand(schedule, text_at(arguments, 0), arguments.items[1]);
+    return buffer ? block(schedule, schedule_reindex(schedule, text_at(arguments, 0), buffer))
+                  : NULL;
+}
+
+static const IrNode *tensorize(Schedule *schedule, IrList arguments) {
+    const IrNode *target = arguments.items[0];
+    return done(schedule, ir_as_var(target) || ir_as_string(target)
+                              ? schedule_tensorize(schedule, target, text_at(arguments, 1))
+                              : schedule_refuse(schedule, "expected a block or a loop"));
+}
+
 // clang-format off
 #define STEP(name, result) static const IrNode *name(Schedule *s, IrList a) { return result; }
 STEP(split, loops(s, schedule_split(s, loop_at(a, 0), list_at(a, 1))))
@@ -92,6 +124,11 @@ STEP(cache_read, block(s, schedule_cache_read(s, text_at(a, 0), buffer_at(a, 1),
 STEP(cache_write, block(s, schedule_cache_write(s, text_at(a, 0), buffer_at(a, 1), text_at(a, 2))))
 STEP(decompose_reduction, block(s, schedule_decompose_reduction(s, text_at(a, 0), loop_at(a, 1))))
 STEP(rfactor, block(s, schedule_rfactor(s, loop_at(a, 0), (int)ir_int_or(a.items[1], 0))))
+STEP(bind, done(s, schedule_bind(s, loop_at(a, 0), text_at(a, 1))))
+STEP(set_scope, done(s, schedule_set_scope(s, text_at(a, 0), int_at(a, 1), text_at(a, 2))))
+STEP(storage_align, done(s, schedule_storage_align(s, text_at(a, 0), int_at(a, 1), int_at(a, 2), int_at(a, 3), int_at(a, 4))))
+STEP(pad_einsum, done(s, schedule_pad_einsum(s, text_at(a, 0), list_at(a, 1))))
+STEP(blockize, block(s, schedule_blockize(s, loop_at(a, 0))))
 
 #define LOOP {"loop", STEP_LOOP, false}
 #define LOOPS {"loops", STEP_LOOPS, false}
@@ -101,6 +138,7 @@ STEP(rfactor, block(s, schedule_rfactor(s, loop_at(a, 0), (int)ir_int_or(a.items
 #define NAME {"name", STEP_TEXT, false}
 #define SCOPE {"storage_scope", STEP_TEXT, false}
 #define INDEX {"index", STEP_INTEGER, true}
+#define INTEGER(name) {name, STEP_INTEGER, false}
 const StepInfo schedule_step_table[] = {
     {"get_block", {NAME}, get_block, false},
     {"get_sblock", {NAME}, get_block, false},
@@ -124,6 +162,13 @@ const StepInfo schedule_step_table[] = {
     {"decompose_reduction", {BLOCK, LOOP}, decompose_reduction, false},
     {"rfactor", {LOOP, {"factor_axis", STEP_INTEGER, false}}, rfactor, false},
     {"transform_layout", {BUFFER, {"index_map", STEP_INDEX_MAP, false}}, transform_layout, false},
+    {"bind", {LOOP, {"thread_axis", STEP_TEXT, false}}, bind, false},
+    {"set_scope", {BLOCK, INTEGER("buffer_index"), SCOPE}, set_scope, false},
+    {"storage_align", {BLOCK, INTEGER("buffer_index"), INTEGER("axis"), INTEGER("factor"), INTEGER("offset")}, storage_align, false},
+    {"reindex", {BLOCK, {"buffer", STEP_ANY, false}}, reindex, false},
+    {"pad_einsum", {BLOCK, {"padding", STEP_SIZES, false}}, pad_einsum, false},
+    {"blockize", {{"target", STEP_LOOP, false}}, blockize, false},
+    {"tensorize", {{"block_or_loop", STEP_ANY, false}, {"tensor_intrin", STEP_TEXT, false}}, tensorize, false},
     {0},
 };
 // clang-format on

@@ -13,6 +13,7 @@ typedef enum {
     STEP_INTEGER,
     STEP_TEXT,
     STEP_INDEX_MAP, /* IrLambda */
+    STEP_ANY,       /* The step checks it. */
 } StepValueKind;
 
 typedef struct {

@@ -1,0 +1,153 @@
+/* Binds a loop to an axis of a GPU's grid.
+ *     for i in range(64): ...    =>    for i in T.thread_binding(64, thread="threadIdx.x"): ...
+ * A loop within another of the same axis is shared out among the threads that already run: each
+ * does one iteration of it. That is how a block fills its shared memory. */
+#include "passes/schedule/bind.h"
+
+#include <string.h>
+
+#include "ir/analysis/axes.h"
+#include "ir/attribute.h"
+#include "ir/gpu.h"
+#include "ir/print.h"
+#include "ir/walk.h"
+#include "passes/schedule/loop_kind.h"
+#include "passes/schedule/nest.h"
+#include "passes/schedule/primitives.h"
+#include "support/words.h"
+
+static const char thread_axes[] = "blockIdx.x blockIdx.y blockIdx.z threadIdx.x threadIdx.y "
+                                  "threadIdx.z vthread.x vthread.y vthread.z";
+
+bool schedule_is_within_block(const IrFor *loop) {
+    return loop && loop->thread && !strstr(loop->thread, "blockIdx");
+}
+
+IrList schedule_thread_loops(const Schedule *schedule, const IrNode *statement) {
+    IrVector loops = {0};
+    IR_EACH (IrNode, node, schedule_path(schedule, statement))
+        if (schedule_is_within_block(ir_as_for(node)))
+            ir_push(schedule->ctx, &loops, node);
+    return ir_finish(loops);
+}
+
+/* Whether the write stores the same, in the same places, in every iteration of `loop`. `within` is
+ * the loop's footprint. */
+static bool is_uniform(IrContext *ctx, const IrAccess *write, const IrFor *loop,
+                       const IrFootprint *within) {
+    IrList parts = ir_list_concat(ctx, write->indices, write->conditions);
+    parts = ir_list_append(ctx, parts, write->value);
+    IR_EACH (IrFor, inner, write->loops)
+        parts = ir_list_concat(ctx, parts, IR_LIST(ctx, inner->min, inner->extent));
+    const IrNode *all = ir_array(ctx, parts);
+    IR_EACH (IrLoad, load, ir_collect(ctx, all, IR_LOAD))
+        if (load->buffer == write->buffer ||
+            (map_has(&within->writes, load->buffer->data) && !ir_is_shared(load->buffer)))
+            return false;
+    return write->is_certain && !ir_contains(ctx, all, &loop->var->node);
+}
+
+static bool check_sharing_in(Schedule *schedule, const IrFor *loop) {
+    IrContext *ctx = schedule->ctx;
+    IrList outside = ir_free_variables(ctx, loop->body);
+    IrFootprint within = ir_footprint(ctx, loop->body);
+    IrAccesses accesses = ir_accesses(ctx, loop->body);
+    VECTOR_EACH (const IrAccess, write, accesses)
+        if (write->is_write && ir_is_shared(write->buffer) &&
+            ir_list_find(outside, &write->buffer->node) < 0 &&
+            !is_uniform(ctx, write, loop, &within))
+            return schedule_refuse(schedule,
+                                   "the threads of loop '%s' would share '%s', but may each fill "
+                                   "it in their own way",
+                                   loop->var->name, write->buffer->name);
+    return true;
+}
+
+bool schedule_check_sharing(Schedule *schedule) {
+    IR_EACH (IrFor, loop, ir_collect(schedule->ctx, schedule->function->body, IR_FOR))
+        if (schedule_is_within_block(loop) && !check_sharing_in(schedule, loop))
+            return false;
+    return true;
+}
+
+/* Checks that the threads of `outer` may share out `inner`, which has the same axis. */
+static bool check_cooperation(Schedule *schedule, const IrFor *outer, const IrFor *inner) {
+    IrContext *ctx = schedule->ctx;
+    if (!strstr(outer->thread, "threadIdx"))
+        return schedule_refuse(schedule, "loop '%s' is within loop '%s', and both would be %s",
+                               inner->var->name, outer->var->name, outer->thread);
+    if (!arith_prove_equal(schedule_facts(schedule, &outer->node), outer->extent, inner->extent))
+        return schedule_refuse(schedule, "%s would have the extents %s and %s", outer->thread,
+                               ir_show(ctx, outer->extent), ir_show(ctx, inner->extent));
+    IrFootprint within = ir_footprint(ctx, outer->body);
+    IrAccesses accesses = ir_accesses(ctx, outer->body);
+    VECTOR_EACH (const IrAccess, write, accesses)
+        if (write->is_write &&
+            ir_list_find(ir_loop_vars(ctx, write->loops), IR_NODE(inner->var)) >= 0 &&
+            (!ir_is_shared(write->buffer) || !is_uniform(ctx, write, outer, &within)))
+            return schedule_refuse(schedule,
+                                   "the threads of loop '%s' cannot share out loop '%s': %s does "
+                                   "not fill shared memory alike for all of them",
+                                   outer->var->name, inner->var->name, ir_show_access(ctx, write));
+    return true;
+}
+
+static bool check_nesting(Schedule *schedule, const IrFor *loop) {
+    IrList path = schedule_path(schedule, &loop->node);
+    IR_EACH (IrNode, node, ir_list_slice(path, 0, path.count - 1)) {
+        const IrFor *outer = ir_as_for(node);
+        if (outer && outer->thread == loop->thread && !check_cooperation(schedule, outer, loop))
+            return false;
+    }
+    IR_EACH (IrFor, inner, ir_collect(schedule->ctx, loop->body, IR_FOR))
+        if (inner->thread == loop->thread && !check_cooperation(schedule, loop, inner))
+            return false;
+    return true;
+}
+
+/* Whether the loop runs only reduce axes of one reduction, whose threads lowering then combines. */
+static bool is_reduction_across_threads(Schedule *schedule, const IrFor *loop) {
+    IrContext *ctx = schedule->ctx;
+    const IrNode *inner = loop->body;
+    while (ir_as_for(inner))
+        inner = ir_as_for(inner)->body;
+    const IrBlock *block = ir_as_block(inner);
+    if (!strstr(loop->thread, "threadIdx") || !block || !block->init || schedule->strict_float)
+        return false;
+    bool reduces = false;
+    IR_EACH (IrAxis, axis, block->axes)
+        if (ir_contains(ctx, axis->value, &loop->var->node)) {
+            if (axis->axis_kind != IR_AXIS_REDUCE)
+                return false;
+            reduces = true;
+        }
+    return reduces && !ir_contains(ctx, block->body, &loop->var->node) &&
+           ir_axis_kinds_hold(ctx, block);
+}
+
+bool schedule_bind(Schedule *schedule, const IrVar *var, const char *thread) {
+    IrContext *ctx = schedule->ctx;
+    const IrFor *loop = schedule_need_loop(schedule, var);
+    if (!loop)
+        return false;
+    if (!words_contain(thread_axes, thread))
+        return schedule_refuse(schedule, "'%s' is not one of %s", thread, thread_axes);
+    if (loop->thread)
+        return schedule_refuse(schedule, "loop '%s' is bound to %s", var->name, loop->thread);
+    if (!ir_is_int(loop->min, 0) || !ir_is_pure(loop->extent))
+        return schedule_refuse(schedule, "loop '%s' does not run from 0 to a size", var->name);
+    IrFor draft = *loop;
+    draft.loop_kind = IR_LOOP_THREAD_BINDING;
+    draft.thread = thread;
+    draft.attributes = ir_with_attribute(ctx, loop->attributes, IR_KEY_VECTOR_REDUCTION, NULL);
+    const IrFor *bound = ir_as_for(ir_commit(ctx, &draft.node));
+    const IrPrimFunc *original = schedule->function;
+    schedule_replace(schedule, &loop->node, &bound->node);
+    if ((is_reduction_across_threads(schedule, bound) ||
+         schedule_check_loop_kind(schedule, bound)) &&
+        check_nesting(schedule, bound) && schedule_check_sharing(schedule))
+        return schedule_record(schedule, "bind", IR_LIST(ctx, &var->node, ir_string(ctx, thread)),
+                               IR_EMPTY);
+    schedule->function = original;
+    return false;
+}
