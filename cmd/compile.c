@@ -54,10 +54,12 @@ static const char *input_stem(Arena *arena, const Options *options) {
     return has_name ? file_without_ending(arena, file_base_name(options->file)) : "model";
 }
 
-static bool is_same_file(const char *first, const char *second) {
+/* `input` may be NULL. */
+static void protect_input(IrContext *ctx, const char *output, const char *input) {
     struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    if (input && stat(output, &a) == 0 && stat(input, &b) == 0 && S_ISREG(a.st_mode) &&
+        a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+        ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", input);
 }
 
 static Words wanted_kinds(IrContext *ctx, const Options *options) {
@@ -87,8 +89,10 @@ static Plan plan_outputs(IrContext *ctx, const Options *options) {
         plan.paths[kind] = options->output && kinds.count == 1
                                ? options->output
                                : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
-        if (is_same_file(plan.paths[kind], options->file))
-            ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", options->file);
+        protect_input(ctx, plan.paths[kind], options->file);
+        protect_input(ctx, plan.paths[kind], options->schedule);
+        VECTOR_EACH (const char *, weights, options->params)
+            protect_input(ctx, plan.paths[kind], *weights);
     }
     return plan;
 }

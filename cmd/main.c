@@ -6,6 +6,7 @@
 
 #include "cmd/command.h"
 #include "cmd/crash.h"
+#include "cmd/interrupt.h"
 #include "ir/ops/op.h"
 #include "passes/pipelines.h"
 #include "support/text.h"
@@ -110,13 +111,14 @@ static void run_command(IrContext *ctx, void *state) {
         invocation->command->run(ctx, options);
     }
     crash_enter((CrashScene){0});
-    if (fflush(stdout) != 0)
+    if (fflush(stdout) != 0 || ferror(stdout))
         ir_fail(ctx, IR_NO_SPAN, "cannot write to standard output: %s", strerror(errno));
 }
 
 static void *invoke(void *state) {
     Invocation *invocation = state;
     crash_install(invocation->arguments[0]);
+    interrupt_install();
     IrContext *ctx = ir_context_create();
     ctx->messages = stderr;
     if (!ir_try(ctx, read_command_line, invocation)) {

@@ -16,6 +16,8 @@
 static bool is_standard_stream(const char *path) { return strcmp(path, "-") == 0; }
 
 static const char *failure(Arena *arena, const char *verb, const char *path) {
+    if (is_standard_stream(path) && strcmp(verb, "write") == 0)
+        return arena_format(arena, "cannot write to standard output: %s", strerror(errno));
     return arena_format(arena, "cannot %s '%s': %s", verb, path, strerror(errno));
 }
 

@@ -26,6 +26,7 @@ config.substitutions += [
     ("%arrays", f"{sys.executable} {inputs}/tensors.py"),
     ("%close", f"{sys.executable} {inputs}/close.py"),
     ("%dense", f"{inputs}/dense.ir"),
+    ("%python", sys.executable),
     ("%root", os.path.dirname(config.test_source_root)),
     ("%fresh", "rm -rf %t && mkdir %t && cd %t"),
 ]
