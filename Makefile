@@ -93,10 +93,34 @@ bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
 fuzz-passes: $(BUILD)/tests/random_test
 	IRC_RANDOM_COUNT=$${IRC_RANDOM_COUNT:-10000} $<
 
-.PHONY: test-interop
+.PHONY: test-interop test-pretrained test-cross test-install
+INTEROP_PYTHON := $(BUILD)/interop-venv/bin/python
+
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
-	$(BUILD)/interop-venv/bin/python tests/interop/round_trip.py $< testdata/print/recent_*.ir
-	$(BUILD)/interop-venv/bin/python tests/interop/operators.py $<
+	$(INTEROP_PYTHON) tests/interop/round_trip.py $< testdata/print/recent_*.ir
+	$(INTEROP_PYTHON) tests/interop/operators.py $<
+
+test-pretrained: $(BUILD)/irc $(BUILD)/interop-venv/installed
+	$(INTEROP_PYTHON) tests/interop/pretrained.py $< $(BUILD)/pretrained
+
+# CORPUS is a folder of acceptance cases, with their driver in ../tools.
+test-cross: export IRC_BUILD = $(BUILD)
+test-cross: $(BUILD)/irc $(ARCHITECTURES:%=$(BUILD)/tests/cross/caller-%) $(if $(CORPUS),$(BUILD)/venv/installed)
+	$(PYTHON) -B tests/cross/check.py tests/cross/kernels.ir examples/cnn.ir
+	$(if $(CORPUS),$(BUILD)/venv/bin/python $(CORPUS)/../tools/conform run ops kernels --corpus $(CORPUS) \
+		--irc tests/cross/emulate.py -t 'llvm -mtriple=aarch64-linux-gnu' --flags=--qemu-cpu=cortex-a53)
+
+$(BUILD)/tests/cross/caller-%: tests/cross/caller.c codegen/dlpack.h | cross-packages
+	@mkdir -p $(@D)
+	$*-linux-gnu-gcc -O2 $(WARNINGS) -I. $< -o $@
+
+.PHONY: cross-packages
+cross-packages:
+	@.ci/install python3 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+
+test-install:
+	@.ci/install $(BUILD_PACKAGES) dpkg-dev git man-db
+	tests/install/run $(ROOT)
 
 BUILD_PACKAGES := gcc libc6-dev flex bison llvm-$(LLVM_VERSION)-dev clang-$(LLVM_VERSION) \
 	lld-$(LLVM_VERSION) libisl-dev libjansson-dev libzip-dev
@@ -151,7 +175,7 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.
 	$(PYTHON) tests/check_includes.py
 	$(BUILD)/venv/bin/ruff check --quiet
 	$(BUILD)/venv/bin/ruff format --check --quiet
-	$(BUILD)/venv/bin/mypy bench
+	$(BUILD)/venv/bin/mypy bench examples
 
 # The compiled file stands for the source and every header that it includes.
 TIDY = @mkdir -p $(@D); $(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log && \
@@ -164,6 +188,13 @@ $(BUILD)/codegen/runtime/%.tidy: codegen/runtime/%.c $(BUILD)/runtime/x86_64.bc 
 $(BUILD)/tests/faulty/passes.o $(BUILD)/tests/faulty/passes.tidy: private CPPFLAGS += -iquote tests/faulty
 $(BUILD)/examples/cnn_demo.o $(BUILD)/examples/cnn_demo.tidy: private CPPFLAGS += -I$(BUILD)/examples
 $(BUILD)/examples/cnn_demo.o: $(BUILD)/examples/cnn_demo
+# These include the header of a model that only a download gives, so they get one like it.
+PRETRAINED := $(BUILD)/examples/classify $(BUILD)/examples/embed
+$(PRETRAINED:=.o) $(PRETRAINED:=.tidy): private CPPFLAGS += -I$(BUILD)/examples
+$(PRETRAINED:=.o): $(BUILD)/examples/model.h
+$(BUILD)/examples/model.h: $(BUILD)/irc
+	@mkdir -p $(@D)
+	printf '@R.function\ndef main(x: R.Tensor((1,), "int8")):\n    return x\n' | $< compile - -o $@
 
 docs: $(BUILD)/irc
 	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md
@@ -174,12 +205,14 @@ format: $(BUILD)/venv/installed
 	$(BUILD)/venv/bin/ruff format --quiet
 
 $(BUILD)/bench-venv/installed: bench/requirements.txt
-$(BUILD)/interop-venv/installed: tests/interop/requirements.txt
+$(BUILD)/interop-venv/installed: examples/requirements.txt
 $(BUILD)/venv/installed: .ci/requirements.txt
 $(BUILD)/%/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $^
 	@touch $@
+
+include packaging/install.mk
 
 clean:
 	rm -rf $(BUILD)
