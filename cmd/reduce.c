@@ -183,8 +183,8 @@ const Command command_reduce = {
         "FILE. Every module that it tries is well-formed. COMMAND is run by sh, with the\n"
         "module's path in place of {}, or else at its end.\n"
         "\n"
-        "  irc reduce crash.ir --test 'irc opt --passes=FuseOps'\n"
-        "  irc reduce model.ir --test '! irc run {} | grep -q nan'\n",
+        "  irc reduce broken.ir --test 'irc check'\n"
+        "  irc reduce broken.ir --test '! irc run {} 2>&1 | grep -q bounds'\n",
     .option_groups = OPTIONS_OUTPUT | OPTIONS_REDUCE,
     .check_usage = check_usage,
     .run = reduce,

@@ -1,0 +1,145 @@
+"""Runs the commands that the Markdown pages and `irc COMMAND --help` show.
+
+Each page runs from the top, in one shell, in a new folder with the sample files of
+testdata/manual/inputs and links to the repository's folders. CONTRIBUTING.md says how to write a
+page for it. irc must be on the path.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLES = ROOT / "testdata" / "manual" / "inputs"
+TENSORS = {"weights.safetensors": "weight=48x64", "image.npy": "x=8x64"}
+NEEDS = ["cross", "cuda", "gpu", "interop", "root"]
+FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+# In a sentence or a table, a whole command names a module or a source file and has no PLACEHOLDER.
+INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|c)\b[^`]*)`")
+
+# Searches and timings are cut short. The repository's own targets would run this test again, so
+# they are only noted, to be checked by a dry run; the unit tests are among them.
+PRELUDE = """
+irc() {
+    case $1 in
+    tune) command irc "$@" --trials 2 ;;
+    bench) command irc "$@" --runs 1 ;;
+    *) command irc "$@" ;;
+    esac
+}
+make() { if [ -e Makefile ]; then command make "$@"; else printf '%s\\n' "$@" >>"$TARGETS"; fi; }
+sudo() { [ "$1" = make ] && "$@"; }
+"""
+
+
+class Command(NamedTuple):
+    position: int  # In the text of its page.
+    text: str
+    fails: bool = False
+
+
+def block_commands(language, body, position):
+    """In a console block, a command fails if the output that is shown has an error."""
+    line = r"(?:.*\\\n)*.*"
+    if language == "console":
+        for match in re.finditer(rf"^\$ ({line})((?:\n(?!\$ ).*)*)", body, re.MULTILINE):
+            yield Command(position + match.start(), match[1], "error: " in match[2])
+    elif language == "sh" or (not language and re.match(r"(\w+=\S+ )*(irc|make|cc) ", body)):
+        for match in re.finditer(rf"^(?=[^#\s]){line}", body, re.MULTILINE):
+            yield Command(position + match.start(), match[0])
+
+
+def page_commands(text, available):
+    for fence in FENCE.finditer(text):
+        language, body = fence[1], fence[3]
+        marks = dict(word.split("=") for word in fence[2].split())
+        need = marks.pop("needs", None)
+        if "file" in marks:
+            yield Command(fence.start(), f"printf %s {shlex.quote(body)} >{marks.pop('file')}")
+        if marks or need not in [None, *NEEDS]:
+            sys.exit(f"a block has the unknown mark '{fence[2].strip()}'")
+        if not need or need in available:
+            yield from block_commands(language, body, fence.start(3))
+    prose = FENCE.sub(lambda fence: " " * len(fence[0]), text)
+    for span in INLINE.finditer(prose):
+        yield Command(span.start(), span[1].replace("\n", " "))
+
+
+def is_left_out(command, available):
+    needs_toolkit = re.search(r"cuda|nvptx|ptxas|nvcc", command.text) and "cuda" not in available
+    return needs_toolkit or re.match(r"(\w+=\S+ )*build/tests/", command.text)
+
+
+def run_page(name, text, available, samples, targets):
+    """Returns the number of commands, or None if one went wrong."""
+    commands = [c for c in sorted(page_commands(text, available)) if not is_left_out(c, available)]
+    script = PRELUDE
+    for position, command, fails in commands:
+        line = text.count("\n", 0, position) + 1
+        outcome = "should fail" if fails else "failed"
+        message = shlex.quote(f"{name}:{line}: error: this {outcome}: {command}")
+        test = "-ne" if fails else "-eq"
+        script += f"{command}\n[ $? {test} 0 ] || {{ echo {message} >&2; exit 1; }}\n"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(samples, folder, symlinks=True, dirs_exist_ok=True)
+        environment = os.environ | {"TARGETS": str(targets), "TMPDIR": folder}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        done = subprocess.run(
+            ["bash", "-c", script], cwd=folder, env=environment, stderr=subprocess.PIPE, **streams
+        )
+    if done.returncode:
+        print(*done.stderr.decode(errors="replace").splitlines()[-10:], sep="\n")
+    return None if done.returncode else len(commands)
+
+
+def all_pages():
+    for path in sorted({*ROOT.glob("*.md"), *ROOT.glob("*/*.md")}):
+        if not path.relative_to(ROOT).parts[0].startswith(("build", ".")):
+            yield str(path.relative_to(ROOT)), path.read_text()
+    for command in re.findall(r"^  (\w+) ", subprocess.getoutput("irc --help"), re.MULTILINE):
+        description = subprocess.getoutput(f"irc {command} --help").split("\nOptions:")[0]
+        examples = re.findall(r"^  (.*\n)", description, re.MULTILINE)
+        yield f"irc {command} --help", f"```sh\n{''.join(examples)}```"
+
+
+def make_samples(folder):
+    shutil.copytree(SAMPLES, folder)
+    for name in ["bench", "examples", "testdata", "tests"]:
+        (folder / name).symlink_to(ROOT / name)
+    writer = ROOT / "testdata" / "commands" / "inputs" / "tensors.py"
+    for name, tensor in TENSORS.items():
+        subprocess.run([sys.executable, writer, folder / name, tensor], check=True)
+
+
+def make_knows(words):
+    targets = sorted({word for word in words if not re.search("^-|=", word)})
+    command = ["make", "--dry-run", "MAKE=:", *targets]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL).returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--needing", choices=NEEDS, help="run the pages that have such blocks")
+    need = parser.parse_args().needing
+    available = {need, "cuda" if shutil.which("ptxas") else None}
+    pages = [(name, text) for name, text in all_pages() if not need or f"needs={need}" in text]
+    with tempfile.TemporaryDirectory() as folder:
+        samples, targets = Path(folder) / "samples", Path(folder) / "targets"
+        make_samples(samples)
+        targets.touch()
+        counts = [run_page(name, text, available, samples, targets) for name, text in pages]
+        if not make_knows(targets.read_text().splitlines()) or None in counts or not sum(counts):
+            return 1
+    print(f"{sum(counts)} commands on {len(pages)} pages passed")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
