@@ -22,14 +22,14 @@ const PassPipeline pass_pipelines[] = {
      .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps"},
     {.name = "fuse",
      .summary = "Turns operators into kernels, and fuses those.",
-     .passes = "group, FuseTIR, InlineStages, RewriteDataflowReshape"},
+     .passes = "group, FuseTIR, InlineStages, InlineViews, RewriteDataflowReshape"},
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
-     .passes = "ChooseLayouts, AutoSchedule, SplitWeightStages, LiftConstants,"
-               "LiftTransformParams, DeadCodeElimination, RewriteDataflowReshape"},
+     .passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoSchedule,"
+               "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
     {.name = "plan",
      .summary = "Makes allocations explicit, and shares memory between them.",
-     .passes = "CallTIRRewrite, StaticPlanBlockMemory"},
+     .passes = "PlaceConcatenations, CallTIRRewrite, StaticPlanBlockMemory"},
     {.name = "lower",
      .summary = "Turns blocks into plain loops over flat buffers.",
      .passes = "LowerInitBlock, PlanAndUpdateBufferAllocationLocation, ConvertBlocksToOpaque,"

@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/kernel_call.h"
+#include "passes/graph/kernel_pattern.h"
 #include "passes/graph/uses.h"
 #include "passes/pass.h"
 
@@ -213,6 +214,7 @@ static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding)
     IrPrimFunc draft = *original;
     draft.is_private = true;
     draft.attributes = ir_with_attribute(ctx, draft.attributes, "global_symbol", NULL);
+    draft.attributes = ir_with_attribute(ctx, draft.attributes, KERNEL_KEY_CONCATENATES, NULL);
     draft.body = pipeline_write(ctx, &kernel.pipeline);
     IrRewriter mover = {
         .ctx = ctx,

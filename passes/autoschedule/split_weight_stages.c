@@ -119,28 +119,6 @@ static const IrNode *emit_halves(GraphRewriter *rewriter, const KernelBinding *b
     return call_half(rewriter, bound->kernel->name, &halves[1], &signatures[1], result);
 }
 
-/* The kernel in the caller's symbolic variables, with buffers of its own. */
-static const IrPrimFunc *instantiate(IrContext *ctx, const KernelBinding *bound) {
-    IrRewriter rewriter = {.ctx = ctx};
-    VECTOR_EACH (const MapEntry, entry, bound->instance.values)
-        if (entry->value)
-            ir_replace(&rewriter, entry->key, ir_cast(ctx, ir_dtype(entry->key), entry->value));
-    IrPrimFunc kernel = *bound->kernel;
-    IrVector buffers = {0};
-    for (int i = 0; i < kernel.parameters.count; i++) {
-        const IrNode *parameter = kernel.parameters.items[i];
-        if (ir_as_var(parameter))
-            ir_replace(&rewriter, parameter,
-                       ir_cast(ctx, ir_dtype(parameter), bound->operands.items[i]));
-    }
-    IR_EACH (IrNode, parameter, kernel.parameters)
-        ir_push(ctx, &buffers,
-                ir_as_buffer(parameter) ? ir_rewrite(&rewriter, parameter) : parameter);
-    kernel.parameters = ir_finish(buffers);
-    kernel.body = ir_rewrite(&rewriter, kernel.body);
-    return ir_as_prim_func(ir_commit(ctx, &kernel.node));
-}
-
 static const IrNode *split_call(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     KernelBinding bound;
@@ -149,7 +127,7 @@ static const IrNode *split_call(GraphRewriter *rewriter, const IrBinding *bindin
         !ir_int_attribute(bound.kernel->attributes, IR_KEY_IS_SCHEDULED, 0) ||
         graph_is_known_ahead(rewriter, IR_NODE(binding->var)))
         return NULL;
-    const IrPrimFunc *kernel = instantiate(ctx, &bound);
+    const IrPrimFunc *kernel = kernel_instantiate(ctx, &bound);
     Map weights = {0}, writers = {0};
     for (int i = 0; i < bound.operands.count; i++)
         if (ir_is_tensor(bound.operands.items[i]) &&

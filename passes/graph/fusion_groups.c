@@ -6,8 +6,9 @@
  * maps, and those that do not move elements also join reductions. A reshape costs nothing as a
  * view, so it stays in a group only between two of its kernels.
  *
- * There are two exceptions. Attention takes the permutations around it, which only change its
- * indices. A reduction of each row to one value, as in a norm, fuses with maps on both sides. */
+ * There are three exceptions. Attention takes the permutations around it, which only change its
+ * indices. A reduction of each row to one value, as in a norm, fuses with maps on both sides. A
+ * concatenation of contractions stays alone, so that they can write straight into it. */
 #include "passes/graph/fusion_groups.h"
 
 #include "ir/attribute.h"
@@ -29,7 +30,7 @@ typedef struct {
     int source;   /* The binding of its last operand. */
     VECTOR(int) users;
     int post_dominator;
-    int visited_by; /* One more than the binding whose paths were last traced through it. */
+    int visited_by; /* The number of the last trace that went through it. */
     int parent;     /* Towards the last binding of its group, which holds the two below. */
     int size;
     bool has_contraction;
@@ -41,6 +42,7 @@ typedef struct {
     int count;
     Map positions;    /* A variable to the index of its binding, plus one. */
     VECTOR(int) path; /* The result of `trace`. */
+    int traces;
 } Graph;
 
 static KernelRole role_of(FusionPlanner *planner, const IrPrimFunc *kernel) {
@@ -156,15 +158,16 @@ static int group_of(Graph *graph, int index) {
 static bool trace(Graph *graph, int start) {
     Arena *arena = graph->planner->ctx->arena;
     graph->path.count = 0;
+    graph->traces++;
     VECTOR_PUSH(arena, &graph->path, start);
     for (int next = 0; next < graph->path.count; next++) {
         int index = graph->path.items[next];
         if (index == graph->vertices[start].post_dominator)
             continue;
         VECTOR_EACH (int, user, graph->vertices[index].users) {
-            if (graph->vertices[*user].visited_by != start + 1)
+            if (graph->vertices[*user].visited_by != graph->traces)
                 VECTOR_PUSH(arena, &graph->path, *user);
-            graph->vertices[*user].visited_by = start + 1;
+            graph->vertices[*user].visited_by = graph->traces;
         }
         if (graph->path.count > graph->planner->limit)
             return false;
@@ -227,6 +230,29 @@ static bool feeds_chain(const Graph *graph, int index) {
     return end != NOWHERE && graph->vertices[end].role == KERNEL_CHAIN;
 }
 
+/* Whether kernels compute all the operands, and a contraction at least one. */
+static bool can_be_filled(Graph *graph, const IrScope *scope, const IrKernelCall *call) {
+    bool has_contraction = false;
+    IR_EACH (IrNode, argument, call->arguments) {
+        int source = position_of(graph, argument);
+        if (!ir_is_tensor(argument))
+            continue;
+        if (source == NOWHERE || graph->vertices[source].is_view ||
+            !ir_as_kernel_call(ir_as_binding(scope->bindings.items[source])->value))
+            return false;
+        has_contraction |= graph->vertices[group_of(graph, source)].has_contraction;
+    }
+    return has_contraction;
+}
+
+static void isolate_concatenations(Graph *graph, const IrScope *scope) {
+    for (int i = 0; i < graph->count; i++)
+        if (graph->vertices[i].role == KERNEL_CONCATENATES &&
+            can_be_filled(graph, scope,
+                          ir_as_kernel_call(ir_as_binding(scope->bindings.items[i])->value)))
+            graph->vertices[i].pattern = KERNEL_OPAQUE;
+}
+
 /* Takes the views at either end out of their groups, and dissolves groups of fewer than two
  * kernels. A view has one operand, which can therefore take over as the last binding. */
 static void trim_groups(const Graph *graph, int *groups) {
@@ -263,6 +289,7 @@ const int *fusion_groups(FusionPlanner *planner, const IrScope *scope) {
     for (int i = 0; i < graph.count; i++)
         if (graph.vertices[group_of(&graph, i)].has_contraction || feeds_chain(&graph, i))
             join_post_dominator(&graph, i);
+    isolate_concatenations(&graph, scope);
     for (int i = 0; i < graph.count; i++)
         if (!graph.vertices[group_of(&graph, i)].has_contraction)
             join_post_dominator(&graph, i);

@@ -1,6 +1,7 @@
 #include "passes/graph/kernel_call.h"
 
 #include "ir/graph.h"
+#include "ir/rewrite.h"
 #include "ir/walk.h"
 
 static bool call_always_fits(IrContext *ctx, IrList parameters, IrList argument_types,
@@ -61,4 +62,25 @@ bool kernel_bind_call(IrContext *ctx, const IrModule *module, const IrNode *valu
                       KernelBinding *out) {
     const IrKernelCall *call = ir_as_kernel_call(value);
     return call && kernel_bind(ctx, ir_find_function(ctx, module, call->kernel->name), call, out);
+}
+
+const IrPrimFunc *kernel_instantiate(IrContext *ctx, const KernelBinding *bound) {
+    IrRewriter rewriter = {.ctx = ctx};
+    VECTOR_EACH (const MapEntry, entry, bound->instance.values)
+        if (entry->value)
+            ir_replace(&rewriter, entry->key, ir_cast(ctx, ir_dtype(entry->key), entry->value));
+    IrPrimFunc kernel = *bound->kernel;
+    IrVector buffers = {0};
+    for (int i = 0; i < kernel.parameters.count; i++) {
+        const IrNode *parameter = kernel.parameters.items[i];
+        if (ir_as_var(parameter))
+            ir_replace(&rewriter, parameter,
+                       ir_cast(ctx, ir_dtype(parameter), bound->operands.items[i]));
+    }
+    IR_EACH (IrNode, parameter, kernel.parameters)
+        ir_push(ctx, &buffers,
+                ir_as_buffer(parameter) ? ir_rewrite(&rewriter, parameter) : parameter);
+    kernel.parameters = ir_finish(buffers);
+    kernel.body = ir_rewrite(&rewriter, kernel.body);
+    return ir_as_prim_func(ir_commit(ctx, &kernel.node));
 }

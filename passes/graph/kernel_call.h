@@ -18,5 +18,7 @@ bool kernel_bind(IrContext *ctx, const IrNode *kernel, const IrKernelCall *call,
 /* The same for any value, with the kernel that the module has. */
 bool kernel_bind_call(IrContext *ctx, const IrModule *module, const IrNode *value,
                       KernelBinding *out);
+/* The kernel in the caller's symbolic variables and scalars. */
+const IrPrimFunc *kernel_instantiate(IrContext *ctx, const KernelBinding *bound);
 
 #endif

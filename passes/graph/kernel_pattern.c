@@ -2,66 +2,9 @@
 #include "passes/graph/kernel_pattern.h"
 
 #include "ir/analysis/reduction.h"
-#include "ir/arith/arith.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-
-typedef struct {
-    Arith *arith;         /* Knows the ranges of the loops. */
-    IrVector loops;       /* Without those that run once. */
-    const IrStore *store; /* In terms of those loops. */
-    bool has_init;
-} Nest;
-
-static bool is_plain_block(const IrBlock *block) {
-    IR_EACH (IrAxis, axis, block->axes)
-        if (!ir_is_pure(axis->value))
-            return false;
-    return !block->predicate && block->allocations.count == 0 && block->matches.count == 0;
-}
-
-static bool read_nest(IrContext *ctx, const IrPrimFunc *kernel, const IrNode *node, Nest *nest) {
-    *nest = (Nest){.arith = arith_create(ctx)};
-    arith_enter(nest->arith, &kernel->node);
-    IrRewriter values = {.ctx = ctx};
-    for (const IrFor *loop; (loop = ir_as_for(node)); node = loop->body) {
-        if (loop->loop_kind != IR_LOOP_SERIAL || !ir_is_int(loop->min, 0) ||
-            !ir_is_pure(loop->extent))
-            return false;
-        arith_enter(nest->arith, node);
-        if (ir_is_int(loop->extent, 1))
-            ir_replace(&values, &loop->var->node, loop->min);
-        else
-            ir_push(ctx, &nest->loops, node);
-    }
-    const IrBlock *block = ir_as_block(node);
-    if (block) {
-        if (!is_plain_block(block))
-            return false;
-        IR_EACH (IrAxis, axis, block->axes)
-            ir_replace(&values, &axis->var->node,
-                       ir_cast(ctx, ir_dtype(&axis->var->node), ir_rewrite(&values, axis->value)));
-        nest->has_init = block->init != NULL;
-        node = block->body;
-    }
-    for (const IrLet *let; (let = ir_as_let(node)); node = let->body)
-        ir_replace(&values, &let->var->node, ir_rewrite(&values, let->value));
-    const IrStore *store = ir_as_store(node);
-    if (!store || store->mask || store->value->effects & IR_HAS_EFFECT ||
-        ir_dtype(store->value).lanes != 1)
-        return false;
-    nest->store = ir_as_store(ir_rewrite(&values, node));
-    return true;
-}
-
-static bool all_equal(Arith *arith, IrContext *ctx, IrList a, IrList b) {
-    for (int i = 0; i < a.count && a.count == b.count; i++)
-        if (!arith_prove_equal(arith, ir_cast(ctx, DTYPE_INT64, a.items[i]),
-                               ir_cast(ctx, DTYPE_INT64, b.items[i])))
-            return false;
-    return a.count == b.count;
-}
+#include "passes/graph/kernel_nest.h"
 
 static const IrNode *without_cast(const IrNode *node) {
     return ir_as_cast(node) ? without_cast(ir_as_cast(node)->value) : node;
@@ -152,61 +95,51 @@ static KernelPattern nest_pattern(IrContext *ctx, const Nest *nest) {
                                                                : KERNEL_REDUCTION;
 }
 
-/* A kernel with one reduction keeps its pattern if only an epilogue of the same shape follows. */
 /* A reduction that may be empty comes after an `if` that fills its output with a literal. */
 static bool is_empty_guard(IrContext *ctx, const IrPrimFunc *kernel, const IrIf *guard) {
     Nest nest;
-    return guard && !guard->otherwise && read_nest(ctx, kernel, guard->then, &nest) &&
+    return guard && !guard->otherwise && nest_read(ctx, kernel, guard->then, &nest) &&
            nest.store->value->size == 1;
 }
 
+static bool loads_any(IrContext *ctx, const Nest *nest, const Map *buffers) {
+    IR_EACH (IrLoad, load, ir_collect(ctx, nest->store->value, IR_LOAD))
+        if (map_has(buffers, load->buffer))
+            return true;
+    return false;
+}
+
+/* A kernel with one reduction keeps its pattern if only maps of the same shape use the result. */
 KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel) {
     KernelPattern pattern = KERNEL_ELEMENTWISE;
     const IrBuffer *reduced = NULL;
+    Map results = {0};
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements) {
         Nest nest;
         if (is_empty_guard(ctx, kernel, ir_as_if(statement)))
             continue;
-        if (!read_nest(ctx, kernel, statement, &nest))
+        if (!nest_read(ctx, kernel, statement, &nest))
             return KERNEL_OPAQUE;
         KernelPattern own = nest_pattern(ctx, &nest);
-        if (reduced && (own > KERNEL_INJECTIVE ||
-                        !all_equal(nest.arith, ctx, reduced->shape, nest.store->buffer->shape)))
+        const IrBuffer *written = nest.store->buffer;
+        bool is_epilogue = reduced && loads_any(ctx, &nest, &results);
+        if ((reduced && own > KERNEL_INJECTIVE) ||
+            (is_epilogue && !nest_lists_equal(ctx, &nest, reduced->shape, written->shape)))
             return KERNEL_OPAQUE;
         if (own > KERNEL_INJECTIVE)
-            reduced = nest.store->buffer;
+            reduced = written;
+        if (own > KERNEL_INJECTIVE || is_epilogue)
+            map_add(ctx->arena, &results, written);
         pattern = looser(pattern, own);
     }
     return pattern;
-}
-
-static bool is_compact(const IrBuffer *buffer) {
-    return buffer && buffer->strides.count == 0 && !buffer->offset;
-}
-
-/* Whether each loop sweeps one axis of the buffer, so that every element is written once. */
-static bool fills_buffer(IrContext *ctx, const Nest *nest) {
-    IrVector vars = {0}, extents = {0}, swept = {0};
-    IR_EACH (IrFor, loop, nest->loops) {
-        ir_push(ctx, &vars, &loop->var->node);
-        ir_push(ctx, &extents, loop->extent);
-    }
-    Map seen = {0};
-    IR_EACH (IrNode, index, nest->store->indices) {
-        int position = ir_list_find(ir_finish(vars), index);
-        if (position < 0 ? !ir_is_int(index, 0) : !map_add(ctx->arena, &seen, index))
-            return false;
-        ir_push(ctx, &swept, position < 0 ? ir_int64(ctx, 1) : extents.items[position]);
-    }
-    return !nest->has_init && seen.count == vars.count && is_compact(nest->store->buffer) &&
-           all_equal(nest->arith, ctx, ir_finish(swept), nest->store->buffer->shape);
 }
 
 static bool copies_in_order(IrContext *ctx, const Nest *nest, const IrBuffer *source) {
     const IrLoad *load = ir_as_load(nest->store->value);
     const IrBuffer *target = nest->store->buffer;
     if (!load || load->buffer != source || load->mask || target == source ||
-        !fills_buffer(ctx, nest))
+        !nest_fills_buffer(ctx, nest))
         return false;
     IR_EACH (IrNode, index, load->indices)
         if (!ir_is_pure(index))
@@ -227,16 +160,61 @@ static IrList buffer_parameters(IrContext *ctx, const IrPrimFunc *kernel) {
 
 bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel) {
     IrList buffers = buffer_parameters(ctx, kernel);
-    if (buffers.count != 2 || !is_compact(ir_as_buffer(buffers.items[0])))
+    if (buffers.count != 2 || !kernel_is_compact(ir_as_buffer(buffers.items[0])))
         return false;
     const IrBuffer *source = ir_as_buffer(buffers.items[0]);
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements) {
         Nest nest;
-        if (!read_nest(ctx, kernel, statement, &nest) || !copies_in_order(ctx, &nest, source))
+        if (!nest_read(ctx, kernel, statement, &nest) || !copies_in_order(ctx, &nest, source))
             return false;
         source = nest.store->buffer;
     }
     return &source->node == buffers.items[1];
+}
+
+/* Whether the nest copies `part` to where its output has `start` along `axis`. */
+static bool copies_part(IrContext *ctx, const Nest *nest, const IrBuffer *part, int axis,
+                        const IrNode *start) {
+    const IrStore *store = nest->store;
+    if (!kernel_is_compact(part) || part->shape.count != store->indices.count ||
+        !nest_lists_equal(ctx, nest, ir_list_without(ctx, part->shape, axis),
+                          ir_list_without(ctx, store->buffer->shape, axis)))
+        return false;
+    const IrNode *position = store->indices.items[axis];
+    int mark = arith_mark(nest->arith);
+    arith_assume(nest->arith, ir_le(ctx, start, position));
+    arith_assume(nest->arith, ir_lt(ctx, position, ir_add(ctx, start, part->shape.items[axis])));
+    const IrLoad *load = ir_as_load(arith_simplify(nest->arith, store->value));
+    bool copies =
+        load && load->buffer == part && !load->mask &&
+        nest_lists_equal(ctx, nest, load->indices,
+                         ir_list_with(ctx, store->indices, axis, ir_sub(ctx, position, start)));
+    arith_restore(nest->arith, mark);
+    return copies;
+}
+
+int kernel_concatenation_axis(IrContext *ctx, const IrPrimFunc *kernel) {
+    enum { MOST_PARTS = 100 };
+    IrList buffers = buffer_parameters(ctx, kernel);
+    Nest nest;
+    if (buffers.count < 3 || buffers.count > MOST_PARTS + 1 ||
+        !nest_read(ctx, kernel, kernel->body, &nest) || !ir_as_select(nest.store->value) ||
+        &nest.store->buffer->node != ir_list_last(buffers) || !nest_fills_buffer(ctx, &nest))
+        return -1;
+    IrList whole = nest.store->buffer->shape, first = ir_as_buffer(buffers.items[0])->shape;
+    int axis = 0;
+    while (axis < whole.count && axis < first.count && whole.items[axis] == first.items[axis])
+        axis++;
+    if (axis == whole.count)
+        return -1;
+    const IrNode *start = ir_int64(ctx, 0);
+    IR_EACH (IrBuffer, part, ir_list_slice(buffers, 0, buffers.count - 1)) {
+        if (!copies_part(ctx, &nest, part, axis, start))
+            return -1;
+        start = ir_add(ctx, start, part->shape.items[axis]);
+    }
+    return nest_lists_equal(ctx, &nest, IR_LIST(ctx, start), IR_LIST(ctx, whole.items[axis])) ? axis
+                                                                                              : -1;
 }
 
 static KernelRole nest_role(IrContext *ctx, const Nest *nest) {
@@ -254,11 +232,13 @@ static KernelRole nest_role(IrContext *ctx, const Nest *nest) {
 KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel) {
     if (kernel_is_reshape(ctx, kernel))
         return KERNEL_RESHAPE;
+    if (kernel_concatenation_axis(ctx, kernel) >= 0)
+        return KERNEL_CONCATENATES;
     IrList statements = ir_open_body(ctx, kernel->body).statements;
     int contractions = 0;
     IR_EACH (IrNode, statement, statements) {
         Nest nest;
-        if (!read_nest(ctx, kernel, statement, &nest))
+        if (!nest_read(ctx, kernel, statement, &nest))
             continue;
         if (statements.count == 1)
             return nest_role(ctx, &nest);
@@ -271,16 +251,16 @@ bool kernel_can_overwrite(IrContext *ctx, const IrPrimFunc *kernel, const IrBuff
                           const IrBuffer *output) {
     IrList statements = ir_open_body(ctx, kernel->body).statements;
     Nest nest;
-    if (statements.count != 1 || !read_nest(ctx, kernel, statements.items[0], &nest) ||
-        nest.store->buffer != output || !fills_buffer(ctx, &nest) || !is_compact(input) ||
-        !dtype_equal(input->dtype, output->dtype) ||
-        !all_equal(nest.arith, ctx, input->shape, output->shape) ||
+    if (statements.count != 1 || !nest_read(ctx, kernel, statements.items[0], &nest) ||
+        nest.store->buffer != output || !nest_fills_buffer(ctx, &nest) ||
+        !kernel_is_compact(input) || !dtype_equal(input->dtype, output->dtype) ||
+        !nest_lists_equal(ctx, &nest, input->shape, output->shape) ||
         ir_list_find(ir_free_variables(ctx, nest.store->value), &input->data->node) >= 0)
         return false;
     IR_EACH (IrLoad, load, ir_collect(ctx, &nest.store->node, IR_LOAD))
         if (load->buffer == output ||
             (load->buffer == input &&
-             !all_equal(nest.arith, ctx, load->indices, nest.store->indices)))
+             !nest_lists_equal(ctx, &nest, load->indices, nest.store->indices)))
             return false;
     return true;
 }

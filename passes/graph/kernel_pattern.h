@@ -6,6 +6,8 @@
 
 /* The attribute that holds a PrimFunc's pattern. */
 #define KERNEL_KEY_PATTERN "op_pattern"
+/* The attribute that holds `kernel_concatenation_axis`, which a schedule makes hard to see. */
+#define KERNEL_KEY_CONCATENATES "irc.concatenates"
 
 /* Numbered as in TVM. Each of the first three includes those before it. */
 typedef enum {
@@ -22,10 +24,14 @@ KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel);
 /* Whether the kernel only copies its first buffer to its second, in row-major order. */
 bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel);
 
+/* The axis along which the kernel joins all its other buffers, in order, into its last; or -1. */
+int kernel_concatenation_axis(IrContext *ctx, const IrPrimFunc *kernel);
+
 /* The kernels that fusion has rules of their own for. */
 typedef enum {
     KERNEL_ORDINARY = 1,
     KERNEL_RESHAPE,
+    KERNEL_CONCATENATES,
     KERNEL_MOVES_ROWS, /* Permutes axes, but not the last. */
     KERNEL_TRANSPOSES, /* Permutes the last too. */
     KERNEL_CHAIN,      /* Has several contractions, as attention does. */
