@@ -1,5 +1,7 @@
 #include "cmd/build.h"
 
+#include <string.h>
+
 #include "cmd/command.h"
 #include "cmd/crash.h"
 #include "cmd/inputs.h"
@@ -8,7 +10,10 @@
 #include "ir/analysis/proof.h"
 #include "ir/distributed.h"
 #include "ir/graph.h"
+#include "passes/autoschedule/auto_schedule.h"
+#include "passes/schedule/file.h"
 #include "support/clock.h"
+#include "support/text.h"
 
 Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
     Build build = {
@@ -41,7 +46,7 @@ static void end_step(const Build *build, double started, const char *name) {
 }
 
 void build_lower(IrContext *ctx, Build *build) {
-    build->module = pipeline_run(ctx, build->options, build->module);
+    build->module = pipeline_run(ctx, build->options, build->module, &build->unscheduled);
     double started = begin_step(ctx, build);
     build->module = params_embed_constants(ctx, build->module, &build->codegen);
     if (build->options->params.count)
@@ -54,6 +59,22 @@ CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat f
     CodegenOutput output = codegen_compile(ctx, build->module, &build->codegen, format);
     end_step(build, started, "code generation");
     return output;
+}
+
+const char *build_schedule_file(IrContext *ctx, const Build *build) {
+    const Options *options = build->options;
+    const char *version =
+        arena_format(ctx->arena, "sch.require_version(%d)\n", SCHEDULE_FILE_VERSION);
+    Text text = {.arena = ctx->arena};
+    /* The steps that were given come first, as they were written. */
+    VECTOR_EACH (const IrSource, source, ctx->sources)
+        if (options->schedule && strcmp(source->name, options->schedule) == 0)
+            text_append_bytes(&text, source->text, source->length);
+    const char *given = text_string(&text);
+    PassContext pass = {ctx, &options->target, options->strict_float, .module = build->unscheduled};
+    return arena_format(ctx->arena, "%s%s%s%s", strstr(given, version) ? "" : version, given,
+                        !*given || words_has_suffix(given, "\n") ? "" : "\n",
+                        build->unscheduled ? auto_schedule_print(&pass) : "");
 }
 
 Program *build_load(IrContext *ctx, Build *build, const char *name) {

@@ -8,8 +8,9 @@
 typedef struct {
     const Options *options;
     CodegenOptions codegen;
-    Map weights;            /* From --params. */
-    const IrModule *module; /* As it was read, and after `build_lower` as it is compiled. */
+    Map weights;                 /* From --params. */
+    const IrModule *module;      /* As it was read, and after `build_lower` as it is compiled. */
+    const IrModule *unscheduled; /* As the automatic rules found it, if they ran. */
 } Build;
 
 /* Reads the module and the weights. */
@@ -17,6 +18,8 @@ Build build_read(IrContext *ctx, const Options *options, const char *prefix);
 /* Runs the pipeline and embeds the weights. */
 void build_lower(IrContext *ctx, Build *build);
 CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat format);
+/* After `build_lower`: a schedule file that gives the same code. */
+const char *build_schedule_file(IrContext *ctx, const Build *build);
 /* Lowers and compiles the module, and loads the function of that name into this process. */
 Program *build_load(IrContext *ctx, Build *build, const char *name);
 

@@ -14,15 +14,20 @@ typedef enum {
     EMIT_STATIC,
     EMIT_HEADER,
     EMIT_LLVM,
-    EMIT_ASSEMBLY
+    EMIT_ASSEMBLY,
+    EMIT_SCHEDULE
 } EmitKind;
 
 static const struct {
     const char *name, *ending;
 } emit_kinds[] = {
-    [EMIT_OBJECT] = {"obj", ".o"},    [EMIT_SHARED] = {"shared", ".so"},
-    [EMIT_STATIC] = {"static", ".a"}, [EMIT_HEADER] = {"header", ".h"},
-    [EMIT_LLVM] = {"llvm", ".ll"},    [EMIT_ASSEMBLY] = {"asm", ".s"},
+    [EMIT_OBJECT] = {"obj", ".o"},
+    [EMIT_SHARED] = {"shared", ".so"},
+    [EMIT_STATIC] = {"static", ".a"},
+    [EMIT_HEADER] = {"header", ".h"},
+    [EMIT_LLVM] = {"llvm", ".ll"},
+    [EMIT_ASSEMBLY] = {"asm", ".s"},
+    [EMIT_SCHEDULE] = {"schedule", ".schedule"},
 };
 enum { EMIT_KIND_COUNT = COUNT_OF(emit_kinds) };
 
@@ -35,10 +40,10 @@ static int kind_named(IrContext *ctx, const char *name) {
     for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
         if (strcmp(emit_kinds[kind].name, name) == 0)
             return kind;
-    if (words_contain("ptx schedule", name))
+    if (words_contain("ptx", name))
         ir_fail(ctx, IR_NO_SPAN, "--emit=%s is not supported yet", name);
-    ir_fail(ctx, IR_NO_SPAN, "--emit takes obj, header, shared, static, llvm or asm, not '%s'",
-            name);
+    ir_fail(ctx, IR_NO_SPAN,
+            "--emit takes obj, header, shared, static, llvm, asm or schedule, not '%s'", name);
 }
 
 /* Returns -1 for any other ending. */
@@ -68,7 +73,8 @@ static Words wanted_kinds(IrContext *ctx, const Options *options) {
     int kind = options->output ? kind_with_ending(options->output) : EMIT_OBJECT;
     if (kind < 0)
         ir_fail(ctx, IR_NO_SPAN,
-                "the ending of '%s' is none of .o, .so, .a, .h, .ll and .s; choose with --emit",
+                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s and .schedule; choose with "
+                "--emit",
                 options->output);
     return words_split(ctx->arena,
                        arena_format(ctx->arena, "%s %s", emit_kinds[kind].name,
@@ -109,9 +115,11 @@ static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
                          CodegenOutput *objects) {
     static const LinkKind link_kinds[] = {
         [EMIT_OBJECT] = LINK_OBJECT, [EMIT_SHARED] = LINK_SHARED, [EMIT_STATIC] = LINK_STATIC};
-    if (kind == EMIT_HEADER) {
-        const char *header = header_write(ctx, build->module, build->codegen.prefix);
-        return (CodegenBytes){header, strlen(header)};
+    if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
+        const char *text = kind == EMIT_SCHEDULE
+                               ? build_schedule_file(ctx, build)
+                               : header_write(ctx, build->module, build->codegen.prefix);
+        return (CodegenBytes){text, strlen(text)};
     }
     if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
         return build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)

@@ -19,7 +19,7 @@ static File render_svg(IrContext *ctx, const char *dot) {
 }
 
 static void graph(IrContext *ctx, const Options *options) {
-    const IrModule *module = pipeline_run(ctx, options, command_read_module(ctx, options));
+    const IrModule *module = pipeline_run(ctx, options, command_read_module(ctx, options), NULL);
     const char *dot = dot_draw(ctx, module, command_find_entry(ctx, options, module));
     bool wants_svg = options->output && words_has_suffix(options->output, ".svg");
     command_write_text(ctx, options->output, wants_svg ? render_svg(ctx, dot).data : dot);

@@ -4,7 +4,7 @@
 #include "ir/print.h"
 
 static void opt(IrContext *ctx, const Options *options) {
-    const IrModule *module = pipeline_run(ctx, options, command_read_module(ctx, options));
+    const IrModule *module = pipeline_run(ctx, options, command_read_module(ctx, options), NULL);
     command_write_text(ctx, options->output, ir_print_module(ctx, module));
 }
 

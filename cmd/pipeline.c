@@ -14,7 +14,7 @@
 typedef struct {
     PassManager manager;
     const Options *options;
-    const IrModule *module;
+    const IrModule *module, *unscheduled;
     Checker *checker;    /* For --check-each. */
     const char *printed; /* The module so far, for --dump-diff. */
     double started;
@@ -63,6 +63,8 @@ static void check_results(const Pipeline *pipeline, const IrModule *output) {
 
 static void before_pass(const PassManager *manager) {
     Pipeline *pipeline = manager->state;
+    if (manager->step->info == &pass_auto_schedule && !pipeline->unscheduled)
+        pipeline->unscheduled = manager->input;
     if (options_name_pass(manager->ctx, pipeline->options->dump_before, manager->step->info))
         dump(pipeline, "before", manager->input);
     pipeline->started = clock_seconds();
@@ -103,7 +105,8 @@ static void run_passes(IrContext *ctx, void *state) {
         pass_manager_run(&pipeline->manager, pipeline->options->passes, pipeline->module);
 }
 
-const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module) {
+const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrModule *module,
+                             const IrModule **unscheduled) {
     Pipeline pipeline = {
         .manager = {ctx, &options->target, options->strict_float, before_pass, after_pass,
                     &pipeline},
@@ -125,5 +128,7 @@ const IrModule *pipeline_run(IrContext *ctx, const Options *options, const IrMod
                                    pipeline.manager.step->info->name));
     if (options->time_passes)
         print_times(&pipeline);
+    if (unscheduled)
+        *unscheduled = pipeline.unscheduled;
     return pipeline.module;
 }

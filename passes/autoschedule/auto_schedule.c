@@ -1,6 +1,8 @@
 /* Gives each kernel that has no schedule one for the CPU. A kernel made of stages goes to the rules
  * of rules.h. In any other, each stage does so alone, and the remaining loops become parallel or
  * vector loops where the primitives can show that to be legal. */
+#include "passes/autoschedule/auto_schedule.h"
+
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
@@ -23,8 +25,9 @@ static bool has_views(IrContext *ctx, const IrPrimFunc *kernel) {
            ir_contains_kind(ctx, kernel->body, IR_MATCH);
 }
 
-static void schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *kernel,
-                                      IrList buffers, const IrNode *statement) {
+/* Returns the steps that it took. */
+static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *kernel,
+                                          IrList buffers, const IrNode *statement) {
     enum { SIZE_LIMIT = 2000 };
     IrContext *ctx = scheduler->ctx;
     IrPrimFunc alone = *kernel;
@@ -32,7 +35,7 @@ static void schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *ke
     alone.body = statement;
     if (!ir_as_for(statement) || statement->size > SIZE_LIMIT) {
         ir_push(ctx, &scheduler->section->statements, statement);
-        return;
+        return (Schedule){0};
     }
     Schedule schedule = schedule_create(ctx, ir_as_prim_func(ir_commit(ctx, &alone.node)));
     schedule.strict_float = scheduler->strict_float;
@@ -46,6 +49,7 @@ static void schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *ke
         rule_is_worth_threads(scheduler, rule_statement_work(ctx, statement)))
         schedule_parallel(&schedule, outer->var);
     ir_push(ctx, &scheduler->section->statements, schedule.function->body);
+    return schedule;
 }
 
 static void schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *original) {
@@ -56,7 +60,25 @@ static void schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNod
     rule_append(scheduler, section, is_written, original);
 }
 
-static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel) {
+static bool is_named(const Choices *choices, const Stage *stage) {
+    VECTOR_EACH (const Decision, decision, choices->wanted)
+        if (decision->block == stage->name)
+            return true;
+    return false;
+}
+
+/* A file sends a lone stage to the rules by naming it, so each must leave a decision. */
+static void schedule_lone_stage(Scheduler *scheduler, Stage stage, const IrNode *statement) {
+    Choices *choices = scheduler->choices;
+    int count = choices ? choices->made.count : 0;
+    schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
+    if (choices && choices->made.count == count)
+        rule_choose(scheduler, &stage, "apply_rules.enabled", true, (Candidates){0});
+}
+
+/* `loops` receives the steps on the statements that are not stages, and may be NULL. */
+static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoExtent extent,
+                          Schedule *loops) {
     IrContext *ctx = scheduler->ctx;
     IrKernelBody body = ir_open_body(ctx, kernel->body);
     ir_push_all(ctx, &scheduler->section->buffers, body.buffers);
@@ -64,19 +86,29 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel) {
     scheduler->weights = &(Map){0};
     IR_EACH (IrNode, statement, body.statements) {
         Stage stage;
+        Schedule taken = {0};
         int mark = arith_mark(scheduler->arith);
-        if (stage_read(ctx, scheduler->arith, statement, &stage))
-            schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
+        if (stage_read(ctx, scheduler->arith, statement, &stage) &&
+            (extent != AUTO_NAMED_STAGES || is_named(scheduler->choices, &stage)))
+            schedule_lone_stage(scheduler, stage, statement);
+        else if (extent != AUTO_EVERYTHING)
+            ir_push(ctx, &scheduler->section->statements, statement);
         else
-            schedule_loops_as_written(
+            taken = schedule_loops_as_written(
                 scheduler, kernel, body.statements.count < 64 ? body.buffers : IR_EMPTY, statement);
         arith_restore(scheduler->arith, mark);
+        /* Those steps only set the kinds of loops, so the kernel still serves to look them up. */
+        VECTOR_EACH (const ScheduleStep, step, taken.steps)
+            if (loops)
+                schedule_record(loops, step->name, step->arguments, step->results);
     }
     scheduler->weights = NULL;
 }
 
-static const IrNode *schedule_kernel(const PassContext *pass, const Map *weights,
-                                     const IrPrimFunc *kernel) {
+/* `trace` may be NULL for AUTO_EVERYTHING, which spares a kernel of many stages the records. */
+static const IrNode *schedule_kernel(const AutoScheduler *automatic, const IrPrimFunc *kernel,
+                                     AutoExtent extent, AutoTrace *trace) {
+    const PassContext *pass = automatic->pass;
     IrContext *ctx = pass->ctx;
     ctx->span = kernel->node.span;
     Section ahead = {0}, rest = {0};
@@ -84,34 +116,61 @@ static const IrNode *schedule_kernel(const PassContext *pass, const Map *weights
                            .arith = arith_create(ctx),
                            .target = pass->target,
                            .strict_float = pass->strict_float,
-                           .weights = weights,
+                           .weights = &automatic->weights,
                            .ahead = &ahead,
                            .section = &rest,
-                           .choices = &(Choices){.ctx = ctx}};
+                           .choices = trace ? &trace->choices : NULL};
     arith_enter(scheduler.arith, &kernel->node);
     Pipeline pipeline;
-    if (pipeline_read(ctx, scheduler.arith, kernel, &pipeline)) {
+    if (extent != AUTO_NAMED_STAGES && pipeline_read(ctx, scheduler.arith, kernel, &pipeline)) {
         VECTOR_EACH (const Stage, stage, pipeline.stages)
-            if (map_has(weights, stage->output))
+            if (map_has(&automatic->weights, stage->output))
                 return &kernel->node;
         schedule_stages(&scheduler, pipeline, kernel->body);
     } else {
-        schedule_each(&scheduler, kernel);
+        schedule_each(&scheduler, kernel, extent, trace ? &trace->loops : NULL);
     }
     return rule_close_kernel(&scheduler, kernel);
 }
 
+AutoScheduler auto_scheduler_create(const PassContext *pass) {
+    return (AutoScheduler){pass, find_weight_buffers(pass, pass->module),
+                           find_overlapping_kernels(pass->ctx, pass->module)};
+}
+
+bool auto_schedule_is_safe(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
+    return !has_views(scheduler->pass->ctx, kernel) && !map_has(&scheduler->overlapping, kernel);
+}
+
+bool auto_schedule_applies(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
+    return !ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0) &&
+           ir_walk(scheduler->pass->ctx, kernel->body, stop_at_schedule, NULL) &&
+           auto_schedule_is_safe(scheduler, kernel);
+}
+
+AutoTrace auto_schedule_trace(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
+                              Decisions wanted, AutoExtent extent) {
+    IrContext *ctx = scheduler->pass->ctx;
+    kernel = ir_as_prim_func(decisions_attach(ctx, &kernel->node, (Decisions){0}));
+    AutoTrace trace = {.choices = {.ctx = ctx, .wanted = wanted},
+                       .loops = schedule_create(ctx, kernel)};
+    trace.result = schedule_kernel(scheduler, trace.loops.function, extent, &trace);
+    return trace;
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
-    Map weights = find_weight_buffers(pass, module),
-        overlapping = find_overlapping_kernels(ctx, module);
+    AutoScheduler scheduler = auto_scheduler_create(pass);
     IrModuleEditor editor = ir_edit_module(ctx, module);
     IR_EACH (IrNode, function, module->functions) {
         const IrPrimFunc *kernel = ir_as_prim_func(function);
-        if (kernel && !ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0) &&
-            ir_walk(ctx, kernel->body, stop_at_schedule, NULL) && !has_views(ctx, kernel) &&
-            !map_has(&overlapping, kernel))
-            ir_editor_put(&editor, schedule_kernel(pass, &weights, kernel));
+        if (!kernel || !auto_schedule_applies(&scheduler, kernel))
+            continue;
+        Decisions wanted = decisions_of(ctx, kernel);
+        ir_editor_put(&editor,
+                      wanted.count
+                          ? auto_schedule_trace(&scheduler, kernel, wanted, AUTO_EVERYTHING).result
+                          : schedule_kernel(&scheduler, kernel, AUTO_EVERYTHING, NULL));
     }
     return ir_editor_finish(&editor);
 }

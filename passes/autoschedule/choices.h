@@ -16,12 +16,16 @@ typedef VECTOR(int64_t) Candidates;
 Candidates candidates_between(IrContext *ctx, int64_t first, int64_t last);
 /* Those of 1, 2, 3, 4, 6, 8, 12, ... that lie between `first` and `last`, and both ends. */
 Candidates candidates_spread(IrContext *ctx, int64_t first, int64_t last);
+/* As a Python list or range. */
+const char *candidates_show(IrContext *ctx, Candidates candidates);
 
 typedef struct {
     const char *block, *name; /* Interned. */
-    int64_t value, preferred;
+    int64_t value;
+    /* The rest is known only once the decision is made. */
+    int64_t preferred;
     Candidates candidates;
-    IrSpan span; /* Of the step that asked for it, in a schedule file. */
+    bool is_wanted;
 } Decision;
 typedef VECTOR(Decision) Decisions;
 
@@ -39,5 +43,16 @@ int64_t choices_ask(Choices *choices, const char *block, const char *name, int64
                     Candidates candidates);
 /* NULL if there is none. The names are interned. */
 Decision *decisions_find(Decisions decisions, const char *block, const char *name);
+/* The two halves of its name. The first is interned. */
+const char *decision_step(IrContext *ctx, const Decision *decision);
+const char *decision_parameter(const Decision *decision);
+/* Whether the two are parameters of one step on one block. */
+bool decisions_share_step(const Decision *a, const Decision *b);
+
+/* A kernel carries the decisions that it wants in an attribute, until it is scheduled:
+ *     "irc.decisions": [["matmul", "tile_contraction.rows", 6], ...]
+ * Reading skips whatever has another form. */
+Decisions decisions_of(IrContext *ctx, const IrPrimFunc *kernel);
+const IrNode *decisions_attach(IrContext *ctx, const IrNode *kernel, Decisions decisions);
 
 #endif

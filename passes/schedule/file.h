@@ -6,9 +6,31 @@
 #define IRC_PASSES_SCHEDULE_FILE_H
 
 #include "passes/schedule/schedule.h"
+#include "support/file.h"
 
-/* Applies the steps in `text`, and marks the functions that they name as scheduled. Fails at the
+/* The newest format, which a file may ask for with sch.require_version(1). */
+enum { SCHEDULE_FILE_VERSION = 1 };
+
+/* Part of a step that is no primitive, such as sch.tile_contraction("C", rows=6). Each such step
+ * gives one setting with no parameter, and then one for each of its keywords. */
+typedef struct {
+    const char *step, *block, *parameter;
+    int64_t value;
+    IrSpan span;
+} ScheduleRuleSetting;
+typedef VECTOR(ScheduleRuleSetting) ScheduleRuleSettings;
+
+typedef struct {
+    /* Runs those steps after a function's primitives, and returns the function. May be NULL. */
+    const IrNode *(*apply)(void *state, const Schedule *schedule, ScheduleRuleSettings settings);
+    void *state;
+} ScheduleRules;
+
+/* Applies the steps in `file`, and marks the functions that they name as scheduled. Fails at the
  * first line that is malformed or refused. The strings must outlive `ctx`. */
+const IrModule *schedule_file_run(IrContext *ctx, const IrModule *module, File file,
+                                  bool strict_float, ScheduleRules rules);
+/* The same with primitives alone. */
 const IrModule *schedule_file_apply(IrContext *ctx, const IrModule *module, const char *file_name,
                                     const char *text, size_t length, bool strict_float);
 /* The lines that take `original` to where `schedule`, which was created from it, is now. */

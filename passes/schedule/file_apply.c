@@ -12,7 +12,7 @@
 #include "support/words.h"
 
 /* Far above any useful size, and low enough that no arithmetic on two of them overflows. */
-enum { LITERAL_LIMIT = INT32_MAX };
+enum { LITERAL_LIMIT = INT32_MAX, RANGE_LIMIT = 1 << 16 };
 
 typedef struct {
     IrContext *ctx;
@@ -20,16 +20,21 @@ typedef struct {
     Schedule schedule; /* Has no function until one is chosen. */
     Map names;
     Map symbols; /* The variables that an index may use. */
+    ScheduleRules rules;
+    ScheduleRuleSettings settings; /* Those for the function at hand. */
 } Runner;
 
 static const IrNode *evaluate(Runner *runner, const Syntax *syntax);
 
 static void finish_function(Runner *runner) {
     IrContext *ctx = runner->ctx;
-    if (runner->schedule.function)
-        ir_editor_put(&runner->editor,
-                      ir_function_with_attribute(ctx, &runner->schedule.function->node,
-                                                 IR_KEY_IS_SCHEDULED, ir_bool(ctx, true)));
+    const IrNode *function = IR_NODE(runner->schedule.function);
+    if (runner->settings.count)
+        function = runner->rules.apply(runner->rules.state, &runner->schedule, runner->settings);
+    runner->settings.count = 0;
+    if (function)
+        ir_editor_put(&runner->editor, ir_function_with_attribute(
+                                           ctx, function, IR_KEY_IS_SCHEDULED, ir_bool(ctx, true)));
 }
 
 static void work_on(Runner *runner, const char *name, IrSpan span) {
@@ -200,7 +205,8 @@ static int keyword_position(IrContext *ctx, const StepInfo *step, const Syntax *
             step->parameters[i].kind != STEP_LOOPS)
             return i;
     /* TVM's traces spell out options that make no difference to the result. */
-    if (words_contain("preserve_unit_iters preserve_unit_loops disable_predication index func_name",
+    if (words_contain("preserve_unit_iters preserve_unit_loops disable_predication index func_name "
+                      "probs",
                       keyword->text))
         return -1;
     ir_fail(ctx, keyword->span, "%s has no parameter '%s'", step->name, keyword->text);
@@ -221,36 +227,91 @@ static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax 
                 continue;
             }
             int position = is_keyword ? keyword_position(ctx, step, item) : next++;
-            if (!step->parameters[position].name || values[position])
+            const StepParameter *parameter = &step->parameters[position];
+            if (!parameter->name || values[position])
                 ir_fail(ctx, item->span, "%s is given an argument too many", step->name);
-            values[position] = convert(runner, step->parameters[position].kind, value, item->span);
+            if (!parameter->is_optional || value->kind != IR_NONE)
+                values[position] = convert(runner, parameter->kind, value, item->span);
         }
     }
     for (int i = 0; step->parameters[i].name && step->parameters[i].kind != STEP_LOOPS; i++) {
         if (!values[i] && !step->parameters[i].is_optional)
             ir_fail(ctx, call->span, "%s lacks its '%s'", step->name, step->parameters[i].name);
-        ir_push(ctx, &arguments, values[i] ? values[i] : ir_int64(ctx, 0));
+        bool is_list = step->parameters[i].kind == STEP_SIZES;
+        ir_push(ctx, &arguments,
+                values[i] ? values[i]
+                : is_list ? ir_array(ctx, IR_EMPTY)
+                          : ir_int64(ctx, 0));
     }
     return ir_finish(arguments);
 }
 
-static const IrNode *call_step(Runner *runner, const Syntax *call) {
-    static const StepInfo work_on_step = {
-        "work_on", {{"func_name", STEP_TEXT, false}}, NULL, false};
+/* Whether the call has the form sch.step(block, parameter=value, ...). */
+static bool has_form_of_rule(const Syntax *call) {
+    for (int i = 0; i < call->items.count; i++)
+        if ((call->items.items[i]->kind == SYNTAX_KEYWORD) != (i > 0))
+            return false;
+    return call->items.count > 0;
+}
+
+static void note_rule(Runner *runner, const Syntax *call, const char *block) {
+    need_function(runner, call->span);
+    SYNTAX_EACH (item, call->items) {
+        ScheduleRuleSetting setting = {call->left->text, block, .span = call->span};
+        if (item->kind == SYNTAX_KEYWORD) {
+            const IrNode *value = evaluate(runner, item->left);
+            setting.parameter = item->text;
+            setting.value = ir_int_or(convert(runner, STEP_INTEGER, value, item->span), 0);
+            setting.span = item->span;
+        }
+        VECTOR_PUSH(runner->ctx->arena, &runner->settings, setting);
+    }
+}
+
+/* Only the rules know their own steps, so any name that is not a slip for a primitive may be one.
+ */
+static void call_rule(Runner *runner, const Syntax *call) {
     IrContext *ctx = runner->ctx;
+    const char *name = call->left->text,
+               *closest = words_closer(ctx->arena, name, NULL, "work_on require_version");
+    for (const StepInfo *step = schedule_step_table; step->name; step++)
+        closest = words_closer(ctx->arena, name, closest, step->name);
+    bool is_slip = closest && strlen(name) <= strlen(closest) + 2;
+    const IrString *block = !is_slip && runner->rules.apply && has_form_of_rule(call)
+                                ? ir_as_string(evaluate(runner, call->items.items[0]))
+                                : NULL;
+    if (!block)
+        ir_fail(ctx, call->left->span, "there is no step '%s'%s", name,
+                words_suggestion(ctx->arena, closest));
+    note_rule(runner, call, block->text);
+}
+
+/* Runs the call if it is one of the steps that need no function. */
+static bool call_directive(Runner *runner, const Syntax *call) {
+    static const StepInfo work_on_step = {"work_on", {{"func_name", STEP_TEXT, false}}},
+                          version_step = {"require_version", {{"version", STEP_INTEGER, false}}};
     const char *name = call->left->text;
     if (strcmp(name, work_on_step.name) == 0) {
         const IrNode *function = bind_arguments(runner, &work_on_step, call).items[0];
         work_on(runner, ir_as_string(function)->text, call->span);
-        return ir_none(ctx);
+        return true;
     }
+    if (strcmp(name, version_step.name) != 0)
+        return false;
+    if (ir_int_or(bind_arguments(runner, &version_step, call).items[0], 0) > SCHEDULE_FILE_VERSION)
+        ir_fail(runner->ctx, call->span, "this irc reads schedule files only up to version %d",
+                SCHEDULE_FILE_VERSION);
+    return true;
+}
+
+static const IrNode *call_step(Runner *runner, const Syntax *call) {
+    IrContext *ctx = runner->ctx;
+    const char *name = call->left->text;
     const StepInfo *step = schedule_find_step(name);
     if (!step) {
-        const char *closest = NULL;
-        for (step = schedule_step_table; step->name; step++)
-            closest = words_closer(ctx->arena, name, closest, step->name);
-        ir_fail(ctx, call->left->span, "there is no step '%s'%s", name,
-                words_suggestion(ctx->arena, closest));
+        if (!call_directive(runner, call))
+            call_rule(runner, call);
+        return ir_none(ctx);
     }
     need_function(runner, call->span);
     IrList arguments = bind_arguments(runner, step, call);
@@ -264,6 +325,25 @@ static const IrNode *call_step(Runner *runner, const Syntax *call) {
 static bool is_method_of(const Syntax *callee, const char *object) {
     return callee->kind == SYNTAX_ATTRIBUTE && callee->left->kind == SYNTAX_NAME &&
            strcmp(callee->left->text, object) == 0;
+}
+
+static const IrNode *call_range(Runner *runner, const Syntax *call) {
+    IrContext *ctx = runner->ctx;
+    int64_t bounds[2] = {0};
+    int count = call->items.count;
+    if (count < 1 || count > 2)
+        ir_fail(ctx, call->span, "expected range(stop) or range(start, stop)");
+    for (int i = 0; i < count; i++) {
+        const Syntax *bound = call->items.items[i];
+        bounds[2 - count + i] =
+            ir_int_or(convert(runner, STEP_INTEGER, evaluate(runner, bound), bound->span), 0);
+    }
+    if (bounds[1] - bounds[0] > RANGE_LIMIT)
+        ir_fail(ctx, call->span, "a range may have at most %d items", RANGE_LIMIT);
+    IrVector items = {0};
+    for (int64_t value = bounds[0]; value < bounds[1]; value++)
+        ir_push(ctx, &items, ir_int64(ctx, value));
+    return ir_array(ctx, ir_finish(items));
 }
 
 /* The calls that printed sizes hold: T.min(a, b), T.max(a, b) and T.Cast(dtype, a). */
@@ -309,6 +389,8 @@ static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
     case SYNTAX_LAMBDA:
         return evaluate_lambda(runner, syntax);
     case SYNTAX_CALL:
+        if (syntax->left->kind == SYNTAX_NAME && strcmp(syntax->left->text, "range") == 0)
+            return call_range(runner, syntax);
         return is_method_of(syntax->left, "sch") ? call_step(runner, syntax)
                                                  : call_function(runner, syntax);
     default:
@@ -350,15 +432,23 @@ static void run(Runner *runner, SyntaxList statements) {
     }
 }
 
-const IrModule *schedule_file_apply(IrContext *ctx, const IrModule *module, const char *file_name,
-                                    const char *text, size_t length, bool strict_float) {
-    TokenList scanned = token_scan(ctx, text, length, ir_add_source(ctx, file_name, text, length));
+const IrModule *schedule_file_run(IrContext *ctx, const IrModule *module, File file,
+                                  bool strict_float, ScheduleRules rules) {
+    TokenList scanned =
+        token_scan(ctx, file.data, file.size, ir_add_source(ctx, file.path, file.data, file.size));
     Runner runner = {.ctx = ctx,
                      .editor = ir_edit_module(ctx, module),
-                     .schedule = {.strict_float = strict_float}};
+                     .schedule = {.strict_float = strict_float},
+                     .rules = rules};
     const Token *tokens = scanned.tokens.items;
     if (scanned.tokens.count > 1)
         run(&runner, syntax_parse(ctx, tokens, tokens + scanned.tokens.count));
     finish_function(&runner);
     return ir_editor_finish(&runner.editor);
+}
+
+const IrModule *schedule_file_apply(IrContext *ctx, const IrModule *module, const char *file_name,
+                                    const char *text, size_t length, bool strict_float) {
+    return schedule_file_run(ctx, module, (File){file_name, text, length}, strict_float,
+                             (ScheduleRules){0});
 }

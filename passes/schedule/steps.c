@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "passes/schedule/operands.h"
 #include "passes/schedule/primitives.h"
+#include "passes/schedule/sample.h"
 #include "support/words.h"
 
 static const IrVar *loop_at(IrList arguments, int i) { return ir_as_var(arguments.items[i]); }
@@ -129,6 +130,10 @@ STEP(set_scope, done(s, schedule_set_scope(s, text_at(a, 0), int_at(a, 1), text_
 STEP(storage_align, done(s, schedule_storage_align(s, text_at(a, 0), int_at(a, 1), int_at(a, 2), int_at(a, 3), int_at(a, 4))))
 STEP(pad_einsum, done(s, schedule_pad_einsum(s, text_at(a, 0), list_at(a, 1))))
 STEP(blockize, block(s, schedule_blockize(s, loop_at(a, 0))))
+STEP(sample_categorical, schedule_sample_categorical(s, list_at(a, 0), int_at(a, 1)))
+STEP(sample_perfect_tile,
+     schedule_sample_perfect_tile(s, loop_at(a, 0), int_at(a, 1), int_at(a, 2), list_at(a, 3)))
+STEP(sample_compute_location, schedule_sample_compute_location(s, text_at(a, 0), int_at(a, 1)))
 
 #define LOOP {"loop", STEP_LOOP, false}
 #define LOOPS {"loops", STEP_LOOPS, false}
@@ -139,12 +144,19 @@ STEP(blockize, block(s, schedule_blockize(s, loop_at(a, 0))))
 #define SCOPE {"storage_scope", STEP_TEXT, false}
 #define INDEX {"index", STEP_INTEGER, true}
 #define INTEGER(name) {name, STEP_INTEGER, false}
+#define DECISION {"decision", STEP_INTEGER, true}
 const StepInfo schedule_step_table[] = {
     {"get_block", {NAME}, get_block, false},
     {"get_sblock", {NAME}, get_block, false},
     {"get_loops", {BLOCK}, get_loops, true},
     {"get_loop", {NAME, INDEX}, get_loop, false},
     {"get_buffer", {NAME, INDEX}, get_buffer, false},
+    {"sample_categorical", {{"candidates", STEP_SIZES, false}, DECISION}, sample_categorical, false},
+    {"sample_perfect_tile",
+     {LOOP, INTEGER("n"), {"max_innermost_factor", STEP_INTEGER, true},
+      {"decision", STEP_SIZES, true}},
+     sample_perfect_tile, true},
+    {"sample_compute_location", {BLOCK, DECISION}, sample_compute_location, false},
     {"split", {LOOP, FACTORS}, split, true},
     {"loop_partition", {LOOP, FACTORS}, loop_partition, true},
     {"fuse", {LOOPS}, fuse, false},

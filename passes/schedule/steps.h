@@ -19,7 +19,7 @@ typedef enum {
 typedef struct {
     const char *name;
     StepValueKind kind;
-    bool is_optional; /* Only an integer, which is then 0. */
+    bool is_optional; /* Only an integer, which is then 0, or sizes, which are then empty. */
 } StepParameter;
 
 enum { STEP_PARAMETER_LIMIT = 6 };
