@@ -55,17 +55,18 @@ $(BUILD)/%.c: %.l
 	@mkdir -p $(@D)
 	flex --header-file=$(@:.c=.h) -o $@ $<
 
-# The runtime is built to bitcode for each architecture, and embedded in irc.
-ARCHITECTURES := x86_64 aarch64
-RUNTIME_SOURCES := $(sort $(wildcard codegen/runtime/*.c))
+# The runtime is built to bitcode for each architecture, with and without CUDA, and embedded in irc.
+RUNTIMES := x86_64 aarch64 x86_64_cuda aarch64_cuda
 RUNTIME_FLAGS := -std=c11 -O1 -ffreestanding -fPIC -fno-stack-protector -fno-inline-functions
 RUNTIME_FLAGS_aarch64 := -mno-outline-atomics
-$(BUILD)/runtime/%.bc: $(RUNTIME_SOURCES) $(wildcard codegen/runtime/*.h) codegen/dlpack.h
+RUNTIME_SOURCES = $(sort $(wildcard codegen/runtime/*.c $(if $(findstring cuda,$*),codegen/runtime/cuda/*.c)))
+$(BUILD)/runtime/%.bc: $(shell find codegen/runtime -name '*.[ch]') codegen/dlpack.h
 	@mkdir -p $(@:.bc=)
-	cd $(@:.bc=) && $(LLVM_BIN)/clang --target=$*-linux-gnu $(RUNTIME_FLAGS) $(RUNTIME_FLAGS_$*) $(WARNINGS) \
+	cd $(@:.bc=) && $(LLVM_BIN)/clang --target=$(*:_cuda=)-linux-gnu $(RUNTIME_FLAGS) \
+		$(RUNTIME_FLAGS_$(*:_cuda=)) $(if $(findstring cuda,$*),-DHAS_GPU) $(WARNINGS) \
 		-I$(CURDIR) -emit-llvm -c $(abspath $(RUNTIME_SOURCES))
 	$(LLVM_BIN)/llvm-link $(patsubst %.c,$(@:.bc=)/%.bc,$(notdir $(RUNTIME_SOURCES))) -o $@
-$(BUILD)/codegen/llvm/runtime.o: $(ARCHITECTURES:%=$(BUILD)/runtime/%.bc)
+$(BUILD)/codegen/llvm/runtime.o: $(RUNTIMES:%=$(BUILD)/runtime/%.bc)
 
 $(filter $(BUILD)/parser/%,$(OBJECTS)): | $(GENERATED)
 
@@ -182,7 +183,7 @@ TIDY = @mkdir -p $(@D); $(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c1
 	mv $@.log $@ || { cat $@.log; false; }
 $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
 	$(TIDY)
-$(BUILD)/codegen/runtime/%.tidy: private CPPFLAGS += -ffreestanding
+$(BUILD)/codegen/runtime/%.tidy: private CPPFLAGS += -ffreestanding -DHAS_GPU
 $(BUILD)/codegen/runtime/%.tidy: codegen/runtime/%.c $(BUILD)/runtime/x86_64.bc .clang-tidy
 	$(TIDY)
 $(BUILD)/tests/faulty/passes.o $(BUILD)/tests/faulty/passes.tidy: private CPPFLAGS += -iquote tests/faulty

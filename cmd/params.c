@@ -113,7 +113,7 @@ const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Map *t
     return module;
 }
 
-/* Runs the transform on this machine, whatever the target is. */
+/* Runs the transform on this machine, whatever the target is. A GPU is simulated. */
 static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module,
                                           const IrFunction *transform, const Tensor *const *weights,
                                           CodegenOptions options) {
@@ -129,6 +129,11 @@ static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module
 
     Target host = target_parse(ctx, "llvm");
     host.threads = 1;
+    if (options.target->gpu) {
+        Gpu *simulated = arena_copy(ctx->arena, options.target->gpu, sizeof(Gpu));
+        simulated->is_simulated = true;
+        host.gpu = simulated;
+    }
     options.target = &host;
     Program *program = program_load(ctx, module, entry, &options);
     program_bind(program, weights);

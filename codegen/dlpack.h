@@ -4,7 +4,7 @@
 
 #include "support/dtype.h"
 
-enum { DL_DEVICE_CPU = 1 };
+enum { DL_DEVICE_CPU = 1, DL_DEVICE_CUDA = 2, DL_DEVICE_PINNED = 3, DL_DEVICE_MANAGED = 13 };
 
 typedef struct {
     void *data;

@@ -129,8 +129,10 @@ void program_bind(Program *program, const Tensor *const *arguments) {
         program->inputs[i] = describe(copy_out(arena, describe(arguments[i])));
         *next++ = &program->inputs[i];
     }
-    for (int i = 0; i < result_count; i++)
+    for (int i = 0; i < result_count; i++) {
+        program->results[i].device_type = DL_DEVICE_CPU;
         *next++ = &program->results[i];
+    }
 }
 
 void program_run(Program *program) { call(program, program->run, program->run_arguments); }

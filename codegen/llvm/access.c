@@ -1,6 +1,6 @@
 /* Loads and stores: contiguous, strided, gathered and masked. Data is aligned only to its element.
  */
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/device.h"
 #include "ir/statement.h"
 
 typedef struct {
@@ -12,6 +12,18 @@ typedef struct {
     unsigned alignment;
 } Access;
 
+static const IrNode *lane_of(Emitter *emitter, const IrNode *offset, int lane) {
+    IrContext *ctx = emitter->ctx;
+    if (ir_as_ramp(offset))
+        return ir_add(ctx, ir_as_ramp(offset)->base,
+                      ir_mul_int(ctx, ir_as_ramp(offset)->stride, lane));
+    if (ir_dtype(offset).lanes == 1)
+        return offset;
+    return ir_new_shuffle(
+        ctx, IR_NO_SPAN,
+        (IrShuffle){.vectors = IR_LIST(ctx, offset), .indices = IR_LIST(ctx, ir_int64(ctx, lane))});
+}
+
 /* A buffer of vectors is addressed by their elements. */
 static const IrNode *element_offset(Emitter *emitter, const IrBuffer *buffer, IrList indices) {
     IrContext *ctx = emitter->ctx;
@@ -19,16 +31,9 @@ static const IrNode *element_offset(Emitter *emitter, const IrBuffer *buffer, Ir
     int width = buffer->dtype.lanes, lanes = ir_dtype(offset).lanes;
     if (width > 1) {
         IrVector parts = {0}, order = {0};
-        for (int i = 0; i < lanes; i++) {
-            IrShuffle lane = {.vectors = IR_LIST(ctx, offset),
-                              .indices = IR_LIST(ctx, ir_int64(ctx, i))};
-            ir_push(
-                ctx, &parts,
-                ir_ramp(ctx,
-                        ir_mul_int(ctx, lanes > 1 ? ir_new_shuffle(ctx, IR_NO_SPAN, lane) : offset,
-                                   width),
-                        one, width));
-        }
+        for (int i = 0; i < lanes; i++)
+            ir_push(ctx, &parts,
+                    ir_ramp(ctx, ir_mul_int(ctx, lane_of(emitter, offset, i), width), one, width));
         for (int i = 0; i < lanes * width; i++)
             ir_push(ctx, &order, ir_int64(ctx, i));
         offset = lanes == 1 ? parts.items[0]
@@ -134,12 +139,28 @@ static const IrNode *contiguous_start(const Access *access) {
                                                 : NULL;
 }
 
+/* Loads a `type`, or stores `value`, which is of that type. */
+static LLVMValueRef plain_access(Emitter *emitter, const Access *access, LLVMTypeRef type,
+                                 const IrNode *offset, LLVMValueRef value) {
+    LLVMValueRef address = address_at(emitter, access->buffer, offset);
+    if (emitter->frame.is_launcher)
+        return cuda_emit_remote_access(emitter, address, type, value);
+    LLVMValueRef instruction = value ? LLVMBuildStore(emitter->builder, value, address)
+                                     : LLVMBuildLoad2(emitter->builder, type, address, "");
+    unsigned alignment = access->alignment;
+    if (emitter->is_on_device) {
+        cuda_label_access(emitter, instruction, access->buffer->name);
+        if (type != access->element)
+            alignment = cuda_alignment(emitter, access->buffer, offset,
+                                       (unsigned)dtype_bytes(access->dtype));
+    }
+    LLVMSetAlignment(instruction, alignment);
+    return instruction;
+}
+
 static LLVMValueRef plain_load(Emitter *emitter, const Access *access, LLVMTypeRef type,
                                const IrNode *offset) {
-    LLVMValueRef value =
-        LLVMBuildLoad2(emitter->builder, type, address_at(emitter, access->buffer, offset), "");
-    LLVMSetAlignment(value, access->alignment);
-    return value;
+    return plain_access(emitter, access, type, offset, NULL);
 }
 
 /* LLVM's masked operations take only vectors, so a scalar is one lane. */
@@ -150,8 +171,52 @@ static LLVMValueRef as_vector(Emitter *emitter, LLVMValueRef value) {
                : LLVMBuildBitCast(emitter->builder, value, LLVMVectorType(type, 1), "");
 }
 
+/* A plain access that runs if `condition` holds. A load gives zero otherwise. */
+static LLVMValueRef guarded_access(Emitter *emitter, const Access *access, LLVMTypeRef type,
+                                   const IrNode *offset, LLVMValueRef value,
+                                   LLVMValueRef condition) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMBasicBlockRef blocks[] = {LLVMGetInsertBlock(builder), emit_block(emitter, "on")},
+                      join = emit_block(emitter, "off");
+    LLVMBuildCondBr(builder, condition, blocks[1], join);
+    LLVMPositionBuilderAtEnd(builder, blocks[1]);
+    int known_count = emitter->frame.known_order.count;
+    LLVMValueRef values[] = {LLVMConstNull(type),
+                             plain_access(emitter, access, type, offset, value)};
+    emit_forget(emitter, known_count);
+    blocks[1] = LLVMGetInsertBlock(builder);
+    emit_continue_in(emitter, join);
+    if (value)
+        return NULL;
+    LLVMValueRef result = LLVMBuildPhi(builder, type, "");
+    LLVMAddIncoming(result, values, blocks, 2);
+    return result;
+}
+
+/* A GPU has no masks and no gathers. */
+static LLVMValueRef access_by_lanes(Emitter *emitter, const Access *access, LLVMValueRef value) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef always = LLVMConstAllOnes(emitter->int1);
+    if (access->dtype.lanes == 1)
+        return guarded_access(emitter, access, access->type, access->offset, value, access->mask);
+    if (!ir_as_ramp(access->offset))
+        emit_index(emitter, access->offset); /* Once, for all the lanes to find. */
+    LLVMValueRef vector = LLVMGetPoison(access->type);
+    for (int i = 0; i < access->dtype.lanes; i++) {
+        LLVMValueRef index = emit_int64(emitter, i);
+        LLVMValueRef lane = guarded_access(
+            emitter, access, access->element, lane_of(emitter, access->offset, i),
+            value ? LLVMBuildExtractElement(builder, value, index, "") : NULL,
+            access->mask ? LLVMBuildExtractElement(builder, access->mask, index, "") : always);
+        vector = value ? vector : LLVMBuildInsertElement(builder, vector, lane, index, "");
+    }
+    return vector;
+}
+
 /* Loads, or with a `value` stores, through a mask or a vector of addresses. */
 static LLVMValueRef masked_access(Emitter *emitter, const Access *access, LLVMValueRef value) {
+    if (emitter->compilation->device)
+        return access_by_lanes(emitter, access, value);
     const IrNode *start = contiguous_start(access);
     LLVMValueRef address = address_at(emitter, access->buffer, start ? start : access->offset);
     LLVMTypeRef types[] = {LLVMVectorType(access->element, access->dtype.lanes),
@@ -187,10 +252,6 @@ static LLVMValueRef shuffled_load(Emitter *emitter, const Access *access, const 
                                   LLVMConstVector(order, (unsigned)lanes), "");
 }
 
-static const IrNode *lane_offset(IrContext *ctx, const IrRamp *ramp, int lane) {
-    return ir_add(ctx, ramp->base, ir_mul_int(ctx, ramp->stride, lane));
-}
-
 static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
     const IrRamp *ramp = ir_as_ramp(access->offset);
     const IrBroadcast *broadcast = ir_as_broadcast(access->offset);
@@ -201,12 +262,13 @@ static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
     if (broadcast)
         return emit_splat(emitter, plain_load(emitter, access, access->element, broadcast->value),
                           broadcast->lanes);
-    if (ir_is_int(ramp->stride, 2) || ir_is_int(ramp->stride, -1))
+    if (!emitter->compilation->device &&
+        (ir_is_int(ramp->stride, 2) || ir_is_int(ramp->stride, -1)))
         return shuffled_load(emitter, access, ramp, (int)ir_int_or(ramp->stride, 0));
     LLVMValueRef vector = LLVMGetPoison(access->type);
     for (int i = 0; i < ramp->lanes; i++) {
         LLVMValueRef lane =
-            plain_load(emitter, access, access->element, lane_offset(emitter->ctx, ramp, i));
+            plain_load(emitter, access, access->element, lane_of(emitter, access->offset, i));
         vector = LLVMBuildInsertElement(emitter->builder, vector, lane, emit_int64(emitter, i), "");
     }
     return vector;
@@ -220,9 +282,7 @@ LLVMValueRef emit_load(Emitter *emitter, const IrLoad *load) {
 
 static void plain_store(Emitter *emitter, const Access *access, LLVMValueRef bits,
                         const IrNode *offset) {
-    LLVMSetAlignment(
-        LLVMBuildStore(emitter->builder, bits, address_at(emitter, access->buffer, offset)),
-        access->alignment);
+    plain_access(emitter, access, LLVMTypeOf(bits), offset, bits);
 }
 
 void emit_store(Emitter *emitter, const IrStore *store) {
@@ -239,5 +299,5 @@ void emit_store(Emitter *emitter, const IrStore *store) {
         for (int i = 0; i < ramp->lanes; i++)
             plain_store(emitter, &access,
                         LLVMBuildExtractElement(emitter->builder, bits, emit_int64(emitter, i), ""),
-                        lane_offset(emitter->ctx, ramp, i));
+                        lane_of(emitter, access.offset, i));
 }

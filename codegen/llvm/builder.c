@@ -1,7 +1,7 @@
 /* Small pieces of LLVM IR that the rest of the emitter is made of. */
 #include <string.h>
 
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/device.h"
 
 static LLVMTypeRef element_type(Emitter *emitter, DType dtype, bool in_memory) {
     LLVMContextRef llvm = emitter->llvm;
@@ -79,6 +79,18 @@ LLVMValueRef emit_string(Emitter *emitter, const char *text) {
                              LLVMConstStringInContext2(emitter->llvm, text, strlen(text), false));
         LLVMSetAlignment(global, 1);
         map_put(emitter->ctx->arena, &emitter->constants, text, global);
+    }
+    return global;
+}
+
+LLVMValueRef emit_tensor_data(Emitter *emitter, const Tensor *tensor) {
+    LLVMValueRef global = map_get(&emitter->constants, tensor);
+    if (!global) {
+        size_t bytes = tensor_byte_count(tensor);
+        global = emit_global(emitter,
+                             LLVMConstStringInContext2(emitter->llvm, tensor->data, bytes, true));
+        LLVMSetAlignment(global, bytes >= CACHE_LINE ? CACHE_LINE : sizeof(int64_t));
+        map_put(emitter->ctx->arena, &emitter->constants, tensor, global);
     }
     return global;
 }
@@ -170,12 +182,16 @@ void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, cons
     Arena *arena = emitter->ctx->arena;
     LLVMBasicBlockRef rest = emit_begin_failure(emitter, condition);
     /* The text may be a user's, so it is an argument and never part of the format. */
-    LlvmValues arguments = {0};
-    VECTOR_PUSH(arena, &arguments, emitter->frame.worker);
-    VECTOR_PUSH(arena, &arguments, emit_string(emitter, arena_format(arena, "%%s%s", format)));
+    format = arena_format(arena, "%%s%s", format);
+    text = arena_format(arena, "%s%s", emit_place(emitter), text);
+    if (emitter->is_on_device) {
+        cuda_emit_failure(emitter, (DeviceCheck){format, text}, numbers);
+        LLVMPositionBuilderAtEnd(emitter->builder, rest);
+        return;
+    }
+    LlvmValues arguments = emit_after_worker(emitter, LLVM_VALUES(emit_string(emitter, format)));
     LLVMTypeRef type = type_of_call(emitter, emitter->nothing, arguments, true);
-    VECTOR_PUSH(arena, &arguments,
-                emit_string(emitter, arena_format(arena, "%s%s", emit_place(emitter), text)));
+    VECTOR_PUSH(arena, &arguments, emit_string(emitter, text));
     VECTOR_EACH (LLVMValueRef, number, numbers)
         VECTOR_PUSH(arena, &arguments, *number);
     LLVMValueRef fail =
@@ -200,6 +216,14 @@ LLVMValueRef emit_call(Emitter *emitter, const char *symbol, LLVMTypeRef result,
     LLVMTypeRef type = type_of_call(emitter, result, arguments, false);
     return LLVMBuildCall2(emitter->builder, type, emit_declaration(emitter, symbol, type),
                           arguments.items, (unsigned)arguments.count, "");
+}
+
+LlvmValues emit_after_worker(Emitter *emitter, LlvmValues arguments) {
+    LlvmValues all = {0};
+    VECTOR_PUSH(emitter->ctx->arena, &all, emitter->frame.worker);
+    VECTOR_EACH (LLVMValueRef, argument, arguments)
+        VECTOR_PUSH(emitter->ctx->arena, &all, *argument);
+    return all;
 }
 
 LLVMValueRef emit_runtime_call(Emitter *emitter, const char *name, LLVMTypeRef result,

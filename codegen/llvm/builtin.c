@@ -20,8 +20,8 @@ static const HostValue *operand(const Builtin *builtin, int index) {
     return host_emit(builtin->emitter, argument(builtin, index));
 }
 
-static LLVMValueRef boxed_operand(const Builtin *builtin, int index) {
-    return host_box(builtin->emitter, operand(builtin, index));
+static LLVMValueRef readable_box(const Builtin *builtin, const HostValue *value) {
+    return host_readable_box(builtin->emitter, host_box(builtin->emitter, value));
 }
 
 static const HostValue *typed_operand(const Builtin *builtin, int index, const IrType *type) {
@@ -163,8 +163,8 @@ static const HostValue *shape_to_tensor(const Builtin *builtin) {
 }
 
 static const HostValue *tensor_to_shape(const Builtin *builtin) {
-    LLVMValueRef tensor = boxed_operand(builtin, 0);
-    return from_runtime(builtin->emitter, "tensor_to_shape", LLVM_VALUES(tensor));
+    LLVMValueRef tensor = readable_box(builtin, operand(builtin, 0));
+    return from_runtime(builtin->emitter, "read_shape", LLVM_VALUES(tensor));
 }
 
 static LLVMValueRef format_of(const Builtin *builtin) {
@@ -174,7 +174,7 @@ static LLVMValueRef format_of(const Builtin *builtin) {
 
 static const HostValue *print(const Builtin *builtin) {
     Emitter *emitter = builtin->emitter;
-    LLVMValueRef values = host_box(emitter, host_tuple(emitter, operands_from(builtin, 0)));
+    LLVMValueRef values = readable_box(builtin, host_tuple(emitter, operands_from(builtin, 0)));
     host_runtime(emitter, "print", emitter->nothing, LLVM_VALUES(format_of(builtin), values));
     return nothing(builtin);
 }
@@ -186,7 +186,7 @@ static const HostValue *assertion(const Builtin *builtin) {
         emit_begin_failure(emitter, host_condition(emitter, argument(builtin, 0)));
     LLVMValueRef opening = emit_string(
         emitter, arena_format(emitter->ctx->arena, "%sassertion failed", emit_place(emitter)));
-    LLVMValueRef values = host_box(emitter, tuple);
+    LLVMValueRef values = readable_box(builtin, tuple);
     host_runtime(emitter, "fail_assertion", emitter->nothing,
                  LLVM_VALUES(opening, format_of(builtin), values));
     emit_end_failure(emitter, rest);

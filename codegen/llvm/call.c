@@ -132,26 +132,35 @@ void host_emit_adapter(Emitter *emitter, const IrPrimFunc *kernel) {
     LLVMBuildRet(emitter->builder, host_box(emitter, call_kernel(emitter, kernel, arguments)));
 }
 
-static void describe_for_c(Emitter *emitter, const HostValue *value, LlvmValues *arguments) {
+/* `boxes` gets the box of each argument, or NULL for a string. */
+static void describe_for_c(Emitter *emitter, const HostValue *value, LlvmValues *arguments,
+                           LlvmValues *boxes) {
     if (value->kind == VALUE_TUPLE) {
         VECTOR_EACH (const HostValue *, field, value->fields)
-            describe_for_c(emitter, *field, arguments);
+            describe_for_c(emitter, *field, arguments, boxes);
         return;
     }
-    LLVMValueRef argument = value->data;
+    LLVMValueRef argument = value->data, box = NULL;
     if (value->kind != VALUE_STRING) {
-        LLVMValueRef box = host_box(emitter, value);
-        argument = host_runtime(emitter, "describe", emitter->pointer, LLVM_VALUES(box));
+        box = host_box(emitter, value);
+        LLVMValueRef readable = host_readable_box(emitter, box);
+        argument = host_runtime(emitter, "describe", emitter->pointer, LLVM_VALUES(readable));
     }
     VECTOR_PUSH(emitter->ctx->arena, arguments, argument);
+    VECTOR_PUSH(emitter->ctx->arena, boxes, box);
 }
 
+/* On a GPU's host, the function works on copies. */
 static void call_c(Emitter *emitter, const char *symbol, HostValues values) {
     Arena *arena = emitter->ctx->arena;
-    LlvmValues arguments = {0};
-    describe_for_c(emitter, host_tuple(emitter, values), &arguments);
+    LlvmValues arguments = {0}, boxes = {0};
+    describe_for_c(emitter, host_tuple(emitter, values), &arguments, &boxes);
     LLVMValueRef status =
         emit_call(emitter, abi_identifier(arena, symbol), emitter->int32, arguments);
+    for (int i = 0; emitter->compilation->device && i < boxes.count; i++)
+        if (boxes.items[i])
+            host_runtime(emitter, "write_back", emitter->nothing,
+                         LLVM_VALUES(boxes.items[i], arguments.items[i]));
     LLVMValueRef wide = emit_conversion(emitter, status, DTYPE_INT32, DTYPE_INT64);
     emit_check(emitter, LLVMBuildIsNull(emitter->builder, status, ""),
                arena_format(arena, "'%s'", symbol), " failed with status %ld", LLVM_VALUES(wide));

@@ -1,16 +1,15 @@
 /* Divides a module into parts, emits each into an LLVM context of its own, and then optimises and
- * assembles them on several threads. The first part has the runtime and the Relax functions. */
+ * assembles them on several threads. The first part has the runtime and the Relax functions. A
+ * GPU's kernels are a module apart, whose PTX that part then holds. */
 #include "codegen/codegen.h"
 
-#include <llvm-c/Analysis.h>
-#include <llvm-c/TargetMachine.h>
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "codegen/cuda/device.h"
 #include "codegen/llvm/host.h"
 #include "codegen/llvm/runtime.h"
 #include "ir/graph.h"
@@ -25,9 +24,7 @@ static const char pipeline[] =
     "loop-mssa(licm),early-cse<memssa>,simplifycfg)";
 
 typedef struct {
-    Emitter emitter;
-    LLVMTargetMachineRef machine;
-    LLVMMemoryBufferRef output;
+    EmittedModule module;
     uint64_t size;
 } Part;
 
@@ -38,81 +35,49 @@ typedef struct {
     atomic_int next;
 } Batch;
 
-static void dispose_part(void *state) {
-    Part *part = state;
-    if (part->output)
-        LLVMDisposeMemoryBuffer(part->output);
-    if (!part->emitter.llvm)
-        return;
-    LLVMDisposeBuilder(part->emitter.builder);
-    LLVMDisposeTargetMachine(part->machine);
-    LLVMContextDispose(part->emitter.llvm);
-    part->emitter.llvm = NULL;
-}
-
-/* The machine is the architecture's baseline; each kernel names the real CPU. */
-static LLVMTargetMachineRef create_machine(const char *triple, LLVMCodeGenOptLevel level) {
-    LLVMTargetRef target;
-    bool is_unknown = LLVMGetTargetFromTriple(triple, &target, NULL);
-    IR_ASSERT(!is_unknown);
-    return LLVMCreateTargetMachine(target, triple, "", "", level, LLVMRelocPIC,
-                                   LLVMCodeModelDefault);
-}
+static void dispose_part(void *part) { module_close(&((Part *)part)->module); }
 
 /* With `exports`, the part starts as the runtime. If it is to have no kernels, it takes LLVM's
  * quick register allocator: the good one is quadratic in the tensors that a function keeps alive.
  */
 static void open_part(IrContext *ctx, Compilation *compilation, const Batch *batch, Part *part,
                       Map *exports) {
-    const CodegenOptions *options = compilation->options;
-    LLVMContextRef llvm = LLVMContextCreate();
-    LLVMContextSetDiscardValueNames(llvm, batch->format == CODEGEN_OBJECT);
-    Emitter *emitter = &part->emitter;
-    *emitter = (Emitter){.ctx = ctx,
-                         .compilation = compilation,
-                         .options = options,
-                         .llvm = llvm,
-                         .builder = LLVMCreateBuilderInContext(llvm),
-                         .int1 = LLVMInt1TypeInContext(llvm),
-                         .int8 = LLVMInt8TypeInContext(llvm),
-                         .int32 = LLVMInt32TypeInContext(llvm),
-                         .int64 = LLVMInt64TypeInContext(llvm),
-                         .pointer = LLVMPointerTypeInContext(llvm, 0),
-                         .nothing = LLVMVoidTypeInContext(llvm)};
-    part->machine = create_machine(options->target->triple, exports && batch->count > 1
-                                                                ? LLVMCodeGenLevelNone
-                                                                : LLVMCodeGenLevelDefault);
+    LLVMCodeGenOptLevel level =
+        exports && batch->count > 1 ? LLVMCodeGenLevelNone : LLVMCodeGenLevelDefault;
+    /* The machine is the architecture's baseline; each kernel names the real CPU. */
+    LLVMTargetMachineRef machine =
+        module_machine(compilation->options->target->triple, "", "", level);
+    part->module = module_open(ctx, compilation, machine, batch->format != CODEGEN_OBJECT);
     arena_defer(ctx->arena, dispose_part, part);
     if (exports)
-        emit_runtime(emitter, exports);
-    else
-        emitter->module = LLVMModuleCreateWithNameInContext(options->prefix, llvm);
-    LLVMSetSourceFileName(emitter->module, options->prefix, strlen(options->prefix));
-    LLVMSetTarget(emitter->module, options->target->triple);
-    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(part->machine);
-    LLVMSetModuleDataLayout(emitter->module, layout);
-    LLVMDisposeTargetData(layout);
+        emit_runtime(&part->module.emitter, exports);
+    module_name(&part->module);
 }
 
-static int count_parts(const IrModule *module, CodegenFormat format) {
+static bool is_host_kernel(const IrNode *function, const Target *target) {
+    return ir_as_prim_func(function) &&
+           !(target->gpu && ir_is_device_kernel(ir_as_prim_func(function)));
+}
+
+static int count_parts(const IrModule *module, const Target *target, CodegenFormat format) {
     uint64_t size = 0, kernels = 0;
     IR_EACH (IrNode, function, module->functions) {
-        size += function->size;
-        kernels += function->kind == IR_PRIM_FUNC;
+        size += is_host_kernel(function, target) || ir_as_function(function) ? function->size : 0;
+        kernels += is_host_kernel(function, target);
     }
     uint64_t extra = size / PART_SIZE <= kernels ? size / PART_SIZE : kernels + 1;
     return format != CODEGEN_OBJECT ? 1 : extra < PART_LIMIT ? (int)extra + 1 : PART_LIMIT;
 }
 
-static void emit_kernels(Batch *batch, const IrModule *module) {
+static void emit_kernels(Batch *batch, const IrModule *module, const Target *target) {
     IR_EACH (IrNode, function, module->functions) {
-        if (!ir_as_prim_func(function))
+        if (!is_host_kernel(function, target))
             continue;
         Part *lightest = &batch->parts[batch->count - 1];
         for (Part *part = batch->parts + 1; part < batch->parts + batch->count; part++)
             lightest = part->size < lightest->size ? part : lightest;
         lightest->size += function->size;
-        emit_kernel(&lightest->emitter, ir_as_prim_func(function));
+        emit_kernel(&lightest->module.emitter, ir_as_prim_func(function));
     }
 }
 
@@ -138,8 +103,8 @@ static void settle_linkage(IrContext *ctx, const Batch *batch, const char *prefi
     Map imports = {0};
     for (int settles = 0; settles < 2; settles++)
         for (const Part *part = batch->parts; part < batch->parts + batch->count; part++)
-            for (LLVMValueRef function = LLVMGetFirstFunction(part->emitter.module); function;
-                 function = LLVMGetNextFunction(function)) {
+            for (LLVMValueRef function = LLVMGetFirstFunction(part->module.emitter.module);
+                 function; function = LLVMGetNextFunction(function)) {
                 size_t length;
                 const char *symbol = ir_intern(ctx, LLVMGetValueName2(function, &length));
                 bool is_private = strncmp(symbol, prefix, strlen(prefix)) == 0 &&
@@ -153,34 +118,10 @@ static void settle_linkage(IrContext *ctx, const Batch *batch, const char *prefi
             }
 }
 
-/* Runs on any thread, so it must not touch the IrContext. */
-static void finish_part(Part *part, CodegenFormat format) {
-    LLVMModuleRef module = part->emitter.module;
-    LLVMVerifyModule(module, LLVMAbortProcessAction, NULL);
-    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-    LLVMErrorRef error = LLVMRunPasses(module, pipeline, part->machine, options);
-    LLVMDisposePassBuilderOptions(options);
-    IR_ASSERT(!error);
-    LLVMMemoryBufferRef output;
-    char *text = NULL;
-    if (format == CODEGEN_LLVM) {
-        text = LLVMPrintModuleToString(module);
-        output = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, strlen(text), "");
-    } else {
-        bool has_failed = LLVMTargetMachineEmitToMemoryBuffer(
-            part->machine, module, format == CODEGEN_OBJECT ? LLVMObjectFile : LLVMAssemblyFile,
-            &text, &output);
-        IR_ASSERT(!has_failed);
-    }
-    LLVMDisposeMessage(text);
-    dispose_part(part);
-    part->output = output;
-}
-
 static void *finish_parts(void *state) {
     Batch *batch = state;
     for (int index; (index = batch->next++) < batch->count;)
-        finish_part(&batch->parts[index], batch->format);
+        module_finish(&batch->parts[index].module, pipeline, batch->format);
     return NULL;
 }
 
@@ -206,20 +147,28 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     ir_editor_remove_unused(&editor);
     module = ir_editor_finish(&editor);
     Compilation compilation = {.module = module, .options = options};
-    Batch batch = {.count = count_parts(module, format), .format = format};
+    Batch batch = {.count = count_parts(module, options->target, format), .format = format};
     batch.parts = ARENA_ARRAY(ctx->arena, Part, batch.count);
     Map exports = {0};
     for (int i = 0; i < batch.count; i++)
         open_part(ctx, &compilation, &batch, &batch.parts[i], i == 0 ? &exports : NULL);
-    emit_kernels(&batch, module);
-    emit_host(&batch.parts[0].emitter, module, &exports);
+    const Gpu *gpu = options->target->gpu;
+    if (gpu) {
+        compilation.device = cuda_create_device(ctx, &compilation);
+        cuda_emit_kernels(compilation.device, module);
+    }
+    emit_kernels(&batch, module, options->target);
+    Emitter *host = &batch.parts[0].module.emitter;
+    emit_host(host, module, &exports);
     ctx->span = outer_span;
+    CodegenBytes device = gpu ? cuda_finish_device(compilation.device) : (CodegenBytes){0};
+    if (gpu)
+        cuda_emit_image(host, gpu->is_simulated ? (CodegenBytes){"", 0} : device);
     settle_linkage(ctx, &batch, options->prefix, &exports);
     finish_in_parallel(&batch);
 
     CodegenBytes *outputs = ARENA_ARRAY(ctx->arena, CodegenBytes, batch.count);
     for (int i = 0; i < batch.count; i++)
-        outputs[i] = (CodegenBytes){LLVMGetBufferStart(batch.parts[i].output),
-                                    LLVMGetBufferSize(batch.parts[i].output)};
-    return (CodegenOutput){.parts = outputs, .count = batch.count};
+        outputs[i] = module_output(&batch.parts[i].module);
+    return (CodegenOutput){outputs, batch.count, device};
 }

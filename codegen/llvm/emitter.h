@@ -1,16 +1,18 @@
-/* The state of emitting LLVM IR, and what its files share. Private to this folder.
+/* The state of emitting LLVM IR, and what its files share. Private to this folder and cuda/.
  *
  *   builder.c     types, constants, control flow and calls of the runtime
  *   expression.c  scalar and vector arithmetic;  intrinsic.c  T.exp and the like;  access.c  memory
  *   statement.c   TensorIR statements;  kernel.c  PrimFuncs and their parallel loops
  *   value.c       Relax values;  match.c  checks against types;  graph.c, call.c, builtin.c  Relax
- *   entry.c       the C functions;  compile.c  parts, the runtime and LLVM's passes */
+ *   entry.c       the C functions;  compile.c  parts;  runtime.c  the runtime;  module.c  LLVM's
+ * passes */
 #ifndef IRC_CODEGEN_LLVM_EMITTER_H
 #define IRC_CODEGEN_LLVM_EMITTER_H
 
 #include <llvm-c/Core.h>
 
 #include "codegen/codegen.h"
+#include "codegen/runtime/interface.h"
 #include "ir/arith/arith.h"
 
 typedef VECTOR(LLVMValueRef) LlvmValues;
@@ -21,7 +23,8 @@ typedef struct {
     int scratch_count;
 } LoopTargets;
 
-/* The function that is being emitted. Its first parameter is the runtime's Worker. */
+/* The function that is being emitted. Its first parameter is the runtime's Worker, or on a GPU its
+ * KernelFailure. */
 typedef struct {
     LLVMValueRef function, worker;
     Map values;      /* A scalar or pointer variable to its LLVM value. */
@@ -31,6 +34,7 @@ typedef struct {
     LLVMValueRef mask;  /* The lanes that a lazy choice leaves on, or NULL. */
     bool is_in_address; /* Arithmetic here cannot wrap. */
     bool is_in_parallel, has_distinct_pointers;
+    bool is_launcher; /* It runs on the host, and its buffers lie on a GPU. */
     LoopTargets loop;
     LlvmValues scratch; /* The buffers in the worker's scratch region, oldest first. */
     int64_t stack_bytes;
@@ -44,11 +48,14 @@ typedef struct {
     LLVMValueRef destinations;
 } Frame;
 
+typedef struct Device Device;
+
 /* What all the parts of a module share. */
 typedef struct {
     const IrModule *module;
     const CodegenOptions *options;
     Map transforms; /* A function that transforms weights, to the function that they are for. */
+    Device *device; /* NULL for a CPU. */
 } Compilation;
 
 /* Emits one part. */
@@ -56,6 +63,7 @@ typedef struct {
     IrContext *ctx;
     Compilation *compilation;
     const CodegenOptions *options;
+    bool is_on_device; /* The code is for a GPU, and not for its host. */
     LLVMContextRef llvm;
     LLVMModuleRef module;
     LLVMBuilderRef builder;
@@ -80,6 +88,7 @@ LLVMValueRef emit_splat(Emitter *emitter, LLVMValueRef value, int lanes);
 /* A private constant in memory. */
 LLVMValueRef emit_global(Emitter *emitter, LLVMValueRef contents);
 LLVMValueRef emit_string(Emitter *emitter, const char *text);
+LLVMValueRef emit_tensor_data(Emitter *emitter, const Tensor *tensor);
 /* A private constant with the given 64-bit fields. */
 LLVMValueRef emit_record(Emitter *emitter, LlvmValues fields);
 LLVMValueRef emit_stack_slot(Emitter *emitter, LLVMTypeRef type);
@@ -104,6 +113,8 @@ const char *emit_private_symbol(const Emitter *emitter, const char *kind, const 
 /* Calls a function by its symbol, declaring it from the arguments if need be. */
 LLVMValueRef emit_call(Emitter *emitter, const char *symbol, LLVMTypeRef result,
                        LlvmValues arguments);
+/* The frame's first parameter, and then `arguments`. */
+LlvmValues emit_after_worker(Emitter *emitter, LlvmValues arguments);
 LLVMValueRef emit_runtime_call(Emitter *emitter, const char *name, LLVMTypeRef result,
                                LlvmValues arguments);
 LLVMValueRef emit_llvm_intrinsic(Emitter *emitter, const char *name, LLVMTypeRef *overloads,
@@ -120,6 +131,9 @@ void emit_begin_function(Emitter *emitter, LLVMValueRef function);
 LLVMValueRef emit_expression(Emitter *emitter, const IrNode *node);
 /* An integer expression, as 64 bits. */
 LLVMValueRef emit_size(Emitter *emitter, const IrNode *node);
+/* Applies `emit_expression` or `emit_size` to each. */
+LlvmValues emit_each(Emitter *emitter, IrList nodes,
+                     LLVMValueRef (*emit)(Emitter *, const IrNode *));
 LLVMValueRef emit_conversion(Emitter *emitter, LLVMValueRef value, DType from, DType to);
 /* Between a value in registers and its bits in memory. */
 LLVMValueRef emit_to_memory(Emitter *emitter, LLVMValueRef value, DType dtype);
@@ -129,6 +143,11 @@ void emit_forget(Emitter *emitter, int count);
 
 /* intrinsic.c */
 LLVMValueRef emit_intrinsic(Emitter *emitter, const IrIntrinsic *call);
+/* An argument that must be an integer, as 64 bits. */
+LLVMValueRef emit_integer_argument(Emitter *emitter, const IrIntrinsic *call, int index);
+/* Applies a function of C's math library to floats of `dtype`. */
+LLVMValueRef emit_library_call(Emitter *emitter, const char *name, DType dtype,
+                               LlvmValues arguments);
 
 /* access.c */
 LLVMValueRef emit_address(Emitter *emitter, const IrBuffer *buffer, IrList indices);
@@ -143,9 +162,16 @@ void emit_iterations(Emitter *emitter, const IrFor *loop, LLVMValueRef begin, LL
 /* kernel.c */
 /* Returns from a kernel; `dtype` is void if there is no value. */
 void emit_return(Emitter *emitter, LLVMValueRef value, DType dtype);
+/* Whether no buffer that the kernel writes can be reached through another of its pointers. */
+bool emit_has_distinct_pointers(IrContext *ctx, const IrPrimFunc *kernel);
+void emit_begin_prim_func(Emitter *emitter, const IrPrimFunc *kernel, const char *symbol,
+                          bool has_distinct_pointers);
 void emit_kernel(Emitter *emitter, const IrPrimFunc *kernel);
 void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min, LLVMValueRef extent);
-/* Calls a kernel with the values that `bound` gives its parameters and symbols. */
+/* The values that `bound` gives a kernel's parameters, and then the symbols of their shapes. */
+LlvmValues emit_kernel_arguments(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound);
+LLVMValueRef emit_direct_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, LlvmValues values);
+/* Both in turn, or whatever else a call takes on a GPU's host. */
 LLVMValueRef emit_bound_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound);
 /* Calls a kernel from TensorIR. */
 LLVMValueRef emit_nested_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, IrList arguments);

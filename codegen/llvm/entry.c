@@ -2,31 +2,41 @@
 #include "codegen/llvm/host.h"
 
 #include "codegen/abi.h"
+#include "codegen/dlpack.h"
 #include "ir/signature.h"
+#include "ir/vdevice.h"
 #include "support/text.h"
 
-static void spell(Text *text, const IrType *type) {
+/* With `placed`, the module, a tensor's letter tells its virtual device. */
+static void spell(IrContext *ctx, Text *text, const IrType *type, const IrModule *placed) {
     static const char letters[] = {
         [IR_TYPE_OBJECT] = VALUE_TENSOR, [IR_TYPE_SCALAR] = VALUE_SCALAR,
         [IR_TYPE_TENSOR] = VALUE_TENSOR, [IR_TYPE_SHAPE] = VALUE_SHAPE,
         [IR_TYPE_TUPLE] = VALUE_TUPLE,   [IR_TYPE_CALLABLE] = VALUE_TENSOR};
     bool is_handle = type->type_kind == IR_TYPE_SCALAR && dtype_is_handle(type->dtype);
-    text_format(text, "%c", is_handle ? VALUE_TENSOR : letters[type->type_kind]);
+    int device = placed && type->type_kind == IR_TYPE_TENSOR
+                     ? ir_vdevice_type(ctx, placed, type->device)
+                     : 0;
+    text_format(text, "%c",
+                device == DL_DEVICE_CPU    ? VALUE_ON_HOST
+                : device == DL_DEVICE_CUDA ? VALUE_ON_GPU
+                : is_handle                ? VALUE_TENSOR
+                                           : letters[type->type_kind]);
     if (type->type_kind != IR_TYPE_TUPLE)
         return;
     IR_EACH (IrType, field, type->fields)
-        spell(text, field);
+        spell(ctx, text, field, placed);
     text_append(text, ")");
 }
 
-static char *spelling_of(IrContext *ctx, const IrType *type) {
+static char *spelling_of(IrContext *ctx, const IrType *type, const IrModule *placed) {
     Text text = {.arena = ctx->arena};
-    spell(&text, type);
+    spell(ctx, &text, type, placed);
     return text.data;
 }
 
 static const char *input_spelling(IrContext *ctx, const IrEntryPoint *entry) {
-    char *spelling = spelling_of(ctx, ir_tuple_type(ctx, entry->input_types));
+    char *spelling = spelling_of(ctx, ir_tuple_type(ctx, entry->input_types), NULL);
     const IrPrimFunc *kernel = ir_as_prim_func(entry->function);
     for (int i = 0; kernel && i < kernel->parameters.count; i++)
         if (ir_as_buffer(kernel->parameters.items[i]))
@@ -70,15 +80,17 @@ static LLVMValueRef describe_entry(Emitter *emitter, const IrEntryPoint *entry) 
                              : entry->has_weights ? emit_weight_check(emitter, entry)
                                                   : LLVMConstNull(emitter->pointer);
     const IrFunction *graph = ir_as_function(entry->function);
-    const char *results = graph                  ? spelling_of(ctx, graph->result)
+    const IrModule *placed = emitter->compilation->device ? emitter->compilation->module : NULL;
+    const char *results = graph                  ? spelling_of(ctx, graph->result, placed)
                           : entry->results.count ? "P"
                                                  : "()";
     return emit_record(
         emitter,
-        LLVM_VALUES(host_function_address(emitter, entry->function), transform,
-                    emit_string(emitter, input_spelling(ctx, entry)),
-                    emit_string(emitter, spelling_of(ctx, ir_tuple_type(ctx, entry->weight_types))),
-                    emit_string(emitter, results), emit_record(emitter, names)));
+        LLVM_VALUES(
+            host_function_address(emitter, entry->function), transform,
+            emit_string(emitter, input_spelling(ctx, entry)),
+            emit_string(emitter, spelling_of(ctx, ir_tuple_type(ctx, entry->weight_types), NULL)),
+            emit_string(emitter, results), emit_record(emitter, names)));
 }
 
 static LLVMValueRef begin_export(Emitter *emitter, const char *symbol, int count, Map *exports) {

@@ -182,6 +182,9 @@ static LLVMValueRef emit_binary(Emitter *emitter, const IrBinary *binary) {
                                "");
     if (!dtype_is_float(dtype))
         return integer_arithmetic(emitter, binary, a, b);
+    /* NVPTX divides and multiplies back, which is far from exact. */
+    if (op == IR_MOD && emitter->is_on_device)
+        return emit_library_call(emitter, "fmod", dtype, LLVM_VALUES(a, b));
     LLVMValueRef result = LLVMBuildBinOp(emitter->builder, float_opcodes[op], a, b, "");
     if (!emitter->options->strict_float && op <= IR_MUL && LLVMIsAInstruction(result))
         LLVMSetFastMathFlags(result, LLVMFastMathAllowContract);
@@ -345,4 +348,14 @@ LLVMValueRef emit_expression(Emitter *emitter, const IrNode *node) {
 LLVMValueRef emit_size(Emitter *emitter, const IrNode *node) {
     return emit_conversion(emitter, emit_expression(emitter, node), ir_dtype(node),
                            dtype_with_lanes(DTYPE_INT64, ir_dtype(node).lanes));
+}
+
+LlvmValues emit_each(Emitter *emitter, IrList nodes,
+                     LLVMValueRef (*emit)(Emitter *, const IrNode *)) {
+    LlvmValues values = {0};
+    IR_EACH (IrNode, node, nodes) {
+        LLVMValueRef value = emit(emitter, node);
+        VECTOR_PUSH(emitter->ctx->arena, &values, value);
+    }
+    return values;
 }

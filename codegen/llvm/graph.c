@@ -1,21 +1,11 @@
 /* Relax functions: bindings, branches and constants. */
 #include "codegen/llvm/host.h"
 
+#include "codegen/cuda/device.h"
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
 #include "ir/print.h"
 #include "ir/signature.h"
-
-enum { CACHE_LINE = 64 };
-
-static LlvmValues emit_sizes(Emitter *emitter, IrList sizes) {
-    LlvmValues values = {0};
-    IR_EACH (IrNode, size, sizes) {
-        LLVMValueRef value = emit_size(emitter, size);
-        VECTOR_PUSH(emitter->ctx->arena, &values, value);
-    }
-    return values;
-}
 
 static const HostValue *emit_constant(Emitter *emitter, const IrConstant *constant) {
     const Tensor *tensor = constant->tensor;
@@ -23,19 +13,13 @@ static const HostValue *emit_constant(Emitter *emitter, const IrConstant *consta
         ir_fail(emitter->ctx, constant->node.span,
                 "this constant has no data, because the module was printed with its metadata "
                 "omitted; print it with show_meta=True");
-    LLVMValueRef global = map_get(&emitter->constants, tensor);
-    if (!global) {
-        size_t bytes = tensor_byte_count(tensor);
-        global = emit_global(emitter,
-                             LLVMConstStringInContext2(emitter->llvm, tensor->data, bytes, true));
-        LLVMSetAlignment(global, bytes >= CACHE_LINE ? CACHE_LINE : sizeof(int64_t));
-        map_put(emitter->ctx->arena, &emitter->constants, tensor, global);
-    }
-    return host_value(emitter,
-                      (HostValue){.kind = VALUE_TENSOR,
-                                  .dtype = tensor->dtype,
-                                  .data = global,
-                                  .shape = emit_sizes(emitter, constant->node.type->shape)});
+    LLVMValueRef data = emitter->compilation->device ? cuda_emit_constant(emitter, tensor)
+                                                     : emit_tensor_data(emitter, tensor);
+    return host_value(
+        emitter, (HostValue){.kind = VALUE_TENSOR,
+                             .dtype = tensor->dtype,
+                             .data = data,
+                             .shape = emit_each(emitter, constant->node.type->shape, emit_size)});
 }
 
 const HostValue *host_allocate(Emitter *emitter, DType dtype, LlvmValues shape,
@@ -47,7 +31,7 @@ const HostValue *host_allocate(Emitter *emitter, DType dtype, LlvmValues shape,
             emitter, "allocate_result", emitter->pointer,
             LLVM_VALUES(emitter->frame.destinations, emit_int64(emitter, position - 1), bytes));
     else
-        data = host_runtime(emitter, "allocate", emitter->pointer, LLVM_VALUES(bytes));
+        data = host_runtime(emitter, "allocate_elements", emitter->pointer, LLVM_VALUES(bytes));
     return host_value(
         emitter, (HostValue){.kind = VALUE_TENSOR, .dtype = dtype, .data = data, .shape = shape});
 }
@@ -55,8 +39,10 @@ const HostValue *host_allocate(Emitter *emitter, DType dtype, LlvmValues shape,
 LLVMValueRef host_condition(Emitter *emitter, const IrNode *node) {
     const HostValue *value = host_emit(emitter, node);
     if (value->kind == VALUE_TENSOR && !value->shape.count) {
-        LLVMValueRef bits =
-            emit_load_at(emitter, emit_memory_type(emitter, value->dtype), value->data, 0);
+        LLVMTypeRef type = emit_memory_type(emitter, value->dtype);
+        LLVMValueRef bits = emitter->compilation->device
+                                ? cuda_emit_remote_access(emitter, value->data, type, NULL)
+                                : emit_load_at(emitter, type, value->data, 0);
         value = host_scalar(emitter, value->dtype, emit_from_memory(emitter, bits, value->dtype));
     }
     return host_match(emitter, value, ir_scalar_type(emitter->ctx, DTYPE_BOOL),
@@ -130,9 +116,10 @@ const HostValue *host_emit(Emitter *emitter, const IrNode *node) {
     case IR_CONSTANT:
         return emit_constant(emitter, ir_as_constant(node));
     case IR_SHAPE:
-        return host_value(emitter,
-                          (HostValue){.kind = VALUE_SHAPE,
-                                      .shape = emit_sizes(emitter, ir_as_shape(node)->dimensions)});
+        return host_value(
+            emitter,
+            (HostValue){.kind = VALUE_SHAPE,
+                        .shape = emit_each(emitter, ir_as_shape(node)->dimensions, emit_size)});
     case IR_TUPLE:
         return host_tuple(emitter, host_emit_all(emitter, ir_as_tuple(node)->fields));
     case IR_FIELD:

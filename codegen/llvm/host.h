@@ -4,7 +4,6 @@
 #define IRC_CODEGEN_LLVM_HOST_H
 
 #include "codegen/llvm/emitter.h"
-#include "codegen/runtime/interface.h"
 #include "support/words.h"
 
 typedef struct HostValue HostValue;
@@ -26,6 +25,8 @@ const HostValue *host_boxed(Emitter *emitter, LLVMValueRef box);
 const HostValue *host_tuple(Emitter *emitter, HostValues fields);
 const HostValue *host_scalar(Emitter *emitter, DType dtype, LLVMValueRef number);
 LLVMValueRef host_box(Emitter *emitter, const HostValue *value);
+/* The box, with any tensors in it copied from the GPU if that is where they lie. */
+LLVMValueRef host_readable_box(Emitter *emitter, LLVMValueRef box);
 const HostValue *host_field(Emitter *emitter, const HostValue *tuple, int index);
 LLVMValueRef host_dtype_bits(Emitter *emitter, DType dtype);
 /* Calls a function of the runtime that takes the worker first. */

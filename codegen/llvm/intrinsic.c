@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/device.h"
 #include "codegen/llvm/math.h"
 #include "ir/graph.h"
 #include "ir/print.h"
@@ -22,13 +22,20 @@ static LLVMValueRef call_overloaded(Emitter *emitter, const char *name, LlvmValu
     return emit_llvm_intrinsic(emitter, name, &type, 1, arguments);
 }
 
+static const char *c_symbol(Emitter *emitter, const char *name) {
+    const char *symbol = emitter->is_on_device ? cuda_math_symbol(emitter->ctx, name) : name;
+    if (!symbol)
+        ir_fail(emitter->ctx, IR_NO_SPAN, "a GPU kernel cannot call the C function '%s'", name);
+    return symbol;
+}
+
 static LLVMValueRef call_libm(Emitter *emitter, const char *name, DType dtype,
                               LlvmValues arguments) {
     LLVMBuilderRef builder = emitter->builder;
-    if (dtype.lanes == 1)
-        return emit_call(
-            emitter, arena_format(emitter->ctx->arena, "%s%s", name, dtype.bits == 32 ? "f" : ""),
-            emit_type(emitter, dtype), arguments);
+    if (dtype.lanes == 1) {
+        name = arena_format(emitter->ctx->arena, "%s%s", name, dtype.bits == 32 ? "f" : "");
+        return emit_call(emitter, c_symbol(emitter, name), emit_type(emitter, dtype), arguments);
+    }
     LLVMValueRef result = LLVMGetPoison(emit_type(emitter, dtype)), scalars[2];
     for (int lane = 0; lane < dtype.lanes; lane++) {
         for (int i = 0; i < arguments.count; i++)
@@ -46,13 +53,14 @@ static LLVMValueRef float_function(Emitter *emitter, IrIntrinsicKind intrinsic, 
                                    LlvmValues arguments) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef x = arguments.items[0], one = emit_float_like(LLVMTypeOf(x), 1);
-    LLVMValueRef inlined =
-        dtype.bits == 32 ? codegen_inline_math(builder, emitter->module, intrinsic, x) : NULL;
+    LLVMValueRef inlined = dtype.bits == 32 && !emitter->is_on_device
+                               ? codegen_inline_math(builder, emitter->module, intrinsic, x)
+                               : NULL;
     if (inlined)
         return inlined;
     if (llvm_names[intrinsic])
         return call_overloaded(emitter, llvm_names[intrinsic], arguments);
-    if (intrinsic == IR_INTRINSIC_RSQRT)
+    if (intrinsic == IR_INTRINSIC_RSQRT && !emitter->is_on_device)
         return LLVMBuildFDiv(builder, one,
                              float_function(emitter, IR_INTRINSIC_SQRT, dtype, arguments), "");
     if (intrinsic != IR_INTRINSIC_SIGMOID)
@@ -89,14 +97,26 @@ static LLVMValueRef next_half(Emitter *emitter, DType dtype, LLVMValueRef from,
                            stays, "");
 }
 
-static LLVMValueRef emit_float_function(Emitter *emitter, const IrIntrinsic *call,
-                                        LlvmValues arguments) {
-    DType dtype = ir_dtype(&call->node),
-          wide = dtype.bits < 32 ? dtype_with_lanes(DTYPE_FLOAT32, dtype.lanes) : dtype;
-    if (call->intrinsic == IR_INTRINSIC_NEXTAFTER && dtype.bits == 16)
-        return next_half(emitter, dtype, arguments.items[0], arguments.items[1]);
+/* Converts 16-bit floats to float32, and returns the dtype that they then have. */
+static DType widen(Emitter *emitter, DType dtype, LlvmValues arguments) {
+    DType wide = dtype.bits < 32 ? dtype_with_lanes(DTYPE_FLOAT32, dtype.lanes) : dtype;
     VECTOR_EACH (LLVMValueRef, argument, arguments)
         *argument = emit_conversion(emitter, *argument, dtype, wide);
+    return wide;
+}
+
+LLVMValueRef emit_library_call(Emitter *emitter, const char *name, DType dtype,
+                               LlvmValues arguments) {
+    DType wide = widen(emitter, dtype, arguments);
+    return emit_conversion(emitter, call_libm(emitter, name, wide, arguments), wide, dtype);
+}
+
+static LLVMValueRef emit_float_function(Emitter *emitter, const IrIntrinsic *call,
+                                        LlvmValues arguments) {
+    DType dtype = ir_dtype(&call->node);
+    if (call->intrinsic == IR_INTRINSIC_NEXTAFTER && dtype.bits == 16)
+        return next_half(emitter, dtype, arguments.items[0], arguments.items[1]);
+    DType wide = widen(emitter, dtype, arguments);
     return emit_conversion(emitter, float_function(emitter, call->intrinsic, wide, arguments), wide,
                            dtype);
 }
@@ -154,7 +174,7 @@ static LLVMValueRef emit_element_use(Emitter *emitter, const IrIntrinsic *call) 
     if (!element)
         ir_fail(emitter->ctx, IR_NO_SPAN, "T.%s needs an element of a buffer", call->name);
     LLVMValueRef address = emit_address(emitter, element->buffer, element->indices);
-    if (call->intrinsic == IR_INTRINSIC_ADDRESS_OF)
+    if (call->intrinsic == IR_INTRINSIC_ADDRESS_OF || emitter->compilation->device)
         return address;
     /* For reading, into the second level of the data cache. */
     LLVMTypeRef type = emitter->int32;
@@ -163,13 +183,13 @@ static LLVMValueRef emit_element_use(Emitter *emitter, const IrIntrinsic *call) 
                                        emit_integer_like(type, 2), emit_integer_like(type, 1)));
 }
 
-static LlvmValues emit_arguments(Emitter *emitter, IrList arguments) {
-    LlvmValues values = {0};
-    IR_EACH (IrNode, argument, arguments) {
-        LLVMValueRef value = emit_expression(emitter, argument);
-        VECTOR_PUSH(emitter->ctx->arena, &values, value);
-    }
-    return values;
+LLVMValueRef emit_integer_argument(Emitter *emitter, const IrIntrinsic *call, int index) {
+    const IrNode *argument = call->arguments.items[index];
+    if (!ir_is_scalar(argument) || !dtype_is_integer(ir_dtype(argument)) ||
+        ir_dtype(argument).lanes != 1)
+        ir_fail(emitter->ctx, IR_NO_SPAN, "argument %d of T.%s must be an integer", index + 1,
+                call->name);
+    return emit_size(emitter, argument);
 }
 
 static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call) {
@@ -182,7 +202,8 @@ static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call
         ir_as_prim_func(ir_find_function(ctx, emitter->compilation->module, symbol->text));
     LLVMTypeRef type = emit_type(emitter, ir_dtype(&call->node));
     if (!kernel)
-        return emit_call(emitter, symbol->text, type, emit_arguments(emitter, arguments));
+        return emit_call(emitter, c_symbol(emitter, symbol->text), type,
+                         emit_each(emitter, arguments, emit_expression));
     LLVMValueRef result = emit_nested_kernel_call(emitter, kernel, arguments);
     if (type == emitter->nothing)
         return result;
@@ -192,6 +213,8 @@ static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call
 }
 
 static LLVMValueRef emit_given(Emitter *emitter, const IrIntrinsic *call) {
+    if (call->intrinsic == IR_INTRINSIC_OTHER && emitter->is_on_device)
+        return cuda_emit_operation(emitter, call);
     if (call->intrinsic == IR_INTRINSIC_OTHER)
         ir_fail(emitter->ctx, IR_NO_SPAN, "T.%s cannot be compiled for a CPU", call->name);
     if (call->intrinsic == IR_INTRINSIC_REINTERPRET)
@@ -204,7 +227,7 @@ LLVMValueRef emit_intrinsic(Emitter *emitter, const IrIntrinsic *call) {
     IrSignature signature = ir_intrinsic_info(call->intrinsic)->signature;
     if (signature == IR_SIGNATURE_GIVEN)
         return emit_given(emitter, call);
-    LlvmValues arguments = emit_arguments(emitter, call->arguments);
+    LlvmValues arguments = emit_each(emitter, call->arguments, emit_expression);
     IR_ASSERT(arguments.count);
     LLVMValueRef x = arguments.items[0];
     if (signature == IR_SIGNATURE_FLOAT)

@@ -1,7 +1,7 @@
 /* PrimFuncs as LLVM functions, calls of them, and the functions that parallel loops become. */
 #include <string.h>
 
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/device.h"
 #include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/type_relation.h"
@@ -46,8 +46,17 @@ static void add_text_attribute(Emitter *emitter, LLVMValueRef function, const ch
                                                       value, (unsigned)strlen(value)));
 }
 
-/* Starts a function of the worker and `variables`. Only kernels use the CPU's newer instructions,
- * so that the code which checks for them runs anywhere. */
+/* Only kernels use the CPU's newer instructions, so that the code which checks for them runs
+ * anywhere. */
+static void name_cpu(Emitter *emitter, LLVMValueRef function) {
+    const Target *target = emitter->options->target;
+    add_text_attribute(emitter, function, "target-cpu", target->cpu);
+    add_text_attribute(emitter, function, "target-features", target->features);
+    add_text_attribute(emitter, function, "prefer-vector-width",
+                       arena_format(emitter->ctx->arena, "%d", target->vector_bytes * 8));
+}
+
+/* Starts a function of the worker and `variables`. */
 static LLVMValueRef begin_kernel(Emitter *emitter, const char *symbol, DType result,
                                  IrList variables, bool has_distinct_pointers) {
     LLVMTypeRef *types = ARENA_ARRAY(emitter->ctx->arena, LLVMTypeRef, variables.count + 1);
@@ -57,11 +66,8 @@ static LLVMValueRef begin_kernel(Emitter *emitter, const char *symbol, DType res
     LLVMValueRef function = emit_declaration(
         emitter, symbol,
         LLVMFunctionType(emit_type(emitter, result), types, (unsigned)variables.count + 1, false));
-    const Target *target = emitter->options->target;
-    add_text_attribute(emitter, function, "target-cpu", target->cpu);
-    add_text_attribute(emitter, function, "target-features", target->features);
-    add_text_attribute(emitter, function, "prefer-vector-width",
-                       arena_format(emitter->ctx->arena, "%d", target->vector_bytes * 8));
+    if (!emitter->is_on_device)
+        name_cpu(emitter, function);
     emit_begin_function(emitter, function);
     emitter->frame.has_distinct_pointers = has_distinct_pointers;
     emitter->frame.result = result;
@@ -92,14 +98,25 @@ static IrWalkStep stop_at_pointer_copy(const IrNode *node, void *state) {
     return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
 }
 
+bool emit_has_distinct_pointers(IrContext *ctx, const IrPrimFunc *kernel) {
+    return ir_int_attribute(kernel->attributes, IR_KEY_NOALIAS, 0) &&
+           ir_walk(ctx, kernel->body, stop_at_pointer_copy, NULL);
+}
+
+void emit_begin_prim_func(Emitter *emitter, const IrPrimFunc *kernel, const char *symbol,
+                          bool has_distinct_pointers) {
+    begin_kernel(emitter, symbol, result_dtype(kernel), kernel_variables(emitter->ctx, kernel),
+                 has_distinct_pointers);
+    arith_enter(emitter->frame.arith, &kernel->node);
+}
+
 void emit_kernel(Emitter *emitter, const IrPrimFunc *kernel) {
     IrContext *ctx = emitter->ctx;
     ctx->span = kernel->node.span;
-    bool are_distinct = ir_int_attribute(kernel->attributes, IR_KEY_NOALIAS, 0) &&
-                        ir_walk(ctx, kernel->body, stop_at_pointer_copy, NULL);
-    begin_kernel(emitter, emit_private_symbol(emitter, "kernel", kernel->name),
-                 result_dtype(kernel), kernel_variables(ctx, kernel), are_distinct);
-    arith_enter(emitter->frame.arith, &kernel->node);
+    emit_begin_prim_func(emitter, kernel, emit_private_symbol(emitter, "kernel", kernel->name),
+                         emit_has_distinct_pointers(ctx, kernel));
+    emitter->frame.is_launcher =
+        emitter->compilation->device && cuda_is_launcher(ctx, emitter->compilation->module, kernel);
     emit_statement(emitter, kernel->body);
     emit_return(emitter, NULL, DTYPE_VOID);
 }
@@ -206,18 +223,31 @@ void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min,
                                   emit_int64(emitter, emitter->options->target->threads)));
 }
 
-LLVMValueRef emit_bound_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound) {
+LlvmValues emit_kernel_arguments(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound) {
     IrContext *ctx = emitter->ctx;
-    LlvmValues arguments = {0};
-    VECTOR_PUSH(ctx->arena, &arguments, emitter->frame.worker);
+    LlvmValues values = {0};
     IR_EACH (IrNode, variable, kernel_variables(ctx, kernel)) {
         if (!map_has(bound, variable))
             ir_fail(ctx, IR_NO_SPAN, "this call does not tell '%s' the value of '%s'", kernel->name,
                     ir_name(variable));
-        VECTOR_PUSH(ctx->arena, &arguments, (LLVMValueRef)map_get(bound, variable));
+        VECTOR_PUSH(ctx->arena, &values, (LLVMValueRef)map_get(bound, variable));
     }
-    return emit_call(emitter, emit_private_symbol(emitter, "kernel", kernel->name),
-                     emit_type(emitter, result_dtype(kernel)), arguments);
+    return values;
+}
+
+LLVMValueRef emit_direct_kernel_call(Emitter *emitter, const IrPrimFunc *kernel,
+                                     LlvmValues values) {
+    const char *symbol = emitter->is_on_device
+                             ? cuda_callee_symbol(emitter, kernel)
+                             : emit_private_symbol(emitter, "kernel", kernel->name);
+    return emit_call(emitter, symbol, emit_type(emitter, result_dtype(kernel)),
+                     emit_after_worker(emitter, values));
+}
+
+LLVMValueRef emit_bound_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound) {
+    if (emitter->compilation->device && !emitter->is_on_device)
+        return cuda_emit_call(emitter, kernel, bound);
+    return emit_direct_kernel_call(emitter, kernel, emit_kernel_arguments(emitter, kernel, bound));
 }
 
 LLVMValueRef emit_nested_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, IrList arguments) {
@@ -245,6 +275,8 @@ LLVMValueRef emit_nested_kernel_call(Emitter *emitter, const IrPrimFunc *kernel,
                                         ir_cast(ctx, ir_dtype(symbol), actual->shape.items[axis])));
         }
     }
-    emit_runtime_call(emitter, "check_stack", emitter->nothing, LLVM_VALUES(emitter->frame.worker));
+    if (!emitter->is_on_device)
+        emit_runtime_call(emitter, "check_stack", emitter->nothing,
+                          LLVM_VALUES(emitter->frame.worker));
     return emit_bound_kernel_call(emitter, kernel, &bound);
 }

@@ -84,12 +84,12 @@ static const HostValue *open_scalar(Matcher *matcher, Pattern pattern) {
     } else if (value->kind == VALUE_SCALAR) {
         number = emit_conversion(emitter, value->data, value->dtype, dtype);
     } else if (dtype_is_float(dtype) || dtype.lanes > 1) {
-        LLVMValueRef data = emit_load_at(emitter, emitter->pointer, checked_box(emitter, &pattern),
-                                         offsetof(Value, data));
+        LLVMValueRef box = host_readable_box(emitter, checked_box(emitter, &pattern));
+        LLVMValueRef data = emit_load_at(emitter, emitter->pointer, box, offsetof(Value, data));
         number = emit_from_memory(
             emitter, emit_load_at(emitter, emit_memory_type(emitter, dtype), data, 0), dtype);
     } else {
-        LLVMValueRef box = checked_box(emitter, &pattern);
+        LLVMValueRef box = host_readable_box(emitter, checked_box(emitter, &pattern));
         number = emit_conversion(emitter,
                                  emit_runtime_call(emitter, "read_int", emitter->int64,
                                                    LLVM_VALUES(box, emit_int64(emitter, 0))),

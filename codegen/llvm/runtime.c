@@ -14,6 +14,8 @@
         architecture##_end[] __attribute__((visibility("hidden")))
 EMBED(x86_64);
 EMBED(aarch64);
+EMBED(x86_64_cuda);
+EMBED(aarch64_cuda);
 
 /* The x86 features that generated code may use, with their places in the runtime's words. */
 static const struct {
@@ -66,8 +68,11 @@ static void define_needed_features(Emitter *emitter) {
 void emit_runtime(Emitter *emitter, Map *exports) {
     IrContext *ctx = emitter->ctx;
     bool is_x86 = strncmp(emitter->options->target->triple, "x86_64", 6) == 0;
-    const char *begin = is_x86 ? x86_64_begin : aarch64_begin,
-               *end = is_x86 ? x86_64_end : aarch64_end;
+    const char *const ends[2][2][2] = {
+        {{aarch64_begin, aarch64_end}, {aarch64_cuda_begin, aarch64_cuda_end}},
+        {{x86_64_begin, x86_64_end}, {x86_64_cuda_begin, x86_64_cuda_end}}};
+    bool has_gpu = emitter->options->target->gpu != NULL;
+    const char *begin = ends[is_x86][has_gpu][0], *end = ends[is_x86][has_gpu][1];
     LLVMMemoryBufferRef bitcode = LLVMCreateMemoryBufferWithMemoryRange(
         begin, (uintptr_t)end - (uintptr_t)begin, emitter->options->prefix, false);
     bool has_failed = LLVMParseBitcodeInContext2(emitter->llvm, bitcode, &emitter->module);
@@ -86,7 +91,7 @@ void emit_runtime(Emitter *emitter, Map *exports) {
         name += strncmp(name, "irc_", 4) == 0 ? 4 : 0;
         const char *symbol = emit_private_symbol(emitter, "runtime", name);
         if (LLVMGetLinkage(function) == LLVMExternalLinkage &&
-            words_contain("last_error free free_weights free_workspace", name)) {
+            words_contain("last_error free free_weights free_workspace set_stream", name)) {
             symbol =
                 ir_intern(ctx, arena_format(ctx->arena, "%s_%s", emitter->options->prefix, name));
             map_add(ctx->arena, exports, symbol);

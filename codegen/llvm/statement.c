@@ -1,10 +1,10 @@
 /* TensorIR statements, once blocks are lowered. */
 #include "ir/statement.h"
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/device.h"
 #include "ir/walk.h"
 
 /* Small buffers go on the stack, where LLVM can turn them into registers. */
-enum { STACK_BUFFER_BYTES = 16 << 10, STACK_FRAME_BYTES = 96 << 10, CACHE_LINE = 64 };
+enum { STACK_BUFFER_BYTES = 16 << 10, STACK_FRAME_BYTES = 96 << 10 };
 
 static void bind(Emitter *emitter, const IrVar *var, LLVMValueRef value) {
     map_put(emitter->ctx->arena, &emitter->frame.values, var, value);
@@ -45,10 +45,15 @@ void emit_iterations(Emitter *emitter, const IrFor *loop, LLVMValueRef begin, LL
 }
 
 static void emit_for(Emitter *emitter, const IrFor *loop) {
+    if (emitter->is_on_device && ir_dimension_of(loop->thread) != IR_NO_DIMENSION) {
+        cuda_emit_thread_loop(emitter, loop);
+        return;
+    }
     LLVMValueRef min = emit_expression(emitter, loop->min),
                  extent = emit_expression(emitter, loop->extent);
     if (loop->loop_kind == IR_LOOP_PARALLEL && emitter->options->target->threads != 1 &&
-        !emitter->frame.is_in_parallel && !ir_contains_kind(emitter->ctx, loop->body, IR_JUMP))
+        !emitter->compilation->device && !emitter->frame.is_in_parallel &&
+        !ir_contains_kind(emitter->ctx, loop->body, IR_JUMP))
         emit_parallel_loop(emitter, loop, min, extent);
     else
         emit_iterations(emitter, loop, min, LLVMBuildAdd(emitter->builder, min, extent, ""));
@@ -80,7 +85,8 @@ static void emit_if(Emitter *emitter, const IrIf *branch) {
 static void release_scratch(Emitter *emitter, int count) {
     Frame *frame = &emitter->frame;
     if (frame->scratch.count > count)
-        emit_runtime_call(emitter, "pop_scratch", emitter->nothing,
+        emit_runtime_call(emitter, frame->is_launcher ? "pop_gpu_scratch" : "pop_scratch",
+                          emitter->nothing,
                           LLVM_VALUES(frame->worker, frame->scratch.items[count]));
 }
 
@@ -94,7 +100,10 @@ static void emit_allocate(Emitter *emitter, const IrAllocate *allocate) {
     int64_t most = arith_bounds(frame->arith, size).max;
     int outer_count = frame->scratch.count;
     LLVMValueRef memory;
-    if (most >= 0 && most <= STACK_BUFFER_BYTES && frame->stack_bytes + most <= STACK_FRAME_BYTES) {
+    if (emitter->is_on_device) {
+        memory = cuda_allocate(emitter, buffer, most > 0 ? most : 0);
+    } else if (!frame->is_launcher && most >= 0 && most <= STACK_BUFFER_BYTES &&
+               frame->stack_bytes + most <= STACK_FRAME_BYTES) {
         frame->stack_bytes += most;
         LLVMTypeRef element = emit_memory_type(emitter, dtype_element(buffer->dtype));
         memory = emit_stack_slot(
@@ -104,8 +113,9 @@ static void emit_allocate(Emitter *emitter, const IrAllocate *allocate) {
             LLVMSetAlignment(memory, CACHE_LINE);
     } else {
         LLVMValueRef bytes = emit_size(emitter, size);
-        memory = emit_runtime_call(emitter, "push_scratch", emitter->pointer,
-                                   LLVM_VALUES(frame->worker, bytes));
+        memory =
+            emit_runtime_call(emitter, frame->is_launcher ? "push_gpu_scratch" : "push_scratch",
+                              emitter->pointer, LLVM_VALUES(frame->worker, bytes));
         emit_attribute(emitter, LLVMGetCalledValue(memory), LLVMAttributeReturnIndex, "noalias");
         VECTOR_PUSH(ctx->arena, &frame->scratch, memory);
     }

@@ -23,11 +23,7 @@ LLVMValueRef host_dtype_bits(Emitter *emitter, DType dtype) {
 
 LLVMValueRef host_runtime(Emitter *emitter, const char *name, LLVMTypeRef result,
                           LlvmValues arguments) {
-    LlvmValues all = {0};
-    VECTOR_PUSH(emitter->ctx->arena, &all, emitter->frame.worker);
-    VECTOR_EACH (LLVMValueRef, argument, arguments)
-        VECTOR_PUSH(emitter->ctx->arena, &all, *argument);
-    return emit_runtime_call(emitter, name, result, all);
+    return emit_runtime_call(emitter, name, result, emit_after_worker(emitter, arguments));
 }
 
 LLVMValueRef host_box(Emitter *emitter, const HostValue *value) {
@@ -53,6 +49,12 @@ LLVMValueRef host_box(Emitter *emitter, const HostValue *value) {
     return host_runtime(emitter, "box", emitter->pointer,
                         LLVM_VALUES(emit_int64(emitter, value->kind),
                                     host_dtype_bits(emitter, value->dtype), count, data, shape));
+}
+
+LLVMValueRef host_readable_box(Emitter *emitter, LLVMValueRef box) {
+    return emitter->compilation->device
+               ? host_runtime(emitter, "readable", emitter->pointer, LLVM_VALUES(box))
+               : box;
 }
 
 const HostValue *host_field(Emitter *emitter, const HostValue *tuple, int index) {

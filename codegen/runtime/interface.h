@@ -5,6 +5,8 @@
 
 #include "support/dtype.h"
 
+enum { CACHE_LINE = 64 };
+
 /* The letters spell the structure of a signature: see `Entry`. */
 typedef enum {
     VALUE_NONE = 'N',
@@ -15,7 +17,9 @@ typedef enum {
     VALUE_TUPLE = '(',
     VALUE_CLOSURE = 'C',
     VALUE_STRING = 'X',
-
+    /* Results whose types name a virtual device. */
+    VALUE_ON_HOST = 'H',
+    VALUE_ON_GPU = 'G',
 } ValueKind;
 
 /* A Relax value whose form is not known at compile time. */
@@ -55,6 +59,44 @@ typedef struct {
     const char *inputs, *weights, *results;
     const char *const *names;
 } Entry;
+
+/* All that a module puts on a GPU. */
+typedef struct {
+    const char *name;
+    int64_t shared_bytes, has_checks;
+} ImageKernel;
+typedef struct {
+    const void *data;
+    int64_t bytes, offset;
+} ImageConstant;
+/* The format takes the text, and then the numbers of a KernelFailure. */
+typedef struct {
+    const char *format, *text;
+} ImageCheck;
+typedef struct {
+    const char *ptx;
+    const ImageKernel *const *kernels;
+    const ImageConstant *const *constants;
+    const ImageCheck *const *checks;
+    int64_t kernel_count, constant_count, constant_bytes;
+} Image;
+
+/* The first parameter of a GPU kernel. The first thread to fail a check fills it in. */
+enum { FAILURE_NUMBERS = 3 };
+typedef struct {
+    int64_t check; /* Counted from 1. */
+    int64_t numbers[FAILURE_NUMBERS];
+} KernelFailure;
+
+/* An argument of a kernel, in code for a GPU. A scalar has only its bits, in `value`. */
+typedef struct {
+    void *value;
+    int64_t bytes, alignment, is_written;
+    void *original; /* Set once `value` points to a copy. */
+} Operand;
+
+enum { BLOCK_THREAD_LIMIT = 1024 };
+static inline int64_t grid_limit(int axis) { return axis == 0 ? INT32_MAX : UINT16_MAX; }
 
 /* The x86 features that the code needs: ECX of CPUID leaf 1, and EBX and ECX of leaf 7. */
 enum { FEATURE_WORDS = 3 };

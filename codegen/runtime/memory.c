@@ -1,13 +1,14 @@
 /* Regions: the workspace of a call, which later calls use again. */
 #include "codegen/runtime/runtime.h"
 
-enum { CACHE_LINE = 64, LEAST_CHUNK = 1 << 16, HUGE_PAGE = 1 << 21, ADVISE_HUGE_PAGES = 14 };
+enum { LEAST_CHUNK = 1 << 16, HUGE_PAGE = 1 << 21, ADVISE_HUGE_PAGES = 14 };
 #define LARGEST_BLOCK ((int64_t)1 << 48)
 
 struct Chunk {
     Chunk *previous, *next;
     int64_t size, used;
-    _Alignas(CACHE_LINE) char data[];
+    char *data; /* `bytes`, or memory on a GPU. */
+    _Alignas(CACHE_LINE) char bytes[];
 };
 
 static int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) & -unit; }
@@ -24,12 +25,38 @@ void *irc_system_allocate(Worker *worker, int64_t bytes) {
     return memory;
 }
 
-static void free_chunks(Chunk **link) {
+void *irc_zeroed_allocate(Worker *worker, size_t bytes) {
+    void *memory = calloc(1, bytes);
+    if (!memory)
+        irc_fail(worker, "out of memory");
+    return memory;
+}
+
+void irc_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides sides) {
+    if (bytes && HAS_GPU && sides != WITHIN_HOST)
+        irc_gpu_copy(worker, to, from, bytes, sides);
+    else if (bytes)
+        memmove(to, from, (size_t)bytes);
+}
+
+static void free_chunks(const Region *region, Chunk **link) {
     while (*link) {
         Chunk *chunk = *link;
         *link = chunk->next;
+        if (HAS_GPU && region->is_on_gpu)
+            irc_gpu_free(NULL, chunk->data);
         free(chunk);
     }
+}
+
+/* The chunk is linked before it is whole, so that a failure leaks nothing. */
+static void add_chunk(Worker *worker, const Region *region, Chunk **link, int64_t size) {
+    bool is_on_gpu = HAS_GPU && region->is_on_gpu;
+    Chunk *chunk = *link =
+        irc_system_allocate(worker, (int64_t)sizeof(Chunk) + (is_on_gpu ? 0 : size));
+    *chunk = (Chunk){.previous = region->current};
+    chunk->data = is_on_gpu ? irc_gpu_allocate(worker, size) : chunk->bytes;
+    chunk->size = size;
 }
 
 void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes) {
@@ -41,10 +68,8 @@ void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes) {
         Chunk **link = chunk ? &chunk->next : &region->first;
         /* Chunks that no longer suit are dropped, so that calls of many sizes add up to no more. */
         if (!*link || (*link)->size < bytes) {
-            free_chunks(link);
-            int64_t size = bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK;
-            *link = irc_system_allocate(worker, (int64_t)sizeof(Chunk) + size);
-            **link = (Chunk){.previous = chunk, .size = size};
+            free_chunks(region, link);
+            add_chunk(worker, region, link, bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK);
         }
         chunk = region->current = *link;
         chunk->used = 0;
@@ -53,15 +78,35 @@ void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes) {
     return chunk->data + chunk->used - bytes;
 }
 
+void irc_region_release(Region *region, const char *memory) {
+    Chunk *chunk = region->current;
+    while ((uintptr_t)memory - (uintptr_t)chunk->data >= (uintptr_t)chunk->size)
+        chunk = chunk->previous;
+    chunk->used = memory - chunk->data;
+    region->current = chunk;
+}
+
 void irc_region_rewind(Region *region) { region->current = NULL; }
 
 void irc_region_free(Region *region) {
-    free_chunks(&region->first);
+    free_chunks(region, &region->first);
     region->current = NULL;
 }
 
 void *irc_allocate(Worker *worker, int64_t bytes) {
     return irc_region_allocate(worker, &worker->values, bytes);
+}
+
+void *irc_allocate_elements(Worker *worker, int64_t bytes) {
+    return irc_region_allocate(worker, HAS_GPU ? irc_gpu_values(worker) : &worker->values, bytes);
+}
+
+void *irc_as_elements(Worker *worker, const void *data, int64_t bytes) {
+    if (!HAS_GPU)
+        return (void *)data;
+    void *elements = irc_allocate_elements(worker, bytes);
+    irc_copy(worker, elements, data, bytes, TO_GPU);
+    return elements;
 }
 
 void *irc_duplicate(Worker *worker, Region *region, const void *data, int64_t bytes) {
@@ -73,13 +118,8 @@ void *irc_push_scratch(Worker *worker, int64_t bytes) {
     return irc_region_allocate(worker, &worker->scratch, bytes);
 }
 
-/* Takes back `memory` and all that was pushed after it. */
 void irc_pop_scratch(Worker *worker, const char *memory) {
-    Chunk *chunk = worker->scratch.current;
-    while ((uintptr_t)memory - (uintptr_t)chunk->data >= (uintptr_t)chunk->size)
-        chunk = chunk->previous;
-    chunk->used = memory - chunk->data;
-    worker->scratch.current = chunk;
+    irc_region_release(&worker->scratch, memory);
 }
 
 int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, const int64_t *shape) {
@@ -103,10 +143,25 @@ Destination *irc_take_destinations(Worker *worker) {
     return destinations;
 }
 
+void irc_fill_destination(Worker *worker, Destination *place, int64_t bytes) {
+    place->data = HAS_GPU && place->is_on_gpu ? irc_gpu_allocate(worker, bytes)
+                                              : irc_system_allocate(worker, bytes);
+    place->bytes = bytes;
+    place->is_ours = true;
+}
+
+void irc_lasting_free(void *data, bool is_on_gpu, void *context) {
+    if (HAS_GPU && is_on_gpu)
+        irc_gpu_free(context, data);
+    else
+        free(data);
+}
+
 void *irc_allocate_result(Worker *worker, Destination *destinations, int64_t index, int64_t bytes) {
     Destination *place = destinations ? &destinations[index] : NULL;
     if (place && place->is_usable && !place->data)
-        *place = (Destination){irc_system_allocate(worker, bytes), bytes, true, true, NULL};
-    return place && place->is_usable && place->bytes == bytes ? place->data
-                                                              : irc_allocate(worker, bytes);
+        irc_fill_destination(worker, place, bytes);
+    return place && place->is_usable && place->bytes == bytes
+               ? place->data
+               : irc_allocate_elements(worker, bytes);
 }

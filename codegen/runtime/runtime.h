@@ -3,7 +3,10 @@
  * has its own.
  *
  * A failure jumps back to the call's entry, as `ir_fail` does in the compiler. All memory belongs
- * to regions that the call owns, so generated code checks no status and frees nothing. */
+ * to regions that the call owns, so generated code checks no status and frees nothing.
+ *
+ * It is built a second time, with HAS_GPU and the files of cuda/. The elements of every tensor then
+ * lie in the GPU's memory; shapes, scalars and boxes stay on the host. */
 #ifndef IRC_CODEGEN_RUNTIME_RUNTIME_H
 #define IRC_CODEGEN_RUNTIME_RUNTIME_H
 
@@ -35,12 +38,31 @@ int pthread_key_create(unsigned *key, void (*destroy)(void *));
 void *pthread_getspecific(unsigned key);
 int pthread_setspecific(unsigned key, const void *value);
 
+#ifndef HAS_GPU
+#define HAS_GPU 0
+#endif
+
 enum { MESSAGE_BYTES = 1024 };
+
+/* Zeroed, it is an unlocked pthread_mutex_t. */
+typedef struct {
+    _Alignas(16) char opaque[64];
+} Mutex;
+
+/* A pointer for each thread. It has a key, since a JIT cannot load thread-local variables. */
+typedef struct {
+    unsigned key;
+    bool has_key;
+} ThreadSlot;
+
+/* The ends of a copy that lie on a GPU. */
+typedef enum { WITHIN_HOST, FROM_GPU, TO_GPU, WITHIN_GPU } Sides;
 
 /* Memory that is handed out and taken back like a stack, and kept for the next call. */
 typedef struct Chunk Chunk;
 typedef struct {
     Chunk *first, *current;
+    bool is_on_gpu;
 } Region;
 
 /* Where a result may be computed, to save copying it. */
@@ -48,9 +70,12 @@ typedef struct {
     void *data;
     int64_t bytes;
     bool is_ours; /* Allocated here, for a DLTensor that came zeroed. */
-    bool is_usable;
+    bool is_usable, is_on_gpu;
     int64_t *shape; /* Allocated with data that is ours. */
 } Destination;
+
+typedef struct Workspace Workspace;
+typedef struct Upload Upload;
 
 /* One thread's part in one call. */
 struct Worker {
@@ -66,14 +91,32 @@ struct Worker {
     int64_t taken; /* The iterations of its share of a parallel loop that threads have started. */
     Worker *next_idle;
     char message[MESSAGE_BYTES];
+    /* The rest is for a GPU. The worker has a workspace in each context that it has run in. */
+    Workspace *workspace, *workspaces;
+    void *context;
+    uint64_t context_id;
+    int gpu_id;
+    bool has_gpu_tensors, has_pushed_context;
+    Upload *uploads;
+    KernelFailure kernel_failure;
 };
 
 /* memory.c */
 void *irc_system_allocate(Worker *worker, int64_t bytes);
+void *irc_zeroed_allocate(Worker *worker, size_t bytes);
+/* Gives a destination memory of its own, and frees such memory. */
+void irc_fill_destination(Worker *worker, Destination *place, int64_t bytes);
+void irc_lasting_free(void *data, bool is_on_gpu, void *context);
+void irc_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides sides);
 void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes);
+/* Takes back `memory` and all that was handed out after it. */
+void irc_region_release(Region *region, const char *memory);
 void irc_region_rewind(Region *region);
 void irc_region_free(Region *region);
 void *irc_allocate(Worker *worker, int64_t bytes);
+/* Memory for a tensor's elements, and the same holding the host's `data`. */
+void *irc_allocate_elements(Worker *worker, int64_t bytes);
+void *irc_as_elements(Worker *worker, const void *data, int64_t bytes);
 void *irc_duplicate(Worker *worker, Region *region, const void *data, int64_t bytes);
 /* Fails for a negative dimension, or a size that no machine has. */
 int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, const int64_t *shape);
@@ -83,13 +126,21 @@ int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, con
 int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entry *entry,
                     void **arguments);
 void irc_free_team(Worker *worker);
+/* Keeps the message for this thread, and returns 1. */
+int irc_report(const char *message);
+void *irc_slot_get(ThreadSlot *slot);
+/* `destroy` is called at the thread's end. Returns false if there is no memory. */
+bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *));
 
 /* value.c */
 Value *irc_box(Worker *worker, int64_t kind, int64_t dtype, int64_t count, void *data,
                const int64_t *shape);
 Value *irc_join(Worker *worker, const Value *first, const Value *second);
 void irc_expect(Worker *worker, const Value *value, const Expectation *expected);
-Value *irc_tensor_to_shape(Worker *worker, const Value *vector);
+/* The value, with any tensors in it where the host can read them. */
+Value *irc_readable(Worker *worker, Value *value);
+/* `vector` must be readable. */
+Value *irc_read_shape(Worker *worker, const Value *vector);
 int64_t irc_read_int(const Value *value, int64_t index);
 int64_t irc_value_bytes(Worker *worker, const Value *value);
 bool irc_is_compact(int64_t rank, const int64_t *shape, const int64_t *strides);
@@ -104,6 +155,33 @@ _Noreturn void irc_mismatch(Worker *worker, const Value *value, const Expectatio
                             const int64_t *shape);
 _Noreturn void irc_mismatch_result(Worker *worker, const Value *given, const Value *result,
                                    const char *name);
+
+/* cuda/. Only code under HAS_GPU may call these. */
+static inline bool irc_is_on_gpu(const DLTensor *tensor) {
+    return HAS_GPU &&
+           (tensor->device_type == DL_DEVICE_CUDA || tensor->device_type == DL_DEVICE_MANAGED);
+}
+/* Starts a call with these DLTensors, any of which may be NULL. */
+void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count);
+/* Waits for the stream, and fails if a kernel did. */
+void irc_gpu_wait(Worker *worker);
+/* Ends a call's work, waiting only if it must. `close` follows, and also ends a call that failed.
+ */
+void irc_gpu_finish(Worker *worker);
+void irc_gpu_close(Worker *worker);
+void irc_gpu_free_workspaces(Worker *worker);
+void *irc_gpu_allocate(Worker *worker, int64_t bytes);
+/* A NULL context is the current one. */
+void irc_gpu_free(void *context, void *memory);
+void irc_gpu_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides sides);
+Region *irc_gpu_values(Worker *worker);
+void *irc_push_gpu_scratch(Worker *worker, int64_t bytes);
+void irc_pop_gpu_scratch(Worker *worker, const char *memory);
+/* Moves an argument to the side where a value of its kind belongs. */
+Value *irc_place_argument(Worker *worker, Value *tensor, bool is_on_gpu, char kind,
+                          const char *name);
+/* Brings back what a PrimFunc wrote to arguments that came from the host. */
+void irc_download_buffers(Worker *worker);
 
 /* cpu.c */
 bool irc_cpu_is_sufficient(void);

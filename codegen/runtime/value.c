@@ -93,7 +93,22 @@ int64_t irc_read_int(const Value *value, int64_t index) {
     return dtype_is_signed(dtype) ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
 }
 
-Value *irc_tensor_to_shape(Worker *worker, const Value *vector) {
+Value *irc_readable(Worker *worker, Value *value) {
+    if (!HAS_GPU || (value->kind != VALUE_TENSOR && value->kind != VALUE_TUPLE))
+        return value;
+    Value *copy =
+        irc_box(worker, value->kind, value->dtype, value->count, value->data, value->shape);
+    if (value->kind == VALUE_TENSOR) {
+        int64_t bytes = irc_value_bytes(worker, value);
+        copy->data = irc_allocate(worker, bytes);
+        irc_copy(worker, copy->data, value->data, bytes, FROM_GPU);
+    }
+    for (int64_t i = 0; value->kind == VALUE_TUPLE && i < value->count; i++)
+        fields_of(copy)[i] = irc_readable(worker, fields_of(value)[i]);
+    return copy;
+}
+
+Value *irc_read_shape(Worker *worker, const Value *vector) {
     if (vector->kind != VALUE_TENSOR || vector->count != 1 || !is_integral(vector->dtype))
         irc_mismatch(worker, vector,
                      &(Expectation){.subject = "a shape's tensor", .text = "a vector of integers"},
@@ -108,9 +123,15 @@ Value *irc_shape_of(Worker *worker, const Value *tensor) {
     return irc_box(worker, VALUE_SHAPE, 0, tensor->count, NULL, tensor->shape);
 }
 
-Value *irc_shape_to_tensor(Worker *worker, const Value *shape) {
+static Value *readable_vector(Worker *worker, const Value *shape) {
     return irc_box(worker, VALUE_TENSOR, pack_dtype(DTYPE_INT64), 1, (void *)shape->shape,
                    &shape->count);
+}
+
+Value *irc_shape_to_tensor(Worker *worker, const Value *shape) {
+    Value *vector = readable_vector(worker, shape);
+    vector->data = irc_as_elements(worker, vector->data, irc_value_bytes(worker, vector));
+    return vector;
 }
 
 /* A tensor of another shape or dtype over the bytes of `source` from `offset`. With an offset of -1
@@ -144,7 +165,7 @@ Value *irc_invoke(Worker *worker, const Value *closure, const Value *arguments) 
 /* A value as the C interface shows it. */
 DLTensor *irc_describe(Worker *worker, const Value *value) {
     if (value->kind == VALUE_SHAPE)
-        value = irc_shape_to_tensor(worker, value);
+        value = readable_vector(worker, value);
     if (value->kind != VALUE_TENSOR && value->kind != VALUE_SCALAR)
         irc_mismatch(worker, value,
                      &(Expectation){.subject = "a value that is passed to C",

@@ -3,81 +3,88 @@
 
 enum { STACK_LIMIT = 4 << 20 };
 
-static _Alignas(16) char mutex[64]; /* Zeroed, it is an unlocked pthread_mutex_t. */
+static Mutex mutex;
 static Worker *idle;
-/* A key, since a JIT cannot load thread-local variables. It is made at the first failure. */
-static unsigned error_key;
-static bool has_error_key;
+static ThreadSlot error_slot;
 
-static char *error_buffer(bool creates) {
-    pthread_mutex_lock(mutex);
-    if (creates && !has_error_key)
-        has_error_key = pthread_key_create(&error_key, free) == 0;
-    bool has_key = has_error_key;
-    pthread_mutex_unlock(mutex);
-    char *buffer = has_key ? pthread_getspecific(error_key) : NULL;
-    if (has_key && creates && !buffer) {
-        buffer = malloc(MESSAGE_BYTES);
-        if (pthread_setspecific(error_key, buffer) != 0) {
-            free(buffer);
-            return NULL;
-        }
-    }
-    return buffer;
+void *irc_slot_get(ThreadSlot *slot) {
+    return __atomic_load_n(&slot->has_key, __ATOMIC_ACQUIRE) ? pthread_getspecific(slot->key)
+                                                             : NULL;
 }
 
-static int report(const char *message) {
-    char *buffer = error_buffer(true);
+bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *)) {
+    if (irc_slot_get(slot) == value)
+        return true;
+    pthread_mutex_lock(&mutex);
+    bool has_key = slot->has_key || pthread_key_create(&slot->key, destroy) == 0;
+    __atomic_store_n(&slot->has_key, has_key, __ATOMIC_RELEASE);
+    pthread_mutex_unlock(&mutex);
+    return has_key && pthread_setspecific(slot->key, value) == 0;
+}
+
+int irc_report(const char *message) {
+    char *buffer = irc_slot_get(&error_slot);
+    buffer = buffer ? buffer : malloc(MESSAGE_BYTES);
+    if (!irc_slot_put(&error_slot, buffer, free)) {
+        free(buffer);
+        return 1;
+    }
     for (int i = 0; buffer && (i == 0 || message[i - 1]); i++)
         buffer[i] = message[i];
     return 1;
 }
 
 const char *irc_last_error(void) {
-    const char *buffer = error_buffer(false);
+    const char *buffer = irc_slot_get(&error_slot);
     return buffer ? buffer : "no error, or no memory to describe it";
 }
 
 static Worker *take_idle(void) {
-    pthread_mutex_lock(mutex);
+    pthread_mutex_lock(&mutex);
     Worker *worker = idle;
     if (worker)
         idle = worker->next_idle;
-    pthread_mutex_unlock(mutex);
+    pthread_mutex_unlock(&mutex);
     return worker;
 }
 
 static void put_back(Worker *worker) {
-    for (int64_t i = 0; i < worker->destination_count; i++)
-        if (worker->destinations[i].is_ours) {
-            free(worker->destinations[i].data);
-            free(worker->destinations[i].shape);
+    for (int64_t i = 0; i < worker->destination_count; i++) {
+        const Destination *place = &worker->destinations[i];
+        if (place->is_ours) {
+            irc_lasting_free(place->data, place->is_on_gpu, NULL);
+            free(place->shape);
         }
+    }
+    if (HAS_GPU)
+        irc_gpu_close(worker);
+    worker->uploads = NULL;
     worker->destination_count = 0;
     worker->offered = NULL;
     irc_region_rewind(&worker->values);
     irc_region_rewind(&worker->scratch);
-    pthread_mutex_lock(mutex);
+    pthread_mutex_lock(&mutex);
     worker->next_idle = idle;
     idle = worker;
-    pthread_mutex_unlock(mutex);
+    pthread_mutex_unlock(&mutex);
 }
 
 int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entry *entry,
                     void **arguments) {
     if (!irc_cpu_is_sufficient())
-        return report("this CPU lacks instructions that the code was compiled for; compile it with "
-                      "another -mcpu");
+        return irc_report(
+            "this CPU lacks instructions that the code was compiled for; compile it with "
+            "another -mcpu");
     Worker *worker = take_idle();
     if (!worker)
         worker = calloc(1, sizeof *worker);
     if (!worker)
-        return report("out of memory");
+        return irc_report("out of memory");
     worker->stack_base = __builtin_frame_address(0);
     worker->has_failed = false;
     if (_setjmp(&worker->landing) == 0)
         action(worker, entry, arguments);
-    int status = worker->has_failed ? report(worker->message) : 0;
+    int status = worker->has_failed ? irc_report(worker->message) : 0;
     put_back(worker);
     return status;
 }
@@ -100,12 +107,12 @@ void irc_free_team(Worker *worker) {
 __attribute__((destructor)) void irc_free_workspace(void) {
     for (Worker *worker; (worker = take_idle());) {
         irc_free_team(worker);
+        if (HAS_GPU)
+            irc_gpu_free_workspaces(worker);
         irc_region_free(&worker->values);
         irc_region_free(&worker->scratch);
         free(worker);
     }
-    char *buffer = error_buffer(false);
-    if (buffer)
-        pthread_setspecific(error_key, NULL);
-    free(buffer);
+    free(irc_slot_get(&error_slot));
+    irc_slot_put(&error_slot, NULL, free);
 }

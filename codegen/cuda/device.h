@@ -1,0 +1,82 @@
+/* Emitting for a GPU. Device kernels go through the shared emitter into a module of their own, and
+ * the host's code launches them. The emitter calls these where the two targets differ.
+ *
+ *   kernel.c  threads, memory and failed checks;  warp.c  barriers and shuffles;  matrix.c  wmma
+ *   launch.c  the host's side;  ptx.c  libdevice and LLVM's back end */
+#ifndef IRC_CODEGEN_CUDA_DEVICE_H
+#define IRC_CODEGEN_CUDA_DEVICE_H
+
+#include "codegen/llvm/module.h"
+#include "ir/gpu.h"
+
+typedef struct {
+    int index;
+    const char *symbol;
+    const IrFor *loops[IR_NO_DIMENSION]; /* NULL where the extent is 1. */
+    IrList intrinsics;
+    int64_t shared_bytes;
+    bool has_checks;
+    Map buffers;    /* The `data` of each parameter and allocation whose alignment can be relied on,
+                       to its buffer. */
+    Map alignments; /* The same, to the most that an access has relied on. */
+} DeviceKernel;
+
+typedef struct {
+    const char *format, *text;
+} DeviceCheck;
+
+struct Device {
+    EmittedModule module;
+    Map kernels;          /* A PrimFunc to its DeviceKernel. */
+    DeviceKernel *kernel; /* The one that is being emitted. */
+    Map callees;          /* The PrimFuncs that kernels call. */
+    VECTOR(DeviceCheck) checks;
+    Map constant_offsets; /* A tensor to its place among the constants, plus one. */
+    int64_t constant_bytes;
+};
+
+/* kernel.c */
+/* Emits every device kernel of the module. */
+void cuda_emit_kernels(Device *device, const IrModule *module);
+void cuda_emit_thread_loop(Emitter *emitter, const IrFor *loop);
+/* `bytes` is the most that the buffer can need. */
+LLVMValueRef cuda_allocate(Emitter *emitter, const IrBuffer *buffer, int64_t bytes);
+/* The alignment that an access of `bytes` at `offset`, which counts elements, may state. */
+unsigned cuda_alignment(Emitter *emitter, const IrBuffer *buffer, const IrNode *offset,
+                        unsigned bytes);
+/* Names an access for the simulator's reports, under --check-bounds. */
+void cuda_label_access(Emitter *emitter, LLVMValueRef access, const char *name);
+/* Records the failure for the host, and ends the thread. */
+void cuda_emit_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers);
+/* The symbol of a PrimFunc that a kernel calls. */
+const char *cuda_callee_symbol(Emitter *emitter, const IrPrimFunc *callee);
+LLVMValueRef cuda_intrinsic(Emitter *emitter, const char *name, LlvmValues arguments);
+
+/* warp.c */
+void cuda_emit_barrier(Emitter *emitter);
+LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call);
+
+/* matrix.c */
+LLVMValueRef cuda_allocate_fragments(Emitter *emitter, const IrBuffer *buffer, int64_t bytes);
+void cuda_emit_matrix_operation(Emitter *emitter, const IrIntrinsic *call);
+
+/* launch.c */
+/* Whether this PrimFunc runs on the host with its buffers left on the GPU, rather than copied. */
+bool cuda_is_launcher(IrContext *ctx, const IrModule *module, const IrPrimFunc *kernel);
+/* Calls any PrimFunc from the host, with the values that `bound` gives its variables. */
+LLVMValueRef cuda_emit_call(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound);
+/* A launcher's own load of `type`, or its store of `value`. */
+LLVMValueRef cuda_emit_remote_access(Emitter *emitter, LLVMValueRef address, LLVMTypeRef type,
+                                     LLVMValueRef value);
+LLVMValueRef cuda_emit_constant(Emitter *emitter, const Tensor *tensor);
+/* Gives the runtime its Image, once all else has been emitted. */
+void cuda_emit_image(Emitter *emitter, CodegenBytes ptx);
+
+/* ptx.c */
+Device *cuda_create_device(IrContext *ctx, Compilation *compilation);
+/* The symbol of a function of C's math library in libdevice, or NULL if it has none. */
+const char *cuda_math_symbol(IrContext *ctx, const char *name);
+/* PTX, or for the simulator bitcode. */
+CodegenBytes cuda_finish_device(Device *device);
+
+#endif

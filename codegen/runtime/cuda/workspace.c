@@ -1,0 +1,156 @@
+/* The start and the end of a call on a GPU: its context, its stream and its memory. */
+#include "codegen/runtime/cuda/workspace.h"
+
+/* Handles up to this one name a different stream in each thread or context. */
+enum { LAST_SPECIAL_STREAM = 2 };
+
+static ThreadSlot stream_slot;
+
+int irc_set_stream(void *stream) {
+    return irc_slot_put(&stream_slot, stream, NULL) ? 0 : irc_report("out of memory");
+}
+
+/* The GPU of the first tensor that lies on one, or -1. */
+static int find_ordinal(void *const *tensors, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (tensors[i] && irc_is_on_gpu(tensors[i]))
+            return ((const DLTensor *)tensors[i])->device_id;
+    return -1;
+}
+
+/* The caller's context serves, unless it has none or the tensors lie on another GPU. */
+static Context *enter_context(Worker *worker, int ordinal) {
+    const Driver *driver = irc_driver();
+    Context *context;
+    int current, wanted;
+    irc_require(worker, driver->current_context(&context), "tell its context");
+    if (context)
+        irc_require(worker, driver->current_device(&current), "tell its device");
+    if (context && ordinal < 0)
+        wanted = current;
+    else
+        irc_require(worker, driver->find_device(&wanted, ordinal < 0 ? 0 : ordinal), "be found");
+    /* A device's handle is its ordinal. */
+    worker->gpu_id = wanted;
+    if (context && current == wanted)
+        return context;
+    context = irc_primary_context(worker, wanted);
+    irc_require(worker, driver->push_context(context), "change its context");
+    worker->has_pushed_context = true;
+    return context;
+}
+
+static void set_up(Worker *worker, Context *context, uint64_t context_id, Stream *stream) {
+    Workspace *workspace = irc_zeroed_allocate(worker, sizeof *workspace);
+    *workspace = (Workspace){.next = worker->workspaces,
+                             .values.is_on_gpu = true,
+                             .scratch.is_on_gpu = true,
+                             .stream = stream};
+    worker->workspace = worker->workspaces = workspace;
+    irc_join_session(worker, context, context_id, &workspace->session);
+    workspace->failure = irc_gpu_allocate(worker, sizeof(KernelFailure));
+    irc_require(worker, irc_driver()->create_event(&workspace->finished, EVENT_WITHOUT_TIMING),
+                "create an event");
+    workspace->may_have_failed = workspace->is_ready = true;
+}
+
+void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count) {
+    irc_load_driver(worker);
+    const Driver *driver = irc_driver();
+    int ordinal = find_ordinal(tensors, count);
+    worker->has_gpu_tensors = ordinal >= 0;
+    Context *context = worker->context = enter_context(worker, ordinal);
+    irc_require(worker, driver->identify_context(context, &worker->context_id),
+                "identify its context");
+    Stream *stream = irc_slot_get(&stream_slot);
+    Workspace *workspace = worker->workspaces;
+    while (workspace && workspace->session->context_id != worker->context_id)
+        workspace = workspace->next;
+    worker->workspace = workspace;
+    if (!workspace)
+        set_up(worker, context, worker->context_id, stream);
+    /* The last call may still be using this memory, on another stream. */
+    else if (stream != workspace->stream || (stream && (uintptr_t)stream <= LAST_SPECIAL_STREAM))
+        irc_require(worker, driver->follow_event(stream, workspace->finished, 0),
+                    "order two streams");
+    workspace = worker->workspace;
+    workspace->stream = stream;
+    if (workspace->may_have_failed)
+        irc_require(worker, driver->fill(workspace->failure, 0, sizeof(KernelFailure), stream),
+                    "clear memory");
+    workspace->may_have_failed = false;
+}
+
+void irc_gpu_wait(Worker *worker) {
+    const Driver *driver = irc_driver();
+    Workspace *workspace = worker->workspace;
+    KernelFailure *failure = &worker->kernel_failure;
+    failure->check = 0;
+    if (workspace->may_have_failed)
+        irc_require(
+            worker,
+            driver->download(failure, workspace->failure, sizeof *failure, workspace->stream),
+            "copy memory");
+    irc_require(worker, driver->wait(workspace->stream), "finish its work");
+    if (failure->check) {
+        const ImageCheck *check = irc_image.checks[failure->check - 1];
+        irc_fail(worker, check->format, check->text, failure->numbers[0], failure->numbers[1],
+                 failure->numbers[2]);
+    }
+    workspace->may_have_failed = workspace->must_wait = false;
+}
+
+void irc_gpu_finish(Worker *worker) {
+    Workspace *workspace = worker->workspace;
+    if (workspace->may_have_failed || workspace->must_wait)
+        irc_gpu_wait(worker);
+    irc_require(worker, irc_driver()->record_event(workspace->finished, workspace->stream),
+                "record an event");
+}
+
+static void free_first_workspace(Worker *worker, bool is_alive) {
+    Workspace *workspace = worker->workspaces;
+    worker->workspaces = workspace->next;
+    /* The memory of a context that is gone went with it. */
+    workspace->values.is_on_gpu = workspace->scratch.is_on_gpu = is_alive;
+    irc_region_free(&workspace->values);
+    irc_region_free(&workspace->scratch);
+    if (is_alive && workspace->failure)
+        irc_driver()->free(workspace->failure);
+    if (is_alive && workspace->finished)
+        irc_driver()->destroy_event(workspace->finished);
+    if (workspace->session)
+        irc_leave_session(workspace->session, is_alive);
+    free(workspace);
+}
+
+/* From here on nothing can be done about an error, so statuses only decide what to skip. */
+
+void irc_gpu_close(Worker *worker) {
+    Workspace *workspace = worker->workspace;
+    if (workspace) {
+        if (worker->has_failed)
+            irc_driver()->wait(workspace->stream);
+        irc_region_rewind(&workspace->values);
+        irc_region_rewind(&workspace->scratch);
+        if (!workspace->is_ready)
+            free_first_workspace(worker, true);
+    }
+    if (worker->has_pushed_context)
+        irc_driver()->pop_context(&(Context *){0});
+    worker->has_pushed_context = false;
+    worker->workspace = NULL;
+}
+
+void irc_gpu_free_workspaces(Worker *worker) {
+    while (worker->workspaces) {
+        const Session *session = worker->workspaces->session;
+        uint64_t id;
+        bool is_alive = irc_driver()->identify_context(session->context, &id) == 0 &&
+                        id == session->context_id &&
+                        irc_driver()->push_context(session->context) == 0;
+        free_first_workspace(worker, is_alive);
+        if (is_alive)
+            irc_driver()->pop_context(&(Context *){0});
+    }
+}

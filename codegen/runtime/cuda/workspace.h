@@ -1,0 +1,40 @@
+/* What the runtime keeps on a GPU between calls. */
+#ifndef IRC_CODEGEN_RUNTIME_CUDA_WORKSPACE_H
+#define IRC_CODEGEN_RUNTIME_CUDA_WORKSPACE_H
+
+#include "codegen/runtime/cuda/driver.h"
+
+/* The emitter defines it. */
+extern const Image irc_image;
+
+/* The image, loaded into one context. All workers share it. */
+typedef struct Session {
+    struct Session *next;
+    uint64_t context_id; /* Unlike its address, no later context has the same. */
+    Context *context;
+    int user_count;
+    Module *module;
+    char *constants;
+    Launchable *kernels[];
+} Session;
+
+/* One worker's memory in one context. */
+struct Workspace {
+    Workspace *next;
+    Session *session;
+    bool is_ready; /* Else a failure cut its setting up short. */
+    Region values, scratch;
+    KernelFailure *failure;
+    bool may_have_failed; /* A kernel with checks has run since `failure` was seen to be clear. */
+    bool must_wait;       /* The stream uses the caller's host memory. */
+    Event *finished;      /* Marks the end of the last call, which used `stream`. */
+    Stream *stream;
+};
+
+/* session.c */
+/* Finds or loads the session of the current context. `*out` is set before anything can fail. */
+void irc_join_session(Worker *worker, Context *context, uint64_t context_id, Session **out);
+/* The session's context must be current, or else gone, which `is_alive` tells. */
+void irc_leave_session(Session *session, bool is_alive);
+
+#endif
