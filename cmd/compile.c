@@ -15,19 +15,17 @@ typedef enum {
     EMIT_HEADER,
     EMIT_LLVM,
     EMIT_ASSEMBLY,
+    EMIT_PTX,
     EMIT_SCHEDULE
 } EmitKind;
 
 static const struct {
     const char *name, *ending;
 } emit_kinds[] = {
-    [EMIT_OBJECT] = {"obj", ".o"},
-    [EMIT_SHARED] = {"shared", ".so"},
-    [EMIT_STATIC] = {"static", ".a"},
-    [EMIT_HEADER] = {"header", ".h"},
-    [EMIT_LLVM] = {"llvm", ".ll"},
-    [EMIT_ASSEMBLY] = {"asm", ".s"},
-    [EMIT_SCHEDULE] = {"schedule", ".schedule"},
+    [EMIT_OBJECT] = {"obj", ".o"},    [EMIT_SHARED] = {"shared", ".so"},
+    [EMIT_STATIC] = {"static", ".a"}, [EMIT_HEADER] = {"header", ".h"},
+    [EMIT_LLVM] = {"llvm", ".ll"},    [EMIT_ASSEMBLY] = {"asm", ".s"},
+    [EMIT_PTX] = {"ptx", ".ptx"},     [EMIT_SCHEDULE] = {"schedule", ".schedule"},
 };
 enum { EMIT_KIND_COUNT = COUNT_OF(emit_kinds) };
 
@@ -40,10 +38,8 @@ static int kind_named(IrContext *ctx, const char *name) {
     for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
         if (strcmp(emit_kinds[kind].name, name) == 0)
             return kind;
-    if (words_contain("ptx", name))
-        ir_fail(ctx, IR_NO_SPAN, "--emit=%s is not supported yet", name);
     ir_fail(ctx, IR_NO_SPAN,
-            "--emit takes obj, header, shared, static, llvm, asm or schedule, not '%s'", name);
+            "--emit takes obj, header, shared, static, llvm, asm, ptx or schedule, not '%s'", name);
 }
 
 /* Returns -1 for any other ending. */
@@ -73,12 +69,14 @@ static Words wanted_kinds(IrContext *ctx, const Options *options) {
     int kind = options->output ? kind_with_ending(options->output) : EMIT_OBJECT;
     if (kind < 0)
         ir_fail(ctx, IR_NO_SPAN,
-                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s and .schedule; choose with "
+                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s, .ptx and .schedule; "
+                "choose with "
                 "--emit",
                 options->output);
     return words_split(ctx->arena,
-                       arena_format(ctx->arena, "%s %s", emit_kinds[kind].name,
-                                    kind < EMIT_HEADER ? "header" : ""),
+                       arena_format(ctx->arena, "%s %s %s", emit_kinds[kind].name,
+                                    kind < EMIT_HEADER ? "header" : "",
+                                    kind == EMIT_OBJECT && options->target.gpu ? "ptx" : ""),
                        " ");
 }
 
@@ -92,6 +90,8 @@ static Plan plan_outputs(IrContext *ctx, const Options *options) {
     Plan plan = {0};
     VECTOR_EACH (const char *, name, kinds) {
         int kind = kind_named(ctx, *name);
+        if (kind == EMIT_PTX && !options->target.gpu)
+            ir_fail(ctx, IR_NO_SPAN, "PTX is for a GPU; add -t cuda");
         plan.paths[kind] = options->output && kinds.count == 1
                                ? options->output
                                : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
@@ -106,6 +106,8 @@ static Plan plan_outputs(IrContext *ctx, const Options *options) {
 static void check_usage(IrContext *ctx, const Options *options) {
     if (options->name && strcmp(options->name, abi_identifier(ctx->arena, options->name)) != 0)
         ir_fail(ctx, IR_NO_SPAN, "--name takes a C identifier, not '%s'", options->name);
+    if (options->target.gpu && options->target.gpu->is_simulated)
+        ir_fail(ctx, IR_NO_SPAN, "the simulator only runs modules; compile with -t cuda");
     plan_outputs(ctx, options);
     inputs_check_usage(ctx, options);
 }
@@ -118,7 +120,7 @@ static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
     if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
         const char *text = kind == EMIT_SCHEDULE
                                ? build_schedule_file(ctx, build)
-                               : header_write(ctx, build->module, build->codegen.prefix);
+                               : header_write(ctx, build->module, &build->codegen);
         return (CodegenBytes){text, strlen(text)};
     }
     if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
@@ -126,7 +128,8 @@ static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
             .parts[0];
     if (!objects->count)
         *objects = build_generate(ctx, build, CODEGEN_OBJECT);
-    return link_parts(ctx, &build->codegen, *objects, link_kinds[kind]);
+    return kind == EMIT_PTX ? objects->device
+                            : link_parts(ctx, &build->codegen, *objects, link_kinds[kind]);
 }
 
 static void compile(IrContext *ctx, const Options *options) {

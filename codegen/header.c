@@ -26,7 +26,7 @@ static const char opening[] =
     "/* DLPack's layout. A program that uses dlpack.h includes it first. */\n"
     "#if !defined(DLPACK_DLPACK_H_) && !defined(IRC_DLPACK_DECLARED)\n"
     "#define IRC_DLPACK_DECLARED\n"
-    "typedef enum { kDLCPU = 1 } DLDeviceType;\n"
+    "typedef enum { kDLCPU = 1, kDLCUDA = 2 } DLDeviceType;\n"
     "typedef enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6 } "
     "DLDataTypeCode;\n"
     "typedef struct {\n"
@@ -55,6 +55,14 @@ static const char opening[] =
 static const char weights_type[] = "\n/* Weights in the form that the code runs fastest on. */\n"
                                    "typedef struct @_weights @_weights;\n"
                                    "void @_free_weights(@_weights *prepared);\n";
+
+static const char gpu_functions[] =
+    "\n/* The code runs on a CUDA GPU, in the calling thread's context if it has one. Tensors may\n"
+    " * lie on the GPU or on the host, from where they are copied. A zeroed result is allocated\n"
+    " * on the GPU if an argument lies there; set its device to choose. A call may return before\n"
+    " * results on the GPU are ready, so use them in the same stream, or wait for it.\n"
+    " * This sets the CUstream or cudaStream_t for the calling thread's later calls. */\n"
+    "int @_set_stream(void *stream);\n";
 
 static const char closing[] = "\n/* The message of this thread's last failed call. */\n"
                               "const char *@_last_error(void);\n"
@@ -196,8 +204,8 @@ static Map transform_names(IrContext *ctx, const IrModule *module) {
     return names;
 }
 
-const char *header_write(IrContext *ctx, const IrModule *module, const char *prefix) {
-    Writer writer = {ctx, module, prefix, .text = {.arena = ctx->arena}};
+const char *header_write(IrContext *ctx, const IrModule *module, const CodegenOptions *options) {
+    Writer writer = {ctx, module, options->prefix, .text = {.arena = ctx->arena}};
     Map transforms = transform_names(ctx, module);
     bool has_weights_type = false;
     write_template(&writer, opening);
@@ -216,6 +224,8 @@ const char *header_write(IrContext *ctx, const IrModule *module, const char *pre
         declare(&writer, &entry, ABI_PREPARE, "Prepares the weights of %s once.");
         declare(&writer, &entry, ABI_RUN, "Calls %s with prepared weights.");
     }
+    if (options->target->gpu)
+        write_template(&writer, gpu_functions);
     write_template(&writer, closing);
     return text_string(&writer.text);
 }

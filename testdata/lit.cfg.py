@@ -30,5 +30,12 @@ config.substitutions += [
     ("%root", os.path.dirname(config.test_source_root)),
     ("%fresh", "rm -rf %t && mkdir %t && cd %t"),
 ]
+toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+if os.path.exists(os.path.join(toolkit, "bin", "ptxas")):
+    config.available_features.add("cuda-toolkit")
+    config.environment["CUDA_HOME"] = toolkit
+    config.environment["PATH"] += os.pathsep + os.path.join(toolkit, "bin")
+else:
+    lit_config.note("there is no CUDA toolkit, so the tests that need it are skipped")
 if lit_config.params.get("sanitize"):
     config.available_features.add("sanitized")
