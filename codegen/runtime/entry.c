@@ -71,7 +71,7 @@ static Value *read_value(Reader *reader) {
     const DLTensor *tensor = *reader->tensors++;
     const char *name = *reader->names++;
     Value *value =
-        (kind == VALUE_STRIDED ? read_tensor : read_compact_tensor)(worker, tensor, name);
+        (kind == VALUE_STRIDED ? irc_read_tensor : irc_read_compact_tensor)(worker, tensor, name);
     if (HAS_GPU)
         value = irc_place_argument(worker, value, irc_is_on_gpu(tensor), kind, name);
     if (kind == VALUE_SCALAR && !value->count)
