@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 

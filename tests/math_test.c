@@ -32,13 +32,16 @@ static const int widths[] = {1, 3, MOST_LANES};
 static void dispose_context(void *llvm) { LLVMContextDispose(llvm); }
 static void dispose_engine(void *engine) { LLVMDisposeExecutionEngine(engine); }
 
-static void use_host_features(LLVMContextRef llvm, LLVMValueRef function) {
+/* Returns whether they include AVX-512. */
+static bool use_host_features(LLVMContextRef llvm, LLVMValueRef function) {
     const char *key = "target-features";
     char *features = LLVMGetHostCPUFeatures();
     LLVMAddAttributeAtIndex(
         function, LLVMAttributeFunctionIndex,
         LLVMCreateStringAttribute(llvm, key, strlen(key), features, strlen(features)));
+    bool has_avx512 = strstr(features, "+avx512f") != NULL;
     LLVMDisposeMessage(features);
+    return has_avx512;
 }
 
 /* Returns NULL if the intrinsic has no inline form. */
@@ -51,15 +54,14 @@ static Kernel *compile(IrIntrinsicKind intrinsic, int lanes) {
     LLVMTypeRef pointer = LLVMPointerTypeInContext(llvm, 0), type = LLVMFloatTypeInContext(llvm);
     LLVMValueRef function = LLVMAddFunction(
         module, "kernel", LLVMFunctionType(LLVMVoidTypeInContext(llvm), &pointer, 1, false));
-    if (lanes == MOST_LANES)
-        use_host_features(llvm, function);
+    bool has_avx512 = lanes == MOST_LANES && use_host_features(llvm, function);
 
     LLVMBuilderRef builder = LLVMCreateBuilderInContext(llvm);
     LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(llvm, function, ""));
     LLVMValueRef values = LLVMGetParam(function, 0);
     LLVMValueRef x =
         LLVMBuildLoad2(builder, lanes > 1 ? LLVMVectorType(type, lanes) : type, values, "");
-    LLVMValueRef result = codegen_inline_math(builder, module, intrinsic, x);
+    LLVMValueRef result = codegen_inline_math(builder, module, has_avx512, intrinsic, x);
     LLVMBuildStore(builder, result ? result : x, values);
     LLVMBuildRetVoid(builder);
     LLVMDisposeBuilder(builder);

@@ -234,6 +234,26 @@ static LLVMValueRef masked_access(Emitter *emitter, const Access *access, LLVMVa
     return LLVMBuildBitCast(emitter->builder, value, access->type, "");
 }
 
+/* One of the two vectors that hold the lanes of a load with a stride of 2, `offset` from its first
+ * lane. Under a mask, only the elements that the load uses are touched. */
+static LLVMValueRef load_part(Emitter *emitter, const Access *access, const IrRamp *ramp,
+                              int offset) {
+    IrContext *ctx = emitter->ctx;
+    const IrNode *start = ir_add_int(ctx, ramp->base, offset);
+    if (!access->mask)
+        return plain_load(emitter, access, access->type, start);
+    LLVMValueRef *order = ARENA_ARRAY(ctx->arena, LLVMValueRef, ramp->lanes);
+    for (int i = 0; i < ramp->lanes; i++)
+        order[i] =
+            emit_integer_like(emitter->int32, (offset + i) % 2 ? ramp->lanes : (offset + i) / 2);
+    Access part = *access;
+    part.offset = ir_ramp(ctx, start, ir_int(ctx, ir_dtype(start), 1), ramp->lanes);
+    part.mask = LLVMBuildShuffleVector(emitter->builder, access->mask,
+                                       LLVMConstNull(LLVMTypeOf(access->mask)),
+                                       LLVMConstVector(order, (unsigned)ramp->lanes), "");
+    return masked_access(emitter, &part, NULL);
+}
+
 /* With a stride of 2 or -1, the lanes lie within two vectors at the two ends of their range. */
 static LLVMValueRef shuffled_load(Emitter *emitter, const Access *access, const IrRamp *ramp,
                                   int stride) {
@@ -244,10 +264,9 @@ static LLVMValueRef shuffled_load(Emitter *emitter, const Access *access, const 
         order[i] = emit_integer_like(
             emitter->int32, stride > 0 && position < lanes ? position : lanes + position - second);
     }
-    LLVMValueRef low = stride < 0 ? LLVMGetPoison(access->type)
-                                  : plain_load(emitter, access, access->type, ramp->base);
-    LLVMValueRef high =
-        plain_load(emitter, access, access->type, ir_add_int(emitter->ctx, ramp->base, second));
+    LLVMValueRef low =
+        stride < 0 ? LLVMGetPoison(access->type) : load_part(emitter, access, ramp, 0);
+    LLVMValueRef high = load_part(emitter, access, ramp, second);
     return LLVMBuildShuffleVector(emitter->builder, low, high,
                                   LLVMConstVector(order, (unsigned)lanes), "");
 }
@@ -257,14 +276,14 @@ static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
     const IrBroadcast *broadcast = ir_as_broadcast(access->offset);
     if (!access->mask && contiguous_start(access))
         return plain_load(emitter, access, access->type, contiguous_start(access));
+    if (ramp && !emitter->compilation->device &&
+        (ir_is_int(ramp->stride, 2) || (ir_is_int(ramp->stride, -1) && !access->mask)))
+        return shuffled_load(emitter, access, ramp, (int)ir_int_or(ramp->stride, 0));
     if (access->mask || (!ramp && !broadcast))
         return masked_access(emitter, access, NULL);
     if (broadcast)
         return emit_splat(emitter, plain_load(emitter, access, access->element, broadcast->value),
                           broadcast->lanes);
-    if (!emitter->compilation->device &&
-        (ir_is_int(ramp->stride, 2) || ir_is_int(ramp->stride, -1)))
-        return shuffled_load(emitter, access, ramp, (int)ir_int_or(ramp->stride, 0));
     LLVMValueRef vector = LLVMGetPoison(access->type);
     for (int i = 0; i < ramp->lanes; i++) {
         LLVMValueRef lane =

@@ -48,14 +48,24 @@ static LLVMValueRef call_libm(Emitter *emitter, const char *name, DType dtype,
     return result;
 }
 
+/* Only kernels are compiled with the target's features. */
+static bool has_avx512(const Emitter *emitter) {
+    const Target *target = emitter->options->target;
+    const char *key = "target-features";
+    return target->vector_bytes == 64 && strstr(target->features, "+avx512f") &&
+           LLVMGetStringAttributeAtIndex(emitter->frame.function, LLVMAttributeFunctionIndex, key,
+                                         (unsigned)strlen(key));
+}
+
 /* `dtype` is float32 or float64. */
 static LLVMValueRef float_function(Emitter *emitter, IrIntrinsicKind intrinsic, DType dtype,
                                    LlvmValues arguments) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef x = arguments.items[0], one = emit_float_like(LLVMTypeOf(x), 1);
-    LLVMValueRef inlined = dtype.bits == 32 && !emitter->is_on_device
-                               ? codegen_inline_math(builder, emitter->module, intrinsic, x)
-                               : NULL;
+    LLVMValueRef inlined =
+        dtype.bits == 32 && !emitter->is_on_device
+            ? codegen_inline_math(builder, emitter->module, has_avx512(emitter), intrinsic, x)
+            : NULL;
     if (inlined)
         return inlined;
     if (llvm_names[intrinsic])
@@ -130,11 +140,22 @@ static LLVMValueRef emit_test(Emitter *emitter, IrIntrinsicKind intrinsic, LLVMV
                          emit_float_like(LLVMTypeOf(x), INFINITY), "");
 }
 
+/* One test for NaN in all the lanes is far quicker than one at each step. */
+static LLVMValueRef float_extreme(Emitter *emitter, const char *name, LLVMValueRef vector) {
+    LLVMValueRef extreme = call_overloaded(emitter, name, LLVM_VALUES(vector));
+    LLVMSetFastMathFlags(extreme, LLVMFastMathNoNaNs);
+    LLVMValueRef has_nan =
+        call_overloaded(emitter, "llvm.vector.reduce.or",
+                        LLVM_VALUES(emit_test(emitter, IR_INTRINSIC_ISNAN, vector)));
+    return LLVMBuildSelect(emitter->builder, has_nan, emit_float_like(LLVMTypeOf(extreme), NAN),
+                           extreme, "");
+}
+
 static LLVMValueRef emit_reduction(Emitter *emitter, const IrIntrinsic *call, LLVMValueRef vector) {
     static const char *const names[][3] = {{"fadd", "add", "add"},
                                            {"fmul", "mul", "mul"},
-                                           {"fminimum", "smin", "umin"},
-                                           {"fmaximum", "smax", "umax"}};
+                                           {"fmin", "smin", "umin"},
+                                           {"fmax", "smax", "umax"}};
     DType dtype = ir_dtype(&call->node);
     if (ir_dtype(call->arguments.items[0]).lanes == 1)
         return vector;
@@ -144,8 +165,10 @@ static LLVMValueRef emit_reduction(Emitter *emitter, const IrIntrinsic *call, LL
                                                                      : dtype_is_signed(dtype) ? 1
                                                                                               : 2];
     name = arena_format(emitter->ctx->arena, "llvm.vector.reduce.%s", name);
-    if (!dtype_is_float(dtype) || call->intrinsic >= IR_INTRINSIC_REDUCE_MIN)
+    if (!dtype_is_float(dtype))
         return call_overloaded(emitter, name, LLVM_VALUES(vector));
+    if (call->intrinsic >= IR_INTRINSIC_REDUCE_MIN)
+        return float_extreme(emitter, name, vector);
     LLVMTypeRef type = LLVMTypeOf(vector);
     LLVMValueRef start = emit_float_like(emit_type(emitter, dtype), row ? 1 : -0.0);
     LLVMValueRef result = emit_llvm_intrinsic(emitter, name, &type, 1, LLVM_VALUES(start, vector));

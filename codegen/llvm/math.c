@@ -13,6 +13,7 @@ typedef struct {
     LLVMBuilderRef builder;
     LLVMModuleRef module;
     LLVMTypeRef floats, integers;
+    bool has_avx512;
 } Emitter;
 
 /* Coefficients from the constant term up. */
@@ -50,6 +51,7 @@ static const float ln2_high = 0.69140625f, ln2_low = 0.00174093056f;
 static const float log2_e = 1.44269504f;
 
 enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, SQRT_HALF_BITS = 0x3f3504f3 };
+enum { AVX512_LANES = 16, MOST_SCALED_LANES = 64 };
 
 static LLVMTypeRef element_of(LLVMTypeRef type) {
     return LLVMGetTypeKind(type) == LLVMVectorTypeKind ? LLVMGetElementType(type) : type;
@@ -82,14 +84,17 @@ static LLVMValueRef reinterpret(const Emitter *emitter, LLVMTypeRef type, LLVMVa
     return LLVMBuildBitCast(emitter->builder, value, type, "");
 }
 
+static LLVMValueRef call(const Emitter *emitter, const char *name, LLVMTypeRef overload,
+                         LLVMValueRef *arguments) {
+    LLVMValueRef function = LLVMGetIntrinsicDeclaration(
+        emitter->module, LLVMLookupIntrinsicID(name, strlen(name)), &overload, overload != NULL);
+    return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(function), function, arguments,
+                          LLVMCountParams(function), "");
+}
+
 static LLVMValueRef multiply_add(const Emitter *emitter, LLVMValueRef a, LLVMValueRef b,
                                  LLVMValueRef c) {
-    const char *name = "llvm.fmuladd";
-    LLVMTypeRef type = emitter->floats;
-    LLVMValueRef function = LLVMGetIntrinsicDeclaration(
-        emitter->module, LLVMLookupIntrinsicID(name, strlen(name)), &type, 1);
-    return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(function), function,
-                          (LLVMValueRef[]){a, b, c}, 3, "");
+    return call(emitter, "llvm.fmuladd", emitter->floats, (LLVMValueRef[]){a, b, c});
 }
 
 /* `x` compared with `bound` ? then : otherwise. */
@@ -118,6 +123,40 @@ static LLVMValueRef power_of_two(const Emitter *emitter, LLVMValueRef bits) {
                        apply(emitter, LLVMShl, bits, integer(emitter, FRACTION_BITS)));
 }
 
+/* `count` lanes from the one numbered `first`, of `low` followed by `high`. */
+static LLVMValueRef lanes_of(const Emitter *emitter, LLVMValueRef low, LLVMValueRef high,
+                             unsigned first, unsigned count) {
+    LLVMValueRef order[MOST_SCALED_LANES];
+    for (unsigned i = 0; i < count; i++)
+        order[i] = LLVMConstInt(element_of(emitter->integers), first + i, false);
+    return LLVMBuildShuffleVector(emitter->builder, low, high, LLVMConstVector(order, count), "");
+}
+
+/* x * 2^n, by one instruction of AVX-512 for each register. */
+static LLVMValueRef scale(const Emitter *emitter, LLVMValueRef x, LLVMValueRef n) {
+    enum { CURRENT_ROUNDING = 4 };
+    unsigned lanes = LLVMGetVectorSize(LLVMTypeOf(x)), half = lanes / 2;
+    if (lanes > AVX512_LANES) {
+        LLVMValueRef parts[2];
+        for (unsigned i = 0; i < 2; i++)
+            parts[i] = scale(emitter, lanes_of(emitter, x, x, i * half, half),
+                             lanes_of(emitter, n, n, i * half, half));
+        return lanes_of(emitter, parts[0], parts[1], 0, lanes);
+    }
+    LLVMContextRef llvm = LLVMGetModuleContext(emitter->module);
+    return call(
+        emitter, "llvm.x86.avx512.mask.scalef.ps.512", NULL,
+        (LLVMValueRef[]){x, n, x, LLVMConstAllOnes(LLVMInt16TypeInContext(llvm)),
+                         LLVMConstInt(LLVMInt32TypeInContext(llvm), CURRENT_ROUNDING, false)});
+}
+
+static bool can_scale(const Emitter *emitter) {
+    unsigned lanes =
+        element_of(emitter->floats) == emitter->floats ? 1 : LLVMGetVectorSize(emitter->floats);
+    return emitter->has_avx512 && lanes >= AVX512_LANES && lanes <= MOST_SCALED_LANES &&
+           (lanes & (lanes - 1)) == 0;
+}
+
 /* exp(x) = 2^n * exp(r), where x = n * ln(2) + r. */
 static LLVMValueRef emit_exp(const Emitter *emitter, LLVMValueRef x) {
     x = clamp(emitter, x, -110, 89);
@@ -130,6 +169,8 @@ static LLVMValueRef emit_exp(const Emitter *emitter, LLVMValueRef x) {
     LLVMValueRef one = real(emitter, 1);
     LLVMValueRef result = multiply_add(emitter, evaluate(emitter, &exp_tail, r), r, one);
     result = multiply_add(emitter, result, r, one);
+    if (can_scale(emitter))
+        return scale(emitter, result, n);
 
     /* 2^n may not be a float, but its two halves are, and their products overflow or fade. */
     LLVMValueRef both = reinterpret(emitter, emitter->integers, shifted);
@@ -179,10 +220,10 @@ static LLVMValueRef emit_sigmoid(const Emitter *emitter, LLVMValueRef x) {
     return apply(emitter, LLVMFDiv, one, apply(emitter, LLVMFAdd, one, decay));
 }
 
-LLVMValueRef codegen_inline_math(LLVMBuilderRef builder, LLVMModuleRef module,
+LLVMValueRef codegen_inline_math(LLVMBuilderRef builder, LLVMModuleRef module, bool has_avx512,
                                  IrIntrinsicKind intrinsic, LLVMValueRef x) {
     Emitter emitter = {builder, module, LLVMTypeOf(x),
-                       LLVMInt32TypeInContext(LLVMGetModuleContext(module))};
+                       LLVMInt32TypeInContext(LLVMGetModuleContext(module)), has_avx512};
     if (element_of(emitter.floats) != emitter.floats)
         emitter.integers = LLVMVectorType(emitter.integers, LLVMGetVectorSize(emitter.floats));
     switch (intrinsic) {

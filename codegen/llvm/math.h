@@ -9,7 +9,7 @@
 
 /* Applies `intrinsic` to `x`, a float32 scalar or vector of any width. Returns NULL, having emitted
  * nothing, for an intrinsic other than exp, log, tanh, erf and sigmoid. */
-LLVMValueRef codegen_inline_math(LLVMBuilderRef builder, LLVMModuleRef module,
+LLVMValueRef codegen_inline_math(LLVMBuilderRef builder, LLVMModuleRef module, bool has_avx512,
                                  IrIntrinsicKind intrinsic, LLVMValueRef x);
 
 #endif

@@ -283,10 +283,9 @@ const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList ax
     return task_nest(scheduler, axes, (int)count, body);
 }
 
-const IrNode *rule_step_start(Scheduler *scheduler, const IrAxis *index, int64_t width,
-                              int64_t extent) {
-    const IrNode *start = ir_mul_int(scheduler->ctx, axis_var(index), width);
-    return extent % width ? ir_binary_int(scheduler->ctx, IR_MIN, start, extent - width) : start;
+const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width, int64_t extent) {
+    const IrNode *start = ir_mul_int(ctx, index, width);
+    return extent % width ? ir_binary_int(ctx, IR_MIN, start, extent - width) : start;
 }
 
 const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total) {

@@ -49,11 +49,19 @@ static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int l
         return unmasked_loop(scheduler, axis, body);
     const IrAxis *step = rule_fixed_axis(scheduler, "step", ceil_div(extent, lanes)),
                  *lane = rule_fixed_axis(scheduler, "lane", lanes);
-    body =
-        ir_substitute(ctx, body, axis_var(axis),
-                      ir_add(ctx, rule_step_start(scheduler, step, lanes, extent), axis_var(lane)));
+    if (!is_padded) {
+        const IrAxis *whole = rule_fixed_axis(scheduler, axis->var->name, extent / lanes * lanes);
+        const IrNode *start = ir_substitute(ctx, body, axis_var(axis), axis_var(whole)),
+                     *end = ir_substitute(ctx, body, axis_var(axis),
+                                          ir_add_int(ctx, axis_var(lane), extent - lanes));
+        return ir_sequence(ctx, IR_LIST(ctx, rule_loop(scheduler, IR_LOOP_VECTORIZED, whole, start),
+                                        rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, end)));
+    }
+    body = ir_substitute(
+        ctx, body, axis_var(axis),
+        ir_add(ctx, rule_step_start(ctx, axis_var(step), lanes, extent), axis_var(lane)));
     /* Unrolled, each vector's mask is a constant. */
-    if (is_padded && extent <= UNROLLED_VECTORS * (int64_t)lanes)
+    if (extent <= UNROLLED_VECTORS * (int64_t)lanes)
         return rule_loop(scheduler, IR_LOOP_UNROLLED, step,
                          rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, body));
     return rule_loop(scheduler, IR_LOOP_SERIAL, step, unmasked_loop(scheduler, lane, body));
@@ -157,7 +165,7 @@ static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing cross
         int64_t extent = ir_int_or(axes[i]->extent, 0);
         steps[i] = rule_fixed_axis(scheduler, "square", ceil_div(extent, lanes));
         inner[i] = rule_fixed_axis(scheduler, i ? "lane" : "row", lanes);
-        corner[i] = rule_step_start(scheduler, steps[i], lanes, extent);
+        corner[i] = rule_step_start(ctx, axis_var(steps[i]), lanes, extent);
         positions[i] = ir_add(ctx, corner[i], axis_var(inner[i]));
     }
     const IrBuffer *square = rule_buffer(scheduler, "square", crossing.load->buffer->dtype,

@@ -8,7 +8,7 @@
 #include "passes/autoschedule/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */
-enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7 };
+enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, MASKED_WINDOW = 9 };
 
 static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors) {
     IrContext *ctx = scheduler->ctx;
@@ -39,7 +39,43 @@ typedef struct {
     const Stage *stage;
     const IrAxis *row_axis, *column_axis; /* The first may be NULL. */
     int lanes, vectors;
+    bool has_masks; /* Its vectors reach into padding. */
 } Window;
+
+/* Whether padding, which the stage reads through, depends on `axis`. */
+static bool is_padded_along(IrContext *ctx, const Stage *stage, const IrAxis *axis) {
+    IR_EACH (IrSelect, select, ir_collect(ctx, stage->value, IR_SELECT))
+        if (ir_contains(ctx, select->condition, axis_var(axis)))
+            return true;
+    return false;
+}
+
+/* Runs `update` for a whole small window, with no loop left, so that every mask is a constant. The
+ * window's first axis slides along the rows, and neighbouring rows share their loads. */
+static const IrNode *unrolled_window(Scheduler *scheduler, const Stage *stage, IrList tile,
+                                     const IrNode *update) {
+    IrContext *ctx = scheduler->ctx;
+    IrList reduce = stage->reduce;
+    int sliding = !scheduler->strict_float;
+    IrList axes = ir_list_concat(ctx, ir_list_slice(reduce, sliding, reduce.count), tile);
+    return rule_nest(scheduler, IR_LOOP_UNROLLED,
+                     ir_list_concat(ctx, axes, ir_list_slice(reduce, 0, sliding)), update);
+}
+
+/* The same with only the last reduce axis unrolled, which slides along the rows of a tile whose
+ * vectors are channels. */
+static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrList tile,
+                                   const IrAxis *lane, const IrNode *update) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *inner = stage_last(stage->reduce);
+    bool is_short = ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW;
+    update = rule_loop(scheduler, is_short ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL, inner,
+                       rule_nest(scheduler, IR_LOOP_UNROLLED, tile, update));
+    update = rule_unswitch(ctx, update, rule_guards(ctx, stage->value),
+                           ir_list_concat(ctx, tile, IR_LIST(ctx, &lane->node, &inner->node)));
+    return rule_nest(scheduler, IR_LOOP_SERIAL,
+                     ir_list_slice(stage->reduce, 0, stage->reduce.count - 1), update);
+}
 
 /* One tile, of `rows` from `first_row`, whose `width` columns start at `first_column`. */
 static const IrNode *window_tile(const Window *window, const IrNode *first_row, int64_t rows,
@@ -67,43 +103,48 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
         ir_store(ctx, totals, index, stage.init),
         ir_store(ctx, totals, index, ir_combine(ctx, stage.reduction, total, stage.value)),
         rule_finish(scheduler, &stage, total)};
-    for (int i = 0; i < COUNT_OF(parts); i++)
-        parts[i] = rule_nest(scheduler, IR_LOOP_UNROLLED, tile,
-                             rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]));
-
-    /* Neighbouring rows of an unrolled window share most of their loads. */
-    const IrAxis *inner = stage_last(stage.reduce);
-    parts[1] = rule_loop(scheduler,
-                         ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW ? IR_LOOP_UNROLLED
-                                                                                : IR_LOOP_SERIAL,
-                         inner, parts[1]);
-    parts[1] = rule_unswitch(ctx, parts[1], rule_guards(ctx, stage.value),
-                             IR_LIST(ctx, &row->node, &vector->node, &lane->node, &inner->node));
-    parts[1] = rule_nest(scheduler, IR_LOOP_SERIAL,
-                         ir_list_slice(stage.reduce, 0, stage.reduce.count - 1), parts[1]);
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]);
+        parts[i] = i != 1              ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
+                   : window->has_masks ? unrolled_window(scheduler, &stage, tile, parts[i])
+                                       : looped_window(scheduler, &stage, tile, lane, parts[i]);
+    }
     return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}));
 }
 
-/* The tiles of some rows, at the column step `step`. */
+/* The tile of some rows at the column step `step`. */
 static const IrNode *window_step(const Window *window, const IrNode *first_row, int64_t rows,
-                                 const IrAxis *step) {
+                                 const IrNode *step) {
     IrContext *ctx = window->scheduler->ctx;
     int64_t width = (int64_t)window->vectors * window->lanes,
             extent = ir_int_or(window->column_axis->extent, 0);
     if (extent >= width)
-        return window_tile(window, first_row, rows,
-                           rule_step_start(window->scheduler, step, width, extent),
+        return window_tile(window, first_row, rows, rule_step_start(ctx, step, width, extent),
                            ir_int64(ctx, window->lanes));
-    const IrNode *start = ir_mul_int(ctx, axis_var(step), width);
+    const IrNode *start = ir_mul_int(ctx, step, width);
     return window_tile(
         window, first_row, rows, start,
         ir_binary_int(ctx, IR_MIN, ir_sub(ctx, window->column_axis->extent, start), width));
 }
 
+/* All the tiles of some rows. Only the first and the last need masks, so they stand apart. */
 static const IrNode *window_band(const Window *window, const IrNode *first_row, int64_t rows,
                                  const IrAxis *step) {
-    return rule_loop(window->scheduler, IR_LOOP_SERIAL, step,
-                     window_step(window, first_row, rows, step));
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t last = ir_int_or(step->extent, 0) - 1;
+    if (!window->has_masks || last < 1)
+        return rule_loop(scheduler, IR_LOOP_SERIAL, step,
+                         window_step(window, first_row, rows, axis_var(step)));
+    const IrNode *middle = ir_nothing(ctx);
+    if (last > 1) {
+        const IrAxis *inner = rule_fixed_axis(scheduler, "step", last - 1);
+        middle =
+            rule_loop(scheduler, IR_LOOP_SERIAL, inner,
+                      window_step(window, first_row, rows, ir_add_int(ctx, axis_var(inner), 1)));
+    }
+    return ir_sequence(ctx, IR_LIST(ctx, window_step(window, first_row, rows, step->min), middle,
+                                    window_step(window, first_row, rows, ir_int64(ctx, last))));
 }
 
 /* The first and last tiles stand apart, so that the simplifier settles the padding of all of them.
@@ -155,6 +196,15 @@ static void turn_weights(Scheduler *scheduler, Stage *stage) {
     }
 }
 
+static bool has_masks(IrContext *ctx, const Stage *stage) {
+    const IrAxis *column = stage_last(stage->spatial);
+    IR_EACH (IrAxis, axis, stage->reduce)
+        if (!ir_as_int(axis->extent))
+            return false;
+    return stage_estimate(stage->reduce) <= MASKED_WINDOW && ir_as_int(column->extent) &&
+           is_padded_along(ctx, stage, column);
+}
+
 static void reduce_across(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     turn_weights(scheduler, stage);
@@ -163,7 +213,8 @@ static void reduce_across(Scheduler *scheduler, Stage *stage) {
                      NULL,
                      stage_last(stage->spatial),
                      target_lanes(scheduler->target, ir_dtype(stage->total)),
-                     1};
+                     1,
+                     has_masks(ctx, stage)};
     IrList outer = ir_list_slice(stage->spatial, 0, stage->spatial.count - 1);
     int64_t columns = ir_int_or(window.column_axis->extent, 0);
     double work = rule_work(ctx, stage);
@@ -190,11 +241,11 @@ static void reduce_across(Scheduler *scheduler, Stage *stage) {
     const IrNode *body;
     if (window.row_axis)
         body = window_row(&window, step, rows);
-    else if (columns % width &&
-             columns > width) /* Tiles that overlap must be written by one thread. */
+    else if (window.has_masks || (columns % width && columns > width))
+        /* Tiles that overlap must be written by one thread. */
         body = window_band(&window, NULL, 1, step);
     else {
-        body = window_step(&window, NULL, 1, step);
+        body = window_step(&window, NULL, 1, axis_var(step));
         outer = ir_list_append(ctx, outer, &step->node);
     }
     rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, work, body));
@@ -204,18 +255,26 @@ bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *
     IrContext *ctx = scheduler->ctx;
     Stage trial = *stage;
     stage_inline(ctx, &trial, padding);
-    IR_EACH (IrSelect, select, ir_collect(ctx, trial.value, IR_SELECT))
-        if (!stage->spatial.count ||
-            ir_contains(ctx, select->condition, axis_var(stage_last(stage->spatial))))
+    const IrAxis *column = stage_last(stage->spatial);
+    if (!column || !is_padded_along(ctx, &trial, column))
+        return column != NULL;
+    /* Only vectors that are loaded whole, or as every other element, take masks cheaply. */
+    const IrLoad *load = rule_largest_load(ctx, ir_as_select(padding->value)->if_true);
+    IR_EACH (IrLoad, use, stage_loads(ctx, &trial, load->buffer)) {
+        const IrNode *stride = rule_stride(scheduler, use, column);
+        if (!ir_is_int(stride, 1) && !ir_is_int(stride, 2))
             return false;
-    return true;
+    }
+    return has_masks(ctx, &trial) &&
+           ir_int_or(column->extent, 0) >= target_lanes(scheduler->target, load->buffer->dtype) / 2;
 }
 
 void rule_reduce(Scheduler *scheduler, Stage stage) {
-    const IrLoad *operand = rule_largest_load(scheduler->ctx, stage.value);
     stage.reduce =
-        rule_merge_axes(scheduler, &stage, rule_order_axes(scheduler, stage.reduce, operand));
+        rule_order_axes(scheduler, stage.reduce, rule_largest_load(scheduler->ctx, stage.value));
+    stage.reduce = rule_merge_axes(scheduler, &stage, stage.reduce);
     stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
+    const IrLoad *operand = rule_largest_load(scheduler->ctx, stage.value);
     const IrAxis *inner = stage_last(stage.reduce), *last = stage_last(stage.spatial);
     int lanes = target_lanes(scheduler->target, ir_dtype(stage.total));
     bool may_reorder = !scheduler->strict_float || !dtype_is_float(ir_dtype(stage.total));

@@ -9,6 +9,7 @@
 /* Statements, and the buffers that must live around them. */
 typedef struct {
     IrVector buffers, statements;
+    bool is_in_parallel; /* Set only for work that is ahead of one loop, and inside another. */
 } Section;
 
 typedef struct {
@@ -118,8 +119,7 @@ const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList ax
                              const IrNode *body);
 /* The start of step `index` of `width` along a literal `extent`. The last step moves back to fit.
  */
-const IrNode *rule_step_start(Scheduler *scheduler, const IrAxis *index, int64_t width,
-                              int64_t extent);
+const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width, int64_t extent);
 /* Stores the stage's element, given the total of its reduction. */
 const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total);
 void rule_emit(Scheduler *scheduler, const IrNode *statement);

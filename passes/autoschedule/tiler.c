@@ -13,6 +13,7 @@
 #include <math.h>
 
 #include "ir/rewrite.h"
+#include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 
 enum {
@@ -199,7 +200,8 @@ static const IrNode *pack(Tiler *tiler, Section *task) {
                                      ir_is_int(tiler->block->extent, 1));
     Section *section = is_weight ? scheduler->ahead : is_local ? task : scheduler->section;
     Scheduler packer =
-        rule_enter(scheduler, section, is_local || (scheduler->is_in_parallel && !is_weight));
+        rule_enter(scheduler, section,
+                   is_local || (is_weight ? section->is_in_parallel : scheduler->is_in_parallel));
     rule_map(&packer, packing(tiler, widens ? cast->value : right, is_local));
     ir_push(ctx, &section->buffers, &tiler->packed->node);
     IrList index = ir_list_concat(ctx, tiler->panel_index, ir_axis_vars(ctx, tiler->stage.reduce));
@@ -222,6 +224,11 @@ static const IrNode *over_tile(const Tiler *tiler, const IrNode *statement) {
 
 static IrList tile_index(const Tiler *tiler) {
     return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), column_in_tile(tiler));
+}
+
+static const IrNode *fetch(IrContext *ctx, const IrNode *element) {
+    return ir_evaluate(
+        ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID, IR_LIST(ctx, element)));
 }
 
 /* While the tiles of a block use one panel, each fetches its share of the next. No fetch may leave
@@ -254,11 +261,42 @@ static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
         const IrNode *element =
             ir_load(ctx, tiler->packed,
                     ir_list_append(ctx, ir_finish(index), ir_add_int(ctx, offset, done)));
-        ir_push(ctx, &fetches,
-                ir_evaluate(ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID,
-                                                    IR_LIST(ctx, element))));
+        ir_push(ctx, &fetches, fetch(ctx, element));
     }
     return ir_sequence(ctx, ir_finish(fetches));
+}
+
+/* Fetches the lines of large tensors that the tile's epilogue will write or read. The rows of a
+ * tile are too short, and too far apart, for the CPU to foresee them. */
+static const IrNode *prefetch_epilogue(const Tiler *tiler, const IrNode *row) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Stage *stage = &tiler->stage;
+    const Contraction *contraction = &tiler->contraction;
+    int size = dtype_bytes(stage->output->dtype);
+    if (!contraction->rows.count ||
+        !rule_choose_flag(scheduler, stage, "tile_contraction.prefetch_results",
+                          stage_estimate(stage->output->shape) * size >
+                              0.25 * scheduler->target->level2_bytes))
+        return ir_nothing(ctx);
+    IrVector fetches = {0};
+    IR_EACH (IrLoad, load,
+             ir_list_append(ctx, ir_collect(ctx, stage->finish, IR_LOAD),
+                            ir_load(ctx, stage->output, stage->indices)))
+        if (ir_is_int(rule_stride(scheduler, load, stage_last(contraction->columns)), 1) &&
+            ir_contains(ctx, &load->node, axis_var(stage_last(contraction->rows))) &&
+            ir_is_pure(ir_buffer_offset(ctx, load->buffer, load->indices)))
+            ir_push(ctx, &fetches, fetch(ctx, &load->node));
+    const IrAxis *line =
+        rule_fixed_axis(scheduler, "line", ceil_div(tiler->width * size, CACHE_LINE));
+    const IrNode *column = ir_min(
+        ctx, ir_add(ctx, panel_start(tiler), ir_mul_int(ctx, axis_var(line), CACHE_LINE / size)),
+        ir_add_int(ctx, tiler->column_count, -1));
+    const IrNode *body =
+        rule_at(scheduler, ir_sequence(ctx, ir_finish(fetches)), contraction->rows, row);
+    body = rule_at(scheduler, body, contraction->columns, column);
+    return rule_loop(scheduler, IR_LOOP_SERIAL, tiler->row,
+                     rule_loop(scheduler, IR_LOOP_UNROLLED, line, body));
 }
 
 static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
@@ -366,7 +404,8 @@ static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
     const IrNode *update =
         over_tile(tiler, ir_store(ctx, tiler->totals, index,
                                   ir_add(ctx, ir_load(ctx, tiler->totals, index), product)));
-    IrList parts = IR_LIST(ctx, over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init)),
+    IrList parts = IR_LIST(ctx, prefetch_epilogue(tiler, row),
+                           over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init)),
                            reduction_loops(tiler, update), epilogue(tiler, is_own_row));
     return ir_allocate(ctx, tiler->totals, ir_sequence(ctx, parts));
 }
