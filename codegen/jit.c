@@ -4,6 +4,7 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
 
+#include "codegen/simulator/simulator.h"
 #include "codegen/target.h"
 
 struct Jit {
@@ -11,6 +12,7 @@ struct Jit {
     LLVMOrcLLJITRef orc;
     const char *cause; /* The first error of the session, which a failed look-up only alludes to. */
     JitFunction *free_workspace;
+    Simulator *simulator;
 };
 
 static void record_error(void *state, LLVMErrorRef error) {
@@ -42,6 +44,13 @@ static void load_library(IrContext *ctx, const char *name, const char *advice) {
         ir_fail(ctx, IR_NO_SPAN, "%s%s", dlerror(), advice);
 }
 
+static void add_object(Jit *jit, CodegenBytes object, const char *name) {
+    LLVMMemoryBufferRef buffer =
+        LLVMCreateMemoryBufferWithMemoryRange(object.data, object.size, name, false);
+    require(jit,
+            LLVMOrcLLJITAddObjectFile(jit->orc, LLVMOrcLLJITGetMainJITDylib(jit->orc), buffer));
+}
+
 Jit *jit_load(IrContext *ctx, const CodegenOptions *options, CodegenOutput objects) {
     if (!target_has_host_architecture(ctx, options->target))
         ir_fail(ctx, IR_NO_SPAN, "this machine cannot run code for %s", options->target->triple);
@@ -51,16 +60,22 @@ Jit *jit_load(IrContext *ctx, const CodegenOptions *options, CodegenOutput objec
 
     Jit *jit = ARENA_NEW(ctx->arena, Jit);
     jit->ctx = ctx;
+    /* The simulator comes first, so that it is still there while the code is unloaded. */
+    CodegenBytes simulated;
+    if (options->target->gpu && options->target->gpu->is_simulated)
+        jit->simulator = simulator_create(ctx, options, objects.device, &simulated);
     require(jit, LLVMOrcCreateLLJIT(&jit->orc, NULL));
     arena_defer(ctx->arena, unload, jit);
     LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(jit->orc), record_error,
                                             jit);
-    for (int i = 0; i < objects.count; i++) {
-        LLVMMemoryBufferRef object = LLVMCreateMemoryBufferWithMemoryRange(
-            objects.parts[i].data, objects.parts[i].size, options->prefix, false);
-        require(jit,
-                LLVMOrcLLJITAddObjectFile(jit->orc, LLVMOrcLLJITGetMainJITDylib(jit->orc), object));
+    if (jit->simulator) {
+        add_object(jit, simulated, options->prefix);
+        simulator_attach(jit->simulator, (const void *)jit_find(jit, SIMULATOR_TABLE));
     }
+    if (!objects.count)
+        return jit;
+    for (int i = 0; i < objects.count; i++)
+        add_object(jit, objects.parts[i], options->prefix);
     jit->free_workspace =
         jit_find(jit, arena_format(ctx->arena, "%s_free_workspace", options->prefix));
     return jit;
@@ -71,3 +86,5 @@ JitFunction *jit_find(Jit *jit, const char *symbol) {
     require(jit, LLVMOrcLLJITLookup(jit->orc, &address, symbol));
     return (JitFunction *)(uintptr_t)address;
 }
+
+Simulator *jit_simulator(const Jit *jit) { return jit->simulator; }

@@ -4,12 +4,13 @@
 
 #include "codegen/abi.h"
 #include "codegen/dlpack.h"
-#include "codegen/jit.h"
+#include "codegen/simulator/simulator.h"
 
 typedef int ArrayFunction(void **arguments);
 
 struct Program {
     IrContext *ctx;
+    Simulator *simulator; /* Or NULL. */
     IrEntryPoint entry;
     ArrayFunction *prepare, *run;
     const char *(*last_error)(void);
@@ -40,6 +41,7 @@ Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *func
     const char *prefix = options->prefix;
     Program *program = ARENA_NEW(ctx->arena, Program);
     program->ctx = ctx;
+    program->simulator = jit_simulator(jit);
     program->entry = ir_entry_point(ctx, module, function);
     program->results = ARENA_ARRAY(ctx->arena, DLTensor, program->entry.results.count);
     program->last_error = (const char *(*)(void))find(ctx, jit, prefix, "_last_error");
@@ -82,8 +84,10 @@ static _Noreturn void fail_with(IrContext *ctx, const char *message) {
 }
 
 static void call(const Program *program, ArrayFunction *function, void **arguments) {
-    if (function(arguments) != 0)
-        fail_with(program->ctx, program->last_error());
+    if (function(arguments) == 0)
+        return;
+    const char *fault = program->simulator ? simulator_fault(program->simulator) : NULL;
+    fail_with(program->ctx, fault ? fault : program->last_error());
 }
 
 static Tensor *copy_out(Arena *arena, DLTensor source) {

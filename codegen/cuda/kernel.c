@@ -17,8 +17,10 @@ enum {
 static Device *device_of(const Emitter *emitter) { return emitter->compilation->device; }
 
 LLVMValueRef cuda_intrinsic(Emitter *emitter, const char *name, LlvmValues arguments) {
-    return emit_llvm_intrinsic(emitter, arena_format(emitter->ctx->arena, "llvm.nvvm.%s", name),
-                               NULL, 0, arguments);
+    name = arena_format(emitter->ctx->arena, "llvm.nvvm.%s", name);
+    LLVMValueRef call = emit_llvm_intrinsic(emitter, name, NULL, 0, arguments);
+    cuda_label_access(emitter, call, "");
+    return call;
 }
 
 static LLVMValueRef read_register(Emitter *emitter, const char *name, IrDimension dimension,
