@@ -96,18 +96,25 @@ fuzz-passes: $(BUILD)/tests/random_test
 
 .PHONY: test-interop test-pretrained test-cross test-install
 INTEROP_PYTHON := $(BUILD)/interop-venv/bin/python
+MANUAL_TEST := PATH="$(abspath $(BUILD)):$(abspath $(BUILD))/interop-venv/bin:$$PATH" $(PYTHON) tests/manual.py
 
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(INTEROP_PYTHON) tests/interop/round_trip.py $< testdata/print/recent_*.ir
 	$(INTEROP_PYTHON) tests/interop/operators.py $<
+	$(INTEROP_PYTHON) tests/interop/ffi.py $<
+	@.ci/install cmake
+	$(MANUAL_TEST) --needing interop
 
 test-pretrained: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(INTEROP_PYTHON) tests/interop/pretrained.py $< $(BUILD)/pretrained
+	$(MANUAL_TEST) --needing download
 
+CROSS_CALLERS := $(BUILD)/tests/cross/caller-x86_64 $(BUILD)/tests/cross/caller-aarch64
 # CORPUS is a folder of acceptance cases, with their driver in ../tools.
 test-cross: export IRC_BUILD = $(BUILD)
-test-cross: $(BUILD)/irc $(ARCHITECTURES:%=$(BUILD)/tests/cross/caller-%) $(if $(CORPUS),$(BUILD)/venv/installed)
+test-cross: $(BUILD)/irc $(CROSS_CALLERS) $(if $(CORPUS),$(BUILD)/venv/installed)
 	$(PYTHON) -B tests/cross/check.py tests/cross/kernels.ir examples/cnn.ir
+	$(MANUAL_TEST) --needing cross
 	$(if $(CORPUS),$(BUILD)/venv/bin/python $(CORPUS)/../tools/conform run ops kernels --corpus $(CORPUS) \
 		--irc tests/cross/emulate.py -t 'llvm -mtriple=aarch64-linux-gnu' --flags=--qemu-cpu=cortex-a53)
 

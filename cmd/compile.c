@@ -70,8 +70,7 @@ static Words wanted_kinds(IrContext *ctx, const Options *options) {
     if (kind < 0)
         ir_fail(ctx, IR_NO_SPAN,
                 "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s, .ptx and .schedule; "
-                "choose with "
-                "--emit",
+                "choose with --emit",
                 options->output);
     return words_split(ctx->arena,
                        arena_format(ctx->arena, "%s %s %s", emit_kinds[kind].name,
@@ -112,11 +111,19 @@ static void check_usage(IrContext *ctx, const Options *options) {
     inputs_check_usage(ctx, options);
 }
 
+/* Only a shared library has TVM-FFI's symbols, which would clash between two models' objects. */
+static CodegenBytes emit_shared(IrContext *ctx, Build build, CodegenOutput *objects) {
+    build.codegen.exports_ffi = true;
+    CodegenOutput own = build_generate(ctx, &build, CODEGEN_OBJECT);
+    objects->device = own.device;
+    return link_parts(ctx, &build.codegen, own, LINK_SHARED);
+}
+
 /* `objects` is generated once, for all the kinds that need it. */
 static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
                          CodegenOutput *objects) {
-    static const LinkKind link_kinds[] = {
-        [EMIT_OBJECT] = LINK_OBJECT, [EMIT_SHARED] = LINK_SHARED, [EMIT_STATIC] = LINK_STATIC};
+    if (kind == EMIT_SHARED)
+        return emit_shared(ctx, *build, objects);
     if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
         const char *text = kind == EMIT_SCHEDULE
                                ? build_schedule_file(ctx, build)
@@ -126,10 +133,11 @@ static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
     if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
         return build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
             .parts[0];
-    if (!objects->count)
+    if (kind == EMIT_PTX ? !objects->device.data : !objects->count)
         *objects = build_generate(ctx, build, CODEGEN_OBJECT);
     return kind == EMIT_PTX ? objects->device
-                            : link_parts(ctx, &build->codegen, *objects, link_kinds[kind]);
+                            : link_parts(ctx, &build->codegen, *objects,
+                                         kind == EMIT_STATIC ? LINK_STATIC : LINK_OBJECT);
 }
 
 static void compile(IrContext *ctx, const Options *options) {

@@ -20,6 +20,7 @@ typedef struct {
     const char *prefix;             /* Of every exported symbol; a C identifier. */
     bool strict_float;              /* Forbid fused multiply-add. */
     bool check_bounds;              /* Check every access at run time. */
+    bool exports_ffi;               /* Also TVM-FFI's symbols, which have no prefix. */
     const KernelObserver *observer; /* Or NULL. Only for code that the JIT loads. */
 } CodegenOptions;
 

@@ -93,10 +93,8 @@ static LLVMValueRef describe_entry(Emitter *emitter, const IrEntryPoint *entry) 
             emit_string(emitter, results), emit_record(emitter, names)));
 }
 
-static LLVMValueRef begin_export(Emitter *emitter, const char *symbol, int count, Map *exports) {
-    LLVMTypeRef *types = ARENA_ARRAY(emitter->ctx->arena, LLVMTypeRef, count);
-    for (int i = 0; i < count; i++)
-        types[i] = emitter->pointer;
+LLVMValueRef host_begin_export(Emitter *emitter, const char *symbol, LLVMTypeRef *types, int count,
+                               Map *exports) {
     if (LLVMGetNamedFunction(emitter->module, symbol))
         ir_fail(emitter->ctx, IR_NO_SPAN, "the module both calls and defines the C function '%s'",
                 symbol);
@@ -106,6 +104,14 @@ static LLVMValueRef begin_export(Emitter *emitter, const char *symbol, int count
     emit_begin_function(emitter, function);
     emit_skip_optimization(emitter, function);
     return function;
+}
+
+/* All of its parameters are pointers. */
+static LLVMValueRef begin_export(Emitter *emitter, const char *symbol, int count, Map *exports) {
+    LLVMTypeRef *types = ARENA_ARRAY(emitter->ctx->arena, LLVMTypeRef, count);
+    for (int i = 0; i < count; i++)
+        types[i] = emitter->pointer;
+    return host_begin_export(emitter, symbol, types, count, exports);
 }
 
 static void emit_role(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef description,
@@ -134,6 +140,9 @@ void host_emit_entry_point(Emitter *emitter, const IrNode *function, Map *export
     emitter->ctx->span = function->span;
     IrEntryPoint entry = ir_entry_point(emitter->ctx, emitter->compilation->module, function);
     LLVMValueRef description = describe_entry(emitter, &entry);
-    for (AbiRole role = ABI_CALL; role <= (entry.has_weights ? ABI_RUN : ABI_CALL); role++)
+    for (AbiRole role = ABI_CALL; role <= (entry.has_weights ? ABI_RUN : ABI_CALL); role++) {
         emit_role(emitter, &entry, description, role, exports);
+        if (emitter->options->exports_ffi)
+            host_emit_ffi_export(emitter, &entry, description, role, exports);
+    }
 }

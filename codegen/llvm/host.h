@@ -3,7 +3,9 @@
 #ifndef IRC_CODEGEN_LLVM_HOST_H
 #define IRC_CODEGEN_LLVM_HOST_H
 
+#include "codegen/abi.h"
 #include "codegen/llvm/emitter.h"
+#include "ir/signature.h"
 #include "support/words.h"
 
 typedef struct HostValue HostValue;
@@ -84,5 +86,13 @@ const HostValue *host_builtin(Emitter *emitter, const IrCall *call);
 /* entry.c */
 /* Emits the C functions of a public function, and adds their symbols to `exports`. */
 void host_emit_entry_point(Emitter *emitter, const IrNode *function, Map *exports);
+/* Starts an exported function that returns a status. */
+LLVMValueRef host_begin_export(Emitter *emitter, const char *symbol, LLVMTypeRef *types, int count,
+                               Map *exports);
+
+/* ffi.c */
+/* `description` is the runtime's Entry. */
+void host_emit_ffi_export(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef description,
+                          AbiRole role, Map *exports);
 
 #endif

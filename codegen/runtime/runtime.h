@@ -101,6 +101,14 @@ struct Worker {
     KernelFailure kernel_failure;
 };
 
+/* entry.c and weights.c: the C functions, with their arguments in an array. */
+typedef struct Prepared Prepared;
+int irc_call(const Entry *entry, void **arguments);
+int irc_prepare(const Entry *entry, void **arguments);
+int irc_run(const Entry *entry, void **arguments);
+void irc_free(DLTensor *result);
+void irc_free_weights(Prepared *prepared);
+
 /* memory.c */
 void *irc_system_allocate(Worker *worker, int64_t bytes);
 void *irc_zeroed_allocate(Worker *worker, size_t bytes);
@@ -128,6 +136,7 @@ int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entr
 void irc_free_team(Worker *worker);
 /* Keeps the message for this thread, and returns 1. */
 int irc_report(const char *message);
+const char *irc_last_error(void);
 void *irc_slot_get(ThreadSlot *slot);
 /* `destroy` is called at the thread's end. Returns false if there is no memory. */
 bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *));
@@ -161,6 +170,7 @@ static inline bool irc_is_on_gpu(const DLTensor *tensor) {
     return HAS_GPU &&
            (tensor->device_type == DL_DEVICE_CUDA || tensor->device_type == DL_DEVICE_MANAGED);
 }
+int irc_set_stream(void *stream);
 /* Starts a call with these DLTensors, any of which may be NULL. */
 void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count);
 /* Waits for the stream, and fails if a kernel did. */

@@ -1,14 +1,14 @@
 /* Weights that are prepared once, and calls that use them. */
 #include "codegen/runtime/entry.h"
 
-typedef struct {
+struct Prepared {
     const Entry *entry;
     Value *weights;
     Region region;
     Destination elements;
     void *context; /* Of a GPU. */
     uint64_t context_id;
-} Prepared;
+};
 
 static int64_t padded_bytes(Worker *worker, const Value *tensor) {
     return (irc_value_bytes(worker, tensor) + CACHE_LINE - 1) & -CACHE_LINE;
