@@ -12,33 +12,39 @@
 #include "support/text.h"
 #include "support/words.h"
 
-#define AVX2 "+avx,+avx2,+fma,+f16c"
-#define AVX512 AVX2 ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
+#define SSE4 "+sse4.2,+popcnt"
+#define AVX2 SSE4 ",+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
+#define AVX512 AVX2 ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
+#define VNNI AVX512 ",+avx512vnni"
+#define ARMV8_2 "+neon,+fullfp16,+dotprod"
 
 /* LLVM's C API tells neither the features nor the caches of a named CPU. The first row of each
  * architecture is its baseline. */
 typedef struct {
     const char *architecture, *names;
-    const char *features; /* Those that decide the vector registers. */
+    const char *features; /* All that kernels may use. */
     int level1_kib, level2_kib;
 } CpuFamily;
 
 static const CpuFamily cpu_families[] = {
-    {"x86_64", "x86-64 x86-64-v2 generic core2 penryn nehalem corei7 westmere", "", 32, 256},
-    {"x86_64", "silvermont goldmont goldmont-plus tremont", "", 24, 512},
-    {"x86_64", "sandybridge ivybridge corei7-avx core-avx-i btver2", "+avx", 32, 256},
+    {"x86_64", "x86-64 generic", "", 32, 256},
+    {"x86_64", "core2 penryn", "+ssse3", 32, 256},
+    {"x86_64", "x86-64-v2 nehalem corei7 westmere", SSE4, 32, 256},
+    {"x86_64", "silvermont goldmont goldmont-plus tremont", SSE4, 24, 512},
+    {"x86_64", "sandybridge ivybridge corei7-avx core-avx-i btver2", SSE4 ",+avx", 32, 256},
     {"x86_64", "x86-64-v3 haswell core-avx2 broadwell skylake", AVX2, 32, 256},
     {"x86_64", "znver1 znver2 znver3 gracemont sierraforest", AVX2, 32, 512},
     {"x86_64", "alderlake raptorlake meteorlake arrowlake lunarlake", AVX2, 48, 1280},
-    {"x86_64", "x86-64-v4 skylake-avx512 cascadelake cooperlake znver4", AVX512, 32, 1024},
+    {"x86_64", "x86-64-v4 skylake-avx512", AVX512, 32, 1024},
+    {"x86_64", "cascadelake cooperlake znver4", VNNI, 32, 1024},
     {"x86_64", "cannonlake icelake-client rocketlake", AVX512, 48, 512},
-    {"x86_64", "icelake-server tigerlake znver5", AVX512, 48, 1024},
-    {"x86_64", "sapphirerapids emeraldrapids graniterapids", AVX512, 48, 2048},
+    {"x86_64", "icelake-server tigerlake znver5", VNNI, 48, 1024},
+    {"x86_64", "sapphirerapids emeraldrapids graniterapids", VNNI ",+avx512fp16", 48, 2048},
     {"aarch64", "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73", "+neon", 32, 256},
-    {"aarch64", "cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a710", "+neon", 64, 512},
+    {"aarch64", "cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a710", ARMV8_2, 64, 512},
     {"aarch64", "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 cortex-x1 cortex-x2 ampere1",
-     "+neon", 64, 1024},
-    {"aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", "+neon", 128, 2048},
+     ARMV8_2, 64, 1024},
+    {"aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", ARMV8_2, 128, 2048},
 };
 
 /* These run a vector in two halves, or have no fused multiply-add. */
@@ -263,7 +269,8 @@ static Target describe_host(IrContext *ctx, const char *triple, const CpuFamily 
     const char *cpu = take_message(ctx, LLVMGetHostCPUName());
     const CpuFamily *family = find_family(baseline->architecture, cpu);
     Target target = describe_family(triple, cpu, family ? family : baseline);
-    target.features = take_message(ctx, LLVMGetHostCPUFeatures());
+    /* LLVM lists every feature of an x86, present or not, but only some of an ARM's. */
+    add_features(ctx, &target, take_message(ctx, LLVMGetHostCPUFeatures()));
     target.level1_bytes = measured_cache(_SC_LEVEL1_DCACHE_SIZE, target.level1_bytes);
     target.level2_bytes = measured_cache(_SC_LEVEL2_CACHE_SIZE, target.level2_bytes);
     return target;

@@ -50,7 +50,10 @@ static void add_text_attribute(Emitter *emitter, LLVMValueRef function, const ch
  * anywhere. */
 static void name_cpu(Emitter *emitter, LLVMValueRef function) {
     const Target *target = emitter->options->target;
-    add_text_attribute(emitter, function, "target-cpu", target->cpu);
+    /* As "target-cpu", the name would bring in features that the runtime does not look for. */
+    add_text_attribute(emitter, function, "target-cpu",
+                       strncmp(target->triple, "x86_64", 6) == 0 ? "x86-64" : "generic");
+    add_text_attribute(emitter, function, "tune-cpu", target->cpu);
     add_text_attribute(emitter, function, "target-features", target->features);
     add_text_attribute(emitter, function, "prefer-vector-width",
                        arena_format(emitter->ctx->arena, "%d", target->vector_bytes * 8));

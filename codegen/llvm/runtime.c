@@ -3,7 +3,7 @@
 #include <llvm-c/BitReader.h>
 #include <string.h>
 
-#include "codegen/runtime/interface.h"
+#include "codegen/llvm/features.h"
 #include "support/words.h"
 
 #define EMBED(architecture) \
@@ -16,54 +16,6 @@ EMBED(x86_64);
 EMBED(aarch64);
 EMBED(x86_64_cuda);
 EMBED(aarch64_cuda);
-
-/* The x86 features that generated code may use, with their places in the runtime's words. */
-static const struct {
-    const char *name;
-    int word, bit;
-} x86_features[] = {
-    {"sse3", 0, 0},
-    {"ssse3", 0, 9},
-    {"fma", 0, 12},
-    {"sse4.1", 0, 19},
-    {"sse4.2", 0, 20},
-    {"movbe", 0, 22},
-    {"popcnt", 0, 23},
-    {"avx", 0, 28},
-    {"f16c", 0, 29},
-    {"bmi", 1, 3},
-    {"avx2", 1, 5},
-    {"bmi2", 1, 8},
-    {"avx512f", 1, 16},
-    {"avx512dq", 1, 17},
-    {"avx512cd", 1, 28},
-    {"avx512bw", 1, 30},
-    {"avx512vl", 1, 31},
-    {"avx512vbmi", 2, 1},
-    {"avx512vbmi2", 2, 6},
-    {"gfni", 2, 8},
-    {"avx512vnni", 2, 11},
-    {"avx512bitalg", 2, 12},
-    {"avx512vpopcntdq", 2, 14},
-};
-
-static void define_needed_features(Emitter *emitter) {
-    int64_t words[FEATURE_WORDS] = {0};
-    Words features = words_split(emitter->ctx->arena, emitter->options->target->features, ",");
-    VECTOR_EACH (const char *, feature, features)
-        for (int i = 0; i < COUNT_OF(x86_features); i++)
-            if (strcmp(*feature + 1, x86_features[i].name) == 0) {
-                int64_t *word = &words[x86_features[i].word],
-                        bit = (int64_t)1 << x86_features[i].bit;
-                *word = **feature == '+' ? *word | bit : *word & ~bit;
-            }
-    LLVMValueRef values[FEATURE_WORDS];
-    for (int i = 0; i < FEATURE_WORDS; i++)
-        values[i] = emit_int64(emitter, words[i]);
-    LLVMValueRef global = LLVMGetNamedGlobal(emitter->module, "irc_needed_features");
-    LLVMSetInitializer(global, LLVMConstArray2(emitter->int64, values, FEATURE_WORDS));
-    LLVMSetLinkage(global, LLVMPrivateLinkage);
-}
 
 void emit_runtime(Emitter *emitter, Map *exports) {
     IrContext *ctx = emitter->ctx;
@@ -78,8 +30,7 @@ void emit_runtime(Emitter *emitter, Map *exports) {
     bool has_failed = LLVMParseBitcodeInContext2(emitter->llvm, bitcode, &emitter->module);
     LLVMDisposeMemoryBuffer(bitcode);
     IR_ASSERT(!has_failed);
-    if (is_x86)
-        define_needed_features(emitter);
+    emit_needed_features(emitter);
     for (LLVMValueRef function = LLVMGetFirstFunction(emitter->module); function;
          function = LLVMGetNextFunction(function)) {
         if (LLVMIsDeclaration(function))

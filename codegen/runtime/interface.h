@@ -98,7 +98,17 @@ typedef struct {
 enum { BLOCK_THREAD_LIMIT = 1024 };
 static inline int64_t grid_limit(int axis) { return axis == 0 ? INT32_MAX : UINT16_MAX; }
 
-/* The x86 features that the code needs: ECX of CPUID leaf 1, and EBX and ECX of leaf 7. */
-enum { FEATURE_WORDS = 3 };
+/* The words in which a CPU tells its features: CPUID's leaf and register, or Linux's for ARM. */
+typedef enum {
+    CPUID_1_ECX,
+    CPUID_7_EBX,
+    CPUID_7_ECX,
+    CPUID_7_EDX,
+    CPUID_7_1_EAX,
+    CPUID_EXTENDED_ECX,
+    ARM_HWCAP,
+    ARM_HWCAP2,
+    FEATURE_WORDS
+} FeatureWord;
 
 #endif

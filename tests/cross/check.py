@@ -20,13 +20,14 @@ X86 = "llvm -mtriple=x86_64-linux-gnu"
 # A target, a CPU of qemu's that runs its code, and one that is too old for it.
 CPUS = [
     (ARM, "cortex-a53", None),
-    (f"{ARM} -mcpu=neoverse-v2", "cortex-a53", None),
-    (f"{ARM} -mattr=+fullfp16", "neoverse-n1", "cortex-a53"),
+    (f"{ARM} -mcpu=neoverse-v2", "neoverse-n1", "cortex-a53"),
+    (f"{ARM} -mattr=+sve", "max", "neoverse-n1"),
     (X86, "qemu64,-sse3", None),
     (f"{X86} -mcpu=x86-64-v2", "Nehalem", "qemu64"),
     (f"{X86} -mcpu=sandybridge", "SandyBridge", "Nehalem"),
     (f"{X86} -mcpu=x86-64-v3", "Haswell", "SandyBridge"),
     (f"{X86} -mcpu=x86-64-v4", None, "Haswell"),
+    (f"{X86} -mcpu=sapphirerapids -mattr=-avx512f", "Haswell", "Haswell,-abm"),
 ]
 SYMBOLIC_SIZE = 13
 # For each dtype: its name in safetensors, its letter in `struct`, and the error that is allowed.
