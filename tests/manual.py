@@ -19,7 +19,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "testdata" / "manual" / "inputs"
 TENSORS = {"weights.safetensors": "weight=48x64", "image.npy": "x=8x64"}
-NEEDS = ["cross", "cuda", "gpu", "interop", "root"]
+NEEDS = ["cross", "cuda", "download", "gpu", "interop", "root"]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # In a sentence or a table, a whole command names a module or a source file and has no PLACEHOLDER.
 INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|c)\b[^`]*)`")
@@ -119,7 +119,7 @@ def make_samples(folder):
 
 
 def make_knows(words):
-    targets = sorted({word for word in words if not re.search("^-|=", word)})
+    targets = sorted({word for word in words if re.fullmatch(r"\w[^=]*", word)})
     command = ["make", "--dry-run", "MAKE=:", *targets]
     return subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL).returncode == 0
 
@@ -135,7 +135,7 @@ def main():
         make_samples(samples)
         targets.touch()
         counts = [run_page(name, text, available, samples, targets) for name, text in pages]
-        if not make_knows(targets.read_text().splitlines()) or None in counts or not sum(counts):
+        if not make_knows(targets.read_text().split("\n")) or None in counts or not sum(counts):
             return 1
     print(f"{sum(counts)} commands on {len(pages)} pages passed")
     return 0
