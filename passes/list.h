@@ -45,6 +45,7 @@ PASS(choose_layouts)
 PASS(annotate_concatenations)
 PASS(apply_schedule)
 PASS(auto_schedule)
+PASS(auto_schedule_gpu)
 PASS(split_weight_stages)
 
 /* Weights and memory. */

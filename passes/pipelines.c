@@ -26,7 +26,9 @@ const PassPipeline pass_pipelines[] = {
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
      .passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoSchedule,"
-               "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
+               "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination",
+     .gpu_passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoScheduleGPU,"
+                   "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
     {.name = "plan",
      .summary = "Makes allocations explicit, and shares memory between them.",
      .passes = "PlaceConcatenations, CallTIRRewrite, StaticPlanBlockMemory"},

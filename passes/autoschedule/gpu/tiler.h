@@ -1,0 +1,60 @@
+/* The parts of the contraction tiler. A block computes one tile of the results:
+ *
+ *     next = the first slab of each operand             global memory to registers, in vectors
+ *     for step:
+ *         slab = next                                   registers to shared memory
+ *         next = the following slab                     under way while the products are computed
+ *         totals += left slab * right slab              in registers, or on tensor cores
+ *     output = finish(totals)
+ *
+ * Edges run the same inner loop: rows and columns past the end repeat the last one, terms past the
+ * end are zero, and only the stores leave the excess out. */
+#ifndef IRC_PASSES_AUTOSCHEDULE_GPU_TILER_H
+#define IRC_PASSES_AUTOSCHEDULE_GPU_TILER_H
+
+#include "passes/autoschedule/gpu/rules.h"
+
+enum { ROWS, COLUMNS };
+enum { QUAD = 4, FRAGMENT = 16 };
+
+typedef struct {
+    int sizes[2], depth; /* The rows and columns of a tile, and the terms of a slab. */
+    int parts[2];        /* The rows and columns of a thread, or of a warp with tensor cores. */
+    bool on_tensor_cores;
+} TileShape;
+
+/* One factor of the products, at a row or a column (its `side`) and a term (its `depth`). */
+typedef struct {
+    const IrNode *value;
+    IrList side, depth;
+    bool runs_deep; /* It is contiguous along the terms, and so read that way. */
+    const IrAxis *tile;
+    const IrBuffer *slab;
+} Operand;
+
+typedef struct {
+    Launch *launch;
+    Stage stage;
+    IrList batch, sides[2];
+    Operand operands[2];
+    TileShape shape;
+    const IrAxis *part; /* The blocks that share the terms of a tile. */
+} Tiler;
+
+/* slabs.c */
+/* Reads `value` as an operand. Weights are packed ahead of time so that they run along the side. */
+Operand tiler_operand(Tiler *tiler, const IrNode *value, IrList side);
+/* Gives the operands their slabs. These are [term, side], but for tensor cores [side, term] if the
+ * operand runs deep. */
+void tiler_add_slabs(Tiler *tiler);
+/* The loop over the slabs, which runs `multiply` on each. */
+const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply);
+/* Finishes four neighbouring results of a row of the tile, whose totals are in terms of `lane`. */
+const IrNode *tiler_store_quad(const Tiler *tiler, const IrNode *row, const IrNode *quad,
+                               const IrAxis *lane, const IrNode *total);
+
+/* The two ways to multiply. Each returns the body of a block. */
+const IrNode *tiler_in_registers(Tiler *tiler);    /* register_tile.c */
+const IrNode *tiler_on_tensor_cores(Tiler *tiler); /* tensor_cores.c */
+
+#endif
