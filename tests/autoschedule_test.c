@@ -78,8 +78,9 @@ static void wide_convolution(Layer *layer) {
     PARAMETER(layer, false, "x", "%d, %d, %d, %d", pick(layer, 1, 2), channels, pick(layer, 6, 11),
               pick(layer, 6, 13));
     PARAMETER(layer, true, "w", "%d, %d, 3, 3", filters, channels);
-    BIND(layer, "R.nn.relu(R.multiply(R.nn.conv2d(x, w, padding=%d), R.const(0.125)))",
-         pick(layer, 0, 2));
+    BIND(layer,
+         "R.nn.relu(R.multiply(R.nn.conv2d(x, w, padding=%d, dilation=[%d, %d]), R.const(0.125)))",
+         pick(layer, 0, 2), pick(layer, 1, 2), pick(layer, 1, 2));
 }
 
 static void transposed_convolution(Layer *layer) {
@@ -90,10 +91,23 @@ static void transposed_convolution(Layer *layer) {
          pick(layer, 0, window / 2), pick(layer, 0, stride - 1));
 }
 
+/* Windows over the planes of an input, whose vectors reach into the padding. */
+static void planar_window(Layer *layer) {
+    int channels = pick(layer, 1, 3), window = pick(layer, 2, 3), stride = pick(layer, 1, 2);
+    PARAMETER(layer, false, "x", "1, %d, %s, %d", channels, size(layer, "h", 20),
+              pick(layer, 4, 80));
+    PARAMETER(layer, true, "w", "%d, 1, %d, %d", channels, window, window);
+    if (pick(layer, 0, 1))
+        BIND(layer, "R.nn.conv2d(x, w, strides=%d, padding=[1, %d, 1, %d], groups=%d)", stride,
+             pick(layer, 0, 2), pick(layer, 0, 2), channels);
+    else
+        BIND(layer, "R.nn.max_pool2d(x, pool_size=%d, strides=%d, padding=1)", window, stride);
+}
+
 static void attention(Layer *layer) {
     int heads = pick(layer, 1, 3), depth = pick(layer, 1, 20);
     const char *keys = size(layer, "n", 30);
-    PARAMETER(layer, false, "q", "1, %s, %d, %d", size(layer, "m", 20), heads * pick(layer, 1, 2),
+    PARAMETER(layer, false, "q", "1, %s, %d, %d", size(layer, "m", 90), heads * pick(layer, 1, 2),
               depth);
     PARAMETER(layer, false, "k", "1, %s, %d, %d", keys, heads, depth);
     PARAMETER(layer, false, "v", "1, %s, %d, %d", keys, heads, depth);
@@ -113,7 +127,7 @@ static void rows(Layer *layer) {
 }
 
 static void (*const kinds[])(Layer *) = {
-    matmul, convolution, wide_convolution, transposed_convolution, attention, rows};
+    matmul, convolution, wide_convolution, transposed_convolution, attention, rows, planar_window};
 
 typedef struct {
     const IrModule *module;

@@ -198,24 +198,88 @@ static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing cross
     rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, 2 * rule_work(ctx, stage), body));
 }
 
+static bool find_squares(Scheduler *scheduler, const Stage *stage, Crossing *out) {
+    const IrLoad *largest = rule_largest_load(scheduler->ctx, stage->value);
+    return largest && largest->buffer->dtype.bits >= 32 &&
+           rule_find_crossing(scheduler, stage,
+                              target_lanes(scheduler->target, largest->buffer->dtype), out);
+}
+
+typedef struct {
+    const IrBuffer *buffer, *turned;
+    int dimension;
+} Turn;
+
+static const IrNode *load_turned(IrRewriter *rewriter, const IrNode *node) {
+    const Turn *turn = rewriter->state;
+    const IrLoad *load = ir_as_load(ir_rewrite_children(rewriter, node));
+    if (load->buffer != turn->buffer)
+        return &load->node;
+    return ir_load(rewriter->ctx, turn->turned,
+                   stage_move_last(rewriter->ctx, load->indices, turn->dimension));
+}
+
+static Stage turning(Scheduler *scheduler, const IrBuffer *buffer, int dimension) {
+    IrContext *ctx = scheduler->ctx;
+    Stage copy = stage_over(ctx, scheduler->arith, "channels_last",
+                            ir_buffer(ctx, "channels_last", buffer->dtype,
+                                      stage_move_last(ctx, buffer->shape, dimension), NULL));
+    copy.value = ir_load(ctx, buffer, stage_move_back(ctx, copy.indices, dimension));
+    return copy;
+}
+
+const IrNode *rule_turn_buffer(Scheduler *scheduler, const IrNode *node, const IrBuffer *buffer,
+                               int dimension) {
+    Stage copy = turning(scheduler, buffer, dimension);
+    ir_push(scheduler->ctx, &scheduler->section->buffers, &copy.output->node);
+    rule_map(scheduler, copy);
+    Turn turn = {buffer, copy.output, dimension};
+    return ir_rewrite(
+        &(IrRewriter){.ctx = scheduler->ctx, .state = &turn, .on = {[IR_LOAD] = load_turned}},
+        node);
+}
+
+/* A stage that would gather most of a buffer one number at a time, since padding or windows rule
+ * squares out, is quicker from a transposed copy. */
+static void turn_operand(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrLoad *load = rule_largest_load(ctx, stage->value);
+    const IrAxis *along = stage_last(stage->spatial);
+    if (!load || !ir_as_int(ir_product(ctx, load->buffer->shape)) ||
+        !ir_as_int(rule_count(scheduler, stage->spatial)) ||
+        stage_estimate(stage->spatial) < stage_estimate(load->buffer->shape))
+        return;
+    for (int i = 0; i < load->indices.count - 1; i++) {
+        const IrNode *stride, *rest;
+        if (!arith_split_linear(scheduler->arith, load->indices.items[i], along->var, &stride,
+                                &rest) ||
+            !ir_is_int(stride, 1))
+            continue;
+        Stage copy = turning(scheduler, load->buffer, i);
+        copy.spatial = rule_merge_axes(scheduler, &copy, copy.spatial);
+        if (copy.spatial.count && find_squares(scheduler, &copy, &(Crossing){0}) &&
+            rule_choose_flag(scheduler, stage, "choose_algorithm.turn_operand", true))
+            stage->value = rule_turn_buffer(scheduler, stage->value, load->buffer, i);
+        return;
+    }
+}
+
 void rule_map(Scheduler *scheduler, Stage stage) {
     IrContext *ctx = scheduler->ctx;
     stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
-    const IrNode *body = ir_store(ctx, stage.output, stage.indices, stage.value);
     const IrAxis *last = stage_last(stage.spatial);
-    Crossing crossing;
     if (!last) {
-        rule_emit(scheduler, body);
+        rule_emit(scheduler, ir_store(ctx, stage.output, stage.indices, stage.value));
         return;
     }
-    const IrLoad *largest = rule_largest_load(ctx, stage.value);
-    if (largest && largest->buffer->dtype.bits >= 32 &&
-        rule_find_crossing(scheduler, &stage,
-                           target_lanes(scheduler->target, largest->buffer->dtype), &crossing) &&
-        rule_choose_flag(scheduler, &stage, "choose_algorithm.squares", true)) {
+    Crossing crossing;
+    if (!find_squares(scheduler, &stage, &crossing)) {
+        turn_operand(scheduler, &stage);
+    } else if (rule_choose_flag(scheduler, &stage, "choose_algorithm.squares", true)) {
         map_squares(scheduler, &stage, crossing);
         return;
     }
+    const IrNode *body = ir_store(ctx, stage.output, stage.indices, stage.value);
     IrList outer = ir_list_slice(stage.spatial, 0, stage.spatial.count - 1);
     double work = rule_work(ctx, &stage);
     int64_t size = choose_chunk(scheduler, &stage, outer, work);

@@ -30,6 +30,9 @@ typedef struct {
 void rule_stage(Scheduler *scheduler, Stage stage);
 /* map.c: vectors along the last axis, with transposed operands turned in registers. */
 void rule_map(Scheduler *scheduler, Stage stage);
+/* Copies `buffer` with `dimension` moved last, and returns `node` loading from that copy. */
+const IrNode *rule_turn_buffer(Scheduler *scheduler, const IrNode *node, const IrBuffer *buffer,
+                               int dimension);
 /* reduce.c: vectors along a reduce axis, or else a small tile of results. */
 void rule_reduce(Scheduler *scheduler, Stage stage);
 /* Whether `rule_reduce` runs as fast with this padding computed in place of its loads. */

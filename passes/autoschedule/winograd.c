@@ -34,15 +34,27 @@ const Algorithm winograd_algorithms[] = {
      {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
 };
 
-/* Finds the reduce axis of extent 3 that the input only ever adds to `side`. */
-static const IrAxis *find_offset(Winograd *winograd, const IrAxis *side) {
+/* How far the input moves for one step of `offset`, in the first dimension that it indexes. */
+static int64_t find_dilation(Scheduler *scheduler, const IrNode *input, const IrAxis *offset) {
+    const IrNode *stride, *rest;
+    IR_EACH (IrNode, index, rule_largest_load(scheduler->ctx, input)->indices)
+        if (arith_split_linear(scheduler->arith, index, offset->var, &stride, &rest) &&
+            ir_int_or(stride, 0) > 0)
+            return ir_int_or(stride, 0);
+    return 1;
+}
+
+/* Finds the reduce axis of extent 3 of which the input only ever adds a multiple to `side`. */
+static const IrAxis *find_offset(Winograd *winograd, const IrAxis *side, int64_t *dilation) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrNode *input = winograd->contraction.left;
     IR_EACH (IrAxis, offset, winograd->stage.reduce) {
+        *dilation = find_dilation(scheduler, input, offset);
         const IrNode *moved = ir_substitute_all(
             ctx, input, IR_LIST(ctx, axis_var(side), axis_var(offset)),
-            IR_LIST(ctx, ir_add(ctx, axis_var(side), axis_var(offset)), offset->min));
+            IR_LIST(ctx, ir_add(ctx, axis_var(side), ir_mul_int(ctx, axis_var(offset), *dilation)),
+                    offset->min));
         if (ir_is_int(offset->extent, WINDOW) &&
             arith_simplify(scheduler->arith, moved) == arith_simplify(scheduler->arith, input))
             return offset;
@@ -63,7 +75,7 @@ bool winograd_match(Winograd *winograd) {
     IrList rest = stage->reduce;
     for (int i = 0; i < 2; i++) {
         winograd->sides[i] = ir_as_axis(contraction->rows.items[contraction->rows.count - 2 + i]);
-        winograd->offsets[i] = find_offset(winograd, winograd->sides[i]);
+        winograd->offsets[i] = find_offset(winograd, winograd->sides[i], &winograd->dilations[i]);
         int position = ir_list_find(rest, IR_NODE(winograd->offsets[i]));
         if (position < 0)
             return false;
@@ -86,12 +98,14 @@ IrList winograd_tile_axes(Winograd *winograd, const Algorithm *algorithm) {
     IrContext *ctx = winograd->scheduler->ctx;
     IrList axes =
         ir_list_slice(winograd->contraction.rows, 0, winograd->contraction.rows.count - 2);
-    for (int i = 0; i < 2; i++)
-        axes = ir_list_append(ctx, axes,
-                              &rule_axis(winograd->scheduler, "tile",
-                                         ir_ceil_div(ctx, winograd->sides[i]->extent,
-                                                     ir_int64(ctx, algorithm->results)))
-                                   ->node);
+    for (int i = 0; i < 2; i++) {
+        int64_t dilation = winograd->dilations[i];
+        const IrNode *spans = ir_ceil_div(ctx, winograd->sides[i]->extent,
+                                          ir_int64(ctx, algorithm->results * dilation));
+        axes = ir_list_append(
+            ctx, axes,
+            &rule_axis(winograd->scheduler, "tile", ir_mul_int(ctx, spans, dilation))->node);
+    }
     return axes;
 }
 
@@ -281,15 +295,24 @@ static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side
     return rule_loop(scheduler, IR_LOOP_SERIAL, chunk, ir_allocate(ctx, halfway, body));
 }
 
-/* Where `point` lies in the image, down and across. */
+/* Where `point` lies in the image, down and across. With a dilation of d, d tiles interleave. */
 static IrList image_position(const Winograd *winograd, const Point *point) {
     IrContext *ctx = winograd->scheduler->ctx;
     IrList tiles = ir_axis_vars(ctx, winograd->tile_axes);
-    int step = winograd->algorithm->results;
-    return IR_LIST(
-        ctx,
-        ir_add(ctx, ir_mul_int(ctx, tiles.items[tiles.count - 2], step), axis_var(point->down)),
-        ir_add(ctx, ir_mul_int(ctx, tiles.items[tiles.count - 1], step), axis_var(point->across)));
+    IrVector position = {0};
+    for (int i = 0; i < 2; i++) {
+        const IrNode *tile = tiles.items[tiles.count - 2 + i];
+        int64_t dilation = winograd->dilations[i];
+        const IrNode *step =
+            ir_add(ctx,
+                   ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, tile, dilation),
+                              winograd->algorithm->results),
+                   axis_var(i ? point->across : point->down));
+        ir_push(ctx, &position,
+                ir_add(ctx, ir_mul_int(ctx, step, dilation),
+                       ir_binary_int(ctx, IR_FLOOR_MOD, tile, dilation)));
+    }
+    return ir_finish(position);
 }
 
 static const IrNode *at_position(const Winograd *winograd, const IrNode *node, IrList position) {
@@ -303,7 +326,8 @@ static const IrNode *is_within(const Winograd *winograd, IrList position, int si
     IrContext *ctx = winograd->scheduler->ctx;
     return arith_simplify(
         winograd->scheduler->arith,
-        ir_lt(ctx, position.items[side], ir_add_int(ctx, winograd->sides[side]->extent, margin)));
+        ir_lt(ctx, position.items[side],
+              ir_add_int(ctx, winograd->sides[side]->extent, margin * winograd->dilations[side])));
 }
 
 static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *body) {
@@ -421,14 +445,7 @@ static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input)
     int dimension = load ? stage_position(load->indices, winograd->channel) : -1;
     if (dimension < 0 || dimension == load->indices.count - 1)
         return input;
-    const IrBuffer *turned = ir_buffer(ctx, "channels_last", load->buffer->dtype,
-                                       stage_move_last(ctx, load->buffer->shape, dimension), NULL);
-    Stage copy = stage_over(ctx, scheduler->arith, "channels_last", turned);
-    copy.value = ir_load(ctx, load->buffer, stage_move_back(ctx, copy.indices, dimension));
-    ir_push(ctx, &scheduler->section->buffers, &turned->node);
-    rule_map(scheduler, copy);
-    return ir_substitute(ctx, input, &load->node,
-                         ir_load(ctx, turned, stage_move_last(ctx, load->indices, dimension)));
+    return rule_turn_buffer(scheduler, input, load->buffer, dimension);
 }
 
 bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding) {

@@ -19,6 +19,7 @@ typedef struct {
     Stage stage;
     Contraction contraction;
     const IrAxis *sides[2], *offsets[2], *channel, *filter; /* Results, windows, inputs, outputs. */
+    int64_t dilations[2];
     const Algorithm *algorithm;
     IrList tile_axes; /* The batch, and then the tiles down and across. */
     int64_t block_tiles;
