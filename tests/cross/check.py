@@ -18,6 +18,7 @@ from emulate import BUILD, Failure, Library, Tensor, call, load, save
 ARM = "llvm -mtriple=aarch64-linux-gnu"
 X86 = "llvm -mtriple=x86_64-linux-gnu"
 # A target, a CPU of qemu's that runs its code, and one that is too old for it.
+# No row is tuned for a CPU with fast gathers, which qemu 7.2 gets wrong.
 CPUS = [
     (ARM, "cortex-a53", None),
     (f"{ARM} -mcpu=neoverse-v2", "neoverse-n1", "cortex-a53"),
@@ -27,7 +28,7 @@ CPUS = [
     (f"{X86} -mcpu=sandybridge", "SandyBridge", "Nehalem"),
     (f"{X86} -mcpu=x86-64-v3", "Haswell", "SandyBridge"),
     (f"{X86} -mcpu=x86-64-v4", None, "Haswell"),
-    (f"{X86} -mcpu=sapphirerapids -mattr=-avx512f", "Haswell", "Haswell,-abm"),
+    (f"{X86} -mcpu=x86-64-v4 -mattr=-avx", "Haswell,-avx,-avx2", "Haswell,-abm"),
 ]
 SYMBOLIC_SIZE = 13
 # For each dtype: its name in safetensors, its letter in `struct`, and the error that is allowed.
