@@ -19,7 +19,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "testdata" / "manual" / "inputs"
 TENSORS = {"weights.safetensors": "weight=48x64", "image.npy": "x=8x64"}
-NEEDS = ["cross", "cuda", "download", "gpu", "interop", "root"]
+NEEDS = ["cross", "download", "gpu", "interop", "root"]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # In a sentence or a table, a whole command names a module or a source file and has no PLACEHOLDER.
 INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|c)\b[^`]*)`")
@@ -90,6 +90,7 @@ def run_page(name, text, available, samples, targets):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(samples, folder, symlinks=True, dirs_exist_ok=True)
         environment = os.environ | {"TARGETS": str(targets), "TMPDIR": folder}
+        environment["PYTHONDONTWRITEBYTECODE"] = "1"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
         done = subprocess.run(
             ["bash", "-c", script], cwd=folder, env=environment, stderr=subprocess.PIPE, **streams
@@ -111,8 +112,9 @@ def all_pages():
 
 def make_samples(folder):
     shutil.copytree(SAMPLES, folder)
-    for name in ["bench", "examples", "testdata", "tests"]:
-        (folder / name).symlink_to(ROOT / name)
+    for path in ROOT.iterdir():
+        if path.is_dir() and not path.name.startswith(("build", ".")):
+            (folder / path.name).symlink_to(path)
     writer = ROOT / "testdata" / "commands" / "inputs" / "tensors.py"
     for name, tensor in TENSORS.items():
         subprocess.run([sys.executable, writer, folder / name, tensor], check=True)
