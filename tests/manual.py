@@ -34,7 +34,10 @@ irc() {
     *) command irc "$@" ;;
     esac
 }
-make() { if [ -e Makefile ]; then command make "$@"; else printf '%s\\n' "$@" >>"$TARGETS"; fi; }
+make() {
+    if command make --dry-run "$@" &>/dev/null; then command make "$@"; return; fi
+    printf '%s\\n' "$@" >>"$TARGETS"
+}
 sudo() { [ "$1" = make ] && "$@"; }
 """
 
