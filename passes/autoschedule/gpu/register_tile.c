@@ -86,7 +86,8 @@ static const IrNode *multiply(const RegisterTile *tile) {
         IrList index = IR_LIST(ctx, tile->index.items[1 + i]);
         const IrNode *copy =
             ir_store(ctx, own, index,
-                     ir_load(ctx, tiler->operands[i].slab, IR_LIST(ctx, depth, place_of(tile, i))));
+                     ir_load(ctx, tiler->operands[i].slab,
+                             tiler_slab_index(tiler, i, place_of(tile, i), depth)));
         ir_push(ctx, &section.buffers, &own->node);
         ir_push(ctx, &section.statements,
                 rule_loop(scheduler, IR_LOOP_UNROLLED, tile->runs[i], in_lanes(tile, i, copy)));

@@ -52,19 +52,32 @@ static bool is_stored_deep(const Tiler *tiler, const Operand *operand) {
 }
 
 void tiler_add_slabs(Tiler *tiler) {
+    Scheduler *scheduler = tiler->launch->scheduler;
     const TileShape *shape = &tiler->shape;
+    tiler->step = gpu_pieces(scheduler, "step", rule_count(scheduler, tiler->stage.reduce),
+                             shape->depth * ir_int_or(tiler->part->extent, 1));
+    /* A block that runs other stages too has no room for a second copy. */
+    int copies = tiler->launch->is_whole && !ir_is_int(tiler->step->extent, 1) ? 2 : 1;
     for (int i = ROWS; i <= COLUMNS; i++) {
         Operand *operand = &tiler->operands[i];
         DType dtype = ir_dtype(shape->on_tensor_cores ? operand->value : tiler->stage.total);
         int64_t spare = shape->on_tensor_cores ? MOST_LANES : operand->runs_deep ? QUAD : 0;
-        operand->tile =
-            gpu_pieces(tiler->launch->scheduler, i == ROWS ? "row_tile" : "column_tile",
-                       gpu_count(tiler->launch->scheduler, tiler->sides[i]), shape->sizes[i]);
-        operand->slab = gpu_shared(tiler->launch, i == ROWS ? "left" : "right", dtype,
-                                   is_stored_deep(tiler, operand)
-                                       ? (int64_t[]){shape->sizes[i], shape->depth + spare, 0}
-                                       : (int64_t[]){shape->depth, shape->sizes[i] + spare, 0});
+        operand->tile = gpu_pieces(scheduler, i == ROWS ? "row_tile" : "column_tile",
+                                   gpu_count(scheduler, tiler->sides[i]), shape->sizes[i]);
+        operand->slab =
+            gpu_shared(tiler->launch, i == ROWS ? "left" : "right", dtype,
+                       is_stored_deep(tiler, operand)
+                           ? (int64_t[]){copies, shape->sizes[i], shape->depth + spare, 0}
+                           : (int64_t[]){copies, shape->depth, shape->sizes[i] + spare, 0});
     }
+}
+
+IrList tiler_slab_index(const Tiler *tiler, int side, const IrNode *place, const IrNode *term) {
+    IrContext *ctx = tiler->launch->scheduler->ctx;
+    const Operand *operand = &tiler->operands[side];
+    const IrNode *copy = ir_floor_mod(ctx, axis_var(tiler->step), operand->slab->shape.items[0]);
+    return is_stored_deep(tiler, operand) ? IR_LIST(ctx, copy, place, term)
+                                          : IR_LIST(ctx, copy, term, place);
 }
 
 /* What a thread does to move its share of an operand. */
@@ -133,8 +146,7 @@ static Transfer transfer(Tiler *tiler, int side, const IrNode *slab) {
     const IrNode **running = operand->runs_deep ? &term : &place;
     *running = gpu_within(ctx, *running, lanes, axis_var(lane));
     bool is_deep = is_stored_deep(tiler, operand);
-    const IrNode *keep = ir_store(ctx, operand->slab,
-                                  is_deep ? IR_LIST(ctx, place, term) : IR_LIST(ctx, term, place),
+    const IrNode *keep = ir_store(ctx, operand->slab, tiler_slab_index(tiler, side, place, term),
                                   ir_load(ctx, next, own));
     const IrNode *position = gpu_within(ctx, axis_var(turn), GPU_THREADS, axis_var(launch->thread));
     fetch = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, fetch);
@@ -150,20 +162,22 @@ const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply) {
     Launch *launch = tiler->launch;
     Scheduler *scheduler = launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *step = gpu_pieces(scheduler, "step", rule_count(scheduler, tiler->stage.reduce),
-                                    tiler->shape.depth * ir_int_or(tiler->part->extent, 1));
+    const IrAxis *step = tiler->step;
     const IrNode *slab = rule_position(scheduler, IR_LIST(ctx, &tiler->part->node, &step->node));
     Transfer left = transfer(tiler, ROWS, slab), right = transfer(tiler, COLUMNS, slab);
     const IrNode *fetch =
                      gpu_phase(launch, ir_sequence(ctx, IR_LIST(ctx, left.fetch, right.fetch))),
                  *keep = gpu_phase(launch, ir_sequence(ctx, IR_LIST(ctx, left.keep, right.keep)));
-    const IrNode *following = ir_add_int(ctx, axis_var(step), 1);
-    const IrNode *first = ir_if(ctx, ir_lt(ctx, step->min, step->extent),
-                                ir_substitute(ctx, fetch, axis_var(step), step->min), NULL),
-                 *prefetch = ir_if(ctx, ir_lt(ctx, following, step->extent),
-                                   ir_substitute(ctx, fetch, axis_var(step), following), NULL);
-    const IrNode *body = ir_sequence(ctx, IR_LIST(ctx, keep, prefetch, multiply));
-    return ir_sequence(ctx, IR_LIST(ctx, first, rule_loop(scheduler, IR_LOOP_SERIAL, step, body)));
+    const IrNode *exists = ir_lt(ctx, axis_var(step), step->extent), *var = axis_var(step),
+                 *following = ir_add_int(ctx, var, 1);
+    fetch = ir_if(ctx, exists, fetch, NULL);
+    keep = ir_if(ctx, exists, keep, NULL);
+    IrList body = IR_LIST(ctx, ir_substitute(ctx, fetch, var, following), multiply,
+                          ir_substitute(ctx, keep, var, following));
+    return ir_sequence(ctx,
+                       IR_LIST(ctx, ir_substitute(ctx, fetch, var, step->min),
+                               ir_substitute(ctx, keep, var, step->min),
+                               rule_loop(scheduler, IR_LOOP_SERIAL, step, ir_sequence(ctx, body))));
 }
 
 static const IrNode *if_inside(Scheduler *scheduler, const IrNode *statement, IrList axes,

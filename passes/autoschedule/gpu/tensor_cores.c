@@ -74,9 +74,8 @@ static const IrNode *multiply(const WarpTile *tile) {
                       i == ROWS ? "wmma.matrix_a" : "wmma.matrix_b");
         const IrNode *place = gpu_within(ctx, axis_var(fragment), FRAGMENT, tile->starts[i]);
         IrList source =
-            matrix_at(ctx, operand->slab,
-                      operand->runs_deep ? IR_LIST(ctx, place, term) : IR_LIST(ctx, term, place),
-                      READS, operand->runs_deep == (i == ROWS) ? "row_major" : "col_major");
+            matrix_at(ctx, operand->slab, tiler_slab_index(tiler, i, place, term), READS,
+                      operand->runs_deep == (i == ROWS) ? "row_major" : "col_major");
         ir_push(ctx, &section.buffers, &own->node);
         ir_push(ctx, &section.statements,
                 rule_loop(scheduler, IR_LOOP_UNROLLED, fragment,

@@ -34,8 +34,7 @@ static const TileShape shapes[] = {
 typedef struct {
     double batch, sides[2], depth, processors;
     int bytes; /* Of a total. */
-    bool has_tensor_cores, may_reorder, may_split;
-    double shared_bytes;
+    bool is_whole, has_tensor_cores, may_reorder, may_split;
 } Problem;
 
 typedef struct {
@@ -53,11 +52,12 @@ static bool is_possible(const Problem *problem, const TileShape *shape) {
     if (shape->on_tensor_cores || problem->has_tensor_cores)
         return shape->on_tensor_cores == problem->has_tensor_cores;
     int slices = slices_of(shape), totals = shape->parts[ROWS] * shape->parts[COLUMNS];
-    int elements = (shape->sizes[ROWS] + shape->sizes[COLUMNS] + 2 * QUAD) * shape->depth +
+    int elements = (shape->sizes[ROWS] + shape->sizes[COLUMNS] + 2 * QUAD) * shape->depth *
+                       (problem->is_whole ? 2 : 1) +
                    (slices > 1 ? GPU_THREADS * totals : 0);
     return (slices == 1 || problem->may_reorder) &&
            (problem->bytes <= 4 || totals == QUAD * QUAD) &&
-           elements * problem->bytes <= problem->shared_bytes;
+           elements * problem->bytes <= GPU_SHARED_BYTES / (problem->is_whole ? 1 : 2);
 }
 
 static double estimate_cycles(const Problem *problem, const TileShape *shape, int parts) {
@@ -74,7 +74,7 @@ static double estimate_cycles(const Problem *problem, const TileShape *shape, in
            fetching = (rows + columns) * shape->depth * (shape->on_tensor_cores ? 2 : 4) /
                       (2. * GPU_MEMORY_RATE);
     double slab = fmax(products, fetching) + 0.2 * fetching + 40,
-           finishing = 4 * rows * columns / GPU_MEMORY_RATE / 2 + 30 * slices_of(shape);
+           finishing = 4 * rows * columns / GPU_MEMORY_RATE / 2 + (slices_of(shape) > 1 ? 300 : 0);
     double cycles = ceil(problem->depth / parts / shape->depth) * fmax(turns * slab, SLAB_LATENCY) +
                     turns * finishing;
     if (parts > 1)
@@ -106,7 +106,7 @@ double gpu_tile_cycles(Scheduler *scheduler, double batch, double rows, double c
                        .bytes = 4,
                        .may_reorder = true,
                        .may_split = true,
-                       .shared_bytes = GPU_SHARED_BYTES};
+                       .is_whole = true};
     return best_plan(&problem).cycles;
 }
 
@@ -139,7 +139,7 @@ static Problem describe(const Tiler *tiler, double guess) {
                      .may_reorder = may_reorder,
                      .may_split = is_whole && may_reorder &&
                                   ir_as_int(rule_count(scheduler, tiler->stage.reduce)),
-                     .shared_bytes = is_whole ? 0.75 * GPU_SHARED_BYTES : 0.5 * GPU_SHARED_BYTES};
+                     .is_whole = is_whole};
 }
 
 static Plan choose_plan(const Tiler *tiler, double guess) {

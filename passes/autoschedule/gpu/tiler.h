@@ -1,10 +1,10 @@
 /* The parts of the contraction tiler. A block computes one tile of the results:
  *
- *     next = the first slab of each operand             global memory to registers, in vectors
+ *     slabs[0] = the first terms of each operand
  *     for step:
- *         slab = next                                   registers to shared memory
- *         next = the following slab                     under way while the products are computed
- *         totals += left slab * right slab              in registers, or on tensor cores
+ *         next = the following terms                global memory to registers, in vectors
+ *         totals += left slab * right slab          in registers or tensor cores, while those load
+ *         slabs[(step + 1) % 2] = next              so one barrier a step is enough
  *     output = finish(totals)
  *
  * Edges run the same inner loop: rows and columns past the end repeat the last one, terms past the
@@ -39,6 +39,7 @@ typedef struct {
     Operand operands[2];
     TileShape shape;
     const IrAxis *part; /* The blocks that share the terms of a tile. */
+    const IrAxis *step; /* The slabs of one block. */
 } Tiler;
 
 /* slabs.c */
@@ -47,6 +48,8 @@ Operand tiler_operand(Tiler *tiler, const IrNode *value, IrList side);
 /* Gives the operands their slabs. These are [term, side], but for tensor cores [side, term] if the
  * operand runs deep. */
 void tiler_add_slabs(Tiler *tiler);
+/* The indices of an element of the operand's slab for the step at hand. */
+IrList tiler_slab_index(const Tiler *tiler, int side, const IrNode *place, const IrNode *term);
 /* The loop over the slabs, which runs `multiply` on each. */
 const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply);
 /* Finishes four neighbouring results of a row of the tile, whose totals are in terms of `lane`. */
