@@ -12,6 +12,9 @@ enum {
     TEMPORARY_BYTES = 24 << 10, /* The rest of the shared memory is for the rules. */
     TILE_ROWS = 16,             /* Of a block that has contractions. */
     BLOCK_ELEMENTS = 4 * GPU_THREADS,
+    SMALL_PRODUCT = 1 << 20, /* Multiply-adds. */
+    LARGEST_FORMULA = 1000,
+    OPERATION_RATE = 32, /* In a cycle of one multiprocessor. */
 };
 
 /* A reduction over nothing is a map. */
@@ -22,6 +25,21 @@ static Stage without_empty_reduction(IrContext *ctx, Stage stage) {
         stage.reduce = IR_EMPTY;
     }
     return stage;
+}
+
+static double stage_elements(IrContext *ctx, const Stage *stage) {
+    return stage_estimate(ir_list_concat(ctx, stage->spatial, stage->reduce));
+}
+
+static bool has_literal_size(Scheduler *scheduler, const Stage *stage) {
+    return ir_as_int(
+        rule_count(scheduler, ir_list_concat(scheduler->ctx, stage->spatial, stage->reduce)));
+}
+
+/* A few long sums would make too few tiles, and rather have a team of threads each. */
+static bool is_worth_tiles(Scheduler *scheduler, const Stage *stage) {
+    return !has_literal_size(scheduler, stage) || stage_estimate(stage->reduce) < GPU_THREADS ||
+           stage_elements(scheduler->ctx, stage) > SMALL_PRODUCT;
 }
 
 void gpu_rule_stage(Scheduler *scheduler, Stage stage) {
@@ -35,7 +53,9 @@ void gpu_rule_stage(Scheduler *scheduler, Stage stage) {
     if (!stage.init) {
         Launch launch = gpu_launch(scheduler, true);
         gpu_emit(&launch, gpu_map(&launch, stage));
-    } else if (!gpu_tile_applies(scheduler, &split, &contraction)) {
+    } else if (!gpu_tile_applies(scheduler, &split, &contraction) ||
+               !rule_choose_flag(scheduler, &stage, "choose_algorithm.tile",
+                                 is_worth_tiles(scheduler, &stage))) {
         gpu_rule_reduce(scheduler, stage);
     } else if (!gpu_rule_winograd(scheduler, &split)) {
         gpu_rule_tile(scheduler, split, contraction);
@@ -82,10 +102,6 @@ static double shared_count(const Group *group) {
     VECTOR_EACH (const SharedAxis, axis, group->shared)
         count *= stage_estimate(IR_LIST(group->scheduler->ctx, axis->of[0]->extent));
     return count;
-}
-
-static double stage_elements(IrContext *ctx, const Stage *stage) {
-    return stage_estimate(ir_list_concat(ctx, stage->spatial, stage->reduce));
 }
 
 /* The fewest values of a shared axis that a block should take: enough for the rows of a tile, or
@@ -135,9 +151,9 @@ static bool choose_rows(Group *group) {
 
 /* Compares estimates of the cycles, with one launch and with one for each stage. */
 static bool is_worth_grouping(const Group *group) {
-    /* Operations and multiply-adds in a cycle of one multiprocessor, and the cycles of a stage's
+    /* The multiply-adds in a cycle of one multiprocessor, and the cycles of a stage's
      * barriers and waits. */
-    const double rate = 32, low_tile_rate = 48, tile_rate = 90, stage_cycles = 100;
+    const double low_tile_rate = 48, tile_rate = 90, stage_cycles = 100;
     Scheduler *scheduler = group->scheduler;
     IrContext *ctx = scheduler->ctx;
     double processors = gpu_processors(scheduler),
@@ -150,8 +166,8 @@ static bool is_worth_grouping(const Group *group) {
                          rule_reads_only_weights(scheduler, contraction.right)))
             return false;
         double work = is_tiled ? stage_elements(ctx, stage) : rule_work(ctx, stage);
-        together += work / (is_tiled ? low_tile_rate : rate) + blocks * stage_cycles;
-        apart += GPU_LAUNCH_CYCLES + (work / (is_tiled ? tile_rate : rate) +
+        together += work / (is_tiled ? low_tile_rate : OPERATION_RATE) + blocks * stage_cycles;
+        apart += GPU_LAUNCH_CYCLES + (work / (is_tiled ? tile_rate : OPERATION_RATE) +
                                       8 * stage_estimate(stage->spatial) / GPU_MEMORY_RATE) /
                                          processors;
     }
@@ -180,8 +196,7 @@ static bool find_group(Scheduler *scheduler, const Pipeline *pipeline, const Map
             VECTOR_PUSH(ctx->arena, &group.shared, shared);
     }
     VECTOR_EACH (const Stage, stage, group.pipeline.stages)
-        is_symbolic |=
-            !ir_as_int(rule_count(scheduler, ir_list_concat(ctx, stage->spatial, stage->reduce)));
+        is_symbolic |= !has_literal_size(scheduler, stage);
     *out = group;
     /* Work of unknown size is not left to a single block. */
     return (group.shared.count ? has_reduction : !is_symbolic) && choose_rows(out) &&
@@ -301,6 +316,30 @@ static void schedule_group(Group *group, const Pipeline *pipeline) {
     gpu_emit(&launch, (BlockWork){grid, ir_sequence(ctx, ir_finish(phases))});
 }
 
+/* Computes a map where it is read, if all that work takes less time than its own launch would. */
+static bool inline_map(Scheduler *scheduler, Pipeline *pipeline, const Stage *map,
+                       const StagePositions *readers) {
+    IrContext *ctx = scheduler->ctx;
+    if (map->init || !readers || !pipeline_is_temporary(pipeline, map->output))
+        return false;
+    double evaluations = 0;
+    VECTOR_EACH (const int, position, *readers) {
+        const Stage *reader = &pipeline->stages.items[*position];
+        int sites = stage_loads(ctx, reader, map->output).count;
+        if (gpu_tile_applies(scheduler, reader, &(Contraction){0}) ||
+            stage_formulas(ctx, reader)->size + (uint64_t)sites * map->value->size >
+                LARGEST_FORMULA)
+            return false;
+        evaluations += sites * stage_elements(ctx, reader);
+    }
+    if ((evaluations - stage_estimate(map->spatial)) * rule_cost(ctx, map->value) >
+        GPU_LAUNCH_CYCLES / 4. * OPERATION_RATE * gpu_processors(scheduler))
+        return false;
+    VECTOR_EACH (const int, position, *readers)
+        stage_inline(ctx, &pipeline->stages.items[*position], map);
+    return true;
+}
+
 void gpu_rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     rule_keep_unwritten(scheduler, &pipeline);
     rule_fuse_epilogues(scheduler, &pipeline, true);
@@ -312,11 +351,12 @@ void gpu_rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
         count = count < MOST_STAGES ? count : MOST_STAGES;
         while (count > 1 && !find_group(scheduler, &pipeline, &readers, first, count, &group))
             count--;
+        const Stage *stage = &pipeline.stages.items[first];
         if (count > 1) {
             schedule_group(&group, &pipeline);
-        } else {
-            keep_temporary(scheduler, &pipeline, &pipeline.stages.items[first]);
-            gpu_rule_stage(scheduler, pipeline.stages.items[first]);
+        } else if (!inline_map(scheduler, &pipeline, stage, map_get(&readers, stage->output))) {
+            keep_temporary(scheduler, &pipeline, stage);
+            gpu_rule_stage(scheduler, *stage);
         }
     }
 }

@@ -13,8 +13,10 @@
 enum {
     SHORTEST_RUN = 8,    /* Of contiguous terms, for threads to go along them. */
     UNROLLED_TERMS = 16, /* A thread with no more steps than this has no loop. */
+    UNROLLED_TABLE = 49, /* The same where that settles choices in the formula. */
     LOADS_IN_FLIGHT = 8, /* The steps in each turn of a longer loop. */
     FAN_IN = 16,         /* The partial totals that one thread combines. */
+    LARGEST_TABLE = 1500,
     GUESSED_TERMS = 1 << 14,
 };
 
@@ -86,14 +88,18 @@ static const IrNode *over_terms(const Reducer *reducer, const IrNode *update) {
     int64_t parts = ir_int_or(reducer->part->extent, 1), width = parts * reducer->team;
     const IrNode *count = gpu_count(scheduler, reducer->terms);
     int64_t steps = ir_int_or(gpu_pieces(scheduler, "step", count, width)->extent, INT32_MAX);
+    int64_t most = width == 1 && ir_contains_kind(ctx, reducer->value, IR_SELECT) &&
+                           reducer->value->size < LARGEST_TABLE
+                       ? UNROLLED_TABLE
+                       : UNROLLED_TERMS;
     /* A lone thread keeps the axes apart, which spares it the divisions. */
-    if (width == 1 && steps > UNROLLED_TERMS && reducer->terms.count > 1) {
+    if (width == 1 && steps > most && reducer->terms.count > 1) {
         Reducer inner = *reducer;
         inner.terms = ir_list_slice(reducer->terms, 1, reducer->terms.count);
         return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(reducer->terms.items[0]),
                          over_terms(&inner, update));
     }
-    int64_t unrolled = steps <= UNROLLED_TERMS ? steps : LOADS_IN_FLIGHT;
+    int64_t unrolled = steps <= most ? steps : LOADS_IN_FLIGHT;
     const IrAxis *step = rule_fixed_axis(scheduler, "step", unrolled),
                  *whole = rule_axis(scheduler, "turn",
                                     ir_binary_int(ctx, IR_FLOOR_DIV, count, unrolled * width));
@@ -308,8 +314,10 @@ static void pack_weights(Scheduler *scheduler, Stage *stage) {
         const IrLoad *load = ir_as_load(ir_as_cast(factor) ? ir_as_cast(factor)->value : factor);
         if (!load || !rule_reads_only_weights(scheduler, factor))
             continue;
-        bool is_matrix = load == rule_largest_load(ctx, stage->value) &&
-                         stage_estimate(stage->reduce) >= IR_WARP_SIZE;
+        const IrLoad *largest = rule_largest_load(ctx, stage->value);
+        bool is_matrix = stage_estimate(stage->reduce) >= IR_WARP_SIZE &&
+                         (load == largest ||
+                          ir_is_int(rule_stride(scheduler, largest, stage_last(stage->reduce)), 1));
         IrList axes = IR_EMPTY, order = is_matrix
                                             ? ir_list_concat(ctx, stage->spatial, stage->reduce)
                                             : ir_list_concat(ctx, stage->reduce, stage->spatial);

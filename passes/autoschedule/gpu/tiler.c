@@ -72,7 +72,7 @@ static double estimate_cycles(const Problem *problem, const TileShape *shape, in
     double products = rows * columns * shape->depth / rate *
                       (1 + load_cost / shape->parts[ROWS] + load_cost / shape->parts[COLUMNS]),
            fetching = (rows + columns) * shape->depth * (shape->on_tensor_cores ? 2 : 4) /
-                      (2. * GPU_MEMORY_RATE);
+                      (1.5 * GPU_MEMORY_RATE);
     double slab = fmax(products, fetching) + 0.2 * fetching + 40,
            finishing = 4 * rows * columns / GPU_MEMORY_RATE / 2 + (slices_of(shape) > 1 ? 300 : 0);
     double cycles = ceil(problem->depth / parts / shape->depth) * fmax(turns * slab, SLAB_LATENCY) +
@@ -137,7 +137,7 @@ static Problem describe(const Tiler *tiler, double guess) {
                      .bytes = dtype_bytes(ir_dtype(tiler->stage.total)),
                      .has_tensor_cores = suits_tensor_cores(tiler),
                      .may_reorder = may_reorder,
-                     .may_split = is_whole && may_reorder &&
+                     .may_split = is_whole && may_reorder && guess == 0 &&
                                   ir_as_int(rule_count(scheduler, tiler->stage.reduce)),
                      .is_whole = is_whole};
 }
@@ -257,7 +257,10 @@ void gpu_rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
     IrContext *ctx = scheduler->ctx;
     Launch launch = gpu_launch(scheduler, true);
     Tiler tiler = start(&launch, stage, contraction);
-    Plan plans[] = {choose_plan(&tiler, 0), choose_plan(&tiler, LARGE_SIDE)};
+    Plan plans[2] = {choose_plan(&tiler, 0)};
+    bool is_known = ir_as_int(
+        rule_count(scheduler, ir_list_concat(ctx, tiler.sides[ROWS], tiler.sides[COLUMNS])));
+    plans[1] = is_known ? plans[0] : choose_plan(&tiler, LARGE_SIDE);
     if (plans[0].shape == plans[1].shape && plans[0].parts == plans[1].parts) {
         emit_plan(scheduler, tiler, plans[0]);
         return;
