@@ -22,6 +22,7 @@ typedef struct {
     const char *text; /* The function's name, or the passes. */
     const Tensor *const *inputs;
     TestTensors results;
+    const Target *target;
 } Job;
 
 /* Check limits the length of a message, so the module goes to standard error. */
@@ -93,10 +94,17 @@ void test_assert_same_results(const IrModule *before, const IrModule *after, con
 
 static void apply_passes(IrContext *context, void *state) {
     Job *job = state;
-    PassManager manager = {.ctx = context, .target = &test_target};
-    job->module = pass_manager_run(&manager, pass_list_parse(context, job->text), job->module);
+    PassManager manager = {.ctx = context, .target = job->target};
+    job->module = pass_manager_run(&manager, pass_list_parse_for(context, job->text, job->target),
+                                   job->module);
+}
+
+const IrModule *test_apply_passes_for(const Target *target, const IrModule *module,
+                                      const char *passes) {
+    return must_succeed(apply_passes, (Job){.module = module, .text = passes, .target = target})
+        .module;
 }
 
 const IrModule *test_apply_passes(const IrModule *module, const char *passes) {
-    return must_succeed(apply_passes, (Job){.module = module, .text = passes}).module;
+    return test_apply_passes_for(&test_target, module, passes);
 }

@@ -27,5 +27,7 @@ void test_assert_same_results(const IrModule *before, const IrModule *after, con
 
 /* Applies a list such as "LegalizeOps,FuseOps", verifying the module after each pass. */
 const IrModule *test_apply_passes(const IrModule *module, const char *passes);
+const IrModule *test_apply_passes_for(const Target *target, const IrModule *module,
+                                      const char *passes);
 
 #endif

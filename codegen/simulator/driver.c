@@ -112,6 +112,8 @@ Result driver_enter(Driver *driver, const DriverFunction *function) {
     pthread_mutex_lock(&driver->lock);
     driver->is_failing = function->function != (JitFunction *)describe_error &&
                          ++driver->trouble.calls == driver->trouble.failing_call;
+    if (driver->is_failing)
+        driver->trouble.failed = function->name;
     if (driver->is_failing && !function->is_release) {
         stream_finish_all(driver, NULL);
         return RESULT_UNKNOWN;

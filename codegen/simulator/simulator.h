@@ -28,8 +28,9 @@ const char *simulator_leak(Simulator *simulator);
 
 typedef struct {
     bool has_no_driver;
-    int calls;        /* Counts the calls of the driver. */
-    int failing_call; /* The one that brings the count to this number fails. */
+    int calls;          /* Counts the calls of the driver. */
+    int failing_call;   /* The one that brings the count to this number fails. */
+    const char *failed; /* Its name, once it has. */
 } SimulatorTrouble;
 SimulatorTrouble *simulator_trouble(Simulator *simulator);
 
