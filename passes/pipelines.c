@@ -15,7 +15,8 @@ const PassPipeline pass_pipelines[] = {
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
                "SimplifyOperators, FuseAttention, SimplifyOperators, ShareAttentionHeads,"
                "FoldScaleAndShift, SinkReshapes,"
-               "EliminateCommonSubexpr, DeadCodeElimination, FoldConstant, LiftConstants,"
+               "EliminateCommonSubexpr, DeadCodeElimination, CombineParallelMatmul(only_gains=True),"
+               "FoldConstant, LiftConstants,"
                "LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",
