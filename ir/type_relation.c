@@ -27,20 +27,19 @@ typedef struct {
     IrVector symbols;
 } SymbolSearch;
 
-static IrWalkStep add_symbol(const IrNode *node, void *state) {
-    SymbolSearch *search = state;
-    if (ir_as_var(node) && map_add(search->ctx->arena, &search->seen, node))
-        ir_push(search->ctx, &search->symbols, node);
-    return IR_WALK_ENTER;
+static void add_symbol(SymbolSearch *search, const IrNode *symbol) {
+    if (map_add(search->ctx->arena, &search->seen, symbol))
+        ir_push(search->ctx, &search->symbols, symbol);
 }
 
 static void search_dimension(SymbolSearch *search, const IrNode *dimension) {
     if (!dimension || ir_as_int(dimension))
         return;
     if (lone_symbol(dimension))
-        add_symbol(lone_symbol(dimension), search);
+        add_symbol(search, lone_symbol(dimension));
     else if (!search->only_lone)
-        ir_walk(search->ctx, dimension, add_symbol, search);
+        IR_EACH (IrNode, symbol, ir_collect(search->ctx, dimension, IR_VAR))
+            add_symbol(search, symbol);
 }
 
 static void search_dimensions(SymbolSearch *search, IrList dimensions) {
@@ -68,7 +67,7 @@ static void search_captures(SymbolSearch *search, const IrType *callable) {
     search_type(&all, callable->result);
     IR_EACH (IrNode, symbol, all.symbols)
         if (!map_has(&own.seen, symbol))
-            add_symbol(symbol, search);
+            add_symbol(search, symbol);
 }
 
 static void search_type(SymbolSearch *search, const IrType *type) {
