@@ -2,28 +2,50 @@
  * channels there, and every other stage follows its largest operand:
  *     NCHW -> conv -> NCHW -> pool -> NCHW    =>    NCHW -> conv -> NHWC -> pool -> NHWC
  * It works on the kernels' stages, so it knows no operator by name. A tensor that anything else
- * sees keeps its layout, through a last stage that copies it if need be. */
+ * sees keeps its layout, through a last stage that copies it if need be. A reshape passes on the
+ * layout, if it leaves the moved dimension whole. */
 #include "ir/attribute.h"
+#include "ir/ops/op.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/kernel_pattern.h"
-#include "passes/graph/uses.h"
+#include "passes/graph/rewriter.h"
 #include "passes/pass.h"
+
+enum { CHANNELS = 1, MOST_DIMENSIONS = 31, ALL_DIMENSIONS = INT32_MAX };
 
 typedef struct {
     IrContext *ctx;
     Arith *arith;
     Pipeline pipeline;
     Map moved; /* Each buffer that has a dimension moved last, to that dimension plus one. */
+    const IrBuffer *output;
+    intptr_t movable; /* A bit for each dimension of `output` that its users can find last. */
 } Kernel;
+
+static bool has_dimension(intptr_t set, int dimension) {
+    return dimension >= 0 && dimension < MOST_DIMENSIONS && set >> dimension & 1;
+}
 
 static int moved_dimension(const Map *moved, const void *tensor) {
     return (int)map_get_int(moved, tensor) - 1;
 }
 
-/* The dimension of the stage's output that indexes the moved dimension of its largest operand. */
+/* The dimension of the stage's output that indexes that dimension of `load`, or -1. */
+static int indexing_dimension(IrContext *ctx, const Stage *stage, const IrLoad *load,
+                              int dimension) {
+    for (int i = stage->spatial.count - 1; dimension >= 0 && i >= 0; i--) {
+        const IrAxis *axis = ir_as_axis(stage->spatial.items[i]);
+        if (ir_contains(ctx, load->indices.items[dimension], axis_var(axis)))
+            return stage_position(stage->indices, axis);
+    }
+    return -1;
+}
+
+/* The dimension of the stage's output that indexes the moved dimension of its largest operand. A
+ * permutation that only brings the channels to the front leaves them where they are. */
 static int followed_dimension(const Kernel *kernel, const Stage *stage) {
     const IrLoad *leader = NULL;
     double largest = 0;
@@ -33,13 +55,15 @@ static int followed_dimension(const Kernel *kernel, const Stage *stage) {
         leader = size > largest ? load : leader;
         largest = size > largest ? size : largest;
     }
-    int dimension = leader ? moved_dimension(&kernel->moved, leader->buffer) : -1;
-    for (int i = stage->spatial.count - 1; dimension >= 0 && i >= 0; i--) {
-        const IrAxis *axis = ir_as_axis(stage->spatial.items[i]);
-        if (ir_contains(kernel->ctx, leader->indices.items[dimension], axis_var(axis)))
-            return stage_position(stage->indices, axis);
-    }
-    return -1;
+    if (!leader)
+        return -1;
+    int moved = moved_dimension(&kernel->moved, leader->buffer), rank = leader->indices.count;
+    if (moved >= 0)
+        return indexing_dimension(kernel->ctx, stage, leader, moved);
+    bool permutes = !stage->init && rank > 2 && rank == stage->indices.count &&
+                    ir_list_last(leader->indices) == stage->indices.items[CHANNELS] &&
+                    ir_as_var(stage->indices.items[CHANNELS]);
+    return permutes ? CHANNELS : -1;
 }
 
 /* In a convolution the image takes the trailing axes, and the filters have one before them. */
@@ -107,8 +131,7 @@ static void copy_out(Kernel *kernel, int position, int dimension) {
     VECTOR_PUSH(ctx->arena, &kernel->pipeline.stages, copy);
 }
 
-/* `free_output` is the parameter whose layout may change, or NULL. */
-static void choose(Kernel *kernel, const IrBuffer *free_output) {
+static void choose(Kernel *kernel) {
     IrContext *ctx = kernel->ctx;
     Pipeline *pipeline = &kernel->pipeline;
     Map readers = pipeline_readers(ctx, pipeline);
@@ -117,13 +140,13 @@ static void choose(Kernel *kernel, const IrBuffer *free_output) {
         bool is_pointwise = false;
         int dimension = filter_dimension(kernel, stage, &is_pointwise);
         /* A 1x1 convolution is as fast along its pixels, if they come and go in that order. */
-        if (dimension < 0 || (is_pointwise && !free_output))
+        if (dimension < 0 || (is_pointwise && !has_dimension(kernel->movable, dimension)))
             dimension = followed_dimension(kernel, stage);
         else if (!is_pointwise)
             move_padded_channels(kernel, stage);
         if (!moves_memory(stage->output, dimension))
             continue;
-        if (stage->output == free_output ||
+        if ((stage->output == kernel->output && has_dimension(kernel->movable, dimension)) ||
             ir_list_find(pipeline->temporaries, &stage->output->node) >= 0)
             map_put_int(ctx->arena, &kernel->moved, stage->output, dimension + 1);
         else if (is_gathering(ctx, stage) && !map_has(&readers, stage->output))
@@ -166,6 +189,7 @@ typedef struct {
     IrModuleEditor *editor;
     Map pipelines;  /* Each call whose kernel is made of stages, to that kernel. */
     Map other_uses; /* How often each variable is used by anything else. */
+    Map pinned;     /* A variable to the set of its dimensions that a reshape of it cannot move. */
     Map moved;      /* As in Kernel, for variables. */
     IrRewriter renamer;
 } Chooser;
@@ -191,8 +215,82 @@ static void find_pipelines(Chooser *chooser, const IrModule *module, const IrFun
     }
 }
 
+/* The tensor that the binding gives another shape, or NULL. */
+static const IrNode *reshaped_tensor(const IrBinding *binding) {
+    const IrCall *call = op_as_call(binding->value, "R.reshape");
+    const IrNode *source = call ? call->arguments.items[0] : NULL;
+    /* R.reshape reads a literal 0 as the operand's extent at the same place. */
+    bool is_plain = ir_as_var(source) && source->type->has_shape && call->node.type->has_shape &&
+                    graph_element_count(call->node.type) != 0 &&
+                    ir_as_shape(call->arguments.items[1]) && !binding->is_cast &&
+                    binding->var->node.type == call->node.type;
+    return is_plain ? source : NULL;
+}
+
+/* The dimension of `to` that is `dimension` of `from`, or -1. Both hold the same elements. */
+static int kept_dimension(IrContext *ctx, IrList from, int dimension, IrList to) {
+    const IrNode *before = ir_product(ctx, ir_list_slice(from, 0, dimension));
+    for (int i = 0; i < to.count; i++)
+        if (to.items[i] == from.items[dimension] &&
+            ir_product(ctx, ir_list_slice(to, 0, i)) == before)
+            return i;
+    return -1;
+}
+
+static intptr_t movable_dimensions(const Chooser *chooser, const void *var) {
+    return map_get_int(&chooser->other_uses, var)
+               ? 0
+               : ALL_DIMENSIONS & ~map_get_int(&chooser->pinned, var);
+}
+
+static void find_reshapes(Chooser *chooser, IrList bindings) {
+    IrContext *ctx = chooser->ctx;
+    for (int i = bindings.count - 1; i >= 0; i--) {
+        const IrBinding *binding = ir_as_binding(bindings.items[i]);
+        const IrNode *source = reshaped_tensor(binding);
+        if (!source)
+            continue;
+        IrList from = source->type->shape, to = binding->value->type->shape;
+        intptr_t pinned = map_get_int(&chooser->pinned, source);
+        for (int dimension = 0; dimension < from.count && dimension < MOST_DIMENSIONS; dimension++)
+            if (!has_dimension(movable_dimensions(chooser, binding->var),
+                               kept_dimension(ctx, from, dimension, to)))
+                pinned |= (intptr_t)1 << dimension;
+        map_put_int(ctx->arena, &chooser->pinned, source, pinned);
+        map_put_int(ctx->arena, &chooser->other_uses, source,
+                    map_get_int(&chooser->other_uses, source) - 1);
+    }
+}
+
+/* Gives the binding a new variable, whose type has `dimension` last. */
+static const IrType *move_variable(Chooser *chooser, IrBinding *binding, int dimension) {
+    IrContext *ctx = chooser->ctx;
+    const IrVar *old = binding->var;
+    IrType type = *binding->value->type;
+    type.shape = stage_move_last(ctx, type.shape, dimension);
+    binding->var = ir_var(ctx, old->name, ir_type(ctx, type));
+    map_put_int(ctx->arena, &chooser->moved, old, dimension + 1);
+    ir_replace(&chooser->renamer, IR_NODE(old), IR_NODE(binding->var));
+    return binding->var->node.type;
+}
+
+static const IrNode *rewrite_reshape(Chooser *chooser, IrBinding binding, const IrNode *source) {
+    IrContext *ctx = chooser->ctx;
+    IrCall call = *ir_as_call(binding.value);
+    int dimension = kept_dimension(ctx, source->type->shape,
+                                   moved_dimension(&chooser->moved, source), call.node.type->shape);
+    call.node.type = move_variable(chooser, &binding, dimension);
+    call.arguments =
+        IR_LIST(ctx, ir_rewrite(&chooser->renamer, source), ir_shape(ctx, call.node.type->shape));
+    binding.value = ir_commit(ctx, &call.node);
+    return ir_commit(ctx, &binding.node);
+}
+
 static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding) {
     IrContext *ctx = chooser->ctx;
+    const IrNode *source = reshaped_tensor(binding);
+    if (source && map_has(&chooser->moved, source))
+        return rewrite_reshape(chooser, *binding, source);
     const IrPrimFunc *original = map_get(&chooser->pipelines, binding->value);
     if (!original)
         return &binding->node;
@@ -204,10 +302,11 @@ static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding)
         if (map_has(&chooser->moved, call.arguments.items[i]))
             map_put(ctx->arena, &kernel.moved, original->parameters.items[i],
                     map_get(&chooser->moved, call.arguments.items[i]));
-    bool is_free = ir_is_tensor(&call.node) && map_get_int(&chooser->other_uses, binding->var) == 0;
-    const IrBuffer *output =
-        is_free ? ir_as_buffer(original->parameters.items[call.arguments.count]) : NULL;
-    choose(&kernel, output);
+    if (ir_is_tensor(&call.node)) {
+        kernel.output = ir_as_buffer(original->parameters.items[call.arguments.count]);
+        kernel.movable = movable_dimensions(chooser, binding->var);
+    }
+    choose(&kernel);
     if (!kernel.moved.count)
         return &binding->node;
 
@@ -224,15 +323,9 @@ static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding)
                                 ir_clone(ctx, ir_rewrite(&mover, ir_commit(ctx, &draft.node))));
     call.arguments = ir_rewrite_list(&chooser->renamer, call.arguments);
     IrBinding result = *binding;
-    int dimension = output ? moved_dimension(&kernel.moved, output) : -1;
-    if (dimension >= 0) {
-        IrType type = *call.node.type;
-        type.shape = stage_move_last(ctx, type.shape, dimension);
-        call.node.type = ir_type(ctx, type);
-        result.var = ir_var(ctx, binding->var->name, call.node.type);
-        map_put_int(ctx->arena, &chooser->moved, binding->var, dimension + 1);
-        ir_replace(&chooser->renamer, IR_NODE(binding->var), IR_NODE(result.var));
-    }
+    if (kernel.output && map_has(&kernel.moved, kernel.output))
+        call.node.type =
+            move_variable(chooser, &result, moved_dimension(&kernel.moved, kernel.output));
     result.value = ir_commit(ctx, &call.node);
     return ir_commit(ctx, &result.node);
 }
@@ -246,6 +339,7 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
         IrFunction function = *ir_as_function(node);
         Chooser chooser = {.ctx = ctx, .editor = &editor, .renamer = {.ctx = ctx}};
         find_pipelines(&chooser, module, ir_as_function(node));
+        find_reshapes(&chooser, function.body->bindings);
         IrScopeBuilder builder = {.ctx = ctx};
         IR_EACH (IrBinding, binding, function.body->bindings)
             ir_push(ctx, &builder.bindings, rewrite_binding(&chooser, binding));

@@ -4,7 +4,8 @@
  * Contractions choose first, and take the elementwise consumers of their own shape. Nothing joins
  * in front of one, where it would be computed again for each use of an element. Maps then join
  * maps, and those that do not move elements also join reductions. A reshape costs nothing as a
- * view, so it stays in a group only between two of its kernels.
+ * view, so it stays in a group only between two of its kernels. Nothing joins in front of a split,
+ * whose parts can be read where they lie.
  *
  * There are three exceptions. Attention takes the permutations around it, which only change its
  * indices. A reduction of each row to one value, as in a norm, fuses with maps on both sides. A
@@ -193,7 +194,7 @@ static bool may_join(Graph *graph, int producer, int consumer) {
     const Vertex *from = &graph->vertices[producer], *to = &graph->vertices[consumer];
     if (to->role == KERNEL_CHAIN)
         return is_permutation(from) && graph->path.count == 2 && from->size == 1;
-    if (graph->vertices[group_of(graph, consumer)].has_contraction)
+    if (graph->vertices[group_of(graph, consumer)].has_contraction || to->role == KERNEL_SPLITS)
         return false;
     if (from->role == KERNEL_CHAIN)
         return to->role == KERNEL_MOVES_ROWS && is_permutation(to);

@@ -235,7 +235,8 @@ KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel) {
     if (kernel_concatenation_axis(ctx, kernel) >= 0)
         return KERNEL_CONCATENATES;
     IrList statements = ir_open_body(ctx, kernel->body).statements;
-    int contractions = 0;
+    IrList buffers = buffer_parameters(ctx, kernel);
+    int contractions = 0, copies = 0;
     IR_EACH (IrNode, statement, statements) {
         Nest nest;
         if (!nest_read(ctx, kernel, statement, &nest))
@@ -243,7 +244,11 @@ KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel) {
         if (statements.count == 1)
             return nest_role(ctx, &nest);
         contractions += nest.has_init && nest_pattern(ctx, &nest) == KERNEL_CONTRACTION;
+        const IrLoad *load = ir_as_load(nest.store->value);
+        copies += load && ir_list_find(buffers, &load->buffer->node) == 0;
     }
+    if (copies > 1 && copies == statements.count && copies == buffers.count - 1)
+        return KERNEL_SPLITS;
     return contractions > 1 ? KERNEL_CHAIN : KERNEL_ORDINARY;
 }
 

@@ -32,6 +32,7 @@ typedef enum {
     KERNEL_ORDINARY = 1,
     KERNEL_RESHAPE,
     KERNEL_CONCATENATES,
+    KERNEL_SPLITS,     /* Copies from one input to several outputs. */
     KERNEL_MOVES_ROWS, /* Permutes axes, but not the last. */
     KERNEL_TRANSPOSES, /* Permutes the last too. */
     KERNEL_CHAIN,      /* Has several contractions, as attention does. */

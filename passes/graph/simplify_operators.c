@@ -1,9 +1,11 @@
 /* Replaces calls with cheaper ones, or with nothing:
  *     R.permute_dims(R.permute_dims(x))    =>    x
+ *     R.nn.conv2d(R.nn.pad(x, ...), w)     =>    R.nn.conv2d(x, w, padding=...)
  *     R.power(x, R.const(2.0))             =>    R.multiply(x, x)
  *     R.divide(x, weight)                  =>    R.multiply(x, R.divide(R.const(1.0), weight))
  * Only the last changes a result, by a rounding. */
 #include <math.h>
+#include <string.h>
 
 #include "ir/attribute.h"
 #include "ir/walk.h"
@@ -75,6 +77,42 @@ static const IrNode *simplify_division(GraphRewriter *rewriter, const IrBinding 
     return op_call(ctx, "R.multiply", IR_LIST(ctx, dividend, reciprocal), IR_EMPTY);
 }
 
+static IrList list_attribute(const IrCall *call, const char *key) {
+    const IrArray *array = ir_as_array(ir_attribute(call->attributes, key));
+    return array ? array->items : IR_EMPTY;
+}
+
+static bool pads_with_zeros(const IrCall *pad) {
+    const IrFloat *value = ir_as_float(ir_attribute(pad->attributes, "pad_value"));
+    IR_EACH (IrNode, width, list_attribute(pad, "pad_width"))
+        if (ir_int_or(width, -1) < 0)
+            return false;
+    return value && value->value == 0 &&
+           !strcmp(ir_string_attribute(pad->attributes, "pad_mode"), "constant");
+}
+
+static const IrNode *absorb_padding(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    IrCall call = *ir_as_call(binding->value);
+    const IrCall *pad = graph_producer(rewriter, first_operand(&call), "R.nn.pad");
+    const char *layout = ir_string_attribute(call.attributes, "data_layout");
+    IrList padding = list_attribute(&call, "padding");
+    int rank = padding.count / 2;
+    if (!pad || !pads_with_zeros(pad) || (int)strlen(layout) != rank + 2)
+        return NULL;
+    IrList widths = list_attribute(pad, "pad_width");
+    const char *sides = &"DHW"[3 - rank];
+    for (int i = 0; i < widths.count; i++) {
+        const char *side = strchr(sides, layout[i / 2]);
+        if (!side && !ir_is_int(widths.items[i], 0))
+            return NULL;
+        int at = side ? (int)(side - sides) + i % 2 * rank : 0;
+        padding = ir_list_with(ctx, padding, at, ir_add(ctx, padding.items[at], widths.items[i]));
+    }
+    call.attributes = ir_with_attribute(ctx, call.attributes, "padding", ir_array(ctx, padding));
+    return graph_call_again(ctx, &call, ir_list_with(ctx, call.arguments, 0, first_operand(pad)));
+}
+
 static const struct {
     const char *op;
     GraphRule *rule;
@@ -82,7 +120,8 @@ static const struct {
     {"R.astype", drop_if_same_type},          {"R.broadcast_to", drop_if_same_type},
     {"R.strided_slice", simplify_slice},      {"R.concat", simplify_concat},
     {"R.permute_dims", simplify_permutation}, {"R.power", simplify_power},
-    {"R.divide", simplify_division},
+    {"R.divide", simplify_division},          {"R.nn.conv1d", absorb_padding},
+    {"R.nn.conv2d", absorb_padding},          {"R.nn.conv3d", absorb_padding},
 };
 
 static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding) {
