@@ -10,6 +10,8 @@
 
 /* How many calls may be moved up, one behind another, to compute an operand. */
 enum { FETCH_DEPTH = 4 };
+/* More parts than this would each need kernels of their own, where equal matmuls share one. */
+enum { MOST_GAINFUL_PARTS = 8 };
 
 typedef struct {
     bool only_gains;
@@ -171,13 +173,14 @@ static void combine_siblings(GraphRewriter *rewriter, const IrCall *first, IrLis
     IrContext *ctx = rewriter->ctx;
     Combining *combining = rewriter->state;
     Projections projections = find_projections(rewriter, siblings);
-    if (projections.count < 2)
+    if (projections.count < 2 || (combining->only_gains && projections.count > MOST_GAINFUL_PARTS))
         return;
     IrVector weights = {0};
     VECTOR_EACH (const Projection, projection, projections)
         ir_push(ctx, &weights, projection->weight);
     IrList arguments = ir_list_with(ctx, first->arguments, 1, join(rewriter, weights));
-    const IrNode *product = graph_emit(rewriter, "product", graph_call_again(ctx, first, arguments));
+    const IrNode *product =
+        graph_emit(rewriter, "product", graph_call_again(ctx, first, arguments));
     product = add_biases(rewriter, product, projections);
     const IrNode *begin = ir_int64(ctx, 0);
     VECTOR_EACH (const Projection, projection, projections) {

@@ -3,16 +3,19 @@
  *     y = R.call_tir(cls.attention, (q, k, v), ...)    =>    y = R.call_tir(cls.attention1, (qkv,))
  * The copy is left for any use that cannot do so. A plain reshape is not inlined, since
  * RewriteDataflowReshape makes it free; one of a slice becomes part of that slice. */
-#include "ir/attribute.h"
 #include "ir/statement.h"
 #include "passes/graph/kernel_nest.h"
 #include "passes/graph/kernel_pattern.h"
 #include "passes/graph/kernel_view.h"
 #include "passes/graph/rewriter.h"
 
+/* Each offset makes a kernel of its own, as at each step of an unrolled recurrence. */
+enum { MOST_VARIANTS = 4 };
+
 typedef struct {
-    Map views;   /* A variable to an array with a KernelView for each of its tensors. */
-    Map refused; /* The kernels that do more than copy. */
+    Map views;    /* A variable to an array with a KernelView for each of its tensors. */
+    Map refused;  /* The kernels that do more than copy. */
+    Map variants; /* A kernel to the set of those that have taken its place. */
     bool has_changed;
 } Inlining;
 
@@ -93,17 +96,29 @@ static const IrKernelCall *read_in_place(GraphRewriter *rewriter, const IrKernel
                  : call;
 }
 
-static void note_views(GraphRewriter *rewriter, const IrVar *var, const IrKernelCall *call) {
+/* Returns whether the call only gives views. */
+static bool note_views(GraphRewriter *rewriter, const IrVar *var, const IrKernelCall *call) {
     IrContext *ctx = rewriter->ctx;
     Inlining *inlining = rewriter->state;
     KernelBinding bound;
     if (map_has(&inlining->refused, call->kernel) || !bind_call(rewriter, call, &bound))
-        return;
+        return false;
     const KernelView *views = read_views(ctx, &bound, call);
     if (views)
         map_put(ctx->arena, &inlining->views, var, views);
     else
         map_add(ctx->arena, &inlining->refused, call->kernel);
+    return views != NULL;
+}
+
+static bool admit_variant(IrContext *ctx, Inlining *inlining, const IrGlobal *kernel,
+                          const IrGlobal *variant) {
+    if (!map_has(&inlining->variants, kernel))
+        map_put(ctx->arena, &inlining->variants, kernel, ARENA_NEW(ctx->arena, Map));
+    Map *variants = map_get(&inlining->variants, kernel);
+    if (variants->count < MOST_VARIANTS)
+        map_add(ctx->arena, variants, variant);
+    return map_has(variants, variant);
 }
 
 static const IrNode *inline_views(GraphRewriter *rewriter, const IrBinding *binding) {
@@ -121,8 +136,10 @@ static const IrNode *inline_views(GraphRewriter *rewriter, const IrBinding *bind
         return NULL;
     }
     const IrKernelCall *direct = read_in_place(rewriter, call);
-    note_views(rewriter, binding->var, direct);
-    return direct == call ? NULL : &direct->node;
+    bool is_view = note_views(rewriter, binding->var, direct);
+    if (direct == call || (!is_view && !admit_variant(ctx, inlining, call->kernel, direct->kernel)))
+        return NULL;
+    return &direct->node;
 }
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
