@@ -14,9 +14,8 @@ const PassPipeline pass_pipelines[] = {
      .summary = "Simplifies the graph of operators.",
      .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
                "SimplifyOperators, FuseAttention, SimplifyOperators, ShareAttentionHeads,"
-               "FoldScaleAndShift, SinkReshapes,"
-               "EliminateCommonSubexpr, DeadCodeElimination, CombineParallelMatmul(only_gains=True),"
-               "FoldConstant, LiftConstants,"
+               "FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"
+               "CombineParallelMatmul(only_gains=True), FoldConstant, LiftConstants,"
                "LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",
@@ -32,7 +31,7 @@ const PassPipeline pass_pipelines[] = {
                    "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
     {.name = "plan",
      .summary = "Makes allocations explicit, and shares memory between them.",
-     .passes = "PlaceConcatenations, CallTIRRewrite, StaticPlanBlockMemory"},
+     .passes = "PlaceConcatenations, CallTIRRewrite, LiftKernelTemporaries, StaticPlanBlockMemory"},
     {.name = "lower",
      .summary = "Turns blocks into plain loops over flat buffers.",
      .passes = "LowerInitBlock, PlanAndUpdateBufferAllocationLocation, ConvertBlocksToOpaque,"

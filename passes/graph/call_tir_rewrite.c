@@ -13,20 +13,13 @@
 #include "ir/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/lifetime.h"
+#include "passes/graph/operators.h"
 
 typedef struct {
     IrScopeBuilder builder;
     Lifetimes lifetimes;
     int time;
 } Lowering;
-
-static const IrNode *allocation(IrContext *ctx, const IrType *type) {
-    const IrNode *dtype = ir_string(ctx, dtype_name(ctx->arena, type->dtype));
-    IrList arguments = IR_LIST(ctx, ir_shape(ctx, type->shape), dtype, ir_int64(ctx, 0));
-    IrCall call = *ir_as_call(op_call(ctx, "R.builtin.alloc_tensor", arguments, IR_EMPTY));
-    call.node.type = type; /* Keeps the virtual device. */
-    return ir_commit(ctx, &call.node);
-}
 
 static void emit_direct_call(IrScopeBuilder *builder, const IrKernelCall *call, IrList arguments) {
     IrContext *ctx = builder->ctx;
@@ -48,7 +41,7 @@ static const IrNode *emit_copy(IrScopeBuilder *builder, const IrNode *source, co
     const IrKernelCall *call = ir_as_kernel_call(ir_call_new_kernel(
         builder->module, "copy", IR_LIST(ctx, source), IR_LIST(ctx, &from->node),
         IR_LIST(ctx, &to->node), ir_stage(ctx, "copy", ir_finish(axes), NULL, store), type));
-    const IrNode *copy = ir_emit(builder, "copy", allocation(ctx, type));
+    const IrNode *copy = ir_emit(builder, "copy", graph_allocation(ctx, type));
     emit_direct_call(builder, call, ir_list_append(ctx, call->arguments, copy));
     return copy;
 }
@@ -57,7 +50,7 @@ static void lower_binding(Lowering *lowering, const IrBinding *binding, const Ir
     IrScopeBuilder *builder = &lowering->builder;
     IrContext *ctx = builder->ctx;
     if (call->inplace.count == 0 && ir_is_tensor(&call->node) && !binding->is_cast) {
-        ir_emit_as(builder, binding->var, allocation(ctx, call->node.type));
+        ir_emit_as(builder, binding->var, graph_allocation(ctx, call->node.type));
         emit_direct_call(builder, call, ir_list_append(ctx, call->arguments, &binding->var->node));
         return;
     }
@@ -69,7 +62,7 @@ static void lower_binding(Lowering *lowering, const IrBinding *binding, const Ir
         int target = call->inplace.count ? (int)ir_int_or(call->inplace.items[i], -1) : -1;
         if (target < 0) {
             target = arguments.count;
-            ir_push(ctx, &arguments, ir_emit(builder, "output", allocation(ctx, type)));
+            ir_push(ctx, &arguments, ir_emit(builder, "output", graph_allocation(ctx, type)));
         } else if (!lifetime_allows_overwrite(&lowering->lifetimes, lowering->time, call->arguments,
                                               target)) {
             arguments.items[target] = emit_copy(builder, arguments.items[target], type);

@@ -162,7 +162,7 @@ int64_t pack_intervals(Arena *arena, PackedBlock *blocks, int count) {
     if (count == 0)
         return 0;
     PackedBlock **deaths = sorted(arena, blocks, count, by_last);
-    int64_t least = largest_live_sum(blocks, deaths, count), goal = least + least / 4;
+    int64_t least = largest_live_sum(blocks, deaths, count), goal = least + least / 16;
     int64_t peak = pack_in_time(arena, blocks, deaths, count);
     return peak <= goal ? peak : search(arena, blocks, count, peak, goal);
 }

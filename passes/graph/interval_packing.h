@@ -16,8 +16,8 @@ typedef struct {
  * sum of their sizes is below 2^62.
  *
  * The best packing is NP-hard. This reuses the memory that was freed last, which the cache still
- * holds, unless that takes over 1.25 times the largest sum alive at once. It then searches for a
- * tighter packing, with a bounded effort. */
+ * holds, unless that takes a sixteenth more than the largest sum alive at once. It then searches
+ * for a tighter packing, with a bounded effort. */
 int64_t pack_intervals(Arena *arena, PackedBlock *blocks, int count);
 /* The same with the largest blocks lowest, where they share memory with each other. */
 int64_t pack_largest_first(Arena *arena, PackedBlock *blocks, int count);

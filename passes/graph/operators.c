@@ -15,6 +15,14 @@ const IrNode *graph_number(IrContext *ctx, DType dtype, double value) {
     return ir_scalar_constant(ctx, ir_float(ctx, dtype, value));
 }
 
+const IrNode *graph_allocation(IrContext *ctx, const IrType *type) {
+    const IrNode *dtype = ir_string(ctx, dtype_name(ctx->arena, type->dtype));
+    IrList arguments = IR_LIST(ctx, ir_shape(ctx, type->shape), dtype, ir_int64(ctx, 0));
+    IrCall call = *ir_as_call(op_call(ctx, "R.builtin.alloc_tensor", arguments, IR_EMPTY));
+    call.node.type = type; /* Keeps the virtual device. */
+    return ir_commit(ctx, &call.node);
+}
+
 static int axis_at(IrList axes, int index) { return (int)ir_as_int(axes.items[index])->value; }
 
 IrList graph_permutation(IrContext *ctx, const IrCall *call) {

@@ -11,6 +11,8 @@ const IrNode *graph_atom(GraphRewriter *rewriter, const char *name, const IrNode
 const IrNode *graph_call_again(IrContext *ctx, const IrCall *call, IrList arguments);
 /* R.const(value, dtype). */
 const IrNode *graph_number(IrContext *ctx, DType dtype, double value);
+/* R.builtin.alloc_tensor, for a tensor of that type. */
+const IrNode *graph_allocation(IrContext *ctx, const IrType *type);
 /* Whether a float type is wide enough for rewrites that round at other places. */
 static inline bool graph_is_wide_float(DType dtype) {
     return dtype_is_float(dtype) && dtype.bits >= 32;
