@@ -76,3 +76,13 @@ PASS(loop_partition)
 PASS(inject_virtual_thread)
 PASS(storage_rewrite)
 PASS(common_subexpr_elim)
+
+/* Lowering for GPUs. */
+PASS(lower_cross_thread_reduction)
+PASS(unify_thread_binding)
+PASS(lower_thread_allreduce)
+PASS(mark_unrolled_loops)
+PASS(merge_shared_memory_allocations)
+PASS(thread_sync)
+PASS(split_host_device)
+PASS(verify_gpu_code)

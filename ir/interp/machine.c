@@ -45,7 +45,8 @@ static Pointer add_memory(Machine *machine, Memory memory) {
 
 Pointer interp_allocate(Machine *machine, int64_t size) {
     interp_spend(machine, size / 64);
-    Memory memory = {take_block(machine, size), take_block(machine, size), size, false, false};
+    Memory memory = {
+        .data = take_block(machine, size), .flaws = take_block(machine, size), .size = size};
     memset(memory.flaws, FLAW_UNWRITTEN, (size_t)size);
     return add_memory(machine, memory);
 }
@@ -60,6 +61,7 @@ Pointer interp_copy(Machine *machine, Pointer original) {
     memcpy(copy->data, source->data, (size_t)source->size);
     memcpy(copy->flaws, source->flaws, (size_t)source->size);
     copy->is_per_thread = source->is_per_thread;
+    memcpy(copy->fragment_sizes, source->fragment_sizes, sizeof copy->fragment_sizes);
     return pointer;
 }
 

@@ -31,6 +31,8 @@ typedef struct {
     int64_t size;
     bool is_per_thread;
     bool is_workspace; /* No pointer of the program may reach it. */
+    uint8_t
+        fragment_sizes[3]; /* The m, n and k that it was last used with, if it holds fragments. */
 } Memory;
 
 typedef struct {

@@ -10,6 +10,7 @@
 typedef struct Program Program;
 typedef struct Term Term;
 typedef struct Step Step;
+typedef struct Thread Thread;
 
 enum { THREAD_AXIS_COUNT = 3, DOT_MOST_LOOPS = 4 };
 /* A larger expression is evaluated once for each statement, however often it is shared. */
@@ -21,7 +22,8 @@ typedef struct {
     const Program *program;
     Scalar *slots;
     Scalar result;
-    int first_memory; /* The memories from here on belong to this call. */
+    int first_memory;     /* The memories from here on belong to this call. */
+    const Thread *thread; /* NULL unless it is one of a group that advances together. */
 } Frame;
 
 /* A buffer in scope. Its slots hold the first element's address, the shape and then the strides. */
@@ -57,9 +59,19 @@ typedef enum {
     STEP_MATCH,
     STEP_STORE,
     STEP_EVALUATE,
+    STEP_ALLREDUCE,
     STEP_ASSERT,
     STEP_JUMP,
 } StepKind;
+
+/* The terms of an allreduce. `left` and `right` are the first slots of the reducer's operands. */
+typedef struct {
+    int count, *left, *right;
+    const Term **combined, **identities, **values, **results;
+    int thread_count;
+    const Term **threads; /* Their variables; NULL for a literal. */
+    int64_t *periods;     /* As `ir_allreduce_thread` gives them. */
+} Allreduce;
 
 struct Step {
     StepKind kind;
@@ -72,8 +84,12 @@ struct Step {
     int slot; /* Receives `value`. */
     const Step *body, *otherwise;
     VECTOR(const Step *) steps;
-    bool has_barrier;
-    int dot_depth; /* The loops from this one inward that only sum products, or 0. */
+    const Allreduce *allreduce;
+    bool has_barrier;   /* Every thread of the block must reach it. */
+    bool has_exchange;  /* It shuffles or reduces across the threads that reach it. */
+    bool uses_shared;   /* Under T.launch_thread, that makes the threads advance together. */
+    bool holds_threads; /* It is or holds a loop over threads. */
+    int dot_depth;      /* The loops from this one inward that only sum products, or 0. */
 };
 
 typedef struct {
@@ -95,7 +111,9 @@ typedef struct {
     IrSpan span;
     Map slots; /* A variable in scope to its slot plus one. */
     Map views; /* By buffer. */
-    Map terms; /* The large expressions of the statement at hand. */
+    const IrForm *reducer;
+    Step *step; /* The one whose terms are being made, or NULL. */
+    Map terms;  /* The large expressions of the statement at hand. */
 } Translation;
 
 /* ---- term.c ---- */
@@ -154,11 +172,23 @@ typedef enum { FLOW_NEXT, FLOW_BREAK, FLOW_CONTINUE, FLOW_RETURN } Flow;
 Flow interp_execute(Frame *frame, const Step *step);
 /* Which of threadIdx.x, .y and .z a loop is bound to, or -1. */
 int interp_thread_axis(const Step *loop);
-/* Runs a loop over threads that meet at barriers. */
+/* Whether `loop` is over threads that work together, and so cannot run one after another. */
+bool interp_is_cooperative(const Step *loop);
 void interp_run_threads(Frame *frame, const Step *loop);
+/* The frame of another lane of the same warp; NULL if that lane is not at the same step. */
+Frame *interp_warp_neighbour(const Frame *frame, int lane);
+int interp_warp_lane(const Frame *frame);
 int interp_dot_depth(const Step *loop);
 /* Runs a loop that has a `dot_depth`. Returns false, having changed nothing, if it cannot. */
 bool interp_run_dot(Frame *frame, const Step *loop);
+
+/* ---- gpu.c ---- */
+
+/* Makes `term` evaluate a GPU's intrinsic, if the interpreter knows it. */
+void interp_translate_gpu(Translation *translation, Term *term, const IrIntrinsic *call);
+void interp_translate_allreduce(Translation *translation, Step *step, const IrNode *call);
+/* Runs an allreduce over the frames of one group, in order. */
+void interp_allreduce(Frame *const *frames, int count, const Step *step);
 
 /* ---- kernel.c ---- */
 

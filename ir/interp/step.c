@@ -14,7 +14,7 @@ static Flow execute_sequence(Frame *frame, const Step *sequence) {
 }
 
 static Flow execute_for(Frame *frame, const Step *loop) {
-    if (loop->has_barrier && interp_thread_axis(loop) >= 0) {
+    if (loop->holds_threads && interp_is_cooperative(loop)) {
         interp_run_threads(frame, loop);
         return FLOW_NEXT;
     }
@@ -97,6 +97,9 @@ Flow interp_execute(Frame *frame, const Step *step) {
         break;
     case STEP_EVALUATE:
         interp_lane(frame, step->value, 0);
+        break;
+    case STEP_ALLREDUCE:
+        interp_allreduce(&frame, 1, step);
         break;
     case STEP_ASSERT:
         check_assertion(frame, step);

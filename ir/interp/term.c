@@ -213,10 +213,10 @@ static IrIntrinsicKind library_intrinsic(IrContext *ctx, const IrIntrinsic *call
     return fits ? intrinsic : IR_INTRINSIC_OTHER;
 }
 
-/* Hints and barriers do nothing by themselves. */
+/* Hints do nothing. */
 static bool is_inert(const IrIntrinsic *call) {
     return call->intrinsic == IR_INTRINSIC_PREFETCH || strcmp(call->name, "assume") == 0 ||
-           strcmp(call->name, "undef") == 0 || strcmp(call->name, "tvm_storage_sync") == 0;
+           strcmp(call->name, "undef") == 0;
 }
 
 static void translate_intrinsic(Translation *translation, Term *term, const IrIntrinsic *call) {
@@ -231,6 +231,8 @@ static void translate_intrinsic(Translation *translation, Term *term, const IrIn
     if (is_inert(call)) {
         term->evaluate = evaluate_constant;
         term->constant = (Scalar){.flaws = FLAW_UNWRITTEN};
+    } else if (call->intrinsic == IR_INTRINSIC_OTHER) {
+        interp_translate_gpu(translation, term, call);
     } else if (intrinsic == IR_INTRINSIC_REINTERPRET) {
         apply(translation, term, evaluate_reinterpret, arguments);
     } else if (intrinsic == IR_INTRINSIC_ADDRESS_OF && ir_as_load(arguments.items[0])) {

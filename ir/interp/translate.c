@@ -2,8 +2,8 @@
  * in the same sequence by its body. */
 #include "ir/interp/program.h"
 
-#include <string.h>
-
+#include "ir/analysis/allreduce.h"
+#include "ir/gpu.h"
 #include "ir/type_relation.h"
 
 static void append_statement(Translation *translation, Step *sequence, const IrNode *node);
@@ -11,13 +11,22 @@ static void append_statement(Translation *translation, Step *sequence, const IrN
 static Step *new_step(Translation *translation, StepKind kind, const IrNode *node) {
     Step *step = ARENA_NEW(translation->machine->scratch, Step);
     *step = (Step){.kind = kind, .node = node, .span = translation->span};
-    return step;
+    return translation->step = step;
+}
+
+static void inherit(Step *outer, const Step *inner) {
+    if (!inner)
+        return;
+    outer->has_barrier |= inner->has_barrier;
+    outer->has_exchange |= inner->has_exchange;
+    outer->uses_shared |= inner->uses_shared;
+    outer->holds_threads |= inner->holds_threads;
 }
 
 static void append(Translation *translation, Step *sequence, Step *step) {
-    step->has_barrier |= (step->body && step->body->has_barrier) ||
-                         (step->otherwise && step->otherwise->has_barrier);
-    sequence->has_barrier |= step->has_barrier;
+    inherit(step, step->body);
+    inherit(step, step->otherwise);
+    inherit(sequence, step);
     VECTOR_PUSH(translation->machine->scratch, &sequence->steps, step);
 }
 
@@ -54,6 +63,7 @@ static Step *append_view(Translation *translation, Step *sequence, StepKind kind
     Step *step = new_step(translation, kind, &buffer->node);
     step->view =
         interp_finish_view(translation, interp_start_view(translation, buffer, kind == STEP_MATCH));
+    step->uses_shared = ir_is_shared(buffer);
     append(translation, sequence, step);
     return step;
 }
@@ -96,15 +106,15 @@ static void append_init(Translation *translation, Step *sequence, const IrBlock 
         test->value =
             interp_term(translation, ir_eq(translation->machine->ctx, &axis->var->node, axis->min));
         test->body = guarded;
-        test->has_barrier = guarded->has_barrier;
+        inherit(test, guarded);
         guarded = test;
     }
     append(translation, sequence, guarded);
 }
 
 static void append_block(Translation *translation, Step *outer, const IrBlock *block) {
-    Step *guard = new_step(translation, STEP_IF, &block->node);
     Step *sequence = new_step(translation, STEP_SEQUENCE, &block->node);
+    Step *guard = new_step(translation, STEP_IF, &block->node);
     guard->value = interp_term(translation, block->predicate);
     IR_EACH (IrAxis, axis, block->axes)
         append_let(translation, sequence, axis->var, axis->value);
@@ -122,10 +132,6 @@ static void append_block(Translation *translation, Step *outer, const IrBlock *b
     append(translation, outer, block->predicate ? guard : sequence);
 }
 
-static bool is_barrier(const IrNode *value) {
-    return ir_as_intrinsic(value) && strcmp(ir_as_intrinsic(value)->name, "tvm_storage_sync") == 0;
-}
-
 /* Translates a statement that opens no scope for those after it. */
 static Step *translate_step(Translation *translation, const IrNode *node) {
     Step *step = new_step(translation, STEP_EVALUATE, node);
@@ -141,6 +147,7 @@ static Step *translate_step(Translation *translation, const IrNode *node) {
         step->value = interp_term(translation, loop->min);
         step->other = interp_term(translation, loop->extent);
         step->slot = interp_define(translation, &loop->var->node);
+        step->holds_threads = interp_thread_axis(step) >= 0;
         step->body = translate_body(translation, loop->body);
         step->dot_depth = interp_dot_depth(step);
     } else if (ir_as_while(node)) {
@@ -158,9 +165,10 @@ static Step *translate_step(Translation *translation, const IrNode *node) {
     } else if (ir_as_jump(node)) {
         step->kind = STEP_JUMP;
         step->value = interp_term(translation, ir_as_jump(node)->value);
+    } else if (ir_gpu_operation(ir_as_evaluate(node)->value) == IR_GPU_ALLREDUCE) {
+        interp_translate_allreduce(translation, step, ir_as_evaluate(node)->value);
     } else {
         step->value = interp_term(translation, ir_as_evaluate(node)->value);
-        step->has_barrier = is_barrier(ir_as_evaluate(node)->value);
     }
     return step;
 }
@@ -182,7 +190,10 @@ static void append_statement(Translation *translation, Step *sequence, const IrN
         append_view(translation, sequence, STEP_DECLARE, ir_as_declare(node)->buffer);
         append_statement(translation, sequence, ir_as_declare(node)->body);
     } else if (ir_as_annotate(node)) {
+        const IrForm *outer = translation->reducer;
+        translation->reducer = ir_reducer_of(node) ? ir_reducer_of(node) : outer;
         append_statement(translation, sequence, ir_as_annotate(node)->body);
+        translation->reducer = outer;
     } else if (ir_as_block(node)) {
         append_block(translation, sequence, ir_as_block(node));
     } else {

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ir/gpu.h"
 #include "ir/print.h"
 #include "ir/type_relation.h"
 
@@ -150,6 +151,8 @@ const Term *interp_element(Translation *translation, const IrLoad *load) {
                    .operands = interp_terms(translation, load->indices),
                    .view = map_get(&translation->views, load->buffer)};
     IR_ASSERT(term->view);
+    if (translation->step)
+        translation->step->uses_shared |= ir_is_shared(load->buffer);
     term->operands[load->indices.count] = interp_term(translation, load->mask);
     return term;
 }
@@ -201,7 +204,8 @@ void interp_allocate_view(Frame *frame, const Step *step) {
     if (size)
         size = frame->slots[view->slot].integer + (last + 1) * view->element_size;
     Pointer data = interp_allocate(machine, size);
-    interp_memory(machine, data)->is_per_thread = strcmp(view->buffer->scope, "local") == 0;
+    interp_memory(machine, data)->is_per_thread =
+        strcmp(view->buffer->scope, "local") == 0 || ir_is_fragment(view->buffer);
     frame->slots[view->data_slot].integer = data;
     frame->slots[view->slot].integer += data;
 }

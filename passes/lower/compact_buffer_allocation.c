@@ -2,9 +2,12 @@
  *     for i in range(8):                       for i in range(8):
  *         T = alloc(8, 64)              =>         T = alloc(1, 4)
  *         for j in range(4): T[i, j] = 0           for j in range(4): T[0, j] = 0
- * It gains most once PlanAndUpdateBufferAllocationLocation has moved allocations into loops. */
+ * It gains most once PlanAndUpdateBufferAllocationLocation has moved allocations into loops.
+ * A block's attribute buffer_dim_align pads the strides of what it writes. */
+#include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
 #include "passes/pass.h"
@@ -17,6 +20,7 @@ typedef struct {
 typedef struct {
     Arith *arith;
     Map by_data;
+    Map alignments; /* From a `data` to an array of [write, axis, factor, offset]. */
 } Compactor;
 
 /* The part of a dimension to keep, or NULL for all of it. A literal extent is preferred to a
@@ -37,7 +41,50 @@ static const IrRange *kept_range(IrContext *ctx, Arith *arith, const LowerTempor
                     arith_simplify(arith, ir_binary_int(ctx, IR_MAX, range->extent, 0)));
 }
 
-static const Compacted *compact(IrContext *ctx, Arith *arith, const LowerTemporary *temporary) {
+static void find_alignments(IrContext *ctx, Compactor *compactor, const IrNode *body) {
+    IR_EACH (IrBlock, block, ir_collect(ctx, body, IR_BLOCK)) {
+        const IrArray *requests = ir_as_array(ir_attribute(block->attributes, "buffer_dim_align"));
+        if (!requests)
+            continue;
+        IrVector written = {0};
+        IR_EACH (IrStore, store, ir_collect(ctx, block->body, IR_STORE))
+            if (ir_list_find(ir_finish(written), &store->buffer->data->node) < 0)
+                ir_push(ctx, &written, &store->buffer->data->node);
+        IR_EACH (IrNode, request, requests->items) {
+            IrList fields = ir_as_array(request) ? ir_as_array(request)->items : IR_EMPTY;
+            int64_t write = fields.count == 4 ? ir_int_or(fields.items[0], -1) : -1;
+            if (write < 0 || write >= written.count)
+                continue;
+            const IrArray *known = map_get(&compactor->alignments, written.items[write]);
+            map_put(ctx->arena, &compactor->alignments, written.items[write],
+                    ir_array(ctx, ir_list_append(ctx, known ? known->items : IR_EMPTY, request)));
+        }
+    }
+}
+
+/* The least strides that leave the requested remainders. */
+static IrList aligned_strides(IrContext *ctx, IrList shape, IrList requests) {
+    IrList strides = IR_EMPTY;
+    const IrNode *stride = ir_int64(ctx, 1);
+    for (int i = shape.count - 1; i >= 0; i--) {
+        IR_EACH (IrArray, request, requests) {
+            int64_t factor = ir_int_or(request->items.items[2], 0);
+            const IrNode *offset = ir_int64(ctx, ir_int_or(request->items.items[3], 0));
+            if (ir_is_int(request->items.items[1], i) && factor > 0 && factor <= INT16_MAX)
+                stride =
+                    ir_add(ctx, stride,
+                           ir_binary_int(ctx, IR_FLOOR_MOD, ir_sub(ctx, offset, stride), factor));
+        }
+        strides = ir_list_insert(ctx, strides, 0, stride);
+        stride = ir_mul(ctx, stride, shape.items[i]);
+    }
+    return strides;
+}
+
+static const Compacted *compact(IrContext *ctx, const Compactor *compactor,
+                                const LowerTemporary *temporary) {
+    Arith *arith = compactor->arith;
+    const IrArray *alignments = map_get(&compactor->alignments, temporary->buffer->data);
     IrBuffer draft = *temporary->buffer;
     if (temporary->escapes || draft.strides.count || draft.offset)
         return NULL;
@@ -50,9 +97,11 @@ static const Compacted *compact(IrContext *ctx, Arith *arith, const LowerTempora
         ir_push(ctx, &shape, range ? ir_cast(ctx, ir_dtype(whole), range->extent) : whole);
         shrinks |= range != NULL;
     }
-    if (!shrinks)
+    if (!shrinks && !alignments)
         return NULL;
     draft.shape = ir_finish(shape);
+    if (alignments)
+        draft.strides = aligned_strides(ctx, draft.shape, alignments->items);
     Compacted compacted = {ir_as_buffer(ir_commit(ctx, &draft.node)), ir_finish(origin)};
     return arena_copy(ctx->arena, &compacted, sizeof compacted);
 }
@@ -82,6 +131,20 @@ static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
     return ir_commit(rewriter->ctx, &store.node);
 }
 
+static const IrNode *rewrite_region(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    IrRegion region = *ir_as_region(ir_rewrite_children(rewriter, node));
+    IrVector starts = {0}, ranges = {0};
+    IR_EACH (IrRange, range, region.ranges)
+        ir_push(ctx, &starts, range->min);
+    IR_EACH (IrNode, start, shift(rewriter, region.buffer, ir_finish(starts))) {
+        const IrNode *extent = ir_as_range(region.ranges.items[ranges.count])->extent;
+        ir_push(ctx, &ranges, &ir_range(ctx, ir_cast(ctx, ir_dtype(extent), start), extent)->node);
+    }
+    region.ranges = ir_finish(ranges);
+    return ir_commit(ctx, &region.node);
+}
+
 static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;
     Arith *arith = arith_create(ctx);
@@ -90,12 +153,15 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
                            .state = &compactor,
                            .on = {[IR_LOAD] = rewrite_load,
                                   [IR_STORE] = rewrite_store,
+                                  [IR_REGION] = rewrite_region,
                                   [IR_BLOCK] = lower_rewrite_without_regions}};
     LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
+    if (temporaries.all.count)
+        find_alignments(ctx, &compactor, temporaries.function->body);
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all) {
         int mark = arith_mark(arith);
         lower_enter_scope(arith, (*temporary)->scope, NULL);
-        const Compacted *compacted = compact(ctx, arith, *temporary);
+        const Compacted *compacted = compact(ctx, &compactor, *temporary);
         arith_restore(arith, mark);
         if (!compacted)
             continue;

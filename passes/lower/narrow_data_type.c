@@ -30,6 +30,16 @@ static bool fits(const Narrower *narrower, const IrNode *value) {
 static const IrNode *narrowed(IrRewriter *rewriter, const IrNode *value) {
     const Narrower *narrower = rewriter->state;
     const IrCast *cast = ir_as_cast(value);
+    const IrRamp *ramp = ir_as_ramp(value);
+    if (ramp && ir_dtype(ramp->base).lanes == 1) {
+        IrContext *ctx = rewriter->ctx;
+        const IrNode *base = narrowed(rewriter, ramp->base),
+                     *stride = narrowed(rewriter, ramp->stride);
+        const IrNode *last =
+            ir_add(ctx, ramp->base, ir_mul_int(ctx, ramp->stride, ramp->lanes - 1));
+        return base && stride && fits(narrower, last) ? ir_ramp(ctx, base, stride, ramp->lanes)
+                                                      : NULL;
+    }
     if (!is_wider(narrower, value) || !(cast || ir_as_int(value)) || !fits(narrower, value))
         return NULL;
     if (!cast)
@@ -93,6 +103,22 @@ static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
     return ir_commit(ctx, &loop.node);
 }
 
+static const IrNode *rewrite_let(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const Narrower *narrower = rewriter->state;
+    const IrLet *let = ir_as_let(node);
+    const IrNode *wide = &let->var->node, *value = ir_rewrite(rewriter, let->value);
+    const IrNode *narrow =
+        ir_is_pure(value) && !ir_as_ramp(value) ? narrowed(rewriter, value) : NULL;
+    const IrVar *var = narrow ? ir_scalar_var(ctx, let->var->name, narrower->dtype) : let->var;
+    ir_replace(rewriter, wide, narrow ? ir_cast(ctx, ir_dtype(wide), &var->node) : NULL);
+    int mark = arith_mark(narrower->arith);
+    arith_bind_value(narrower->arith, var, narrow ? narrow : value);
+    const IrNode *body = ir_rewrite(rewriter, let->body);
+    arith_restore(narrower->arith, mark);
+    return ir_let(ctx, var, narrow ? narrow : value, body);
+}
+
 static const IrNode *narrow_data_types(const PassContext *pass, const IrPrimFunc *function) {
     int64_t bits = ir_int_attribute(pass->options, "target_bits", 32);
     if (bits != 8 && bits != 16 && bits != 32 && bits != 64)
@@ -105,6 +131,7 @@ static const IrNode *narrow_data_types(const PassContext *pass, const IrPrimFunc
                                   [IR_BINARY] = rewrite_binary,
                                   [IR_LOAD] = rewrite_load,
                                   [IR_STORE] = rewrite_store,
+                                  [IR_LET] = rewrite_let,
                                   [IR_FOR] = rewrite_for}};
     return lower_rewrite_body(&rewriter, function);
 }

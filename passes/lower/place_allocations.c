@@ -3,10 +3,9 @@
  *     T = alloc(8, 8)                      for i in range(8):
  *     for i in range(8):            =>         T = alloc(8, 8)
  *         T[i, 0] = ...; ... T[i, 0]           T[i, 0] = ...; ... T[i, 0]
- * A parallel loop carries nothing by definition, and needs its temporaries to be private. */
+ * A parallel loop carries nothing by definition, and needs its temporaries to be private. Nor does
+ * a GPU's launch, for the buffers that each block or thread has a copy of. */
 #include "passes/lower/place_allocations.h"
-
-#include <string.h>
 
 #include "ir/attribute.h"
 #include "ir/rewrite.h"
@@ -14,6 +13,7 @@
 #include "ir/walk.h"
 #include "passes/lower/coverage.h"
 #include "passes/lower/rewriting.h"
+#include "passes/lower/threads.h"
 #include "passes/pass.h"
 
 typedef struct {
@@ -24,6 +24,14 @@ typedef struct {
     Map arrivals; /* From a loop to an IrVector of the buffers that its body now allocates. */
     Map serial;   /* The parallel loops whose iterations must share a temporary. */
 } Plan;
+
+/* The search for one temporary's loop. */
+typedef struct {
+    const IrNode *home;
+    bool is_launched;
+} Descent;
+
+enum { LARGEST_PRIVATE_COPY = 256 };
 
 /* `plan->arith` holds the facts of `loop`. */
 static bool iterations_are_disjoint(Plan *plan, const LowerTemporary *temporary,
@@ -54,25 +62,55 @@ static bool may_hold(const IrFor *loop, const IrBuffer *buffer) {
     if (!loop || loop->loop_kind == IR_LOOP_VECTORIZED ||
         ir_attribute(loop->attributes, IR_KEY_VECTOR_REDUCTION))
         return false;
-    bool is_thread = loop->thread && !strstr(loop->thread, "blockIdx");
-    return !is_thread || !strstr(buffer->scope, "shared");
+    return !loop->thread || lower_dimension_of(&loop->node) < IR_THREAD_X || !ir_is_shared(buffer);
 }
 
-/* Follows the links from the allocation down to `scope`, adding their facts and setting `*home` to
- * each loop that can take the buffer. Returns false once a loop could not. */
+static bool is_copied_by(const Descent *descent, const IrFor *loop, const IrBuffer *buffer) {
+    return loop && descent->is_launched &&
+           (loop->loop_kind == IR_LOOP_LAUNCH_THREAD || lower_is_virtual_thread(loop)) &&
+           (ir_is_shared(buffer) || lower_is_private(buffer));
+}
+
+/* Global memory moves into a launch only to become a few registers of each thread. */
+static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+    double size = 1;
+    for (int i = 0; i < temporary->buffer->shape.count; i++) {
+        const IrRange *range = lower_touched_range(plan->ctx, plan->arith, temporary, scope, i);
+        size *= (double)arith_bounds(plan->arith,
+                                     range ? range->extent : temporary->buffer->shape.items[i])
+                    .max;
+    }
+    return size <= LARGEST_PRIVATE_COPY &&
+           !lower_has_launch(plan->ctx, ir_as_for(scope->statement)->body);
+}
+
+static bool is_launch(const LowerScope *scope) {
+    const IrFor *loop = ir_as_for(scope->statement);
+    return loop && loop->loop_kind == IR_LOOP_LAUNCH_THREAD;
+}
+
+/* Follows the links from the allocation down to `scope`, adding their facts and making each loop
+ * that can take the buffer its home. Returns false once a loop could not. */
 static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope,
-                    const IrNode **home) {
+                    Descent *descent) {
     if (scope == temporary->scope) {
         lower_enter_scope(plan->arith, scope, NULL);
+        for (; scope; scope = scope->parent)
+            descent->is_launched |= is_launch(scope);
         return ir_is_pure(ir_buffer_span(plan->ctx, temporary->buffer));
     }
-    bool is_moving = descend(plan, temporary, scope->parent, home);
+    bool is_moving = descend(plan, temporary, scope->parent, descent);
     lower_enter_scope(plan->arith, scope, scope->parent);
     if (!scope->statement)
         return is_moving;
     const IrFor *loop = ir_as_for(scope->statement);
-    if (is_moving && may_hold(loop, temporary->buffer) && carries_nothing(plan, temporary, scope)) {
-        *home = &loop->node;
+    const IrBuffer *buffer = temporary->buffer;
+    descent->is_launched |= is_launch(scope);
+    if (is_moving && (is_copied_by(descent, loop, buffer) ||
+                      (may_hold(loop, buffer) && carries_nothing(plan, temporary, scope)))) {
+        if (!descent->is_launched || ir_is_shared(buffer) || lower_is_private(buffer) ||
+            suits_a_thread(plan, temporary, scope))
+            descent->home = &loop->node;
         return true;
     }
     if (loop && loop->loop_kind == IR_LOOP_PARALLEL &&
@@ -83,10 +121,11 @@ static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScop
 
 static void plan_temporary(Plan *plan, const LowerTemporary *temporary) {
     Arena *arena = plan->ctx->arena;
-    const IrNode *home = NULL;
+    Descent descent = {0};
     int mark = arith_mark(plan->arith);
-    descend(plan, temporary, temporary->used_in, &home);
+    descend(plan, temporary, temporary->used_in, &descent);
     arith_restore(plan->arith, mark);
+    const IrNode *home = descent.home;
     if (!home || !map_add(arena, &plan->moved, temporary->buffer))
         return;
     if (!map_has(&plan->arrivals, home))

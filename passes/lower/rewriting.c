@@ -22,6 +22,31 @@ const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrN
     return node;
 }
 
+#define KINDS_WITH_BODY(X) \
+    X(IrFor, for) \
+    X(IrWhile, while) \
+    X(IrLet, let) \
+    X(IrAllocate, allocate) X(IrDeclare, declare) X(IrAnnotate, annotate) X(IrBlock, block)
+
+const IrNode *lower_body_of(const IrNode *node) {
+#define READ_BODY(Type, name) \
+    if (ir_as_##name(node)) \
+        return ir_as_##name(node)->body;
+    KINDS_WITH_BODY(READ_BODY)
+    return NULL;
+}
+
+const IrNode *lower_with_body(IrContext *ctx, const IrNode *node, const IrNode *body) {
+#define WRITE_BODY(Type, name) \
+    if (ir_as_##name(node) && ir_as_##name(node)->body != body) { \
+        Type draft = *ir_as_##name(node); \
+        draft.body = body; \
+        return ir_commit(ctx, &draft.node); \
+    }
+    KINDS_WITH_BODY(WRITE_BODY)
+    return node;
+}
+
 IrBlock lower_without_regions(const IrBlock *block) {
     IrBlock draft = *block;
     draft.has_regions = false;

@@ -14,6 +14,11 @@ const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *functio
  * bounds are rewritten under them too, so this suits a rewriter that leaves expressions alone. */
 const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrNode *node);
 
+/* The body of a loop, a let, an allocation, a view, an annotation or a block; else NULL. */
+const IrNode *lower_body_of(const IrNode *node);
+/* Such a statement with another body. */
+const IrNode *lower_with_body(IrContext *ctx, const IrNode *node, const IrNode *body);
+
 /* A draft of the block without its declared regions, which may name what a pass replaces. */
 IrBlock lower_without_regions(const IrBlock *block);
 /* The handler for blocks of a rewriter that changes the shapes of buffers. */

@@ -6,6 +6,7 @@
 #include "ir/type_relation.h"
 #include "ir/walk.h"
 #include "passes/lower/rewriting.h"
+#include "passes/lower/threads.h"
 
 /* A larger value is left unknown, so that a chain of lets cannot grow exponentially. */
 enum { LARGEST_INLINED_VALUE = 256 };
@@ -66,11 +67,73 @@ static void bind_value(Collector *collector, const IrVar *var, const IrNode *val
     push_scope(collector, (LowerScope){.var = var});
 }
 
+static bool is_thread(const LowerScope *scope) {
+    const IrFor *loop = ir_as_for(scope->statement);
+    return loop && scope->range &&
+           (lower_is_virtual_thread(loop) ||
+            lower_is_within_block(lower_dimension_of(&loop->node)));
+}
+
+/* Whether a thread's loop encloses `scope` and `value`, which is NULL if unknown, may depend on it.
+ */
+static bool depends_on_thread(IrContext *ctx, const LowerScope *scope, const IrNode *value) {
+    for (; scope; scope = scope->parent)
+        if (is_thread(scope) && (!value || ir_contains(ctx, value, &scope->var->node)))
+            return true;
+    return false;
+}
+
+/* The innermost link down to which all the threads of a block take one path. */
+static const LowerScope *uniform_scope(IrContext *ctx, const LowerScope *scope) {
+    const LowerScope *uniform = scope;
+    for (; scope->parent; scope = scope->parent)
+        if (depends_on_thread(ctx, scope->parent,
+                              scope->range ? &scope->range->node : scope->condition))
+            uniform = scope->parent;
+    return uniform;
+}
+
+/* Pushes copies of the links inside `outer`, or of only those that are threads. */
+static void repeat_links(Collector *collector, IrRewriter *renamer, const LowerScope *scope,
+                         const LowerScope *outer, bool only_threads) {
+    if (scope == outer)
+        return;
+    repeat_links(collector, renamer, scope->parent, outer, only_threads);
+    if (only_threads && !is_thread(scope))
+        return;
+    LowerScope copy = *scope;
+    if (only_threads) {
+        copy.var = ir_var(collector->ctx, scope->var->name, scope->var->node.type);
+        ir_replace(renamer, &scope->var->node, &copy.var->node);
+    }
+    copy.range = ir_as_range(ir_rewrite(renamer, IR_NODE(scope->range)));
+    copy.condition = ir_rewrite(renamer, scope->condition);
+    push_scope(collector, copy);
+}
+
+static void add_access(Collector *collector, LowerTemporary *temporary, IrList indices,
+                       bool is_write) {
+    const LowerScope *scope = collector->scope;
+    if (ir_is_shared(temporary->buffer) && depends_on_thread(collector->ctx, scope, NULL)) {
+        IrRewriter renamer = {.ctx = collector->ctx};
+        const LowerScope *uniform = collector->scope = uniform_scope(collector->ctx, scope);
+        repeat_links(collector, &renamer, uniform, NULL, true);
+        repeat_links(collector, &renamer, scope, uniform, false);
+        indices = ir_rewrite_list(&renamer, indices);
+    }
+    VECTOR_PUSH(collector->ctx->arena, &temporary->accesses,
+                (LowerAccess){collector->scope, indices, is_write});
+}
+
 static void add_temporary(Collector *collector, const IrBuffer *buffer) {
     Arena *arena = collector->ctx->arena;
     ir_walk_children(collector->ctx, &buffer->node, visit, collector);
     LowerTemporary *temporary = ARENA_NEW(arena, LowerTemporary);
     *temporary = (LowerTemporary){.buffer = buffer, .scope = collector->scope};
+    temporary->escapes =
+        ir_is_shared(buffer) &&
+        depends_on_thread(collector->ctx, collector->scope,
+                          ir_rewrite(&collector->values, ir_buffer_span(collector->ctx, buffer)));
     collector->repeats_a_buffer |= map_has(&collector->by_data, buffer->data);
     map_put(arena, &collector->by_data, buffer->data, temporary);
     VECTOR_PUSH(arena, &collector->found.all, temporary);
@@ -78,10 +141,16 @@ static void add_temporary(Collector *collector, const IrBuffer *buffer) {
 
 static LowerTemporary *note_use(Collector *collector, const IrVar *data) {
     LowerTemporary *temporary = map_get(&collector->by_data, data);
-    if (temporary)
-        temporary->used_in = temporary->used_in
-                                 ? lower_common_scope(temporary->used_in, collector->scope)
-                                 : collector->scope;
+    if (!temporary)
+        return NULL;
+    const LowerScope *scope = collector->scope;
+    if (ir_is_shared(temporary->buffer))
+        scope = uniform_scope(collector->ctx, scope);
+    if (scope->depth < temporary->scope->depth) {
+        temporary->escapes = true;
+        scope = temporary->scope;
+    }
+    temporary->used_in = temporary->used_in ? lower_common_scope(temporary->used_in, scope) : scope;
     return temporary;
 }
 
@@ -117,8 +186,43 @@ static void note_access(Collector *collector, const IrBuffer *buffer, IrList ind
     if (indices.count && ir_dtype(ir_list_last(indices)).lanes > 1)
         indices = ir_list_with(collector->ctx, indices, indices.count - 1,
                                push_lanes(collector, ir_list_last(indices)));
-    VECTOR_PUSH(collector->ctx->arena, &temporary->accesses,
-                (LowerAccess){collector->scope, indices, is_write});
+    add_access(collector, temporary, indices, is_write);
+}
+
+/* Whether the block is one intrinsic that sets every element of the matched fragment. */
+static bool fills(const IrBlock *block, const IrMatch *match) {
+    const IrNode *call = ir_as_evaluate(block->body) ? ir_as_evaluate(block->body)->value : NULL;
+    IrGpuOperation operation = ir_gpu_operation(call);
+    return (operation == IR_GPU_FILL_FRAGMENT || operation == IR_GPU_LOAD_MATRIX) &&
+           ir_as_intrinsic(call)->arguments.items[0] == &match->buffer->data->node;
+}
+
+/* A buffer that takes its strides and offset from its region follows it to any layout. */
+static void note_match(Collector *collector, const IrBlock *block, const IrMatch *match) {
+    IrContext *ctx = collector->ctx;
+    const IrBuffer *source = match->source->buffer;
+    bool follows = match->buffer->strides.count && ir_as_var(match->buffer->offset);
+    IR_EACH (IrNode, stride, match->buffer->strides)
+        follows &= stride->kind == IR_VAR;
+    IR_EACH (IrNode, range, match->source->ranges)
+        follows &= ir_is_pure(range);
+    LowerTemporary *temporary = follows ? note_use(collector, source->data) : NULL;
+    if (!temporary || temporary->buffer != source) {
+        walk(collector, &match->node);
+        return;
+    }
+    const LowerScope *outer = collector->scope;
+    IrVector indices = {0};
+    IR_EACH (IrRange, range, ir_rewrite_list(&collector->values, match->source->ranges)) {
+        DType dtype = ir_dtype(range->extent);
+        const IrVar *var = ir_scalar_var(ctx, "element", dtype);
+        push_scope(
+            collector,
+            (LowerScope){.var = var, .range = ir_range(ctx, ir_int(ctx, dtype, 0), range->extent)});
+        ir_push(ctx, &indices, ir_add(ctx, range->min, &var->node));
+    }
+    add_access(collector, temporary, ir_finish(indices), fills(block, match));
+    collector->scope = outer;
 }
 
 static void walk_under(Collector *collector, const IrNode *condition, const IrNode *body) {
@@ -140,7 +244,8 @@ static void visit_block(Collector *collector, const IrBlock *block) {
     }
     IR_EACH (IrBuffer, buffer, block->allocations)
         add_temporary(collector, buffer);
-    walk_list(collector, block->matches);
+    IR_EACH (IrMatch, match, block->matches)
+        note_match(collector, block, match);
     IR_EACH (IrMatch, match, block->matches)
         IR_EACH (IrVar, symbol, ir_symbols_bound_by(collector->ctx, &match->buffer->node))
             if (!map_has(&collector->values.replacements, symbol))

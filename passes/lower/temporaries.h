@@ -18,7 +18,9 @@ struct LowerScope {
     const IrNode *condition;
 };
 
-/* A ramp counts as a scalar index within one more loop. */
+/* A ramp counts as a scalar index within one more loop, and a matched region as an element within
+ * one more for each dimension. All the threads of a block make an access to shared memory, so there
+ * the loops over threads stand again, with new variables, inside all that is the same for them. */
 typedef struct {
     const LowerScope *scope;
     IrList indices;

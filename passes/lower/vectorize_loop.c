@@ -1,7 +1,8 @@
-/* Cuts each T.vectorized loop, and each loop marked as a vector reduction, into the target's
- * vectors: for i in T.vectorized(19):          for i in range(2): B[i * 8:i * 8 + 8] = A[i * 8:i *
- * 8 + 8] B[i] = A[i]               =>    B[16:20] = A[16:20], with the last lane masked off A loop
- * that has no vector form becomes serial. One that still holds blocks waits for them to go. */
+/* Cuts each T.vectorized loop, and each marked as a vector reduction, into the target's vectors:
+ *     for i in T.vectorized(19):         for i in range(2): B[i * 8:i * 8 + 8] = A[i * 8:i * 8 + 8]
+ *         B[i] = A[i]              =>    B[16:20] = A[16:20], with the last lane masked off
+ * A loop that has no vector form becomes serial. One that still holds blocks waits until they go.
+ */
 #include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
@@ -12,6 +13,9 @@
 #include "passes/lower/unroll_loop.h"
 #include "passes/lower/widen.h"
 #include "passes/pass.h"
+
+/* The most that a GPU's thread loads or stores at once. */
+enum { GPU_VECTOR_BYTES = 16 };
 
 typedef struct {
     const PassContext *pass;
@@ -237,8 +241,13 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
     if (!ir_walk(ctx, cut.loop.body, survey_node, &survey) || !dtype_is_signed(counter) ||
         counter.bits < 32)
         return NULL;
-    cut.lanes = target_lanes(vectorizer->pass->target, survey.widest);
-    cut.chains = survey.has_long_function && !is_reduction ? count_chains(vectorizer, &cut) : 1;
+    const Target *target = vectorizer->pass->target;
+    int bytes = dtype_bytes(survey.widest);
+    cut.lanes =
+        target->gpu ? GPU_VECTOR_BYTES / (bytes ? bytes : 4) : target_lanes(target, survey.widest);
+    cut.chains = survey.has_long_function && !is_reduction && !target->gpu
+                     ? count_chains(vectorizer, &cut)
+                     : 1;
     if (cut.lanes < 2 || has_collision(&cut, &survey))
         return NULL;
 

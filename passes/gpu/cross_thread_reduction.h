@@ -1,0 +1,12 @@
+/* The part of UnifyThreadBinding that LowerCrossThreadReduction names. */
+#ifndef IRC_PASSES_GPU_CROSS_THREAD_REDUCTION_H
+#define IRC_PASSES_GPU_CROSS_THREAD_REDUCTION_H
+
+#include "passes/gpu/kernel.h"
+
+/* Returns the kernel's body with an allreduce for each block in `reductions`, which maps it to the
+ * dimensions that it reduces across. `own` holds the `data` of the global buffers that each thread
+ * has a copy of. */
+const IrNode *gpu_lower_reductions(const GpuKernel *kernel, const Map *reductions, const Map *own);
+
+#endif
