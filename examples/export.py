@@ -40,12 +40,13 @@ class Classifier(nn.Module):
     """ResNet-18, from the bytes of a 224x224 RGB image to ImageNet's 1,000 logits."""
 
     def __init__(self) -> None:
-        import timm
+        import timm.data
 
         super().__init__()
         self.net = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(self.net.pretrained_cfg[name]))
+        scaling = timm.data.resolve_model_data_config(self.net)
+        self.mean = nn.Buffer(255 * torch.tensor(scaling["mean"]))
+        self.std = nn.Buffer(255 * torch.tensor(scaling["std"]))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.net(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
@@ -60,7 +61,7 @@ class Embedder(nn.Module):
         from transformers import AutoModel
 
         super().__init__()
-        self.net = AutoModel.from_pretrained(self.NAME, add_pooling_layer=False)
+        self.net = AutoModel.from_pretrained(self.NAME)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return nn.functional.normalize(self.net(tokens).last_hidden_state.mean(dim=1))

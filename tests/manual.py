@@ -93,7 +93,6 @@ def run_page(name, text, available, samples, targets):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(samples, folder, symlinks=True, dirs_exist_ok=True)
         environment = os.environ | {"TARGETS": str(targets), "TMPDIR": folder}
-        environment["PYTHONDONTWRITEBYTECODE"] = "1"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
         done = subprocess.run(
             ["bash", "-c", script], cwd=folder, env=environment, stderr=subprocess.PIPE, **streams
@@ -133,6 +132,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--needing", choices=NEEDS, help="run the pages that have such blocks")
     need = parser.parse_args().needing
+    os.environ.update(MAKEFLAGS="", PYTHONDONTWRITEBYTECODE="1")
     available = {need, "cuda" if shutil.which("ptxas") else None}
     pages = [(name, text) for name, text in all_pages() if not need or f"needs={need}" in text]
     with tempfile.TemporaryDirectory() as folder:

@@ -16,15 +16,15 @@ import numpy as np
 import torch
 import tvm_ffi
 
-IRC = sys.argv.pop(1)
+IRC, MODULE = sys.argv.pop(1), Path(__file__).with_suffix(".ir")
 X, WEIGHT = torch.arange(12.0).reshape(4, 3), torch.arange(6.0).reshape(2, 3)
 PRODUCT = X @ WEIGHT.T
 
 
 def load(*flags):
     with tempfile.TemporaryDirectory() as folder:
-        module, library = Path(__file__).with_suffix(".ir"), f"{folder}/model.so"
-        subprocess.run([IRC, "compile", module, "-o", library, *flags], check=True)
+        library = f"{folder}/model.so"
+        subprocess.run([IRC, "compile", MODULE, "-o", library, *flags], check=True)
         return tvm_ffi.load_module(library)
 
 
@@ -99,6 +99,14 @@ class Calls(unittest.TestCase):
         ]:
             with self.subTest(message), self.assertRaisesRegex(kind, message):
                 function(*arguments)
+
+    def test_header_after_dlpack(self):
+        command = [IRC, "compile", MODULE, "--emit=header", "-o", "-"]
+        header = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        includes = Path(tvm_ffi.__file__).with_name("include")
+        for language in ["c", "c++"]:
+            command = ["cc", "-Wall", "-Werror", "-fsyntax-only", "-I", includes, "-x", language]
+            subprocess.run([*command, "-include", "dlpack/dlpack.h", "-"], input=header, check=True)
 
     def test_results_are_freed(self):
         x, numbers = torch.ones(1 << 17, 3), np.ones(1 << 18, "int32")

@@ -15,8 +15,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 sys.path.insert(0, str(EXAMPLES))
 from export import Classifier, Embedder  # noqa: E402
 
-# Of the largest element. Winograd's convolutions come closest to it.
-TOLERANCE = 1e-4
+TOLERANCE = 1e-4  # Of the largest element.
 SENTENCES = [
     "",
     "Hello, world.",
