@@ -202,7 +202,7 @@ void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, cons
 
 /* The dots keep it apart from every C identifier. */
 const char *emit_private_symbol(const Emitter *emitter, const char *kind, const char *name) {
-    return ir_intern(emitter->ctx, arena_format(emitter->ctx->arena, "%s.%s.%s",
+    return ir_intern(emitter->ctx, arena_format(emitter->ctx->arena, PRIVATE_OPENING "%s.%s.%s",
                                                 emitter->options->prefix, kind, name));
 }
 

@@ -98,8 +98,7 @@ static void emit_host(Emitter *emitter, const IrModule *module, Map *exports) {
 }
 
 /* Hides what one part takes from another, and makes local all else that is not exported. */
-static void settle_linkage(IrContext *ctx, const Batch *batch, const char *prefix,
-                           const Map *exports) {
+static void settle_linkage(IrContext *ctx, const Batch *batch, const Map *exports) {
     Map imports = {0};
     for (int settles = 0; settles < 2; settles++)
         for (const Part *part = batch->parts; part < batch->parts + batch->count; part++)
@@ -107,8 +106,7 @@ static void settle_linkage(IrContext *ctx, const Batch *batch, const char *prefi
                  function; function = LLVMGetNextFunction(function)) {
                 size_t length;
                 const char *symbol = ir_intern(ctx, LLVMGetValueName2(function, &length));
-                bool is_private = strncmp(symbol, prefix, strlen(prefix)) == 0 &&
-                                  symbol[strlen(prefix)] == '.' && !LLVMGetIntrinsicID(function);
+                bool is_private = strncmp(symbol, PRIVATE_OPENING, strlen(PRIVATE_OPENING)) == 0;
                 if (!settles && is_private && LLVMIsDeclaration(function))
                     map_add(ctx->arena, &imports, symbol);
                 else if (settles && map_has(&imports, symbol))
@@ -164,7 +162,7 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     CodegenBytes device = gpu ? cuda_finish_device(compilation.device) : (CodegenBytes){0};
     if (gpu)
         cuda_emit_image(host, gpu->is_simulated ? (CodegenBytes){"", 0} : device);
-    settle_linkage(ctx, &batch, options->prefix, &exports);
+    settle_linkage(ctx, &batch, &exports);
     finish_in_parallel(&batch);
 
     CodegenBytes *outputs = ARENA_ARRAY(ctx->arena, CodegenBytes, batch.count);

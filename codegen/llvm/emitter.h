@@ -108,7 +108,9 @@ const char *emit_place(Emitter *emitter);
 /* Fails the call unless `condition` holds. The format has one %ld for each of `numbers`. */
 void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, const char *format,
                 LlvmValues numbers);
-/* The symbol of something that the module does not export. */
+/* The symbol of something that the module does not export. It cannot open with the user's prefix,
+ * since LLVM reserves "llvm.". */
+#define PRIVATE_OPENING "irc."
 const char *emit_private_symbol(const Emitter *emitter, const char *kind, const char *name);
 /* Calls a function by its symbol, declaring it from the arguments if need be. */
 LLVMValueRef emit_call(Emitter *emitter, const char *symbol, LLVMTypeRef result,
