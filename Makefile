@@ -90,6 +90,11 @@ golden-tests: $(BUILD)/irc $(BUILD)/irc-faulty
 bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
 
+.PHONY: gpu-kit
+gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	PYTHONPATH=. $(BUILD)/bench-venv/bin/python gpu-kit/pack.py --irc $(BUILD)/irc \
+		--cache $(BUILD)/bench --output $(BUILD)/gpu-kit.tar.gz $(KIT)
+
 .PHONY: fuzz-passes
 fuzz-passes: $(BUILD)/tests/random_test
 	IRC_RANDOM_COUNT=$${IRC_RANDOM_COUNT:-10000} $<
@@ -183,7 +188,7 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.
 	$(PYTHON) tests/check_includes.py
 	$(BUILD)/venv/bin/ruff check --quiet
 	$(BUILD)/venv/bin/ruff format --check --quiet
-	$(BUILD)/venv/bin/mypy bench examples
+	$(BUILD)/venv/bin/mypy bench examples gpu-kit
 
 # The compiled file stands for the source and every header that it includes.
 TIDY = @mkdir -p $(@D); $(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log && \
