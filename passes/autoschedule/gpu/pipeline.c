@@ -9,8 +9,10 @@
 
 enum {
     MOST_STAGES = 12,
-    TEMPORARY_BYTES = 24 << 10, /* The rest of the shared memory is for the rules. */
-    TILE_ROWS = 16,             /* Of a block that has contractions. */
+    /* Of shared memory: what the rules may need, and what every GPU from sm_80 on has. */
+    RULE_BYTES = 40 << 10,
+    BLOCK_BYTES = 99 << 10,
+    TILE_ROWS = 16, /* Of a block that has contractions. */
     BLOCK_ELEMENTS = 4 * GPU_THREADS,
     SMALL_PRODUCT = 1 << 20, /* Multiply-adds. */
     LARGEST_FORMULA = 1000,
@@ -246,6 +248,10 @@ static bool move_to_shared(Group *group, Launch *launch, int position, const IrA
                                is_tiled ? ir_int64(ctx, group->rows) : ir_none(ctx));
     }
     IrList shape = slice_list(ctx, stage->output->shape, extents);
+    /* Spare columns keep the rows of a tile in different banks. */
+    if (row && shape.count > 1 && !ir_list_last(places) &&
+        ir_int_or(ir_list_last(shape), 1) % IR_WARP_SIZE == 0)
+        shape = ir_list_with(ctx, shape, shape.count - 1, ir_add_int(ctx, ir_list_last(shape), 4));
     double bytes = stage_estimate(shape) * dtype_bytes(stage->output->dtype);
     if (!pipeline_is_temporary(&group->pipeline, stage->output) ||
         !ir_as_int(ir_product(ctx, shape)) || bytes > *room)
@@ -305,7 +311,7 @@ static void schedule_group(Group *group, const Pipeline *pipeline) {
                 ir_binary_int(ctx, IR_MIN,
                               ir_sub(ctx, extent, ir_mul_int(ctx, axis_var(block), rows)), rows));
     }
-    double room = TEMPORARY_BYTES;
+    double room = fmin(target_gpu(inner.target).shared_bytes, BLOCK_BYTES) - RULE_BYTES;
     IrVector phases = {0};
     for (int i = 0; i < group->pipeline.stages.count; i++) {
         if (!move_to_shared(group, &launch, i, row, &room))
