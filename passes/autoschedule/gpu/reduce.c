@@ -9,6 +9,7 @@
 #include "ir/attribute.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/gpu/rules.h"
+#include "passes/gpu/allreduce.h"
 
 enum {
     SHORTEST_RUN = 8,    /* Of contiguous terms, for threads to go along them. */
@@ -152,54 +153,63 @@ static const IrNode *own_total(const Reducer *reducer, const IrNode *store) {
     return ir_allocate(ctx, totals, ir_sequence(ctx, steps));
 }
 
-/* A phase in which the first `members` of each team run `statement` for the team's result. */
-static const IrNode *team_phase(const Reducer *reducer, const IrAxis *round, int members,
-                                const IrNode *statement) {
+/* Has the first `members` of each team run `statement` for the team's result. */
+static const IrNode *in_team(const Reducer *reducer, const IrAxis *round, int members,
+                             const IrNode *statement) {
     Scheduler *scheduler = reducer->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     if (members < reducer->team)
         statement = ir_if(ctx, ir_binary_int(ctx, IR_LT, thread_place(reducer, true), members),
                           statement, NULL);
-    const IrNode *position =
-        gpu_within(ctx, axis_var(round), GPU_THREADS / reducer->team, thread_place(reducer, false));
-    return gpu_phase(reducer->launch, gpu_at(scheduler, statement, reducer->results, position));
+    return gpu_at(scheduler, statement, reducer->results,
+                  gpu_within(ctx, axis_var(round), GPU_THREADS / reducer->team,
+                             thread_place(reducer, false)));
 }
 
-/* The members of each team combine their totals as a tree in shared memory. */
-static const IrNode *combine_in_memory(const Reducer *reducer, const IrAxis *round) {
+/* Members that are neighbours combine their totals by shuffles. */
+static const IrNode *combine_along(const Reducer *reducer, const IrAxis *round) {
+    Scheduler *scheduler = reducer->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Stage *stage = &reducer->stage;
+    const IrBuffer *own =
+        rule_buffer(scheduler, "total", ir_dtype(stage->total), (int64_t[]){1, 0});
+    IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
+    const IrNode *total = ir_load(ctx, own, index);
+    IrList steps = IR_LIST(
+        ctx, ir_store(ctx, own, index, reducer->init),
+        in_team(reducer, round, reducer->team,
+                own_total(reducer, ir_store(ctx, own, index, stage->total))),
+        gpu_allreduce(ctx, stage->reduction, total, thread_place(reducer, true)),
+        in_team(reducer, round, 1, ir_substitute(ctx, reducer->store, stage->total, total)));
+    return gpu_phase(reducer->launch, ir_allocate(ctx, own, ir_sequence(ctx, steps)));
+}
+
+/* Members that lie apart combine their totals as a tree in shared memory. */
+static const IrNode *combine_across(const Reducer *reducer, const IrAxis *round) {
     Launch *launch = reducer->launch;
     IrContext *ctx = launch->scheduler->ctx;
     const Stage *stage = &reducer->stage;
-    const IrNode *lane = reducer->is_along ? reducer->lane->min : axis_var(reducer->lane);
-    const IrBuffer *partial = gpu_shared(
-        launch, "partial", ir_dtype(stage->total),
-        (int64_t[]){GPU_THREADS, reducer->is_along ? 1 : ir_int_or(reducer->lane->extent, 1), 0});
+    const IrNode *lane = axis_var(reducer->lane);
+    const IrBuffer *partial =
+        gpu_shared(launch, "partial", ir_dtype(stage->total),
+                   (int64_t[]){GPU_THREADS, ir_int_or(reducer->lane->extent, 1), 0});
     const IrNode *keep = ir_store(ctx, partial, gpu_own(launch, IR_LIST(ctx, lane)), stage->total);
     IrVector phases = {0};
-    ir_push(ctx, &phases, team_phase(reducer, round, reducer->team, own_total(reducer, keep)));
-    int spacing = reducer->is_along ? 1 : GPU_THREADS / reducer->team;
+    ir_push(ctx, &phases,
+            gpu_phase(launch, in_team(reducer, round, reducer->team, own_total(reducer, keep))));
     for (int count = reducer->team, members; count > 1; count = members) {
-        members = count > FAN_IN ? FAN_IN / 2 * (count > FAN_IN * FAN_IN / 2 ? 2 : 1) : 1;
-        const IrBuffer *total = rule_buffer(launch->scheduler, "total", partial->dtype,
-                                            (int64_t[]){ir_int_or(partial->shape.items[1], 1), 0});
-        const IrNode *own = ir_load(ctx, total, IR_LIST(ctx, lane));
-        IrVector steps = {0};
-        for (int i = 0; i < count; i += members) {
-            const IrNode *other = ir_load(
-                ctx, partial,
-                IR_LIST(ctx, ir_add_int(ctx, axis_var(launch->thread), (int64_t)i * spacing),
-                        lane));
-            ir_push(ctx, &steps,
-                    ir_store(ctx, total, IR_LIST(ctx, lane),
-                             i ? ir_combine(ctx, stage->reduction, own, other) : other));
+        members = count > FAN_IN ? count / FAN_IN : 1;
+        IrVector others = {0};
+        for (int64_t i = 0; i < count; i += members) {
+            const IrNode *other =
+                ir_add_int(ctx, axis_var(launch->thread), i * GPU_THREADS / reducer->team);
+            ir_push(ctx, &others, ir_load(ctx, partial, IR_LIST(ctx, other, lane)));
         }
-        ir_push(ctx, &steps,
-                ir_substitute(ctx, members > 1 ? keep : reducer->store, stage->total, own));
-        const IrNode *body = ir_sequence(ctx, ir_finish(steps));
+        const IrNode *step = ir_let(ctx, ir_as_var(stage->total),
+                                    combine_all(ctx, stage->reduction, ir_finish(others)),
+                                    members > 1 ? keep : reducer->store);
         ir_push(ctx, &phases,
-                team_phase(
-                    reducer, round, members,
-                    ir_allocate(ctx, total, reducer->is_along ? body : in_lanes(reducer, body))));
+                gpu_phase(launch, in_team(reducer, round, members, in_lanes(reducer, step))));
     }
     return ir_sequence(ctx, ir_finish(phases));
 }
@@ -292,7 +302,9 @@ static BlockWork write_reduction(Reducer *reducer) {
     } else {
         const IrAxis *round = gpu_pieces(scheduler, "round", gpu_count(scheduler, reducer->results),
                                          GPU_THREADS / reducer->team);
-        work = (BlockWork){IR_LIST(ctx, &round->node), combine_in_memory(reducer, round)};
+        work = (BlockWork){IR_LIST(ctx, &round->node), reducer->is_along
+                                                           ? combine_along(reducer, round)
+                                                           : combine_across(reducer, round)};
     }
     work.axes = ir_list_insert(ctx, work.axes, 0, &reducer->part->node);
     return work;
