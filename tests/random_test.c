@@ -1,5 +1,6 @@
 /* Puts generated modules through random lists of passes. Each result must verify, print and parse
  * back, and compute what the interpreter computes for the original, some also when compiled.
+ * Fewer go through the GPU's schedule, or none, and run on the simulator with all its checks.
  *
  * IRC_RANDOM_COUNT is the number of cases, and IRC_RANDOM_SEED the first. A run of one case prints
  * its module and its passes. */
@@ -16,7 +17,7 @@
 #include "tests/parse.h"
 #include "tests/run.h"
 
-enum { DEFAULT_COUNT = 150, COMPILED_ONE_IN = 5 };
+enum { DEFAULT_COUNT = 150, COMPILED_ONE_IN = 5, SIMULATED_ONE_IN = 8 };
 
 static int setting(const char *name, int fallback) {
     return getenv(name) ? atoi(getenv(name)) : fallback;
@@ -58,28 +59,44 @@ static const char *random_passes(uint64_t seed, bool is_graph) {
 typedef struct {
     const IrModule *original, *module;
     const Tensor *const *inputs;
+    CodegenOptions options;
     TestTensors results;
 } CompiledRun;
 
 static void run_compiled(IrContext *context, void *state) {
     CompiledRun *run = state;
-    Target host = target_parse(context, "llvm");
     const IrNode *original = ir_find_function(context, run->original, "main");
     IrEntryPoint entry = ir_entry_point(context, run->original, original);
-    Program *program =
-        program_load(context, run->module, ir_find_function(context, run->module, "main"),
-                     &(CodegenOptions){.target = &host, .prefix = "model"});
+    Program *program = program_load(context, run->module,
+                                    ir_find_function(context, run->module, "main"), &run->options);
     program_bind(program, run->inputs);
     program_run(program);
     run->results = (TestTensors){program_results(program, &entry), ir_entry_result_count(&entry)};
 }
 
-static void check_case(int seed, bool is_graph) {
+/* Compiles `module`, which passes have made from `original`. */
+static void check_compiled(const IrModule *original, const IrModule *module,
+                           const char *target_name, const char *pipeline, TestTensors expected) {
+    Target *target = ARENA_NEW(ctx->arena, Target);
+    *target = target_parse(ctx, target_name);
+    CompiledRun run = {original,
+                       test_apply_passes_for(target, module, pipeline),
+                       test_inputs(original, "main"),
+                       {.target = target, .prefix = "model", .check_bounds = target->gpu != NULL}};
+    ck_assert_msg(ir_try(ctx, run_compiled, &run), "%.2000s", ctx->error);
+    test_assert_close(run.results, expected);
+}
+
+static const IrModule *generate(int seed, bool is_graph, const char *passes) {
     const char *text = is_graph ? test_generate_graph(seed) : test_generate_kernel(seed);
-    const char *passes = random_passes((uint64_t)seed << 32 | is_graph << 16, is_graph);
     if (setting("IRC_RANDOM_COUNT", DEFAULT_COUNT) == 1)
         fprintf(stderr, "# --passes=%s\n%s\n", passes, text);
-    const IrModule *module = test_parse(text);
+    return test_parse(text);
+}
+
+static void check_case(int seed, bool is_graph) {
+    const char *passes = random_passes((uint64_t)seed << 32 | is_graph << 16, is_graph);
+    const IrModule *module = generate(seed, is_graph, passes);
     const Tensor *const *inputs = test_inputs(module, "main");
     TestTensors expected = test_run(module, "main", inputs);
 
@@ -94,11 +111,15 @@ static void check_case(int seed, bool is_graph) {
     ck_assert_msg(strcmp(ir_print_module(ctx, reread), printed) == 0,
                   "printing is not a fixed point");
 
-    if (seed % COMPILED_ONE_IN)
-        return;
-    CompiledRun run = {module, test_apply_passes(reread, seed % 2 ? "default" : "O0"), inputs};
-    ck_assert_msg(ir_try(ctx, run_compiled, &run), "%.2000s", ctx->error);
-    test_assert_close(run.results, expected);
+    if (seed % COMPILED_ONE_IN == 0)
+        check_compiled(module, reread, "llvm", seed % 2 ? "default" : "O0", expected);
+}
+
+static void check_on_gpu(int seed, bool is_graph) {
+    const char *pipeline = seed % 4 ? "default" : "O0";
+    const IrModule *module = generate(seed, is_graph, pipeline);
+    check_compiled(module, module, "cuda-sim", pipeline,
+                   test_run(module, "main", test_inputs(module, "main")));
 }
 
 START_TEST(graphs_keep_their_meaning) { check_case(_i, true); }
@@ -107,8 +128,17 @@ END_TEST
 START_TEST(kernels_keep_their_meaning) { check_case(_i, false); }
 END_TEST
 
+START_TEST(graphs_run_on_a_gpu) { check_on_gpu(_i, true); }
+END_TEST
+
+START_TEST(kernels_run_on_a_gpu) { check_on_gpu(_i, false); }
+END_TEST
+
 void add_tests(TCase *tests) {
     int first = setting("IRC_RANDOM_SEED", 0), count = setting("IRC_RANDOM_COUNT", DEFAULT_COUNT);
     tcase_add_loop_test(tests, graphs_keep_their_meaning, first, first + count);
     tcase_add_loop_test(tests, kernels_keep_their_meaning, first, first + count);
+    int end = first + (count + SIMULATED_ONE_IN - 1) / SIMULATED_ONE_IN;
+    tcase_add_loop_test(tests, graphs_run_on_a_gpu, first, end);
+    tcase_add_loop_test(tests, kernels_run_on_a_gpu, first, end);
 }

@@ -1,9 +1,15 @@
-/* Launches hand-written NVPTX kernels through the stand-in driver, rightly and wrongly. */
+/* Launches hand-written NVPTX kernels through the stand-in driver, rightly and wrongly, and
+ * takes barriers out of a lowered kernel. testdata/simulator has the other reports. */
 #include <signal.h>
 #include <string.h>
 
+#include "codegen/program.h"
 #include "codegen/target.h"
+#include "ir/graph.h"
+#include "ir/print.h"
 #include "tests/driver.h"
+#include "tests/parse.h"
+#include "tests/run.h"
 
 #define THREAD "  %i = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()\n"
 #define TILE "llvm.nvvm.wmma.m16n16k16"
@@ -223,7 +229,47 @@ START_TEST(handles_belong_to_a_context) {
     assert_refused(DRIVER("cuMemAlloc_v2", &memory, (size_t)1), "no context is current");
 }
 
+static const char tiled_product[] =
+    "@T.prim_func\n"
+    "def main(A: T.Buffer((8, 16), 'float32'), B: T.Buffer((8, 8), 'float32')):\n"
+    "    y = T.launch_thread('threadIdx.y', 8)\n"
+    "    x = T.launch_thread('threadIdx.x', 8)\n"
+    "    tile = T.decl_buffer((8, 8), 'float32', scope='shared')\n"
+    "    for step in range(2):\n"
+    "        tile[y, x] = A[y, step * 8 + x]\n"
+    "        for k in range(8):\n"
+    "            B[y, x] = B[y, x] + tile[y, k] * tile[x, k]\n";
+
+/* No pass runs, so nothing puts a barrier back. */
+static void run_as_written(IrContext *own, void *text) {
+    Target target = target_parse(own, "cuda-sim");
+    const IrModule *module = test_parse(text);
+    Program *program =
+        program_load(own, module, ir_find_function(own, module, "main"),
+                     &(CodegenOptions){.target = &target, .prefix = "test", .check_bounds = true});
+    program_bind(program, test_inputs(module, "main"));
+    program_run(program);
+}
+
+START_TEST(a_removed_barrier_is_a_race) {
+    static const char barrier[] = "T.tvm_storage_sync(\"shared\")";
+    Target target = target_parse(ctx, "cuda-sim");
+    const char *text =
+        ir_print_module(ctx, test_apply_passes_for(&target, test_parse(tiled_product), "O0"));
+    ck_assert_msg(ir_try(ctx, run_as_written, (void *)text), "%s", ctx->error);
+    int count = 0;
+    for (const char *at = text; (at = strstr(at, barrier)); at++, count++) {
+        char *broken =
+            arena_format(ctx->arena, "%.*spass%s", (int)(at - text), text, at + strlen(barrier));
+        ck_assert(!ir_try(ctx, run_as_written, broken));
+        ck_assert_msg(strstr(ctx->error, "error: data race") && strstr(ctx->error, "of 'tile"),
+                      "%s", ctx->error);
+    }
+    ck_assert_int_eq(count, 2);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_removed_barrier_is_a_race);
     tcase_add_loop_test(tests, each_block_has_its_own_shared_memory_on_any_core, 0, 2);
     tcase_add_test(tests, a_launch_past_a_limit_is_refused);
     tcase_add_loop_test(tests, a_fault_shows_later_and_ruins_the_context, 0, COUNT_OF(bad_kernels));

@@ -3,7 +3,6 @@
 #include "codegen/simulator/simulator.h"
 
 #include <llvm-c/IRReader.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,6 +10,8 @@
 #include "codegen/simulator/driver.h"
 #include "codegen/simulator/rewrite.h"
 
+/* These and LLVM's quickest back end: a better one costs more than it saves, even on a whole
+ * network. */
 static const char pipeline[] = "globaldce,function(sroa,early-cse,simplifycfg)";
 
 static void close_module(void *module) { module_close(module); }
@@ -21,9 +22,7 @@ static EmittedModule *read_module(IrContext *ctx, const CodegenOptions *options,
     EmittedModule *module = ARENA_NEW(ctx->arena, EmittedModule);
     *module = module_open(
         ctx, arena_copy(ctx->arena, &(Compilation){.options = options}, sizeof(Compilation)),
-        module_machine(host->triple, host->cpu, host->features,
-                       getenv("SIMO") ? atoi(getenv("SIMO")) : LLVMCodeGenLevelNone),
-        true);
+        module_machine(host->triple, host->cpu, host->features, LLVMCodeGenLevelNone), true);
     arena_defer(ctx->arena, close_module, module);
     char *message;
     if (LLVMParseIRInContext(
