@@ -56,8 +56,8 @@ static const OptionInfo option_table[] = {
      "the function to use; main, or the only public one, by default"},
     {OPTIONS_INPUTS, 'i', "input", "TENSORS", REPEATED, AT(inputs),
      "FILE.safetensors, FILE.npz or NAME=FILE.npy; random if absent"},
-    {OPTIONS_INPUTS, 0, "dim", "NAME=SIZE", LIST, AT(dimensions),
-     "size a symbolic dimension of the random inputs"},
+    {OPTIONS_PASSES, 0, "dim", "NAME=SIZE", LIST, AT(dimensions),
+     "the likely size of a symbolic dimension; sizes random inputs"},
     {OPTIONS_PASSES, 0, "print-pipeline", NULL, FLAG, AT(print_pipeline),
      "list the passes that would run, and stop"},
     {OPTIONS_PASSES, 0, "disable-pass", "PASS", LIST, AT(disabled), "leave PASS out"},
@@ -203,6 +203,7 @@ static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
         ir_fail(ctx, IR_NO_SPAN, "only 'irc run' takes the target 'interp'");
     options->target = target_parse(ctx, options->interprets ? "llvm" : text);
     options->target.threads = options->threads;
+    options->target.estimates = options->dimensions;
 }
 
 /* A schedule file goes where the automatic rules run, or else just before lowering. */

@@ -3,6 +3,7 @@
 #define IRC_PASSES_TARGET_H
 
 #include "support/dtype.h"
+#include "support/words.h"
 
 typedef struct {
     int architecture;      /* 80 for sm_80. */
@@ -25,6 +26,7 @@ typedef struct {
                                 two. */
     int level1_bytes, level2_bytes; /* The data caches of one core. */
     int threads;                    /* 0 leaves the number to OpenMP at run time. */
+    Words estimates;                /* NAME=SIZE: likely values of symbolic sizes. */
 } Target;
 
 /* The target's GPU. A pass for GPUs that is run for a CPU takes sm_80. */

@@ -1,5 +1,7 @@
 #include "tests/test.h"
 
+#include <stdlib.h>
+
 #include "support/map.h"
 
 IrContext *ctx;
@@ -10,6 +12,11 @@ static void destroy_context(void) { ir_context_destroy(ctx); }
 int64_t test_random(uint64_t *seed, int64_t low, int64_t high) {
     *seed += 1;
     return low + (int64_t)(hash_combine(*seed, 0) % (uint64_t)(high - low + 1));
+}
+
+int test_setting(const char *name, int fallback) {
+    const char *text = getenv(name);
+    return text ? (int)strtol(text, NULL, 10) : fallback;
 }
 
 int main(int count, char **arguments) {

@@ -1,7 +1,7 @@
 /* Random steps, legal or not, on samples and generated kernels. Whatever is accepted must keep the
  * results, lowered too, be found faultless, and print as a file that replays it.
  * IRC_RANDOM_SCHEDULES sets the number of seeds, and IRC_FIRST_SEED the first; it also shows the
- * steps. */
+ * steps. IRC_SCHEDULE_MODULES lists files, whose kernels then take half of the seeds. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,15 +10,33 @@
 #include "ir/equal.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
+#include "passes/autoschedule/rules.h"
 #include "passes/schedule/file.h"
+#include "passes/schedule/primitives.h"
 #include "passes/schedule/steps.h"
+#include "support/file.h"
+#include "support/words.h"
 #include "tests/generate.h"
 #include "tests/parse.h"
 #include "tests/run.h"
 #include "tests/schedule_samples.h"
 #include "tests/test.h"
 
-enum { ATTEMPTS = 60, MOST_STEPS = 10 };
+enum { ATTEMPTS = 70, MOST_STEPS = 10, MOST_WORK = 20000000 };
+
+#define TILE_OF_TWO(name, body) \
+    "    @T.prim_func\n" \
+    "    def " name "(a: T.handle, b: T.handle, c: T.handle):\n" \
+    "        A = T.match_buffer(a, (2,), offset_factor=1)\n" \
+    "        B = T.match_buffer(b, (2, 1), strides=('row', 1), offset_factor=1)\n" \
+    "        C = T.match_buffer(c, (), offset_factor=1)\n" body
+// clang-format off
+static const char intrinsics[] =
+    "@I.ir_module\nclass Module:\n"
+    TILE_OF_TWO("dot_desc", "        for k in range(2):\n"
+                            "            C[()] = C[()] + A[k] * B[k, 0]\n")
+    TILE_OF_TWO("dot_impl", "        C[()] = C[()] + (A[0] * B[0, 0] + A[1] * B[1, 0])\n");
+// clang-format on
 
 typedef struct {
     uint64_t seed;
@@ -66,9 +84,40 @@ static const IrNode *random_index_map(Chooser *chooser, const IrBuffer *buffer) 
                          (IrLambda){.parameters = parameters, .body = ir_array(ctx, indices)});
 }
 
-static const IrNode *random_argument(Chooser *chooser, StepValueKind kind, IrList earlier) {
-    const IrNode *node;
-    switch (kind) {
+static const char *random_word(Chooser *chooser, const char *list) {
+    Words words = words_split(ctx->arena, list, " ");
+    return words.items[below(chooser, words.count)];
+}
+
+/* For the parameters of which a value of the right kind is not enough; NULL for the others. */
+static const IrNode *random_special(Chooser *chooser, const char *name, IrList earlier) {
+    static const struct {
+        const char *name, *words;
+    } texts[] = {{"storage_scope", "local local shared global"},
+                 {"thread_axis", "blockIdx.x blockIdx.y threadIdx.x threadIdx.y vthread.x"},
+                 {"tensor_intrin", "dot"}};
+    for (int i = 0; i < COUNT_OF(texts); i++)
+        if (strcmp(texts[i].name, name) == 0)
+            return ir_string(ctx, random_word(chooser, texts[i].words));
+    if (words_contain("factor offset", name))
+        return ir_int64(ctx, 1 + below(chooser, 4));
+    if (strcmp(name, "padding") != 0)
+        return NULL;
+    IrVector multiples = {0};
+    const IrBlock *block = schedule_block(&chooser->schedule, ir_as_string(earlier.items[0])->text);
+    while (multiples.count < block->axes.count)
+        ir_push(ctx, &multiples, ir_int64(ctx, 1 + below(chooser, 4)));
+    return ir_array(ctx, ir_finish(multiples));
+}
+
+static const IrNode *random_argument(Chooser *chooser, const StepParameter *parameter,
+                                     IrList earlier) {
+    const IrNode *node = random_special(chooser, parameter->name, earlier);
+    if (node)
+        return node;
+    switch (parameter->kind != STEP_ANY ? parameter->kind
+            : earlier.count             ? STEP_BUFFER
+                                        : STEP_LOOP) {
     case STEP_LOOP:
     case STEP_LOOPS:
         node = pick_kind(chooser, IR_FOR);
@@ -77,7 +126,6 @@ static const IrNode *random_argument(Chooser *chooser, StepValueKind kind, IrLis
         node = pick_kind(chooser, IR_BLOCK);
         return node ? ir_string(ctx, ir_name(node)) : NULL;
     case STEP_BUFFER:
-    case STEP_ANY:
         return pick_kind(chooser, IR_BUFFER);
     case STEP_SIZES:
         node = ir_int64(ctx, 1 + below(chooser, 4));
@@ -85,54 +133,44 @@ static const IrNode *random_argument(Chooser *chooser, StepValueKind kind, IrLis
                         ir_list_insert(ctx, IR_LIST(ctx, node), below(chooser, 2), ir_none(ctx)));
     case STEP_INTEGER:
         return ir_int64(ctx, below(chooser, 3) - 1);
-    case STEP_TEXT:
-        return ir_string(ctx, "local");
     case STEP_INDEX_MAP:
         return random_index_map(chooser, ir_as_buffer(earlier.items[0]));
+    default:
+        return NULL;
     }
-    return NULL;
 }
 
-/* Moving a block is seldom legal, so those steps get more tries; the easy ones get fewer. */
+/* The steps that are seldom legal get more tries. */
 static const StepInfo *random_step(Chooser *chooser) {
-    static const char *const names[] = {"split",
-                                        "split",
-                                        "fuse",
-                                        "fuse",
-                                        "reorder",
-                                        "reorder",
-                                        "reorder",
-                                        "loop_partition",
-                                        "parallel",
-                                        "vectorize",
-                                        "vectorize_reduction",
-                                        "compute_inline",
-                                        "reverse_compute_inline",
-                                        "cache_read",
-                                        "cache_write",
-                                        "cache_write",
-                                        "decompose_reduction",
-                                        "decompose_reduction",
-                                        "rfactor",
-                                        "rfactor",
-                                        "transform_layout"};
-    int choice = below(chooser, 2 * COUNT_OF(names));
-    return schedule_find_step(choice < COUNT_OF(names) ? names[choice]
-                              : choice % 2             ? "compute_at"
-                                                       : "reverse_compute_at");
+    return schedule_find_step(random_word(
+        chooser,
+        below(chooser, 3)
+            ? "split split split fuse fuse reorder reorder reorder loop_partition parallel "
+              "vectorize vectorize_reduction compute_inline reverse_compute_inline "
+              "cache_read cache_write cache_write decompose_reduction decompose_reduction "
+              "rfactor rfactor transform_layout bind bind set_scope storage_align reindex "
+              "pad_einsum pad_einsum blockize tensorize tensorize tensorize"
+            : "compute_at reverse_compute_at"));
 }
 
 static void try_step(Chooser *chooser) {
     const StepInfo *step = random_step(chooser);
     IrList arguments = IR_EMPTY;
     for (const StepParameter *parameter = step->parameters; parameter->name; parameter++) {
-        const IrNode *argument = random_argument(chooser, parameter->kind, arguments);
+        const IrNode *argument = random_argument(chooser, parameter, arguments);
         if (!argument)
             return;
         arguments = parameter->kind == STEP_LOOPS
                         ? random_band(chooser, strcmp(step->name, "reorder") == 0)
                         : ir_list_append(ctx, arguments, argument);
     }
+    /* Hardly any loop has the intrinsic's extent by chance. */
+    IrList halves = strcmp(step->name, "tensorize") == 0 && !below(chooser, 3)
+                        ? schedule_split(&chooser->schedule, ir_as_var(arguments.items[0]),
+                                         IR_LIST(ctx, ir_none(ctx), ir_int64(ctx, 2)))
+                        : IR_EMPTY;
+    if (halves.count)
+        arguments = ir_list_with(ctx, arguments, 0, halves.items[1]);
     Schedule before = chooser->schedule;
     if (step->apply(&chooser->schedule, arguments))
         return;
@@ -154,13 +192,41 @@ static void replay(IrContext *context, void *state) {
     ir_refuse_provable_faults(context, job->module);
 }
 
+/* A kernel of one of the listed files, or NULL if it is too large to interpret or calls another. */
+static const IrNode *listed_kernel(Chooser *chooser, Words paths) {
+    File file = {.path = paths.items[below(chooser, paths.count)]};
+    const char *error = file_read(ctx->arena, &file);
+    ck_assert_msg(!error, "%s", error);
+    const IrModule *module =
+        test_apply_passes(test_parse(file.data), below(chooser, 2) ? "LegalizeOps" : "zero");
+    const IrNode *kernel = pick(chooser, ir_collect(ctx, &module->node, IR_PRIM_FUNC));
+    if (!kernel || ir_contains_kind(ctx, kernel, IR_CALL))
+        return NULL;
+    IrList statements = ir_open_body(ctx, ir_as_prim_func(kernel)->body).statements;
+    return rule_statement_work(ctx, ir_sequence(ctx, statements)) < MOST_WORK ? kernel : NULL;
+}
+
+/* A module that has the kernel first, and then the intrinsics. */
+static const IrModule *choose_module(Chooser *chooser, int seed) {
+    Words paths = words_split(ctx->arena, getenv("IRC_SCHEDULE_MODULES"), " \n");
+    const IrNode *kernel = NULL;
+    for (int i = 0; i < ATTEMPTS && !kernel && paths.count && seed % 8 >= 4; i++)
+        kernel = listed_kernel(chooser, paths);
+    if (!kernel)
+        kernel = (seed % 4 ? test_sample(test_sample_name(below(chooser, test_sample_count)))
+                           : test_parse(test_generate_kernel((uint64_t)seed)))
+                     ->functions.items[0];
+    IrModule module = *test_parse(intrinsics);
+    module.functions = ir_list_insert(ctx, module.functions, 0, kernel);
+    return ir_as_module(ir_commit(ctx, &module.node));
+}
+
 START_TEST(random_schedule_keeps_results) {
     Chooser chooser = {.seed = (uint64_t)_i << 20};
-    const IrModule *module = _i % 4
-                                 ? test_sample(test_sample_name(below(&chooser, test_sample_count)))
-                                 : test_parse(test_generate_kernel((uint64_t)_i));
+    const IrModule *module = choose_module(&chooser, _i);
     const IrPrimFunc *function = ir_as_prim_func(module->functions.items[0]);
     chooser.schedule = schedule_create(ctx, function);
+    chooser.schedule.module = module;
     for (int i = 0; i < ATTEMPTS && chooser.schedule.steps.count < MOST_STEPS; i++)
         try_step(&chooser);
     Replay job = {module, schedule_file_print(&chooser.schedule, function)};
@@ -175,13 +241,8 @@ START_TEST(random_schedule_keeps_results) {
 }
 END_TEST
 
-static int setting(const char *name, int fallback) {
-    const char *text = getenv(name);
-    return text ? (int)strtol(text, NULL, 10) : fallback;
-}
-
 void add_tests(TCase *tests) {
-    int first = setting("IRC_FIRST_SEED", 0);
+    int first = test_setting("IRC_FIRST_SEED", 0);
     tcase_add_loop_test(tests, random_schedule_keeps_results, first,
-                        first + setting("IRC_RANDOM_SCHEDULES", 200));
+                        first + test_setting("IRC_RANDOM_SCHEDULES", 200));
 }

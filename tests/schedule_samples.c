@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/expression.h"
+#include "ir/gpu.h"
 #include "ir/rewrite.h"
 #include "tests/parse.h"
 #include "tests/run.h"
@@ -182,7 +183,8 @@ const IrModule *test_sample(const char *name) {
 static const IrNode *reverse_loop(IrRewriter *rewriter, const IrNode *node) {
     node = ir_rewrite_children(rewriter, node);
     IrFor loop = *ir_as_for(node);
-    if (loop.loop_kind != IR_LOOP_PARALLEL && loop.loop_kind != IR_LOOP_VECTORIZED)
+    if (loop.loop_kind != IR_LOOP_PARALLEL && loop.loop_kind != IR_LOOP_VECTORIZED &&
+        ir_dimension_of(loop.thread) > IR_BLOCK_Z)
         return node;
     const IrNode *last = ir_add_int(ctx, ir_add(ctx, loop.min, loop.extent), -1);
     const IrNode *mirrored = ir_sub(ctx, ir_add(ctx, loop.min, last), &loop.var->node);

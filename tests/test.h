@@ -13,5 +13,7 @@ void add_tests(TCase *tests);
 
 /* A seeded generator, so that property tests repeat. Returns a value in [low, high]. */
 int64_t test_random(uint64_t *seed, int64_t low, int64_t high);
+/* The number in an environment variable. */
+int test_setting(const char *name, int fallback);
 
 #endif

@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
+#include "passes/autoschedule/stencil/stencil.h"
 
 /* A block has a multiple of BLOCK_UNIT rows, which most tiles divide. */
 enum { STAGE_LIMIT = 32, BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
@@ -234,6 +235,8 @@ void rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     VECTOR_EACH (const Stage, stage, pipeline.stages)
         work += rule_work(ctx, stage);
     rule_keep_unwritten(scheduler, &pipeline);
+    if (rule_stencils(scheduler, &pipeline, rule_stage))
+        return;
     rule_fuse_epilogues(scheduler, &pipeline, false);
     rule_absorb_paddings(scheduler, &pipeline, absorbs_padding);
     IrList shared = share_axes(scheduler, &pipeline);

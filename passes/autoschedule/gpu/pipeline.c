@@ -6,6 +6,7 @@
 
 #include "ir/attribute.h"
 #include "passes/autoschedule/gpu/rules.h"
+#include "passes/autoschedule/stencil/stencil.h"
 
 enum {
     MOST_STAGES = 12,
@@ -348,6 +349,8 @@ static bool inline_map(Scheduler *scheduler, Pipeline *pipeline, const Stage *ma
 
 void gpu_rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     rule_keep_unwritten(scheduler, &pipeline);
+    if (rule_stencils(scheduler, &pipeline, gpu_rule_stage))
+        return;
     rule_fuse_epilogues(scheduler, &pipeline, true);
     rule_absorb_paddings(scheduler, &pipeline, NULL);
     Map readers = pipeline_readers(scheduler->ctx, &pipeline);
