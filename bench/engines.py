@@ -63,7 +63,8 @@ def load_irc(job: Job) -> Loaded:
     library = ctypes.CDLL(str(path))
     library.model_last_error.restype = ctypes.c_char_p
     arrays = load_arrays(job.folder / ARRAYS)
-    tensors = {name.lower(): DLTensor.of(arrays[name]) for name in arrays}  # As in the header.
+    # The names are those of the header.
+    tensors = {re.sub(r"\W", "_", name.lower()): DLTensor.of(arrays[name]) for name in arrays}
 
     def checked(function: Callable[..., int], arguments: list[Any]) -> None:
         if function(*arguments):
