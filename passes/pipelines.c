@@ -26,7 +26,8 @@ const PassPipeline pass_pipelines[] = {
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
      .passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoSchedule,"
-               "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination",
+               "SplitWeightStages, EliminateCommonSubexpr, LiftConstants, LiftTransformParams, "
+               "DeadCodeElimination",
      .gpu_passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoScheduleGPU,"
                    "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
     {.name = "plan",

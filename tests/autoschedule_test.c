@@ -83,6 +83,17 @@ static void wide_convolution(Layer *layer) {
          pick(layer, 0, 2), pick(layer, 1, 2), pick(layer, 1, 2));
 }
 
+/* A deep convolution with very few filters, after one that puts the channels last. */
+static void narrow_convolution(Layer *layer) {
+    int channels = pick(layer, 4, 22), window = pick(layer, 1, 3);
+    PARAMETER(layer, false, "x", "1, 2, %s, %d", size(layer, "h", 4), pick(layer, 1, 11));
+    PARAMETER(layer, true, "w", "%d, 2, 3, 3", channels);
+    PARAMETER(layer, pick(layer, 0, 3), "narrow", "%d, %d, %d, %d", pick(layer, 1, 7), channels,
+              window, window);
+    BIND(layer, "R.nn.conv2d(x, w, padding=1)");
+    BIND(layer, "R.nn.relu(R.nn.conv2d(y, narrow, padding=%d))", window / 2);
+}
+
 static void transposed_convolution(Layer *layer) {
     int channels = pick(layer, 1, 10), window = pick(layer, 2, 5), stride = pick(layer, 2, 3);
     PARAMETER(layer, false, "x", "1, %d, %d, %d", channels, pick(layer, 3, 6), pick(layer, 3, 9));
@@ -127,7 +138,8 @@ static void rows(Layer *layer) {
 }
 
 static void (*const kinds[])(Layer *) = {
-    matmul, convolution, wide_convolution, transposed_convolution, attention, rows, planar_window};
+    matmul,    convolution, wide_convolution, transposed_convolution,
+    attention, rows,        planar_window,    narrow_convolution};
 
 typedef struct {
     const IrModule *module;

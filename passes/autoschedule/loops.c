@@ -189,6 +189,11 @@ bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node) {
     return true;
 }
 
+const IrNode *rule_narrow_value(const IrNode *node) {
+    const IrCast *cast = ir_as_cast(node);
+    return cast && ir_dtype(cast->value).bits < ir_dtype(node).bits ? cast->value : node;
+}
+
 static IrWalkStep add_cost(const IrNode *node, void *total) {
     bool is_slow =
         ir_as_intrinsic(node) ? ir_as_intrinsic(node)->intrinsic < IR_INTRINSIC_COPYSIGN : false;

@@ -264,6 +264,20 @@ static void turn_operand(Scheduler *scheduler, Stage *stage) {
     }
 }
 
+void rule_copy_ahead(Scheduler *scheduler, Stage *stage, const IrNode *weight, IrList axes) {
+    IrContext *ctx = scheduler->ctx;
+    Stage copy = {.name = "turned", .span = stage->span, .value = weight};
+    IR_EACH (IrAxis, axis, axes)
+        if (ir_contains(ctx, weight, axis_var(axis)))
+            copy.spatial = ir_list_append(ctx, copy.spatial, &axis->node);
+    stage_add_output(ctx, &copy);
+    ir_push(ctx, &scheduler->ahead->buffers, &copy.output->node);
+    Scheduler ahead = rule_enter(scheduler, scheduler->ahead, scheduler->ahead->is_in_parallel);
+    rule_map(&ahead, copy);
+    stage->value =
+        ir_substitute(ctx, stage->value, weight, ir_load(ctx, copy.output, copy.indices));
+}
+
 void rule_map(Scheduler *scheduler, Stage stage) {
     IrContext *ctx = scheduler->ctx;
     stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);

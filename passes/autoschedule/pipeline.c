@@ -16,9 +16,14 @@ void rule_stage(Scheduler *scheduler, Stage stage) {
     Contraction contraction;
     scheduler->ctx->span = stage.span;
     contraction_split_groups(scheduler->ctx, scheduler->arith, &stage);
-    if (!stage.init)
+    if (!stage.init) {
         rule_map(scheduler, stage);
-    else if (!rule_tile_applies(scheduler, &stage, &contraction))
+        return;
+    }
+    bool tiles = rule_tile_applies(scheduler, &stage, &contraction);
+    if (rule_dots(scheduler, stage, tiles ? &contraction : NULL))
+        return;
+    if (!tiles)
         rule_reduce(scheduler, stage);
     else if (!rule_winograd(scheduler, &stage, NULL))
         rule_tile(scheduler, stage, contraction);

@@ -2,6 +2,8 @@
  * largest operand is contiguous in:
  *   a reduce axis   for norms, softmax and dot products: partial sums, added up at the end
  *   the last axis   for pooling, depthwise convolution and column sums: a small tile of results */
+#include <math.h>
+
 #include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
@@ -9,8 +11,9 @@
 
 /* Enough independent sums to hide the latency of an addition. */
 enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, MASKED_WINDOW = 9 };
+enum { PIECE = 16384, FEW_RESULTS = 4 };
 
-static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors) {
+static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors, double work) {
     IrContext *ctx = scheduler->ctx;
     const IrBuffer *buffer =
         rule_buffer(scheduler, "total", ir_dtype(stage->total), (int64_t[]){1, 0});
@@ -29,7 +32,7 @@ static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vecto
                                      ir_new_for(ctx, ctx->span, loop));
     const IrNode *body = ir_sequence(ctx, IR_LIST(ctx, ir_store(ctx, buffer, index, stage->init),
                                                   update, rule_finish(scheduler, stage, total)));
-    rule_emit(scheduler, rule_task_nest(scheduler, stage, stage->spatial, rule_work(ctx, stage),
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, stage->spatial, work,
                                         ir_allocate(ctx, buffer, body)));
 }
 
@@ -77,6 +80,14 @@ static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrL
                      ir_list_slice(stage->reduce, 0, stage->reduce.count - 1), update);
 }
 
+/* The narrowest vector that holds `width` columns. */
+static int vector_lanes(const Window *window, const IrNode *width) {
+    int lanes = window->lanes;
+    while (lanes > 1 && ir_int_or(width, lanes) <= lanes / 2)
+        lanes /= 2;
+    return lanes;
+}
+
 /* One tile, of `rows` from `first_row`, whose `width` columns start at `first_column`. */
 static const IrNode *window_tile(const Window *window, const IrNode *first_row, int64_t rows,
                                  const IrNode *first_column, const IrNode *width) {
@@ -84,7 +95,7 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
     IrContext *ctx = scheduler->ctx;
     Stage stage = *window->stage;
     const IrAxis *row = rule_fixed_axis(scheduler, "row", rows),
-                 *lane = rule_axis(scheduler, "lane", width);
+                 *lane = rule_fixed_axis(scheduler, "lane", vector_lanes(window, width));
     const IrAxis *vector = rule_fixed_axis(scheduler, "vector", window->vectors);
     const IrNode *column =
         ir_add(ctx, ir_mul_int(ctx, axis_var(vector), window->lanes), axis_var(lane));
@@ -99,10 +110,17 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
     IrList index = IR_LIST(ctx, axis_var(row), column),
            tile = IR_LIST(ctx, &row->node, &vector->node);
     const IrNode *total = ir_load(ctx, totals, index);
-    const IrNode *parts[] = {
-        ir_store(ctx, totals, index, stage.init),
-        ir_store(ctx, totals, index, ir_combine(ctx, stage.reduction, total, stage.value)),
-        rule_finish(scheduler, &stage, total)};
+    /* The lanes past the edge compute on zeros, since a mask would keep the totals in memory. */
+    const IrNode *exists = arith_simplify(scheduler->arith, ir_lt(ctx, axis_var(lane), width)),
+                 *zero = ir_int(ctx, totals->dtype, 0);
+    const IrNode *parts[] = {ir_store(ctx, totals, index,
+                                      ir_is_pure(stage.init)
+                                          ? stage.init
+                                          : ir_if_then_else(ctx, exists, stage.init, zero)),
+                             ir_store(ctx, totals, index,
+                                      ir_combine(ctx, stage.reduction, total,
+                                                 ir_if_then_else(ctx, exists, stage.value, zero))),
+                             ir_if(ctx, exists, rule_finish(scheduler, &stage, total), NULL)};
     for (int i = 0; i < COUNT_OF(parts); i++) {
         parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]);
         parts[i] = i != 1              ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
@@ -180,19 +198,10 @@ static void turn_weights(Scheduler *scheduler, Stage *stage) {
         const IrLoad *load = ir_as_load(ir_as_cast(factor) ? ir_as_cast(factor)->value : factor);
         const IrNode *stride =
             load ? rule_stride(scheduler, load, stage_last(stage->spatial)) : NULL;
-        if (!load || ir_is_int(stride, 0) || ir_is_int(stride, 1) ||
-            !rule_reads_only_weights(scheduler, factor))
-            continue;
-        Stage copy = {.name = "turned", .span = stage->span, .value = &load->node};
-        IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->reduce, stage->spatial))
-            if (ir_contains(ctx, factor, axis_var(axis)))
-                copy.spatial = ir_list_append(ctx, copy.spatial, &axis->node);
-        stage_add_output(ctx, &copy);
-        ir_push(ctx, &scheduler->ahead->buffers, &copy.output->node);
-        Scheduler ahead = rule_enter(scheduler, scheduler->ahead, false);
-        rule_map(&ahead, copy);
-        stage->value =
-            ir_substitute(ctx, stage->value, &load->node, ir_load(ctx, copy.output, copy.indices));
+        if (load && !ir_is_int(stride, 0) && !ir_is_int(stride, 1) &&
+            rule_reads_only_weights(scheduler, factor))
+            rule_copy_ahead(scheduler, stage, &load->node,
+                            ir_list_concat(ctx, stage->reduce, stage->spatial));
     }
 }
 
@@ -269,6 +278,39 @@ bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *
            ir_int_or(column->extent, 0) >= target_lanes(scheduler->target, load->buffer->dtype) / 2;
 }
 
+/* Gives threads pieces of a long reduction that has too few results to share, and leaves `stage` to
+ * combine those. The pieces do not depend on the number of threads, so neither does the result. */
+static void reduce_pieces(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *whole = stage_last(stage->reduce);
+    const IrAxis *piece =
+        rule_axis(scheduler, "piece", ir_ceil_div(ctx, whole->extent, ir_int64(ctx, PIECE)));
+    const IrNode *start = ir_mul_int(ctx, axis_var(piece), PIECE);
+    const IrAxis *rest =
+        rule_axis(scheduler, whole->var->name,
+                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, whole->extent, start), PIECE));
+    Stage pieces = *stage;
+    pieces.name = "pieces";
+    pieces.spatial = ir_list_append(ctx, stage->spatial, &piece->node);
+    pieces.reduce = IR_LIST(ctx, &rest->node);
+    pieces.value =
+        ir_substitute(ctx, stage->value, axis_var(whole), ir_add(ctx, start, axis_var(rest)));
+    pieces.init = ir_reduction_identity(ctx, stage->reduction, ir_dtype(stage->total));
+    pieces.finish = pieces.total;
+    stage_add_output(ctx, &pieces);
+    ir_push(ctx, &scheduler->section->buffers, &pieces.output->node);
+    reduce_along(scheduler, &pieces, true, INFINITY);
+    stage->reduce = IR_LIST(ctx, &piece->node);
+    stage->value = ir_load(ctx, pieces.output, pieces.indices);
+}
+
+static bool wants_pieces(Scheduler *scheduler, const Stage *stage) {
+    return !scheduler->is_in_parallel && stage->reduce.count == 1 &&
+           !dtype_is_bool(ir_dtype(stage->total)) && stage_estimate(stage->spatial) < FEW_RESULTS &&
+           ir_int_or(stage_last(stage->reduce)->extent, INT64_MAX) >= 4 * PIECE &&
+           rule_choose_flag(scheduler, stage, "reduce_along.in_pieces", true);
+}
+
 void rule_reduce(Scheduler *scheduler, Stage stage) {
     stage.reduce =
         rule_order_axes(scheduler, stage.reduce, rule_largest_load(scheduler->ctx, stage.value));
@@ -281,12 +323,15 @@ void rule_reduce(Scheduler *scheduler, Stage stage) {
     bool is_long = may_reorder && ir_int_or(inner->extent, lanes) >= lanes;
     bool runs_along = operand && ir_is_int(rule_stride(scheduler, operand, inner), 1);
     bool runs_across = last && operand && ir_is_int(rule_stride(scheduler, operand, last), 1);
+    if (may_reorder && runs_along && wants_pieces(scheduler, &stage))
+        reduce_pieces(scheduler, &stage);
     if (!last || rule_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
                                   ir_int_or(last->extent, lanes) < lanes / 2 ||
                                       (is_long && runs_along && !runs_across)))
         reduce_along(scheduler, &stage,
                      rule_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
-                                 candidates_between(scheduler->ctx, 0, may_reorder)));
+                                 candidates_between(scheduler->ctx, 0, may_reorder)),
+                     rule_work(scheduler->ctx, &stage));
     else
         reduce_across(scheduler, &stage);
 }

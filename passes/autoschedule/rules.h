@@ -33,6 +33,8 @@ void rule_map(Scheduler *scheduler, Stage stage);
 /* Copies `buffer` with `dimension` moved last, and returns `node` loading from that copy. */
 const IrNode *rule_turn_buffer(Scheduler *scheduler, const IrNode *node, const IrBuffer *buffer,
                                int dimension);
+/* Computes `weight`, a part of the stage's value, ahead of time, laid out as `axes` are ordered. */
+void rule_copy_ahead(Scheduler *scheduler, Stage *stage, const IrNode *weight, IrList axes);
 /* reduce.c: vectors along a reduce axis, or else a small tile of results. */
 void rule_reduce(Scheduler *scheduler, Stage stage);
 /* Whether `rule_reduce` runs as fast with this padding computed in place of its loads. */
@@ -42,6 +44,9 @@ bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *ou
 void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction);
 /* The cycles that the tiler's tiles take for each step of a reduction, edges included. */
 double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns);
+/* dots.c. Returns false, doing nothing, unless the stage is quicker as a tile of dot products.
+ * `tiled` is its contraction if the tiler would take it, or else NULL. */
+bool rule_dots(Scheduler *scheduler, Stage stage, const Contraction *tiled);
 /* winograd.c. Returns false, doing nothing, unless the stage is a 3x3 convolution that gains from
  * it. `padding`, which may be NULL, computes its input. */
 bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding);
@@ -103,6 +108,8 @@ IrList rule_guards(IrContext *ctx, const IrNode *node);
 /* Tests once, ahead of `loops`, those of the guards that depend on none of their `axes`. */
 const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes);
 bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node);
+/* `node` without a cast that widens it, since a narrow operand should stay narrow in memory. */
+const IrNode *rule_narrow_value(const IrNode *node);
 /* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
 double rule_cost(IrContext *ctx, const IrNode *node);
 double rule_work(IrContext *ctx, const Stage *stage);

@@ -191,9 +191,6 @@ static const IrNode *pack(Tiler *tiler, Section *task) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrNode *right = tiler->contraction.right;
-    /* A narrow operand stays narrow in memory. */
-    const IrCast *cast = ir_as_cast(right);
-    bool widens = cast && ir_dtype(cast->value).bits < ir_dtype(right).bits;
     bool is_weight = rule_reads_only_weights(scheduler, right),
          is_local = !is_weight &&
                     rule_choose_flag(scheduler, &tiler->stage, "tile_contraction.pack_in_task",
@@ -202,7 +199,7 @@ static const IrNode *pack(Tiler *tiler, Section *task) {
     Scheduler packer =
         rule_enter(scheduler, section,
                    is_local || (is_weight ? section->is_in_parallel : scheduler->is_in_parallel));
-    rule_map(&packer, packing(tiler, widens ? cast->value : right, is_local));
+    rule_map(&packer, packing(tiler, rule_narrow_value(right), is_local));
     ir_push(ctx, &section->buffers, &tiler->packed->node);
     IrList index = ir_list_concat(ctx, tiler->panel_index, ir_axis_vars(ctx, tiler->stage.reduce));
     const IrNode *column = ir_binary_int(ctx, IR_FLOOR_MOD, column_in_tile(tiler),

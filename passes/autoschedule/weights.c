@@ -1,5 +1,6 @@
 #include "passes/autoschedule/weights.h"
 
+#include "ir/attribute.h"
 #include "passes/graph/rewriter.h"
 
 static const IrNode *note_call(GraphRewriter *rewriter, const IrBinding *binding) {
@@ -7,6 +8,10 @@ static const IrNode *note_call(GraphRewriter *rewriter, const IrBinding *binding
     const IrPrimFunc *kernel =
         call ? ir_as_prim_func(ir_editor_find(rewriter->builder.module, call->kernel->name)) : NULL;
     Map *verdicts = rewriter->state;
+    /* A call in a function of weights alone runs once, so the other calls decide. */
+    if (call && !call->inplace.count &&
+        ir_int_attribute(rewriter->function->attributes, IR_KEY_NUM_INPUT, 1) == 0)
+        return NULL;
     for (int i = 0;
          kernel && kernel->is_private && i < call->arguments.count && i < kernel->parameters.count;
          i++) {
