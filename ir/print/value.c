@@ -220,6 +220,14 @@ void print_plain_number(Printer *printer, const IrNode *literal) {
     print_text(printer, is_word ? ")" : "");
 }
 
+/* The identities give the reducer its dtypes, so they are expressions and not Python's numbers. */
+static void print_reducer_argument(Printer *printer, const IrNode *node) {
+    if (ir_as_array(node))
+        print_list(printer, "[]", ir_as_array(node)->items, print_expression);
+    else
+        print_attribute(printer, node);
+}
+
 void print_attribute(Printer *printer, const IrNode *node) {
     if (is_plain_number(node)) {
         print_plain_number(printer, node);
@@ -239,7 +247,9 @@ void print_attribute(Printer *printer, const IrNode *node) {
         print_dictionary(printer, ir_as_dictionary(node)->entries);
     } else if (ir_as_form(node)) {
         text_format(&printer->line, "%s(", ir_as_form(node)->name);
-        print_items(printer, ir_as_form(node)->arguments, print_attribute);
+        bool is_reducer = strcmp(ir_as_form(node)->name, "T.comm_reducer") == 0;
+        print_items(printer, ir_as_form(node)->arguments,
+                    is_reducer ? print_reducer_argument : print_attribute);
         print_keywords(printer, ir_as_form(node)->keywords);
         print_text(printer, ")");
     } else if (ir_as_lambda(node)) {

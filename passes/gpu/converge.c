@@ -39,10 +39,43 @@ static bool varies(const Converger *converger, const IrNode *node) {
     return lower_varies(converger->ctx, &converger->varying, node);
 }
 
-static _Noreturn void fail(const Converger *converger, const IrNode *node) {
-    ir_fail(converger->ctx, node->span.end ? node->span : converger->kernel->span,
-            "the threads of a block must meet within this statement, but may take different "
-            "paths through it");
+static const IrNode *drop_barrier(IrRewriter *rewriter, const IrNode *node) {
+    if (!gpu_is_annotated(node, together_key))
+        return ir_rewrite_children(rewriter, node);
+    const IrEvaluate *evaluate = ir_as_evaluate(ir_as_annotate(node)->body);
+    if (!evaluate || ir_gpu_operation(evaluate->value) != IR_GPU_BARRIER)
+        ir_fail(rewriter->ctx, *(IrSpan *)rewriter->state,
+                "threads reduce together in this loop, but may leave it at different times");
+    return ir_nothing(rewriter->ctx);
+}
+
+/* A barrier may be there only for want of a proof, so a loop that cannot hold one goes without. */
+static const IrNode *run_apart(const Converger *converger, const IrNode *active,
+                               const IrNode *loop) {
+    IrContext *ctx = converger->ctx;
+    IrSpan span = loop->span.end ? loop->span : converger->kernel->span;
+    loop = ir_rewrite(
+        &(IrRewriter){.ctx = ctx, .state = &span, .on = {[IR_ANNOTATE] = drop_barrier}}, loop);
+    ir_report(ctx, span, "warning",
+              "threads may leave this loop at different times, so it gets no barrier, and they "
+              "must not pass values to each other in it");
+    return ir_if(ctx, active, loop, NULL);
+}
+
+/* Whether only some threads may break or continue. */
+static bool jumps_apart(const Converger *converger, const IrNode *active, const IrNode *body) {
+    IrContext *ctx = converger->ctx;
+    IR_EACH (IrJump, jump, ir_collect(ctx, body, IR_JUMP)) {
+        if (jump->jump_kind == IR_JUMP_RETURN)
+            continue;
+        IR_EACH (IrIf, branch, ir_collect(ctx, body, IR_IF))
+            if (varies(converger, branch->condition) &&
+                ir_contains(ctx, &branch->node, &jump->node))
+                return true;
+        if (active)
+            return true;
+    }
+    return false;
 }
 
 /* Each of these runs `node` in the threads for which the pure `active` holds; NULL is all. */
@@ -88,23 +121,24 @@ static const IrNode *converge_if(Converger *converger, const IrNode *active, con
 }
 
 /* Every thread runs as many iterations as the busiest. */
-static const IrNode *converge_for(Converger *converger, const IrNode *active, IrFor loop) {
+static const IrNode *converge_for(Converger *converger, const IrNode *active,
+                                  const IrFor *original) {
     IrContext *ctx = converger->ctx;
-    Arith *arith = converger->kernel->arith;
+    IrFor loop = *original;
+    const IrNode *runs = active;
     loop.min = when_active(ctx, active, loop.min);
     loop.extent = when_active(ctx, active, loop.extent);
-    if (lower_has_loop_jump(ctx, &loop)) {
-        if (active || varies(converger, loop.extent))
-            fail(converger, &loop.node);
-    } else if (varies(converger, loop.extent)) {
-        const IrNode *most = arith_interval(arith, loop.extent, &converger->threads).max;
+    if (varies(converger, loop.extent)) {
+        const IrNode *most =
+            arith_interval(converger->kernel->arith, loop.extent, &converger->threads).max;
         if (!most || varies(converger, most) || !ir_is_pure(loop.min) || !ir_is_pure(loop.extent))
-            fail(converger, &loop.node);
-        active =
-            ir_and(ctx, active, ir_lt(ctx, &loop.var->node, ir_add(ctx, loop.min, loop.extent)));
+            return run_apart(converger, active, &original->node);
+        runs = ir_and(ctx, active, ir_lt(ctx, &loop.var->node, ir_add(ctx, loop.min, loop.extent)));
         loop.extent = most;
     }
-    loop.body = converge(converger, active, loop.body);
+    if (jumps_apart(converger, runs, loop.body))
+        return run_apart(converger, active, &original->node);
+    loop.body = converge(converger, runs, loop.body);
     return ir_commit(ctx, &loop.node);
 }
 
@@ -141,7 +175,7 @@ static const IrNode *converge(Converger *converger, const IrNode *active, const 
     if (ir_as_if(node))
         return converge_if(converger, active, ir_as_if(node));
     if (ir_as_for(node))
-        return converge_for(converger, active, *ir_as_for(node));
+        return converge_for(converger, active, ir_as_for(node));
     if (ir_as_block(node))
         return converge_block(converger, active, ir_as_block(node));
     const IrLet *let = ir_as_let(node);
@@ -152,8 +186,9 @@ static const IrNode *converge(Converger *converger, const IrNode *active, const 
         return ir_let(ctx, let->var, value, converge(converger, active, let->body));
     }
     const IrWhile *loop = ir_as_while(node);
-    if (loop && (active || varies(converger, loop->condition)))
-        fail(converger, node);
+    if (loop &&
+        (active || varies(converger, loop->condition) || jumps_apart(converger, NULL, loop->body)))
+        return run_apart(converger, active, node);
     return lower_with_body(ctx, node, converge(converger, active, lower_body_of(node)));
 }
 

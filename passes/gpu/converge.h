@@ -11,7 +11,7 @@ const IrNode *gpu_barrier(IrContext *ctx);
 /* Takes each marked statement in the kernel's body out of the conditions that depend on the thread,
  * and removes the marks:
  *     if tx < 3: a; marked; b    =>    if tx < 3: a;  marked;  if tx < 3: b
- * Fails where that is not possible. */
+ * Where that is not possible, a lone barrier is dropped with a warning, and anything else fails. */
 const IrNode *gpu_converge(const GpuKernel *kernel);
 
 #endif

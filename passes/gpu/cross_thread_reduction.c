@@ -348,12 +348,12 @@ const IrNode *gpu_lower_reductions(const GpuKernel *kernel, const Map *reduction
 }
 
 static const IrNode *lower_reductions(const PassContext *pass, const IrPrimFunc *function) {
-    return &gpu_unify_thread_binding(pass->ctx, function)->node;
+    return &gpu_unify_reductions(pass, function)->node;
 }
 
 const PassInfo pass_lower_cross_thread_reduction = {
     .name = "LowerCrossThreadReduction",
-    .summary = "Turns each reduction over threads into an allreduce, unifying the threads as well.",
+    .summary = "Turns each reduction over threads into an allreduce, and unifies its kernel.",
     .is_required = true,
     .on_prim_func = lower_reductions,
 };

@@ -4,7 +4,6 @@
 
 #include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/rewriting.h"
 
 bool gpu_open_kernel(GpuKernel *kernel, const IrNode *node) {
@@ -139,8 +138,7 @@ static const IrNode *rewrite_kernel(IrContext *ctx, Arith *arith, const IrNode *
 
 const IrPrimFunc *gpu_rewrite_kernels(IrContext *ctx, const IrPrimFunc *function,
                                       GpuKernelFn *change, void *state) {
-    return gpu_rewrite_nests(ctx, gpu_unify_thread_binding(ctx, function), rewrite_kernel,
-                             &(KernelRewriter){change, state});
+    return gpu_rewrite_nests(ctx, function, rewrite_kernel, &(KernelRewriter){change, state});
 }
 
 const IrNode *gpu_store_all(IrContext *ctx, IrList targets, IrList values) {

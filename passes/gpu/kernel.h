@@ -23,7 +23,7 @@ typedef struct {
 bool gpu_open_kernel(GpuKernel *kernel, const IrNode *node);
 /* The kernel's loops around `body`. */
 const IrNode *gpu_close_kernel(const GpuKernel *kernel, const IrNode *body);
-/* A loop that stands for a dimension, or for a thread of its own when `extent` is NULL. */
+/* A launch with a new variable and no body yet. A NULL `extent` is 1. */
 const IrFor *gpu_launch_loop(IrContext *ctx, IrSpan span, IrDimension dimension,
                              const IrNode *extent);
 /* Adds the ranges of the loops to the facts. */
@@ -43,7 +43,7 @@ const IrPrimFunc *gpu_rewrite_nests(IrContext *ctx, const IrPrimFunc *function, 
                                     void *state);
 
 typedef const IrNode *GpuKernelFn(const GpuKernel *kernel, void *state);
-/* Unifies the function's kernels, and replaces each with what `change` returns. */
+/* The same for only those that have the form of a kernel. */
 const IrPrimFunc *gpu_rewrite_kernels(IrContext *ctx, const IrPrimFunc *function,
                                       GpuKernelFn *change, void *state);
 

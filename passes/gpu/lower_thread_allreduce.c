@@ -8,6 +8,7 @@
 #include "ir/statement.h"
 #include "ir/walk.h"
 #include "passes/gpu/converge.h"
+#include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -307,6 +308,7 @@ static const IrNode *lower_kernel(const GpuKernel *kernel, void *state) {
 static const IrNode *lower_allreduces(const PassContext *pass, const IrPrimFunc *function) {
     if (!lower_has_operation(pass->ctx, function->body, IR_GPU_ALLREDUCE))
         return &function->node;
+    function = gpu_unify_thread_binding(pass, function);
     return &gpu_rewrite_kernels(pass->ctx, function, lower_kernel, NULL)->node;
 }
 

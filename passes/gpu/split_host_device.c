@@ -198,12 +198,14 @@ static const IrNode *drop_unused(IrRewriter *rewriter, const IrNode *node) {
     return is_used ? node : body;
 }
 
-static const IrNode *split(IrContext *ctx, IrModuleEditor *editor, const IrPrimFunc *function) {
+static const IrNode *split(const PassContext *pass, IrModuleEditor *editor,
+                           const IrPrimFunc *function) {
+    IrContext *ctx = pass->ctx;
     IrRewriter launcher = {.ctx = ctx};
     for (IrKind kind = IR_STORE; kind <= IR_BLOCK; kind++)
         launcher.on[kind] = launch_stores;
     function =
-        gpu_unify_thread_binding(ctx, ir_as_prim_func(lower_rewrite_body(&launcher, function)));
+        gpu_unify_thread_binding(pass, ir_as_prim_func(lower_rewrite_body(&launcher, function)));
     IrRewriter settler = {.ctx = ctx,
                           .on = {[IR_FOR] = keep_launch, [IR_ALLOCATE] = settle_allocation}};
     function = ir_as_prim_func(lower_rewrite_body(&settler, function));
@@ -241,12 +243,12 @@ static const IrModule *split_host_device(const PassContext *pass, const IrModule
         const IrPrimFunc *function = ir_as_prim_func(node);
         ctx->span = node->span;
         if (function && ir_is_device_kernel(function)) {
-            IrPrimFunc draft = *gpu_unify_thread_binding(ctx, function);
+            IrPrimFunc draft = *gpu_unify_thread_binding(pass, function);
             draft.body = restore_form(ctx, draft.body);
             function = ir_as_prim_func(ir_commit(ctx, &draft.node));
-            ir_editor_put(&editor, &gpu_unify_thread_binding(ctx, function)->node);
+            ir_editor_put(&editor, &gpu_unify_thread_binding(pass, function)->node);
         } else if (function && lower_has_launch(ctx, function->body)) {
-            ir_editor_put(&editor, split(ctx, &editor, function));
+            ir_editor_put(&editor, split(pass, &editor, function));
         }
     }
     return ir_editor_finish(&editor);

@@ -13,6 +13,7 @@
 #include "ir/walk.h"
 #include "passes/gpu/converge.h"
 #include "passes/gpu/hazard.h"
+#include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -430,12 +431,17 @@ const IrNode *gpu_sync_phases(const GpuKernel *kernel, const Map *own) {
     return insert_barriers(kernel, own);
 }
 
+const IrNode *gpu_sync_shared_memory(const GpuKernel *kernel) {
+    return insert_barriers(kernel, NULL);
+}
+
 static const IrNode *sync_kernel(const GpuKernel *kernel, void *state) {
     (void)state;
-    return gpu_close_kernel(kernel, insert_barriers(kernel, NULL));
+    return gpu_close_kernel(kernel, gpu_sync_shared_memory(kernel));
 }
 
 static const IrNode *sync_threads(const PassContext *pass, const IrPrimFunc *function) {
+    function = gpu_unify_thread_binding(pass, function);
     return &gpu_rewrite_kernels(pass->ctx, function, sync_kernel, NULL)->node;
 }
 

@@ -349,8 +349,13 @@ static bool is_unified(IrContext *ctx, const IrNode *nest) {
     return true;
 }
 
+typedef struct {
+    const Target *target;
+    bool only_reductions;
+} Request;
+
 static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest, void *state) {
-    (void)state;
+    const Request *request = state;
     if (is_unified(ctx, nest))
         return nest;
     Survey survey = survey_nest(ctx, arith, nest);
@@ -369,20 +374,31 @@ static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest
                                   [IR_ALLOCATE] = rewrite_allocate,
                                   [IR_BLOCK] = rewrite_block}};
     kernel->body = ir_rewrite(&rewriter, nest);
+    if (request->only_reductions && !unifier.reductions.count)
+        return nest;
     kernel->body = gpu_lower_reductions(kernel, &unifier.reductions, &unifier.own);
     kernel->body = gpu_sync_phases(kernel, &unifier.own);
+    /* A CPU refuses a barrier, but would run a kernel that lacks one, wrongly. */
+    if (!request->target->gpu)
+        kernel->body = gpu_sync_shared_memory(kernel);
     nest = gpu_move_allocations(kernel, &unifier.moved);
     for (int i = 0; i < vars.count; i++)
         nest = ir_let(ctx, ir_as_var(vars.items[i]), values.items[i], nest);
     return nest;
 }
 
-const IrPrimFunc *gpu_unify_thread_binding(IrContext *ctx, const IrPrimFunc *function) {
-    return gpu_rewrite_nests(ctx, function, unify_nest, NULL);
+const IrPrimFunc *gpu_unify_thread_binding(const PassContext *pass, const IrPrimFunc *function) {
+    return gpu_rewrite_nests(pass->ctx, function, unify_nest, &(Request){pass->target, false});
+}
+
+const IrPrimFunc *gpu_unify_reductions(const PassContext *pass, const IrPrimFunc *function) {
+    if (!ir_collect(pass->ctx, function->body, IR_BLOCK).count)
+        return function;
+    return gpu_rewrite_nests(pass->ctx, function, unify_nest, &(Request){pass->target, true});
 }
 
 static const IrNode *unify(const PassContext *pass, const IrPrimFunc *function) {
-    return &gpu_unify_thread_binding(pass->ctx, function)->node;
+    return &gpu_unify_thread_binding(pass, function)->node;
 }
 
 const PassInfo pass_unify_thread_binding = {

@@ -116,7 +116,7 @@ static const IrNode *check_nest(IrContext *ctx, Arith *arith, const IrNode *nest
 
 static const IrNode *verify(const PassContext *pass, const IrPrimFunc *function) {
     Gpu gpu = target_gpu(pass->target);
-    gpu_rewrite_nests(pass->ctx, gpu_unify_thread_binding(pass->ctx, function), check_nest, &gpu);
+    gpu_rewrite_nests(pass->ctx, gpu_unify_thread_binding(pass, function), check_nest, &gpu);
     return &function->node;
 }
 

@@ -10,11 +10,12 @@
 #include "ir/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
+#include "passes/lower/threads.h"
 #include "passes/pass.h"
 
 typedef struct {
     const IrBuffer *buffer;
-    IrList origin; /* Of the smaller buffer within the original. */
+    IrList origin; /* Of the smaller buffer within the original; NULL where all is at 0. */
 } Compacted;
 
 typedef struct {
@@ -39,6 +40,17 @@ static const IrRange *kept_range(IrContext *ctx, Arith *arith, const LowerTempor
         return NULL;
     return ir_range(ctx, range->min,
                     arith_simplify(arith, ir_binary_int(ctx, IR_MAX, range->extent, 0)));
+}
+
+/* A thread can only read back what it wrote, however differently the reads spell that index. */
+static bool has_one_written_index(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
+                                  int dimension) {
+    LowerTemporary writes = {.buffer = temporary->buffer};
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses)
+        if (access->is_write)
+            VECTOR_PUSH(ctx->arena, &writes.accesses, *access);
+    const IrRange *range = lower_touched_range(ctx, arith, &writes, temporary->scope, dimension);
+    return range && ir_is_int(range->extent, 1);
 }
 
 static void find_alignments(IrContext *ctx, Compactor *compactor, const IrNode *body) {
@@ -93,6 +105,13 @@ static const Compacted *compact(IrContext *ctx, const Compactor *compactor,
     for (int i = 0; i < draft.shape.count; i++) {
         const IrNode *whole = draft.shape.items[i];
         const IrRange *range = kept_range(ctx, arith, temporary, i);
+        if (!range && !ir_is_int(whole, 1) && lower_is_private(&draft) && !ir_is_fragment(&draft) &&
+            has_one_written_index(ctx, arith, temporary, i)) {
+            ir_push(ctx, &origin, NULL);
+            ir_push(ctx, &shape, ir_int(ctx, ir_dtype(whole), 1));
+            shrinks = true;
+            continue;
+        }
         ir_push(ctx, &origin, range ? range->min : ir_int(ctx, DTYPE_INT32, 0));
         ir_push(ctx, &shape, range ? ir_cast(ctx, ir_dtype(whole), range->extent) : whole);
         shrinks |= range != NULL;
@@ -113,7 +132,9 @@ static IrList shift(IrRewriter *rewriter, const IrBuffer *buffer, IrList indices
         return indices;
     IrVector result = {0};
     for (int i = 0; i < indices.count; i++) {
-        const IrNode *index = ir_sub(rewriter->ctx, indices.items[i], compacted->origin.items[i]);
+        const IrNode *origin = compacted->origin.items[i];
+        const IrNode *index = origin ? ir_sub(rewriter->ctx, indices.items[i], origin)
+                                     : ir_int(rewriter->ctx, ir_dtype(indices.items[i]), 0);
         ir_push(rewriter->ctx, &result, arith_simplify(compactor->arith, index));
     }
     return ir_finish(result);

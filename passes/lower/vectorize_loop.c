@@ -7,6 +7,7 @@
 #include "ir/statement.h"
 #include "ir/walk.h"
 #include "passes/lower/accumulators.h"
+#include "passes/lower/conditions.h"
 #include "passes/lower/flatten_buffer.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/simplify.h"
@@ -45,6 +46,7 @@ typedef struct {
     int chains; /* The registers that one vector of the main loop spans. */
     LowerAccumulators accumulators;
     IrVector pieces;
+    bool avoids_masks; /* A GPU has no masked vector accesses. */
     bool has_failed;
 } Cut;
 
@@ -129,6 +131,25 @@ static const IrNode *literal(const Cut *cut, int64_t value) {
     return ir_int(cut->ctx, ir_dtype(cut->loop.extent), value);
 }
 
+typedef struct {
+    Arith *arith;
+    const LowerLanes *lanes;
+} Edge;
+
+/* A comparison that changes only between whole vectors is decided by the first lane. */
+static const IrNode *decide_for_all_lanes(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const Edge *edge = rewriter->state;
+    const IrNode *slack = lower_slack(ctx, node), *stride, *base;
+    if (!slack || !arith_split_linear(edge->arith, slack, edge->lanes->var, &stride, &base))
+        return ir_rewrite_children(rewriter, node);
+    const IrNode *bound = ir_is_int(stride, 1) ? ir_sub(ctx, stride, base) : base;
+    const IrNode *rest = ir_binary_int(ctx, IR_FLOOR_MOD, bound, edge->lanes->count);
+    bool is_aligned = (ir_is_int(stride, 1) || ir_is_int(stride, -1)) &&
+                      ir_is_int(arith_simplify(edge->arith, rest), 0);
+    return is_aligned ? ir_substitute(ctx, node, &edge->lanes->var->node, ir_int64(ctx, 0)) : node;
+}
+
 /* Runs `count` iterations from the one numbered `first`, in the given vector of the accumulators.
  */
 static const IrNode *one_vector(Cut *cut, const IrNode *first, const IrNode *count, int vector) {
@@ -152,6 +173,11 @@ static const IrNode *one_vector(Cut *cut, const IrNode *first, const IrNode *cou
     arith_bind_range(cut->arith, lanes.var, literal(cut, 0), literal(cut, lanes.count));
     const IrNode *value = ir_add(ctx, ir_add(ctx, loop.min, first), &lanes.var->node);
     const IrNode *body = lower_copy_iteration(ctx, cut->arith, &loop, value);
+    IrRewriter decider = {.ctx = ctx,
+                          .state = &(Edge){cut->arith, &lanes},
+                          .on = {[IR_BINARY] = decide_for_all_lanes}};
+    if (cut->avoids_masks)
+        body = ir_rewrite(&decider, body);
     body = lower_widen(ctx, cut->arith, body, lanes);
     arith_restore(cut->arith, mark);
     cut->has_failed |= !body;
@@ -242,6 +268,7 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
         counter.bits < 32)
         return NULL;
     const Target *target = vectorizer->pass->target;
+    cut.avoids_masks = target->gpu != NULL;
     int bytes = dtype_bytes(survey.widest);
     cut.lanes =
         target->gpu ? GPU_VECTOR_BYTES / (bytes ? bytes : 4) : target_lanes(target, survey.widest);
