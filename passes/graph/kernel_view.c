@@ -11,7 +11,7 @@
 typedef struct {
     const KernelView *view;
     const IrBuffer *part, *whole;
-    bool is_output;
+    bool is_output, is_scheduled;
     Arith *arith;
     IrVector loops; /* The IrFor and IrAxis around the access at hand. */
     bool has_failed;
@@ -25,16 +25,19 @@ static const IrBuffer *buffer_for(IrContext *ctx, const IrNode *tensor, const ch
     return ir_buffer(ctx, name, tensor_type(tensor)->dtype, tensor_type(tensor)->shape, NULL);
 }
 
+/* A schedule has chosen its vectors. Before that, any loop may become one. */
 static bool keeps_strides(const Redirection *redirection, const IrNode *old, const IrNode *new) {
     Arith *arith = redirection->arith;
     IR_EACH (IrNode, node, redirection->loops) {
         const IrFor *loop = ir_as_for(node);
         const IrVar *var = loop ? loop->var : ir_as_axis(node)->var;
         const IrNode *before, *after, *rest;
-        if (!arith_split_linear(arith, old, var, &before, &rest))
+        bool is_vector = loop && loop->loop_kind == IR_LOOP_VECTORIZED;
+        if ((redirection->is_scheduled && !is_vector) ||
+            !arith_split_linear(arith, old, var, &before, &rest))
             continue;
-        bool is_vector = loop && loop->loop_kind == IR_LOOP_VECTORIZED && ir_is_int(before, 1);
-        if (!arith_split_linear(arith, new, var, &after, &rest) || (is_vector && after != before))
+        if (!arith_split_linear(arith, new, var, &after, &rest) ||
+            (is_vector && ir_is_int(before, 1) && after != before))
             return false;
     }
     return true;
@@ -114,6 +117,7 @@ static const IrNode *redirect_within(IrRewriter *rewriter, const IrNode *node) {
 /* Returns the kernel's new body, or NULL. */
 static const IrNode *redirect(IrContext *ctx, const IrPrimFunc *kernel, const IrNode *body,
                               Redirection redirection) {
+    redirection.is_scheduled = ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0);
     redirection.arith = arith_create(ctx);
     arith_enter(redirection.arith, &kernel->node);
     IrRewriter rewriter = {.ctx = ctx,
