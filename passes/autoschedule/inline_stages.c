@@ -27,9 +27,29 @@ static bool is_epilogue(const Pipeline *pipeline, const Stage *stage) {
     return before && before->init && ir_list_same(before->output->shape, stage->output->shape);
 }
 
+/* Whether the stage takes each of its rows from one of two buffers, as a growing cache does. */
+static bool chooses_rows(IrContext *ctx, const Stage *stage) {
+    const IrSelect *select = ir_as_select(stage->value);
+    return select && ir_as_load(select->if_true) && ir_as_load(select->if_false) &&
+           ir_is_pure(select->condition) && stage->indices.count &&
+           ir_as_var(ir_list_last(stage->indices)) &&
+           !ir_contains(ctx, select->condition, ir_list_last(stage->indices));
+}
+
+/* The right operand of a contraction is packed, or else has few uses. */
+static bool is_right_operand(IrContext *ctx, const Stage *reader, const IrBuffer *buffer) {
+    Contraction contraction;
+    return contraction_match(ctx, reader, &contraction) &&
+           !ir_contains(ctx, contraction.left, &buffer->node) &&
+           ir_contains(ctx, contraction.right, &buffer->node);
+}
+
 static bool is_worth_inlining(IrContext *ctx, const Pipeline *pipeline, const Stage *producer,
                               const StagePositions *readers) {
     if (is_free(ctx, producer))
+        return true;
+    if (readers->count == 1 && chooses_rows(ctx, producer) &&
+        is_right_operand(ctx, &pipeline->stages.items[readers->items[0]], producer->output))
         return true;
     if (readers->count > 1 && is_epilogue(pipeline, producer))
         return false;

@@ -7,11 +7,13 @@
  * view, so it stays in a group only between two of its kernels. Nothing joins in front of a split,
  * whose parts can be read where they lie.
  *
- * There are three exceptions. Attention takes the permutations around it, which only change its
- * indices. A reduction of each row to one value, as in a norm, fuses with maps on both sides. A
- * concatenation of contractions stays alone, so that they can write straight into it. */
+ * There are three exceptions. Attention takes the permutations around it, and a concatenation of
+ * rows before it, which only change its indices. A reduction of each row to one value, as in a
+ * norm, fuses with maps on both sides. A concatenation of contractions stays alone, so that they
+ * can write straight into it. */
 #include "passes/graph/fusion_groups.h"
 
+#include "ir/arith/arith.h"
 #include "ir/attribute.h"
 #include "ir/walk.h"
 #include "passes/graph/kernel_call.h"
@@ -24,6 +26,7 @@ typedef struct {
     const IrType *type;
     KernelPattern pattern;
     KernelRole role;
+    int axis; /* Of a concatenation. */
     bool is_kernel;
     bool reduces_rows;
     bool is_view; /* A reshape, an alias or a field. */
@@ -83,6 +86,8 @@ static void classify(Graph *graph, const IrBinding *binding, Vertex *vertex) {
             return;
         vertex->pattern = pattern > KERNEL_CONTRACTION ? KERNEL_OPAQUE : (KernelPattern)pattern;
         vertex->role = role_of(planner, call.kernel);
+        if (vertex->role == KERNEL_CONCATENATES)
+            vertex->axis = kernel_concatenation_axis(planner->ctx, call.kernel);
         vertex->is_kernel = true;
         vertex->is_view = pattern <= KERNEL_INJECTIVE && vertex->role == KERNEL_RESHAPE;
         vertex->reduces_rows = pattern == KERNEL_REDUCTION &&
@@ -186,12 +191,39 @@ static bool is_permutation(const Vertex *vertex) {
            (vertex->role == KERNEL_MOVES_ROWS || vertex->role == KERNEL_TRANSPOSES);
 }
 
+static bool joins_rows(const Vertex *vertex) {
+    return vertex->role == KERNEL_CONCATENATES && vertex->axis + 1 < vertex->type->rank;
+}
+
 static bool works_on_rows(const Vertex *vertex) {
     return vertex->pattern <= KERNEL_BROADCAST || vertex->reduces_rows;
 }
 
+static bool feeds_chain(const Graph *graph, int index) {
+    int end = graph->vertices[index].post_dominator;
+    return end != NOWHERE && graph->vertices[end].role == KERNEL_CHAIN;
+}
+
+/* Whether attention reads each row of a concatenation so few times that it will not pack them. */
+static bool is_read_by_few_queries(const Graph *graph, int producer, int consumer) {
+    enum { FEW = 3 };
+    IrContext *ctx = graph->planner->ctx;
+    const Vertex *user = &graph->vertices[consumer], *rows = &graph->vertices[producer];
+    if (user->role == KERNEL_MOVES_ROWS && feeds_chain(graph, consumer))
+        user = &graph->vertices[user->post_dominator];
+    if (user->role != KERNEL_CHAIN || user->type->type_kind != IR_TYPE_TENSOR)
+        return false;
+    const IrNode *one_step = ir_product(ctx, ir_list_without(ctx, rows->type->shape, rows->axis));
+    Arith *arith = arith_create(ctx);
+    arith_assume_shape(arith, user->type->shape);
+    return arith_prove(
+        arith, ir_le(ctx, ir_product(ctx, user->type->shape), ir_mul_int(ctx, one_step, FEW)));
+}
+
 static bool may_join(Graph *graph, int producer, int consumer) {
     const Vertex *from = &graph->vertices[producer], *to = &graph->vertices[consumer];
+    if (joins_rows(from) && is_read_by_few_queries(graph, producer, consumer))
+        return from->pattern == KERNEL_INJECTIVE && graph->path.count == 2 && from->size == 1;
     if (to->role == KERNEL_CHAIN)
         return is_permutation(from) && graph->path.count == 2 && from->size == 1;
     if (graph->vertices[group_of(graph, consumer)].has_contraction || to->role == KERNEL_SPLITS)
@@ -224,11 +256,6 @@ static void join_post_dominator(Graph *graph, int start) {
     graph->vertices[target].has_contraction |= graph->vertices[start].has_contraction;
     VECTOR_EACH (int, index, graph->path)
         graph->vertices[group_of(graph, *index)].parent = target;
-}
-
-static bool feeds_chain(const Graph *graph, int index) {
-    int end = graph->vertices[index].post_dominator;
-    return end != NOWHERE && graph->vertices[end].role == KERNEL_CHAIN;
 }
 
 /* Whether kernels compute all the operands, and a contraction at least one. */

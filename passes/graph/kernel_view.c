@@ -67,11 +67,12 @@ static IrList redirect_indices(IrRewriter *rewriter, IrList indices) {
 
 static const IrNode *redirect_load(IrRewriter *rewriter, const IrNode *node) {
     const Redirection *redirection = rewriter->state;
-    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
-    if (load.buffer == redirection->part) {
-        load.indices = redirect_indices(rewriter, load.indices);
-        load.buffer = redirection->whole;
-    }
+    node = ir_rewrite_children(rewriter, node);
+    IrLoad load = *ir_as_load(node);
+    if (load.buffer != redirection->part)
+        return node;
+    load.indices = redirect_indices(rewriter, load.indices);
+    load.buffer = redirection->whole;
     return redirection->has_failed ? node : ir_commit(rewriter->ctx, &load.node);
 }
 
