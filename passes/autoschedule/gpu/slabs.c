@@ -93,6 +93,18 @@ static IrList slab_axes(const Tiler *tiler, int side, int lanes, const IrNode **
     IrContext *ctx = scheduler->ctx;
     int size = tiler->shape.sizes[side], depth = tiler->shape.depth;
     bool runs_deep = tiler->operands[side].runs_deep;
+    /* Where each term takes divisions to find, a thread rather has one term and several places. */
+    const Operand *operand = &tiler->operands[side];
+    if (!runs_deep && lanes == 1 && operand->depth.count > 1 &&
+        ir_int_or(stage_last(operand->depth)->extent, 1) % depth) {
+        int width = GPU_THREADS / depth > SHORT_RUN ? GPU_THREADS / depth : SHORT_RUN;
+        const IrNode *outer = &rule_fixed_axis(scheduler, "run", size / width)->node,
+                     *inner = &rule_fixed_axis(scheduler, "place", width)->node;
+        const IrAxis *middle = rule_fixed_axis(scheduler, "term", depth);
+        *place = rule_position(scheduler, IR_LIST(ctx, outer, inner));
+        *term = axis_var(middle);
+        return IR_LIST(ctx, outer, &middle->node, inner);
+    }
     int run = !runs_deep ? 1 : tiler->shape.on_tensor_cores ? depth : SHORT_RUN;
     const IrAxis *outer = rule_fixed_axis(scheduler, "run", depth / run),
                  *middle = rule_fixed_axis(scheduler, "place", runs_deep ? size : size / lanes),

@@ -32,22 +32,46 @@ static bool choose_algorithm(Winograd *winograd) {
     return winograd->algorithm != NULL;
 }
 
-static const IrBuffer *add_points(Winograd *winograd, const char *name, const IrAxis *channel) {
-    Scheduler *scheduler = winograd->scheduler;
-    IrContext *ctx = scheduler->ctx;
-    const IrNode *points = ir_int64(ctx, winograd->algorithm->points);
-    const IrBuffer *buffer = ir_buffer(
-        ctx, name, DTYPE_FLOAT32,
-        IR_LIST(ctx, points, points, rule_count(scheduler, winograd->tile_axes), channel->extent),
-        NULL);
-    ir_push(ctx, &scheduler->section->buffers, &buffer->node);
-    return buffer;
+/* The points of one side. `named` has the channels last, as the formulas index it. Where the image
+ * has its pixels last, the buffer that is `kept` has the tiles last, as do the threads. */
+typedef struct {
+    const IrBuffer *named, *kept;
+} Points;
+
+static IrList kept_order(IrContext *ctx, Points points, IrList list) {
+    return points.kept == points.named ? list : stage_move_last(ctx, list, list.count - 2);
 }
 
-static void launch_transform(Winograd *winograd, WinogradSide side) {
+static const IrNode *load_kept(IrContext *ctx, Points points, const IrNode *load) {
+    return ir_load(ctx, points.kept, kept_order(ctx, points, ir_as_load(load)->indices));
+}
+
+static Points add_points(Winograd *winograd, const char *name, const IrAxis *channel,
+                         const IrLoad *image) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *count = ir_int64(ctx, winograd->algorithm->points);
+    IrList shape =
+        IR_LIST(ctx, count, count, rule_count(scheduler, winograd->tile_axes), channel->extent);
+    Points points = {ir_buffer(ctx, name, DTYPE_FLOAT32, shape, NULL)};
+    points.kept = ir_is_int(rule_stride(scheduler, image, channel), 1)
+                      ? points.named
+                      : ir_buffer(ctx, name, DTYPE_FLOAT32,
+                                  stage_move_last(ctx, shape, shape.count - 2), NULL);
+    ir_push(ctx, &scheduler->section->buffers, &points.kept->node);
+    return points;
+}
+
+static void launch_transform(Winograd *winograd, WinogradSide side, Points points) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Point *point = &side.point;
+    if (side.is_input)
+        side.store =
+            ir_store(ctx, points.kept, kept_order(ctx, points, ir_as_store(side.store)->indices),
+                     point->result);
+    else
+        side.source = load_kept(ctx, points, side.source);
     const IrBuffer *halfway =
         rule_buffer(scheduler, "halfway", DTYPE_FLOAT32,
                     (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, 0});
@@ -63,8 +87,22 @@ static void launch_transform(Winograd *winograd, WinogradSide side) {
                             rule_loop(scheduler, IR_LOOP_UNROLLED, point->down,
                                       ir_if(ctx, side.has_row, across, NULL)));
     const IrNode *body = ir_allocate(ctx, halfway, ir_sequence(ctx, passes));
-    gpu_emit_each(scheduler, IR_LIST(ctx, &point->tile->node, &point->channel->node),
+    gpu_emit_each(scheduler,
+                  kept_order(ctx, points, IR_LIST(ctx, &point->tile->node, &point->channel->node)),
                   rule_at(scheduler, body, winograd->tile_axes, axis_var(point->tile)));
+}
+
+static void launch_products(Winograd *winograd, Points input, Points output) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    Contraction product;
+    Stage stage = winograd_products(winograd, &product);
+    product.left = load_kept(ctx, input, product.left);
+    stage.output = output.kept;
+    stage.indices = kept_order(ctx, output, stage.indices);
+    if (output.kept != output.named)
+        product = (Contraction){product.right, product.left, product.batch, product.columns,
+                                product.rows};
+    gpu_rule_tile(winograd->scheduler, stage, product);
 }
 
 bool gpu_rule_winograd(Scheduler *scheduler, const Stage *stage) {
@@ -82,11 +120,14 @@ bool gpu_rule_winograd(Scheduler *scheduler, const Stage *stage) {
         !choose_algorithm(&winograd))
         return false;
     winograd.tile_axes = winograd_tile_axes(&winograd, winograd.algorithm);
-    winograd.spread = add_points(&winograd, "spread", winograd.channel);
-    winograd.products = add_points(&winograd, "products", winograd.filter);
-    launch_transform(&winograd, winograd_input_side(&winograd));
-    Stage products = winograd_products(&winograd, &contraction);
-    gpu_rule_tile(scheduler, products, contraction);
-    launch_transform(&winograd, winograd_output_side(&winograd));
+    Points input = add_points(&winograd, "spread", winograd.channel,
+                              rule_largest_load(ctx, winograd.input)),
+           output = add_points(&winograd, "products", winograd.filter,
+                               ir_as_load(ir_load(ctx, stage->output, stage->indices)));
+    winograd.spread = input.named;
+    winograd.products = output.named;
+    launch_transform(&winograd, winograd_input_side(&winograd), input);
+    launch_products(&winograd, input, output);
+    launch_transform(&winograd, winograd_output_side(&winograd), output);
     return true;
 }
