@@ -27,6 +27,12 @@ static const IrNode *lane_of(Emitter *emitter, const IrNode *offset, int lane) {
 /* A buffer of vectors is addressed by their elements. */
 static const IrNode *element_offset(Emitter *emitter, const IrBuffer *buffer, IrList indices) {
     IrContext *ctx = emitter->ctx;
+    /* Simplifying would widen every step of a narrow index, and a GPU divides slowly at 64 bits. */
+    if (emitter->is_on_device && indices.count == 1 && !buffer->strides.count &&
+        buffer->dtype.lanes == 1 &&
+        dtype_equal(dtype_element(ir_dtype(indices.items[0])), DTYPE_INT32) &&
+        ir_is_int(buffer->offset ? buffer->offset : ir_int64(ctx, 0), 0))
+        return indices.items[0];
     const IrNode *offset = ir_buffer_offset(ctx, buffer, indices), *one = ir_int64(ctx, 1);
     int width = buffer->dtype.lanes, lanes = ir_dtype(offset).lanes;
     if (width > 1) {

@@ -3,6 +3,7 @@
 
 #include "ir/graph.h"
 #include "ir/print.h"
+#include "ir/walk.h"
 
 static DType unsigned_like(DType dtype, int bits) {
     return (DType){DTYPE_CODE_UINT, (uint8_t)bits, dtype.lanes};
@@ -213,6 +214,16 @@ static LLVMValueRef emit_arm(Emitter *emitter, const IrNode *arm, LLVMValueRef l
     return value;
 }
 
+/* Computes the pure parts of an arm before the choice. A GPU then shares them between choices, and
+ * needs no branch for what is left. */
+static IrWalkStep emit_pure_part(const IrNode *node, void *emitter) {
+    if (ir_as_binary(node) && ir_is_pure(node) && ir_dtype(node).lanes == 1) {
+        emit_expression(emitter, node);
+        return IR_WALK_SKIP;
+    }
+    return node->kind == IR_BUFFER ? IR_WALK_SKIP : IR_WALK_ENTER;
+}
+
 static LLVMValueRef emit_select(Emitter *emitter, const IrSelect *select) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef condition = emit_expression(emitter, select->condition), values[2];
@@ -225,6 +236,8 @@ static LLVMValueRef emit_select(Emitter *emitter, const IrSelect *select) {
                                             i ? LLVMBuildNot(builder, condition, "") : condition);
         return LLVMBuildSelect(builder, condition, values[0], values[1], "");
     }
+    if (emitter->is_on_device)
+        ir_walk(emitter->ctx, select->if_true, emit_pure_part, emitter);
     LLVMBasicBlockRef blocks[2] = {emit_block(emitter, "chosen"), emit_block(emitter, "other")},
                       join = emit_block(emitter, "choice");
     LLVMBuildCondBr(builder, condition, blocks[0], blocks[1]);
