@@ -1,6 +1,7 @@
 #include "ir/signature.h"
 
 #include "ir/attribute.h"
+#include "ir/gpu.h"
 #include "ir/graph.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
@@ -53,6 +54,14 @@ static void mark_call(WriteFinder *finder, const IrCall *call) {
             mark_written(finder, call->arguments.items[i]);
 }
 
+/* Making a pointer writes nothing: its user may. A matrix is loaded into fragments alone. */
+static bool may_write(const IrIntrinsic *call) {
+    IrGpuOperation operation = ir_gpu_operation(&call->node);
+    if (operation == IR_GPU_POINTER || operation == IR_GPU_LOAD_MATRIX)
+        return false;
+    return call->intrinsic == IR_INTRINSIC_CALL_EXTERN || call->intrinsic == IR_INTRINSIC_OTHER;
+}
+
 static IrWalkStep find_writes(const IrNode *node, void *state) {
     WriteFinder *finder = state;
     const IrMatch *match = ir_as_match(node);
@@ -66,8 +75,7 @@ static IrWalkStep find_writes(const IrNode *node, void *state) {
         mark_written(finder, IR_NODE(ir_as_store(node)->buffer));
     else if (ir_as_call(node))
         mark_call(finder, ir_as_call(node));
-    else if (intrinsic && (intrinsic->intrinsic == IR_INTRINSIC_CALL_EXTERN ||
-                           intrinsic->intrinsic == IR_INTRINSIC_OTHER))
+    else if (intrinsic && may_write(intrinsic))
         mark_written(finder, node);
     return IR_WALK_ENTER;
 }

@@ -1,4 +1,4 @@
-"""fragments.py DTYPE ACCUMULATOR: prints a kernel that multiplies through wmma in every shape and layout."""
+"""fragments.py DTYPE ACCUMULATOR: prints a kernel that uses every shape and layout of wmma."""
 
 import itertools
 import sys
@@ -19,4 +19,5 @@ for i, ((m, n), left, right) in enumerate(forms):
     T.tvm_load_matrix_sync(b{i}.data, {shape}, 0, B.access_ptr("r"), 32, "{right}_major")
     T.tvm_fill_fragment(c{i}.data, {shape}, 0, 3)
     T.tvm_mma_sync(c{i}.data, 1, a{i}.data, 0, b{i}.data, 0, c{i}.data, 0)
-    T.tvm_store_matrix_sync(c{i}.data, {shape}, 1, T.address_of(C[{i}, 0, 0]), 32, "{left}_major")""")
+    T.tvm_store_matrix_sync(c{i}.data, {shape}, 1, T.address_of(C[{i}, 0, 0]), 32,
+                            "{left}_major")""")
