@@ -239,7 +239,8 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
         VECTOR_EACH (const PassStep, step, passes) {
             if (!options_name_pass(ctx, options->disabled, step->info))
                 VECTOR_PUSH(ctx->arena, &options->passes, *step);
-            else if (generates_code && step->info->is_required)
+            else if (generates_code && (step->info->is_required ||
+                                        (options->target.gpu && step->info->is_required_for_gpu)))
                 ir_fail(ctx, IR_NO_SPAN, "%s cannot be disabled: code generation depends on it",
                         step->info->name);
         }

@@ -16,11 +16,12 @@ typedef struct {
 
 /* Each pass defines one `const PassInfo pass_<name>`, and has a row in passes/list.h. */
 typedef struct {
-    const char *name;    /* TVM's, where TVM has the pass. */
-    const char *aliases; /* Separated by spaces; may be NULL. */
-    const char *summary; /* One sentence. */
-    const char *options; /* Their names, separated by spaces; "*" takes any; may be NULL. */
-    bool is_required;    /* Code generation depends on it, so `compile` cannot leave it out. */
+    const char *name;         /* TVM's, where TVM has the pass. */
+    const char *aliases;      /* Separated by spaces; may be NULL. */
+    const char *summary;      /* One sentence. */
+    const char *options;      /* Their names, separated by spaces; "*" takes any; may be NULL. */
+    bool is_required;         /* Code generation depends on it, so `compile` cannot leave it out. */
+    bool is_required_for_gpu; /* The same, for those targets only. */
     /* One of these is set. The last two run on each function of their kind. */
     const IrModule *(*on_module)(const PassContext *pass, const IrModule *module);
     const IrNode *(*on_function)(const PassContext *pass, const IrFunction *function);

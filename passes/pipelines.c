@@ -43,7 +43,7 @@ const PassPipeline pass_pipelines[] = {
                    "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock,"
                    "LowerThreadAllreduce, InjectVirtualThread, FlattenBuffer, MarkUnrolledLoops,"
                    "Simplify, MergeSharedMemoryAllocations, ThreadSync, VectorizeLoop, Simplify,"
-                   "MarkUnrolledLoops, UnrollLoop, RemoveNoOp, NarrowDataType, SplitHostDevice,"
+                   "MarkUnrolledLoops, NarrowDataType, UnrollLoop, RemoveNoOp, SplitHostDevice,"
                    "VerifyGPUCode"},
     {.name = "zero",
      .summary = "TVM's pipeline of that name.",

@@ -164,7 +164,8 @@ static void read_list(IrContext *ctx, const char *text, bool is_for_gpu, bool on
             if (accept(&reader, '('))
                 step.options = read_items(&reader, '=', ')', 0);
             check_options(ctx, step);
-            if (step.info->is_required || !only_required)
+            if (!only_required || step.info->is_required ||
+                (is_for_gpu && step.info->is_required_for_gpu))
                 VECTOR_PUSH(ctx->arena, list, step);
         }
         if (peek(&reader))

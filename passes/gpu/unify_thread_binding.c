@@ -16,6 +16,7 @@
 #include "passes/gpu/cross_thread_reduction.h"
 #include "passes/gpu/device_memory.h"
 #include "passes/gpu/thread_sync.h"
+#include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -387,14 +388,24 @@ static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest
     return nest;
 }
 
+static const IrPrimFunc *unify_nests(IrContext *ctx, const IrPrimFunc *function, Request request) {
+    IR_EACH (IrFor, loop, ir_collect(ctx, function->body, IR_FOR)) {
+        if (loop->loop_kind == IR_LOOP_THREAD_BINDING && !lower_is_virtual_thread(loop)) {
+            function = lower_place_scratch(ctx, function);
+            break;
+        }
+    }
+    return gpu_rewrite_nests(ctx, function, unify_nest, &request);
+}
+
 const IrPrimFunc *gpu_unify_thread_binding(const PassContext *pass, const IrPrimFunc *function) {
-    return gpu_rewrite_nests(pass->ctx, function, unify_nest, &(Request){pass->target, false});
+    return unify_nests(pass->ctx, function, (Request){pass->target, false});
 }
 
 const IrPrimFunc *gpu_unify_reductions(const PassContext *pass, const IrPrimFunc *function) {
     if (!ir_collect(pass->ctx, function->body, IR_BLOCK).count)
         return function;
-    return gpu_rewrite_nests(pass->ctx, function, unify_nest, &(Request){pass->target, true});
+    return unify_nests(pass->ctx, function, (Request){pass->target, true});
 }
 
 static const IrNode *unify(const PassContext *pass, const IrPrimFunc *function) {

@@ -196,5 +196,6 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
 const PassInfo pass_compact_buffer_allocation = {
     .name = "CompactBufferAllocation",
     .summary = "Shrinks each temporary to the elements that are used while it lives.",
+    .is_required_for_gpu = true,
     .on_prim_func = compact_buffers,
 };

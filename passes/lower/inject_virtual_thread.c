@@ -220,5 +220,6 @@ static const IrNode *inject_virtual_threads(const PassContext *pass, const IrPri
 const PassInfo pass_inject_virtual_thread = {
     .name = "InjectVirtualThread",
     .summary = "Interleaves virtual threads, as unrolled loops around their innermost statements.",
+    .is_required_for_gpu = true,
     .on_prim_func = inject_virtual_threads,
 };

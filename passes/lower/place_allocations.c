@@ -19,7 +19,7 @@
 typedef struct {
     IrContext *ctx;
     Arith *arith;
-    bool has_jumps;
+    bool has_jumps, only_scratch;
     Map moved;    /* The buffers that leave their place. */
     Map arrivals; /* From a loop to an IrVector of the buffers that its body now allocates. */
     Map serial;   /* The parallel loops whose iterations must share a temporary. */
@@ -84,6 +84,31 @@ static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary, const Lo
            !lower_has_launch(plan->ctx, ir_as_for(scope->statement)->body);
 }
 
+static bool threads_meet_in(IrContext *ctx, const IrFor *loop) {
+    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
+        IR_EACH (IrAxis, axis, block->axes)
+            if (axis->axis_kind == IR_AXIS_REDUCE &&
+                ir_contains(ctx, axis->value, &loop->var->node))
+                return true;
+    return lower_has_operation(ctx, loop->body, IR_GPU_BARRIER);
+}
+
+static bool is_scratch_of(const Plan *plan, const LowerTemporary *temporary, const IrFor *loop) {
+    IrContext *ctx = plan->ctx;
+    IrDimension dimension = lower_dimension_of(IR_NODE(loop));
+    if (dimension == IR_NO_DIMENSION || loop->loop_kind != IR_LOOP_THREAD_BINDING ||
+        ir_is_int(loop->extent, 1) ||
+        (lower_is_within_block(dimension) && threads_meet_in(ctx, loop)))
+        return false;
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses) {
+        const IrNode *indices = ir_array(ctx, access->indices);
+        if (access->is_write &&
+            (!ir_is_pure(indices) || !ir_contains(ctx, indices, &loop->var->node)))
+            return true;
+    }
+    return false;
+}
+
 static bool is_launch(const LowerScope *scope) {
     const IrFor *loop = ir_as_for(scope->statement);
     return loop && loop->loop_kind == IR_LOOP_LAUNCH_THREAD;
@@ -105,6 +130,12 @@ static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScop
         return is_moving;
     const IrFor *loop = ir_as_for(scope->statement);
     const IrBuffer *buffer = temporary->buffer;
+    if (plan->only_scratch) {
+        bool is_scratch = is_moving && is_scratch_of(plan, temporary, loop);
+        descent->home = is_scratch ? &loop->node : descent->home;
+        return is_scratch ||
+               (is_moving && loop && (loop->thread || carries_nothing(plan, temporary, scope)));
+    }
     descent->is_launched |= is_launch(scope);
     if (is_moving && (is_copied_by(descent, loop, buffer) ||
                       (may_hold(loop, buffer) && carries_nothing(plan, temporary, scope)))) {
@@ -165,13 +196,17 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
     return ir_rewrite_children(rewriter, ir_commit(plan->ctx, &block.node));
 }
 
-const IrPrimFunc *lower_place_allocations(IrContext *ctx, const IrPrimFunc *function) {
+static const IrPrimFunc *place(IrContext *ctx, const IrPrimFunc *function, bool only_scratch) {
     LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
     if (temporaries.all.count == 0)
         return function;
-    Plan plan = {.ctx = ctx, .arith = arith_create(ctx), .has_jumps = temporaries.has_jumps};
+    Plan plan = {.ctx = ctx,
+                 .arith = arith_create(ctx),
+                 .has_jumps = temporaries.has_jumps,
+                 .only_scratch = only_scratch};
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all)
-        if ((*temporary)->used_in)
+        if ((*temporary)->used_in && !(only_scratch && (ir_is_shared((*temporary)->buffer) ||
+                                                        lower_is_private((*temporary)->buffer))))
             plan_temporary(&plan, *temporary);
     if (plan.moved.count == 0 && plan.serial.count == 0)
         return function;
@@ -181,6 +216,14 @@ const IrPrimFunc *lower_place_allocations(IrContext *ctx, const IrPrimFunc *func
         .on = {
             [IR_FOR] = rewrite_for, [IR_ALLOCATE] = rewrite_allocate, [IR_BLOCK] = rewrite_block}};
     return ir_as_prim_func(ir_rewrite(&rewriter, &temporaries.function->node));
+}
+
+const IrPrimFunc *lower_place_allocations(IrContext *ctx, const IrPrimFunc *function) {
+    return place(ctx, function, false);
+}
+
+const IrPrimFunc *lower_place_scratch(IrContext *ctx, const IrPrimFunc *function) {
+    return place(ctx, function, true);
 }
 
 static IrWalkStep stop_at_parallel_loop(const IrNode *node, void *state) {
