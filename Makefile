@@ -17,7 +17,7 @@ WARNINGS := -Wall -Wextra -Werror -Wno-missing-field-initializers
 ALL_CFLAGS = -std=c11 -pthread -fno-strict-aliasing $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
 LDLIBS += -L$(LLVM_PREFIX)/lib -lLLVM-$(LLVM_VERSION) -lisl -ljansson -lzip -lm
 
-FOLDERS := support ir parser passes codegen cmd
+FOLDERS := support ir parser passes codegen tune cmd
 SOURCES := $(filter-out codegen/runtime/% cmd/main.c,$(shell find $(FOLDERS) -name '*.c' | sort))
 GENERATED := $(patsubst %.y,$(BUILD)/%.c,$(wildcard parser/*.y)) \
 	$(patsubst %.l,$(BUILD)/%.c,$(wildcard parser/*.l))
@@ -137,7 +137,7 @@ test-install:
 
 BUILD_PACKAGES := gcc libc6-dev flex bison llvm-$(LLVM_VERSION)-dev clang-$(LLVM_VERSION) \
 	lld-$(LLVM_VERSION) libisl-dev libjansson-dev libzip-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) check pkgconf llvm-$(LLVM_VERSION)-tools python3 g++ graphviz
+TEST_PACKAGES := $(BUILD_PACKAGES) check pkgconf llvm-$(LLVM_VERSION)-tools python3 g++ graphviz parallel
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-$(LLVM_VERSION) clang-tidy-$(LLVM_VERSION) python3-venv
 # These targets install packages and then start make afresh, since it asks llvm-config as it starts.
 AFRESH = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))

@@ -15,15 +15,19 @@
 #include "support/clock.h"
 #include "support/text.h"
 
-Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
-    Build build = {
+Build build_start(const Options *options, const char *prefix) {
+    return (Build){
         .options = options,
         .codegen = {.target = &options->target,
                     .prefix = prefix,
                     .strict_float = options->strict_float,
                     .check_bounds = options->check_bounds},
-        .module = command_read_module(ctx, options),
     };
+}
+
+Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
+    Build build = build_start(options, prefix);
+    build.module = command_read_module(ctx, options);
     ir_refuse_distributed(ctx, build.module);
     ir_refuse_provable_faults(ctx, build.module);
     if (options->params.count) {

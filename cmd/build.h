@@ -13,6 +13,8 @@ typedef struct {
     const IrModule *unscheduled; /* As the automatic rules found it, if they ran. */
 } Build;
 
+/* A build that has no module yet. */
+Build build_start(const Options *options, const char *prefix);
 /* Reads the module and the weights. */
 Build build_read(IrContext *ctx, const Options *options, const char *prefix);
 /* Runs the pipeline and embeds the weights. */

@@ -20,7 +20,7 @@ typedef struct {
 } Command;
 
 extern const Command command_compile, command_opt, command_check, command_run, command_bench,
-    command_reduce, command_graph;
+    command_tune, command_reduce, command_graph, command_measure;
 
 /* Reads, parses and verifies FILE. */
 const IrModule *command_read_module(IrContext *ctx, const Options *options);

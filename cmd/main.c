@@ -14,8 +14,8 @@
 #define IRC_VERSION "0.1.0"
 
 static const Command *const commands[] = {&command_compile, &command_opt,   &command_check,
-                                          &command_run,     &command_bench, &command_reduce,
-                                          &command_graph};
+                                          &command_run,     &command_bench, &command_tune,
+                                          &command_reduce,  &command_graph, &command_measure};
 
 /* Only the pages that are touched take memory. */
 static const size_t stack_bytes_per_level = 8192;

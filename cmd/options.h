@@ -17,14 +17,15 @@ typedef enum {
     OPTIONS_BENCH = 1 << 7,
     OPTIONS_REDUCE = 1 << 8,
     OPTIONS_INTERPRETER = 1 << 9, /* It takes -t interp. */
+    OPTIONS_TUNE = 1 << 10,
 } OptionGroup;
 
 typedef struct {
     /* As they were given. NULL, empty or zero where they were not. */
     const char *file, *module, *output, *target_text, *level, *name, *entry, *dump_folder, *test;
-    const char *schedule;
+    const char *schedule, *database, *shard, *runner;
     Words pass_lists, disabled, dump_before, dump_after, emit, params, inputs, dimensions;
-    int threads, runs;
+    int threads, runs, trials, seconds, trial_seconds;
     bool help, list_passes, list_operators, print_pipeline, dump_after_all, dump_diff, time_passes,
         check_each;
     bool strict_float, check_bounds, json, profile;

@@ -10,6 +10,7 @@
 #include "passes/manager.h"
 #include "support/clock.h"
 #include "support/diff.h"
+#include "tune/database.h"
 
 typedef struct {
     PassManager manager;
@@ -61,10 +62,21 @@ static void check_results(const Pipeline *pipeline, const IrModule *output) {
     crash_report("a result was changed");
 }
 
+/* The database's decisions become attributes, so a dump or a reproducer needs no database. */
+static void meet_rules(Pipeline *pipeline) {
+    PassManager *manager = &pipeline->manager;
+    PassContext pass = {manager->ctx, manager->target, manager->strict_float,
+                        .module = manager->input};
+    if (pipeline->options->database && !manager->target->gpu)
+        manager->input = tune_database_apply(&pass, pipeline->options->database);
+    pipeline->unscheduled = manager->input;
+}
+
 static void before_pass(const PassManager *manager) {
     Pipeline *pipeline = manager->state;
-    if (manager->step->info == &pass_auto_schedule && !pipeline->unscheduled)
-        pipeline->unscheduled = manager->input;
+    const PassInfo *rules = manager->target->gpu ? &pass_auto_schedule_gpu : &pass_auto_schedule;
+    if (manager->step->info == rules && !pipeline->unscheduled)
+        meet_rules(pipeline);
     if (options_name_pass(manager->ctx, pipeline->options->dump_before, manager->step->info))
         dump(pipeline, "before", manager->input);
     pipeline->started = clock_seconds();

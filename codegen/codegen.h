@@ -21,6 +21,7 @@ typedef struct {
     bool strict_float;              /* Forbid fused multiply-add. */
     bool check_bounds;              /* Check every access at run time. */
     bool exports_ffi;               /* Also TVM-FFI's symbols, which have no prefix. */
+    bool hurries;                   /* Spend no time on optimising anything but the kernels. */
     const KernelObserver *observer; /* Or NULL. Only for code that the JIT loads. */
 } CodegenOptions;
 

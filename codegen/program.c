@@ -19,14 +19,19 @@ struct Program {
 
     void *prepared;
     DLTensor *inputs, *results;
+    bool borrows_results;
     void **run_arguments;
 };
 
-static void release(void *state) {
-    Program *program = state;
-    for (int i = 0; i < program->entry.results.count; i++)
+static void free_results(Program *program) {
+    for (int i = 0; i < program->entry.results.count && !program->borrows_results; i++)
         if (program->results[i].device_type)
             program->free_result(&program->results[i]);
+}
+
+static void release(void *state) {
+    Program *program = state;
+    free_results(program);
     if (program->prepared)
         program->free_weights(program->prepared);
 }
@@ -137,6 +142,15 @@ void program_bind(Program *program, const Tensor *const *arguments) {
         program->results[i].device_type = DL_DEVICE_CPU;
         *next++ = &program->results[i];
     }
+}
+
+void program_use_memory(Program *program, const Tensor *const *tensors) {
+    free_results(program);
+    program->borrows_results = true;
+    for (int i = 0; i < program->entry.inputs.count; i++)
+        program->inputs[i] = describe(*tensors++);
+    for (int i = 0; i < program->entry.results.count; i++)
+        program->results[i] = describe(*tensors++);
 }
 
 void program_run(Program *program) { call(program, program->run, program->run_arguments); }

@@ -14,6 +14,9 @@ Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *func
 /* Takes one tensor for each of the entry point's inputs and then each of its weights, and prepares
  * the weights. The tensors are never modified. Call it once. */
 void program_bind(Program *program, const Tensor *const *arguments);
+/* After that: later calls work directly on these tensors, one for each input and then each result,
+ * and may write to any of them. */
+void program_use_memory(Program *program, const Tensor *const *tensors);
 /* Calls the function; fails with its message. Calls after the first reuse its results' memory. */
 void program_run(Program *program);
 /* The results of the last call. For a PrimFunc, these are the buffers that `entry` says it writes:

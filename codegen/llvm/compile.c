@@ -59,13 +59,16 @@ static bool is_host_kernel(const IrNode *function, const Target *target) {
            !(target->gpu && ir_is_device_kernel(ir_as_prim_func(function)));
 }
 
-static int count_parts(const IrModule *module, const Target *target, CodegenFormat format) {
+static int count_parts(const IrModule *module, const CodegenOptions *options,
+                       CodegenFormat format) {
+    const Target *target = options->target;
     uint64_t size = 0, kernels = 0;
     IR_EACH (IrNode, function, module->functions) {
         size += is_host_kernel(function, target) || ir_as_function(function) ? function->size : 0;
         kernels += is_host_kernel(function, target);
     }
     uint64_t extra = size / PART_SIZE <= kernels ? size / PART_SIZE : kernels + 1;
+    extra += options->hurries && !extra;
     return format != CODEGEN_OBJECT ? 1 : extra < PART_LIMIT ? (int)extra + 1 : PART_LIMIT;
 }
 
@@ -145,7 +148,7 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     ir_editor_remove_unused(&editor);
     module = ir_editor_finish(&editor);
     Compilation compilation = {.module = module, .options = options};
-    Batch batch = {.count = count_parts(module, options->target, format), .format = format};
+    Batch batch = {.count = count_parts(module, options, format), .format = format};
     batch.parts = ARENA_ARRAY(ctx->arena, Part, batch.count);
     Map exports = {0};
     for (int i = 0; i < batch.count; i++)

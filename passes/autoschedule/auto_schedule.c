@@ -6,6 +6,7 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
+#include "passes/autoschedule/gpu/auto_schedule.h"
 #include "passes/autoschedule/overlap.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/autoschedule/weights.h"
@@ -154,7 +155,11 @@ AutoTrace auto_schedule_trace(const AutoScheduler *scheduler, const IrPrimFunc *
     kernel = ir_as_prim_func(decisions_attach(ctx, &kernel->node, (Decisions){0}));
     AutoTrace trace = {.choices = {.ctx = ctx, .wanted = wanted},
                        .loops = schedule_create(ctx, kernel)};
-    trace.result = schedule_kernel(scheduler, trace.loops.function, extent, &trace);
+    trace.result =
+        scheduler->pass->target->gpu
+            ? gpu_schedule_kernel(scheduler->pass, trace.loops.function, &scheduler->weights,
+                                  map_has(&scheduler->overlapping, kernel), &trace.choices)
+            : schedule_kernel(scheduler, trace.loops.function, extent, &trace);
     return trace;
 }
 
@@ -168,7 +173,7 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
             continue;
         Decisions wanted = decisions_of(ctx, kernel);
         ir_editor_put(&editor,
-                      wanted.count
+                      wanted.count && !pass->target->gpu
                           ? auto_schedule_trace(&scheduler, kernel, wanted, AUTO_EVERYTHING).result
                           : schedule_kernel(&scheduler, kernel, AUTO_EVERYTHING, NULL));
     }

@@ -31,6 +31,7 @@ typedef enum {
     AUTO_NAMED_STAGES, /* Each alone, and only those that a wanted decision names. */
 } AutoExtent;
 
+/* For a GPU target it runs the GPU's rules, which always take the whole kernel. */
 AutoTrace auto_schedule_trace(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
                               Decisions wanted, AutoExtent extent);
 

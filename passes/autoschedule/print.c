@@ -41,6 +41,8 @@ const char *auto_schedule_print(const PassContext *pass) {
     IrContext *ctx = pass->ctx;
     AutoScheduler scheduler = auto_scheduler_create(pass);
     Text text = {.arena = ctx->arena};
+    FILE *messages = ctx->messages;
+    ctx->messages = NULL; /* The pass has given its notes already. */
     IR_EACH (IrNode, function, pass->module->functions) {
         const IrPrimFunc *kernel = ir_as_prim_func(function);
         if (!kernel || !auto_schedule_applies(&scheduler, kernel))
@@ -55,5 +57,6 @@ const char *auto_schedule_print(const PassContext *pass) {
             if (!map_has(&printed, decision))
                 print_rule(ctx, &text, trace.choices.made, decision, &printed);
     }
+    ctx->messages = messages;
     return text_string(&text);
 }

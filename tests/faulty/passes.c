@@ -1,6 +1,8 @@
 /* Passes that are wrong on purpose, each in one of the ways that irc must report. */
+#include "ir/attribute.h"
 #include "ir/ops/op.h"
 #include "ir/rewrite.h"
+#include "passes/autoschedule/choices.h"
 #include "passes/pass.h"
 
 static const IrNode *swap_operands(IrRewriter *rewriter, const IrNode *node) {
@@ -33,6 +35,23 @@ static const IrNode *overflow_stack(const PassContext *pass, const IrFunction *f
     return frame[1];
 }
 
+static const IrNode *stretch_loop(IrRewriter *rewriter, const IrNode *node) {
+    IrFor loop = *ir_as_for(node);
+    loop.extent = ir_add_int(rewriter->ctx, loop.extent, *(const int64_t *)rewriter->state);
+    return ir_commit(rewriter->ctx, &loop.node);
+}
+
+static const IrNode *stretch_tuned_loops(const PassContext *pass, const IrPrimFunc *kernel) {
+    int64_t amount = ir_int_attribute(pass->options, "by", 1);
+    IrRewriter rewriter = {.ctx = pass->ctx, .state = &amount, .on = {[IR_FOR] = stretch_loop}};
+    return decisions_of(pass->ctx, kernel).count ? ir_rewrite(&rewriter, &kernel->node)
+                                                 : &kernel->node;
+}
+
+const PassInfo pass_stretch_tuned_loops = {.name = "StretchTunedLoops",
+                                           .summary = "Miscounts the loops of a tuned kernel.",
+                                           .options = "by",
+                                           .on_prim_func = stretch_tuned_loops};
 const PassInfo pass_swap_subtraction = {
     .name = "SwapSubtraction", .summary = "Changes results.", .on_function = swap_subtraction};
 const PassInfo pass_lose_bindings = {

@@ -1,0 +1,217 @@
+/* What the tuner asks of its worker, and what it does when no answer comes. Each request holds all
+ * that it needs, so a fresh worker can take any, and one line reproduces a failure. */
+#include <math.h>
+#include <string.h>
+
+#include "ir/graph.h"
+#include "ir/print.h"
+#include "support/clock.h"
+#include "support/file.h"
+#include "tune/session.h"
+
+/* A queue may keep a runner waiting, and an unscheduled kernel may be very slow. */
+static const double patient_seconds = 3600;
+/* Reading this much empties the caches of most CPUs. */
+static const double most_other_bytes = 48 << 20;
+
+static json_t *new_request(const TuneSession *session, const char *kind, Words more_arguments) {
+    json_t *arguments = json_array();
+    VECTOR_EACH (const char *, argument, session->options->arguments)
+        json_array_append_new(arguments, json_string(*argument));
+    VECTOR_EACH (const char *, argument, more_arguments)
+        json_array_append_new(arguments, json_string(*argument));
+    return json_pack("{ss so ss}", "request", kind, "arguments", arguments, "passes",
+                     session->options->passes);
+}
+
+static void start_worker(TuneSession *session) {
+    IrContext *ctx = session->ctx;
+    TuneReply reply = tune_worker_ask(session->worker, new_request(session, "target", (Words){0}),
+                                      patient_seconds, true);
+    if (reply.ending == TUNE_LATE)
+        tune_hold_interrupts(false);
+    if (!reply.answer)
+        ir_fail(ctx, IR_NO_SPAN, "%s did not answer%s%.*s",
+                session->options->runner ? "the runner" : "'irc measure'", *reply.log ? ":\n" : "",
+                (int)strlen(reply.log) - (*reply.log != 0), reply.log);
+    const char *target = tune_json_text(reply.answer, "target");
+    if (strcmp(target, session->database->target) != 0)
+        ir_fail(ctx, IR_NO_SPAN, "the runner's target is '%s', not '%s'; name its CPU with -t",
+                target, session->database->target);
+    session->starts++;
+}
+
+/* Starts a worker first if none runs, so that the time of that counts against no request. */
+static json_t *job_request(TuneSession *session, const TuneJob *job, const char *kind,
+                           Decisions decisions) {
+    if (!session->worker->process)
+        start_worker(session);
+    double other_bytes = fmin(session->bytes - job->task.bytes, most_other_bytes);
+    json_t *request = new_request(session, kind, (Words){0});
+    json_object_update_new(
+        request, json_pack("{ss so sf}", "module", job->text, "decisions",
+                           tune_json_of_decisions(decisions, false), "other_bytes",
+                           other_bytes > session->pass->target->level2_bytes ? other_bytes : 0));
+    return request;
+}
+
+static void save_reproducer(const TuneSession *session, const TuneJob *job, Decisions decisions,
+                            const char *request) {
+    IrContext *ctx = session->ctx;
+    IrModuleEditor editor = ir_edit_module(ctx, job->task.module);
+    ir_editor_put(&editor,
+                  decisions_attach(ctx, IR_NODE(tune_task_kernel(job->task.module)), decisions));
+    const char *folder, *module = ir_print_module(ctx, ir_editor_finish(&editor));
+    const char *error = file_make_temporary_folder(ctx->arena, &folder);
+    const char *path = error ? NULL : arena_format(ctx->arena, "%s/request.jsonl", folder);
+    if (!error)
+        error = file_write_all(
+            ctx->arena,
+            (File[]){{path, request, strlen(request)},
+                     {arena_format(ctx->arena, "%s/kernel.ir", folder), module, strlen(module)}},
+            2);
+    if (error)
+        fprintf(stderr, "irc: note: the trial could not be saved: %s\n", error);
+    else
+        fprintf(stderr,
+                "irc: note: the trial is saved beside its kernel.ir; this command replays it:\n"
+                "    irc measure %s\n",
+                words_shell_quote(ctx->arena, path));
+}
+
+void tune_record(TuneSession *session, TuneJob *job, TuneOutcome outcome, Decisions decisions,
+                 double ratio) {
+    tune_database_append(session->database,
+                         (TuneRecord){.kernel = job->task.key,
+                                      .name = job->name,
+                                      .sizes = job->sizes,
+                                      .outcome = outcome,
+                                      .ratio = ratio,
+                                      .milliseconds = ratio * job->milliseconds / job->task.calls,
+                                      .decisions = decisions});
+    if (outcome != TUNE_CONFIRMED)
+        tune_search_learn(&job->search, decisions, outcome == TUNE_MEASURED ? ratio : INFINITY);
+}
+
+/* The default schedule of this kernel has passed, so the fault of another is irc's own. */
+static void report_candidate(TuneSession *session, TuneJob *job, Decisions decisions,
+                             TuneReply reply) {
+    tune_clear_progress();
+    if (reply.ending == TUNE_LATE) {
+        tune_record(session, job, TUNE_TIMEOUT, decisions, 0);
+    } else if (reply.ending == TUNE_LOST) {
+        fprintf(stderr, "irc: warning: the process that measured '%s' went away\n%s", job->name,
+                reply.log);
+    } else {
+        session->bugs++;
+        fprintf(stderr, "irc: internal error: a schedule of '%s' failed, which is a bug in irc\n%s",
+                job->name, reply.log);
+        save_reproducer(session, job, decisions, reply.request);
+        tune_record(session, job, TUNE_FAULT, decisions, 0);
+    }
+}
+
+/* Here the kernel may be at fault, or may not suit random inputs. */
+static void report_default(const TuneSession *session, TuneJob *job, TuneReply reply) {
+    job->is_finished = true;
+    if (reply.ending == TUNE_LATE)
+        return;
+    tune_clear_progress();
+    fprintf(stderr, "irc: warning: '%s' is not tuned, since it fails on random inputs\n%s",
+            job->name, reply.log);
+    save_reproducer(session, job, (Decisions){0}, reply.request);
+}
+
+static Decisions decisions_in(IrContext *ctx, const json_t *answer) {
+    Decisions decisions;
+    if (!tune_json_to_decisions(ctx, json_object_get(answer, "decisions"), &decisions))
+        ir_fail(ctx, IR_NO_SPAN, "the runner's answer has no decisions");
+    return decisions;
+}
+
+bool tune_survey(TuneSession *session, TuneJob *job) {
+    json_t *request = job_request(session, job, "survey", (Decisions){0});
+    double started = clock_seconds();
+    TuneReply reply = tune_worker_ask(session->worker, request, patient_seconds, true);
+    job->survey_seconds = clock_seconds() - started;
+    if (!reply.answer) {
+        report_default(session, job, reply);
+        return false;
+    }
+    job->defaults = decisions_in(session->ctx, reply.answer);
+    job->milliseconds = tune_json_number(reply.answer, "before") * job->task.calls;
+    return true;
+}
+
+bool tune_prepare(TuneSession *session, TuneJob *job, double deadline) {
+    if (session->worker->process && job->prepared_in == session->starts)
+        return true;
+    json_t *request = job_request(session, job, "prepare", (Decisions){0});
+    double started = clock_seconds();
+    TuneReply reply =
+        tune_worker_ask(session->worker, request, fmin(deadline - started, patient_seconds), true);
+    job->reference_seconds = clock_seconds() - started;
+    if (reply.answer)
+        job->prepared_in = session->starts;
+    else
+        report_default(session, job, reply);
+    return reply.answer != NULL;
+}
+
+static double trial_limit(const TuneSession *session, const TuneJob *job) {
+    return session->options->trial_seconds > 0 ? session->options->trial_seconds
+                                               : 10 + 20 * job->survey_seconds;
+}
+
+bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, Decisions *made) {
+    TuneReply reply = tune_worker_ask(session->worker, job_request(session, job, "plan", wanted),
+                                      trial_limit(session, job), false);
+    if (reply.answer)
+        *made = decisions_in(session->ctx, reply.answer);
+    else
+        report_candidate(session, job, wanted, reply);
+    return reply.answer != NULL;
+}
+
+double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care) {
+    static const double timing_seconds[] = {
+        [TUNE_QUICKLY] = 0.03, [TUNE_AT_LENGTH] = 0.1, [TUNE_THOROUGHLY] = 0.25};
+    json_t *request = job_request(session, job, "try", decisions);
+    json_object_update_new(
+        request, json_pack("{sf sf sb}", "seconds", timing_seconds[care], "rival",
+                           care == TUNE_QUICKLY ? fmin(job->search.trials.items[0].ratio, 1) : 0,
+                           "thorough", care == TUNE_THOROUGHLY));
+    double limit = trial_limit(session, job) * (care == TUNE_THOROUGHLY ? 4 : 1) +
+                   (care == TUNE_THOROUGHLY ? 8 * job->reference_seconds : 0);
+    TuneReply reply = tune_worker_ask(session->worker, request, limit, false);
+    if (!reply.answer) {
+        report_candidate(session, job, decisions, reply);
+        return 0;
+    }
+    /* Only the order of a float reduction is free, and with --strict-float not even that. */
+    if (!json_is_true(json_object_get(reply.answer, "is_exact")) &&
+        (session->pass->strict_float || !job->task.has_reduction)) {
+        tune_record(session, job, TUNE_INEXACT, decisions, 0);
+        return 0;
+    }
+    double ratio =
+        tune_json_number(reply.answer, "after") / tune_json_number(reply.answer, "before");
+    return isfinite(ratio) && ratio > 0 ? ratio : 0;
+}
+
+const json_t *tune_profile(TuneSession *session, const IrModule *module) {
+    if (!session->worker->process)
+        start_worker(session);
+    json_t *request = new_request(session, "profile", session->options->entry_arguments);
+    double seconds = fmin(3, fmax(0.2, 0.02 * (clock_seconds() - session->started)));
+    json_object_update_new(request,
+                           json_pack("{ss ss sf}", "module", ir_print_module(session->ctx, module),
+                                     "entry", session->options->entry, "seconds", seconds));
+    TuneReply reply = tune_worker_ask(session->worker, request, patient_seconds, false);
+    if (!reply.answer)
+        fprintf(stderr,
+                "irc: note: '%s' did not run, so its kernels were timed only alone; see -i and "
+                "--dim\n%s",
+                session->options->entry, reply.log);
+    return reply.answer;
+}

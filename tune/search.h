@@ -1,0 +1,32 @@
+/* The search over one kernel's decisions. It changes a few decisions of the best schedules so far,
+ * and lets the cost model pick among those mutants. */
+#ifndef IRC_TUNE_SEARCH_H
+#define IRC_TUNE_SEARCH_H
+
+#include "passes/autoschedule/choices.h"
+#include "tune/random.h"
+
+typedef struct {
+    Decisions decisions;
+    uint64_t hash;
+    double ratio; /* The mean of its measurements, against the default; infinite if it failed. */
+    int measurements;
+} TuneTrial;
+
+typedef struct {
+    IrContext *ctx;
+    TuneRandom random;
+    VECTOR(TuneTrial) trials; /* The fastest first. */
+    Decisions dimensions;     /* Every choice met so far, with its longest list of candidates. */
+    Map seen;                 /* Hashes of what was proposed or tried. */
+} TuneSearch;
+
+/* Takes a measurement of all the decisions that the rules made. */
+void tune_search_learn(TuneSearch *search, Decisions made, double ratio);
+/* NULL if those decisions have not been tried. */
+const TuneTrial *tune_search_find(const TuneSearch *search, Decisions made);
+/* Gives decisions to want, which the rules may bend into a schedule that is already known. Returns
+ * false if it found nothing new. It needs one trial to start from. */
+bool tune_search_propose(TuneSearch *search, Decisions *wanted);
+
+#endif

@@ -1,0 +1,32 @@
+/* The distinct kernels of a module that the automatic rules are about to schedule. */
+#ifndef IRC_TUNE_TASK_H
+#define IRC_TUNE_TASK_H
+
+#include "passes/autoschedule/auto_schedule.h"
+
+/* These interned keys file the database's records. The first is a hash of the kernel's structure
+ * and of which buffers are weights. The second reads like "x86_64 znver4 vectors=512 threads=2". */
+const char *tune_kernel_key(const AutoScheduler *scheduler, const IrPrimFunc *kernel);
+const char *tune_target_key(IrContext *ctx, const Target *target, bool strict_float);
+
+typedef struct {
+    const char *key;
+    IrList kernels; /* All that have this key. */
+    int calls;      /* The places that call them, or one for a public kernel. */
+    /* The first kernel alone, with a function that hands it its weights as the original does. */
+    const IrModule *module;
+    IrList symbols;     /* The symbolic variables of that module's entry. */
+    double work, bytes; /* Estimates, for one call. */
+    bool has_reduction;
+} TuneTask;
+typedef VECTOR(TuneTask) TuneTasks;
+
+/* The most work comes first. Kernels that only prepare weights are left out, and so are those that
+ * call anything, which may have effects. */
+TuneTasks tune_find_tasks(const PassContext *pass);
+
+/* In the module of a task. */
+const IrPrimFunc *tune_task_kernel(const IrModule *module);
+const IrNode *tune_task_entry(const IrModule *module);
+
+#endif

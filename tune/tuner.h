@@ -1,0 +1,33 @@
+/* `irc tune`: surveys a module's kernels, searches each by its share of the time, confirms the
+ * winners and reports. No candidate is compiled or run in this process. */
+#ifndef IRC_TUNE_TUNER_H
+#define IRC_TUNE_TUNER_H
+
+#include "passes/pass.h"
+#include "support/words.h"
+
+typedef struct {
+    const char *database, *runner; /* The second may be NULL. */
+    int trials;                    /* 0 for no limit. */
+    double seconds;                /* 0 for no limit. */
+    double trial_seconds;          /* 0 to follow from the default schedule's time. */
+    int shard, shard_count;        /* From 0. */
+    Words arguments;               /* The options that a worker compiles with. */
+    Words dimensions;              /* NAME=SIZE */
+    const char *passes;            /* From AutoSchedule on. */
+    /* The Relax function that winners are timed in at the end, or NULL, and the options that give
+     * its inputs. */
+    const char *entry;
+    Words entry_arguments;
+} TuneOptions;
+
+typedef struct {
+    int bugs;
+    bool was_interrupted;
+} TuneSummary;
+
+/* `pass->module` is as AutoSchedule would find it. Progress goes to standard error, and the final
+ * table to standard output. The first SIGINT ends only the search. */
+TuneSummary tune_module(const PassContext *pass, const TuneOptions *options);
+
+#endif
