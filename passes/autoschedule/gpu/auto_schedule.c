@@ -2,9 +2,11 @@
  * the rules of rules.h, and any other to those of loops.h. */
 #include "passes/autoschedule/gpu/auto_schedule.h"
 
+#include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/gpu/loops.h"
+#include "passes/autoschedule/gpu/rules.h"
 #include "passes/autoschedule/overlap.h"
 #include "passes/autoschedule/weights.h"
 #include "passes/lower/place_allocations.h"
@@ -51,6 +53,17 @@ static bool writes_weights(const Pipeline *pipeline, const Map *weights) {
     return false;
 }
 
+/* A tiled contraction cannot work in place. Saying so lets its loads be vectors. */
+static const IrPrimFunc *with_distinct_buffers(Scheduler *scheduler, const IrPrimFunc *kernel,
+                                               const Pipeline *pipeline) {
+    IrContext *ctx = scheduler->ctx;
+    VECTOR_EACH (const Stage, stage, pipeline->stages)
+        if (gpu_tile_applies(scheduler, stage, &(Contraction){0}))
+            return ir_as_prim_func(
+                ir_function_with_attribute(ctx, &kernel->node, IR_KEY_NOALIAS, ir_bool(ctx, true)));
+    return kernel;
+}
+
 const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *kernel,
                                   const Map *weights, bool may_overlap, Choices *choices) {
     IrContext *ctx = pass->ctx;
@@ -79,6 +92,7 @@ const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *ker
     if (!may_overlap && pipeline_read(ctx, scheduler.arith, prepared, &pipeline)) {
         if (!writes_weights(&pipeline, weights))
             scheduler.weights = weights;
+        prepared = with_distinct_buffers(&scheduler, prepared, &pipeline);
         gpu_schedule_stages(&scheduler, pipeline, prepared->body);
     } else {
         arith_restore(scheduler.arith, mark);

@@ -77,6 +77,9 @@ static double estimate_cycles(const Problem *problem, const TileShape *shape, in
            finishing = 4 * rows * columns / GPU_MEMORY_RATE / 2 + (slices_of(shape) > 1 ? 300 : 0);
     double cycles = ceil(problem->depth / parts / shape->depth) * fmax(turns * slab, SLAB_LATENCY) +
                     turns * finishing;
+    /* Parts take memory, and are only for a GPU that would be partly idle. */
+    if (parts > 1 && blocks / parts >= 2 * problem->processors)
+        return INFINITY;
     if (parts > 1)
         cycles += GPU_LAUNCH_CYCLES + 4 * parts * problem->batch * problem->sides[ROWS] *
                                           problem->sides[COLUMNS] / GPU_MEMORY_RATE /
