@@ -9,6 +9,10 @@
 #define IR_KEY_CALLING_CONVENTION "calling_conv"
 enum { IR_CALLING_CONVENTION_LAUNCH = 2, IR_WARP_SIZE = 32 };
 
+/* A T.attr anywhere in a kernel: its threads may take only so many registers that this many blocks
+ * fit on a multiprocessor. */
+#define IR_KEY_RESIDENT_BLOCKS "tir.launch_bounds_min_blocks_per_sm"
+
 bool ir_is_device_kernel(const IrPrimFunc *kernel);
 
 typedef enum {

@@ -9,6 +9,8 @@
 #include "codegen/llvm/module.h"
 #include "ir/gpu.h"
 
+enum { SHARED_SPACE = 3 };
+
 typedef struct {
     int index;
     const char *symbol;

@@ -8,7 +8,6 @@
 #include "ir/walk.h"
 
 enum {
-    SHARED_SPACE = 3,
     SHARED_ALIGNMENT = 128,
     WIDEST_ACCESS = 16,
     LOCAL_BYTES_LIMIT = 512 << 10,
@@ -186,7 +185,9 @@ static void annotate(Emitter *emitter, const char *key, int64_t value) {
 }
 
 /* Tells ptxas how many registers a thread can have, and that it may take them all. */
-static void annotate_launch(Emitter *emitter, const DeviceKernel *kernel) {
+static void annotate_launch(Emitter *emitter, const IrPrimFunc *function,
+                            const DeviceKernel *kernel) {
+    enum { MOST_RESIDENT_BLOCKS = 16 };
     int64_t extents[3];
     bool is_constant = true;
     for (int i = 0; i < 3; i++) {
@@ -198,7 +199,12 @@ static void annotate_launch(Emitter *emitter, const DeviceKernel *kernel) {
     for (int i = 0; i < (is_constant ? 3 : 1); i++)
         annotate(emitter, arena_format(emitter->ctx->arena, "maxntid%c", "xyz"[i]),
                  is_constant ? extents[i] : BLOCK_THREAD_LIMIT);
-    annotate(emitter, "minctasm", 1);
+    int64_t blocks = 1;
+    IR_EACH (IrAnnotate, hint, ir_collect(emitter->ctx, function->body, IR_ANNOTATE))
+        if (strcmp(hint->key, IR_KEY_RESIDENT_BLOCKS) == 0 && ir_int_or(hint->value, 0) > blocks &&
+            ir_int_or(hint->value, 0) <= MOST_RESIDENT_BLOCKS)
+            blocks = ir_int_or(hint->value, 0);
+    annotate(emitter, "minctasm", blocks);
 }
 
 /* LLVM moves accesses of a `noalias` pointer across barriers, so where threads may pass values
@@ -231,7 +237,7 @@ static void emit_function(Emitter *emitter, const IrPrimFunc *function, const ch
     emit_begin_prim_func(emitter, function, symbol, false);
     emit_attribute(emitter, emitter->frame.function, LLVMAttributeFunctionIndex, "convergent");
     if (kernel) {
-        annotate_launch(emitter, kernel);
+        annotate_launch(emitter, function, kernel);
         describe_parameters(emitter, function, kernel);
     } else {
         LLVMSetLinkage(emitter->frame.function, LLVMInternalLinkage);

@@ -188,6 +188,12 @@ static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_loa
     LlvmValues arguments = {0};
     LLVMValueRef address = emit_expression(emitter, pointer),
                  stride = emit_integer_argument(emitter, call, STRIDE);
+    /* Only a pointer that is known to be shared gets the instruction that loads whole matrices. */
+    const IrBuffer *source = map_get(&emitter->compilation->device->kernel->buffers, data);
+    if (source && ir_is_shared(source) && !emitter->options->target->gpu->is_simulated)
+        address = LLVMBuildAddrSpaceCast(emitter->builder, address,
+                                         LLVMPointerTypeInContext(emitter->llvm, SHARED_SPACE), "");
+    LLVMTypeRef pointer_type = LLVMTypeOf(address);
     VECTOR_PUSH(ctx->arena, &arguments, address);
     if (!is_load)
         read_words(emitter, &fragment, &arguments);
@@ -197,7 +203,7 @@ static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_loa
         arena_format(ctx->arena, "llvm.nvvm.wmma.%s.%s.%c.%s.stride.%s", fragment.shape,
                      is_load ? "load" : "store", is_load ? fragment.role : 'd',
                      layout_of(ctx, call), fragment.type);
-    LLVMValueRef result = emit_llvm_intrinsic(emitter, name, &emitter->pointer, 1, arguments);
+    LLVMValueRef result = emit_llvm_intrinsic(emitter, name, &pointer_type, 1, arguments);
     cuda_label_access(emitter, result, ir_name(data));
     if (is_load)
         write_words(emitter, &fragment, result);

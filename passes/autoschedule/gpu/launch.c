@@ -103,10 +103,11 @@ void gpu_emit(Launch *launch, BlockWork work) {
         else
             axes = ir_list_append(ctx, axes, &axis->node);
     }
-    /* Only x has room for any number of blocks, so the others take just short axes. */
+    /* Only x has room for any number of blocks, so the others take no axis that is known to be
+     * long. */
     IrVector outer = {0};
     for (; axes.count > 1 && outer.count < 2 &&
-           ir_int_or(ir_as_axis(axes.items[0])->extent, INT32_MAX) <= UINT16_MAX;
+           ir_int_or(ir_as_axis(axes.items[0])->extent, 0) <= UINT16_MAX;
          axes = ir_list_slice(axes, 1, axes.count))
         ir_push(ctx, &outer, axes.items[0]);
     const IrAxis *block = rule_axis(scheduler, "block", rule_count(scheduler, axes));

@@ -4,6 +4,7 @@
  * in vectors. A warp is 4 threads down by 8 across, which meets no bank twice. A tile too small for
  * all the threads has several *slices* of them, each of which takes some of a slab's terms. */
 #include "passes/autoschedule/gpu/tiler.h"
+#include "passes/gpu/kernel.h"
 
 enum { WARP_COLUMNS = 8 };
 
@@ -147,7 +148,10 @@ const IrNode *tiler_in_registers(Tiler *tiler) {
     IrContext *ctx = tiler->launch->scheduler->ctx;
     RegisterTile tile = lay_out(tiler);
     const IrNode *start = ir_store(ctx, tile.totals, tile.index, tiler->stage.init);
-    start = phase(&tile, over_quads(&tile, in_lanes(&tile, COLUMNS, start)));
+    start = over_quads(&tile, in_lanes(&tile, COLUMNS, start));
+    if (tiler->shape.is_paired)
+        start = gpu_annotate(ctx, IR_KEY_RESIDENT_BLOCKS, 2, start);
+    start = phase(&tile, start);
     const IrNode *loop = tiler_over_slabs(tiler, multiply(&tile));
     return ir_sequence(ctx, IR_LIST(ctx, start, loop, finish(&tile)));
 }

@@ -20,14 +20,23 @@ enum {
 
 /* Schedule files name a shape by its position here. */
 static const TileShape shapes[] = {
-    {{128, 128}, 16, {8, 8}},        {{128, 64}, 16, {8, 4}},
-    {{64, 128}, 16, {4, 8}},         {{64, 64}, 16, {4, 4}},
-    {{64, 32}, 32, {4, 4}},          {{32, 64}, 32, {4, 4}},
-    {{32, 32}, 32, {4, 4}},          {{32, 32}, 64, {4, 4}},
-    {{16, 64}, 32, {4, 4}},          {{64, 16}, 32, {4, 4}},
-    {{16, 32}, 64, {4, 4}},          {{32, 16}, 64, {4, 4}},
-    {{16, 128}, 16, {4, 4}},         {{128, 128}, 32, {64, 32}, true},
-    {{64, 128}, 32, {32, 32}, true}, {{64, 64}, 64, {32, 16}, true},
+    {{128, 128}, 8, {8, 8}, .is_paired = true},
+    {{128, 128}, 16, {8, 8}},
+    {{128, 64}, 16, {8, 4}},
+    {{64, 128}, 16, {4, 8}},
+    {{64, 64}, 16, {4, 4}},
+    {{64, 32}, 32, {4, 4}},
+    {{32, 64}, 32, {4, 4}},
+    {{32, 32}, 32, {4, 4}},
+    {{32, 32}, 64, {4, 4}},
+    {{16, 64}, 32, {4, 4}},
+    {{64, 16}, 32, {4, 4}},
+    {{16, 32}, 64, {4, 4}},
+    {{32, 16}, 64, {4, 4}},
+    {{16, 128}, 16, {4, 4}},
+    {{128, 128}, 32, {64, 32}, true},
+    {{64, 128}, 32, {32, 32}, true},
+    {{64, 64}, 64, {32, 16}, true},
     {{32, 64}, 64, {16, 16}, true},
 };
 
@@ -35,6 +44,7 @@ typedef struct {
     double batch, sides[2], depth, processors;
     int bytes; /* Of a total. */
     bool is_whole, has_tensor_cores, may_reorder, may_split;
+    bool is_plain; /* Its sizes are literal and its operands plain, so it needs few registers. */
 } Problem;
 
 typedef struct {
@@ -51,6 +61,8 @@ static int slices_of(const TileShape *shape) {
 static bool is_possible(const Problem *problem, const TileShape *shape) {
     if (shape->on_tensor_cores || problem->has_tensor_cores)
         return shape->on_tensor_cores == problem->has_tensor_cores;
+    if (shape->is_paired && !problem->is_plain)
+        return false;
     int slices = slices_of(shape), totals = shape->parts[ROWS] * shape->parts[COLUMNS];
     int elements = (shape->sizes[ROWS] + shape->sizes[COLUMNS] + 2 * QUAD) * shape->depth *
                        (problem->is_whole ? 2 : 1) +
@@ -73,7 +85,7 @@ static double estimate_cycles(const Problem *problem, const TileShape *shape, in
                       (1 + load_cost / shape->parts[ROWS] + load_cost / shape->parts[COLUMNS]),
            fetching = (rows + columns) * shape->depth * (shape->on_tensor_cores ? 2 : 4) /
                       (1.5 * GPU_MEMORY_RATE);
-    double slab = fmax(products, fetching) + 0.2 * fetching + 40,
+    double slab = fmax(products, fetching) + 0.2 * fetching + (shape->is_paired ? 0 : 100),
            finishing = 4 * rows * columns / GPU_MEMORY_RATE / 2 + (slices_of(shape) > 1 ? 300 : 0);
     double cycles = ceil(problem->depth / parts / shape->depth) * fmax(turns * slab, SLAB_LATENCY) +
                     turns * finishing;
@@ -107,6 +119,7 @@ double gpu_tile_cycles(Scheduler *scheduler, double batch, double rows, double c
                        depth,
                        gpu_processors(scheduler),
                        .bytes = 4,
+                       .is_plain = true,
                        .may_reorder = true,
                        .may_split = true,
                        .is_whole = true};
@@ -138,6 +151,11 @@ static Problem describe(const Tiler *tiler, double guess) {
                      .depth = size_of(scheduler, tiler->stage.reduce, GUESSED_DEPTH),
                      .processors = is_whole ? gpu_processors(scheduler) : 1,
                      .bytes = dtype_bytes(ir_dtype(tiler->stage.total)),
+                     .is_plain = is_whole && ir_as_load(tiler->operands[ROWS].value) &&
+                                 ir_as_load(tiler->operands[COLUMNS].value) &&
+                                 ir_as_int(rule_count(
+                                     scheduler, ir_list_concat(scheduler->ctx, tiler->stage.spatial,
+                                                               tiler->stage.reduce))),
                      .has_tensor_cores = suits_tensor_cores(tiler),
                      .may_reorder = may_reorder,
                      .may_split = is_whole && may_reorder && guess == 0 &&

@@ -21,6 +21,8 @@ typedef struct {
     int sizes[2], depth; /* The rows and columns of a tile, and the terms of a slab. */
     int parts[2];        /* The rows and columns of a thread, or of a warp with tensor cores. */
     bool on_tensor_cores;
+    /* Registers are rationed, so that one block computes while another waits at its barrier. */
+    bool is_paired;
 } TileShape;
 
 /* One factor of the products, at a row or a column (its `side`) and a term (its `depth`). */
