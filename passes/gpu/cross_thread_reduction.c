@@ -279,8 +279,8 @@ static const IrNode *store_totals(const Reduction *reduction, IrList partials, c
         if (uses_any(ctx, &result->node, ir_finish(reduction->reducing)))
             refuse(reduction, "one loop runs over both its results and their terms");
         for (IrDimension along = IR_THREAD_X; along <= IR_THREAD_Z; along++)
-            if (!lower_is_private(result->buffer) && !map_has(own, result->buffer->data) &&
-                kernel->loops[along] && !ir_contains(ctx, &result->node, gpu_index(kernel, along)))
+            if (!map_has(own, result->buffer->data) && kernel->loops[along] &&
+                !ir_contains(ctx, &result->node, gpu_index(kernel, along)))
                 alike |= gpu_only(along);
     }
     const IrNode *stores =

@@ -5,7 +5,7 @@
 #include "passes/gpu/kernel.h"
 
 /* Returns the kernel's body with an allreduce for each block in `reductions`, which maps it to the
- * dimensions that it reduces across. `own` holds the `data` of the global buffers that each thread
+ * dimensions that it reduces across. `own` holds the `data` of the buffers that each thread
  * has a copy of. */
 const IrNode *gpu_lower_reductions(const GpuKernel *kernel, const Map *reductions, const Map *own);
 

@@ -9,8 +9,10 @@
 #include "ir/statement.h"
 #include "ir/walk.h"
 #include "passes/gpu/device_memory.h"
+#include "passes/gpu/thread_sync.h"
 #include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/flatten_buffer.h"
+#include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -118,6 +120,26 @@ static const IrNode *settle_allocation(IrRewriter *rewriter, const IrNode *node)
     return &gpu_make_global(ctx, allocate)->node;
 }
 
+static const IrNode *note_allocations(const GpuKernel *kernel, void *settled) {
+    IR_EACH (IrAllocate, allocate, ir_collect(kernel->ctx, kernel->body, IR_ALLOCATE))
+        if (!ir_is_shared(allocate->buffer) ||
+            ir_as_int(ir_buffer_span(kernel->ctx, allocate->buffer)))
+            map_add(kernel->ctx->arena, settled, allocate->buffer);
+    return gpu_close_kernel(kernel, kernel->body);
+}
+
+/* Before a buffer becomes global, it must have had its chance to move into a kernel, and its
+ * barriers, since nothing will show afterwards that it needs them. */
+static const IrPrimFunc *prepare_allocations(IrContext *ctx, const IrPrimFunc *function) {
+    Map settled = {0};
+    gpu_rewrite_kernels(ctx, function, note_allocations, &settled);
+    IR_EACH (IrAllocate, allocate, ir_collect(ctx, function->body, IR_ALLOCATE))
+        if ((ir_is_shared(allocate->buffer) || lower_is_private(allocate->buffer)) &&
+            !map_has(&settled, allocate->buffer))
+            return gpu_sync_kernels(ctx, lower_place_allocations(ctx, function));
+    return function;
+}
+
 static const IrNode *keep_launch(IrRewriter *rewriter, const IrNode *node) {
     return lower_dimension_of(node) == IR_NO_DIMENSION ? ir_rewrite_children(rewriter, node) : node;
 }
@@ -206,6 +228,7 @@ static const IrNode *split(const PassContext *pass, IrModuleEditor *editor,
         launcher.on[kind] = launch_stores;
     function =
         gpu_unify_thread_binding(pass, ir_as_prim_func(lower_rewrite_body(&launcher, function)));
+    function = prepare_allocations(ctx, function);
     IrRewriter settler = {.ctx = ctx,
                           .on = {[IR_FOR] = keep_launch, [IR_ALLOCATE] = settle_allocation}};
     function = ir_as_prim_func(lower_rewrite_body(&settler, function));

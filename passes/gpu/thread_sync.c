@@ -409,6 +409,14 @@ static IrWalkStep find_written(const IrNode *node, void *state) {
                                                  : ir_as_buffer(node);
     if (buffer && is_watched(sync, buffer))
         map_add(sync->ctx->arena, &sync->written, buffer->data);
+    IR_EACH (IrNode, argument,
+             sync->own && ir_as_call(node) ? ir_as_call(node)->arguments : IR_EMPTY) {
+        IrList buffers = ir_collect(sync->ctx, argument, IR_BUFFER);
+        if (buffers.count)
+            argument = IR_NODE(ir_as_buffer(buffers.items[0])->data);
+        if (dtype_is_handle(ir_dtype(argument)) && !map_has(sync->own, argument))
+            map_add(sync->ctx->arena, &sync->written, argument);
+    }
     return node->kind == IR_LOAD ? IR_WALK_SKIP : IR_WALK_ENTER;
 }
 
@@ -440,9 +448,12 @@ static const IrNode *sync_kernel(const GpuKernel *kernel, void *state) {
     return gpu_close_kernel(kernel, gpu_sync_shared_memory(kernel));
 }
 
+const IrPrimFunc *gpu_sync_kernels(IrContext *ctx, const IrPrimFunc *function) {
+    return gpu_rewrite_kernels(ctx, function, sync_kernel, NULL);
+}
+
 static const IrNode *sync_threads(const PassContext *pass, const IrPrimFunc *function) {
-    function = gpu_unify_thread_binding(pass, function);
-    return &gpu_rewrite_kernels(pass->ctx, function, sync_kernel, NULL)->node;
+    return &gpu_sync_kernels(pass->ctx, gpu_unify_thread_binding(pass, function))->node;
 }
 
 const PassInfo pass_thread_sync = {

@@ -40,7 +40,7 @@ typedef struct {
     const Survey *survey;
     GpuDimensions bound;
     Map virtual_threads; /* From a tag to the loop around the statement at hand. */
-    Map own;             /* The `data` of the global temporaries that each thread has a copy of. */
+    Map own;             /* The `data` of the temporaries that each thread has a copy of. */
     Map moved;           /* Those that threads share, for `gpu_move_allocations`. */
     Map allocated_in;    /* From a `data` to the dimensions that are bound at its allocation. */
     Map threads_of;      /* From a variable to the dimensions that its value depends on. */
@@ -174,10 +174,8 @@ static bool note_allocation(Unifier *unifier, const IrBuffer *buffer, const IrNo
         return false;
     GpuDimensions inner = dimensions_within(ctx, body);
     map_put_int(ctx->arena, &unifier->allocated_in, buffer->data, unifier->bound);
-    if (lower_is_private(buffer))
-        return false;
-    bool is_shared =
-        inner && ((inner & unifier->bound) || !stays_in_one_thread(ctx, body, buffer->data));
+    bool is_shared = !lower_is_private(buffer) && inner &&
+                     ((inner & unifier->bound) || !stays_in_one_thread(ctx, body, buffer->data));
     if (is_shared)
         map_put_int(ctx->arena, &unifier->moved, buffer->data, 1 + (unifier->bound & ~inner));
     else
@@ -186,7 +184,7 @@ static bool note_allocation(Unifier *unifier, const IrBuffer *buffer, const IrNo
 }
 
 static bool is_own(const Unifier *unifier, const IrBuffer *buffer) {
-    return lower_is_private(buffer) || map_has(&unifier->own, buffer->data);
+    return map_has(&unifier->own, buffer->data);
 }
 
 static const IrNode *rewrite_allocate(IrRewriter *rewriter, const IrNode *node) {
@@ -200,6 +198,19 @@ static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
     node = ir_rewrite_children(rewriter, node);
     if (unifier->is_in_reduction || is_own(unifier, ir_as_store(node)->buffer))
         return node;
+    return ir_if(ctx, gpu_is_first_along(&unifier->kernel, ~unifier->bound), node, NULL);
+}
+
+/* A call is a store too, unless it takes memory of the thread's own. */
+static const IrNode *rewrite_evaluate(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    const Unifier *unifier = rewriter->state;
+    node = ir_rewrite_children(rewriter, node);
+    if (!ir_as_call(ir_as_evaluate(node)->value))
+        return node;
+    VECTOR_EACH (const MapEntry, own, unifier->own)
+        if (lower_uses_memory(ctx, node, own->key))
+            return node;
     return ir_if(ctx, gpu_is_first_along(&unifier->kernel, ~unifier->bound), node, NULL);
 }
 
@@ -365,6 +376,9 @@ static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest
     Unifier unifier = {.kernel = {.ctx = ctx, .arith = arith, .span = nest->span},
                        .survey = &survey};
     GpuKernel *kernel = &unifier.kernel;
+    IR_EACH (IrBuffer, buffer, ir_collect(ctx, nest, IR_BUFFER))
+        if (lower_is_private(buffer))
+            map_add(ctx->arena, &unifier.own, buffer->data);
     IrVector vars = {0}, values = {0};
     create_loops(&unifier, &vars, &values);
     gpu_enter_kernel(kernel);
@@ -372,6 +386,7 @@ static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest
                            .state = &unifier,
                            .on = {[IR_FOR] = rewrite_for,
                                   [IR_STORE] = rewrite_store,
+                                  [IR_EVALUATE] = rewrite_evaluate,
                                   [IR_ALLOCATE] = rewrite_allocate,
                                   [IR_BLOCK] = rewrite_block}};
     kernel->body = ir_rewrite(&rewriter, nest);

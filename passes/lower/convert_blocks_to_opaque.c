@@ -3,6 +3,7 @@
  * An init has no meaning without the axes, so it is lowered first. */
 #include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -34,6 +35,9 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrNode *convert_blocks(const PassContext *pass, const IrPrimFunc *function) {
+    /* Only the block shows that threads reduce together. */
+    if (pass->target->gpu)
+        function = gpu_unify_reductions(pass, function);
     IrRewriter rewriter = {.ctx = pass->ctx, .on = {[IR_BLOCK] = rewrite_block}};
     return ir_rewrite(&rewriter, &function->node);
 }
