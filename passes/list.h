@@ -36,6 +36,7 @@ PASS(legalize_ops)
 PASS(annotate_tir_op_pattern)
 PASS(fuse_ops)
 PASS(fuse_tir)
+PASS(split_tuple_reductions)
 PASS(inline_views)
 PASS(rewrite_dataflow_reshape)
 

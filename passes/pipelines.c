@@ -22,7 +22,8 @@ const PassPipeline pass_pipelines[] = {
      .passes = "LegalizeOps, AnnotateTIROpPattern, FuseOps"},
     {.name = "fuse",
      .summary = "Turns operators into kernels, and fuses those.",
-     .passes = "group, FuseTIR, InlineStages, InlineViews, RewriteDataflowReshape"},
+     .passes = "group, FuseTIR, SplitTupleReductions, InlineStages, InlineViews,"
+               "RewriteDataflowReshape"},
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
      .passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoSchedule,"

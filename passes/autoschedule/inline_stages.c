@@ -93,6 +93,31 @@ static void inline_stage(IrContext *ctx, Pipeline *pipeline, Map *readers, int p
     producer->output = NULL;
 }
 
+static void simplify_loads(IrContext *ctx, Arith *arith, Stage *stage) {
+    IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+        stage_substitute(ctx, stage, IR_LIST(ctx, &load->node),
+                         IR_LIST(ctx, arith_simplify(arith, &load->node)));
+}
+
+/* A small stage that only an epilogue reads, such as the deviation of a batch norm, moves ahead of
+ * the others if it needs none of them. The reduction and its padding then stay together. */
+static void hoist_side_stages(IrContext *ctx, Pipeline *pipeline) {
+    Map readers = pipeline_readers(ctx, pipeline), written = {0};
+    Stages ahead = {0}, rest = {0};
+    VECTOR_EACH (const Stage, stage, pipeline->stages) {
+        int reader = pipeline_only_reader(&readers, stage->output);
+        bool is_aside = !stage->init && reader >= 0 && !pipeline->stages.items[reader].init &&
+                        is_epilogue(pipeline, &pipeline->stages.items[reader]);
+        IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+            is_aside &= !map_has(&written, load->buffer);
+        map_add(ctx->arena, &written, stage->output);
+        VECTOR_PUSH(ctx->arena, is_aside ? &ahead : &rest, *stage);
+    }
+    VECTOR_EACH (const Stage, stage, rest)
+        VECTOR_PUSH(ctx->arena, &ahead, *stage);
+    pipeline->stages = ahead;
+}
+
 static const IrNode *inline_stages(IrContext *ctx, const IrPrimFunc *kernel) {
     ctx->span = kernel->node.span;
     Arith *arith = arith_create(ctx);
@@ -106,8 +131,11 @@ static const IrNode *inline_stages(IrContext *ctx, const IrPrimFunc *kernel) {
     int count = pipeline.stages.count;
     /* From the end, so that the branches of a diamond have met before its top is judged. */
     for (int i = count - 1; i >= 0; i--) {
-        const Stage *stage = &pipeline.stages.items[i];
+        Stage *stage = &pipeline.stages.items[i];
         const StagePositions *positions = map_get(&readers, stage->output);
+        /* TVM writes even a reshape that moves nothing with divisions. */
+        if (ir_as_load(stage->value))
+            simplify_loads(ctx, arith, stage);
         if (map_has(&temporaries, stage->output) && !stage->init &&
             (!positions || is_worth_inlining(ctx, &pipeline, stage, positions)))
             inline_stage(ctx, &pipeline, &readers, i);
@@ -116,9 +144,8 @@ static const IrNode *inline_stages(IrContext *ctx, const IrPrimFunc *kernel) {
     if (pipeline.stages.count == count)
         return &kernel->node;
     VECTOR_EACH (Stage, stage, pipeline.stages)
-        IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
-            stage_substitute(ctx, stage, IR_LIST(ctx, &load->node),
-                             IR_LIST(ctx, arith_simplify(arith, &load->node)));
+        simplify_loads(ctx, arith, stage);
+    hoist_side_stages(ctx, &pipeline);
     IrPrimFunc result = *kernel;
     result.body = pipeline_write(ctx, &pipeline);
     return ir_commit(ctx, &result.node);
