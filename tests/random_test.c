@@ -6,7 +6,6 @@
  * its module and its passes. */
 #include <stdlib.h>
 
-#include "codegen/program.h"
 #include "codegen/target.h"
 #include "ir/graph.h"
 #include "ir/print.h"
@@ -18,10 +17,6 @@
 #include "tests/run.h"
 
 enum { DEFAULT_COUNT = 150, COMPILED_ONE_IN = 5, SIMULATED_ONE_IN = 8 };
-
-static int setting(const char *name, int fallback) {
-    return getenv(name) ? atoi(getenv(name)) : fallback;
-}
 
 /* Those left out need options, or change the parameters of `main`. */
 static bool takes_part(const PassInfo *pass, bool is_graph) {
@@ -56,40 +51,21 @@ static const char *random_passes(uint64_t seed, bool is_graph) {
     return text_string(&passes);
 }
 
-typedef struct {
-    const IrModule *original, *module;
-    const Tensor *const *inputs;
-    CodegenOptions options;
-    TestTensors results;
-} CompiledRun;
-
-static void run_compiled(IrContext *context, void *state) {
-    CompiledRun *run = state;
-    const IrNode *original = ir_find_function(context, run->original, "main");
-    IrEntryPoint entry = ir_entry_point(context, run->original, original);
-    Program *program = program_load(context, run->module,
-                                    ir_find_function(context, run->module, "main"), &run->options);
-    program_bind(program, run->inputs);
-    program_run(program);
-    run->results = (TestTensors){program_results(program, &entry), ir_entry_result_count(&entry)};
-}
-
 /* Compiles `module`, which passes have made from `original`. */
 static void check_compiled(const IrModule *original, const IrModule *module,
                            const char *target_name, const char *pipeline, TestTensors expected) {
     Target *target = ARENA_NEW(ctx->arena, Target);
     *target = target_parse(ctx, target_name);
-    CompiledRun run = {original,
-                       test_apply_passes_for(target, module, pipeline),
-                       test_inputs(original, "main"),
-                       {.target = target, .prefix = "model", .check_bounds = target->gpu != NULL}};
-    ck_assert_msg(ir_try(ctx, run_compiled, &run), "%.2000s", ctx->error);
-    test_assert_close(run.results, expected);
+    CodegenOptions options = {
+        .target = target, .prefix = "model", .check_bounds = target->gpu != NULL};
+    const IrModule *lowered = test_apply_passes_for(target, module, pipeline);
+    test_assert_close(test_run_compiled(original, lowered, &options, test_inputs(original, "main")),
+                      expected);
 }
 
 static const IrModule *generate(int seed, bool is_graph, const char *passes) {
     const char *text = is_graph ? test_generate_graph(seed) : test_generate_kernel(seed);
-    if (setting("IRC_RANDOM_COUNT", DEFAULT_COUNT) == 1)
+    if (test_setting("IRC_RANDOM_COUNT", DEFAULT_COUNT) == 1)
         fprintf(stderr, "# --passes=%s\n%s\n", passes, text);
     return test_parse(text);
 }
@@ -135,7 +111,8 @@ START_TEST(kernels_run_on_a_gpu) { check_on_gpu(_i, false); }
 END_TEST
 
 void add_tests(TCase *tests) {
-    int first = setting("IRC_RANDOM_SEED", 0), count = setting("IRC_RANDOM_COUNT", DEFAULT_COUNT);
+    int first = test_setting("IRC_RANDOM_SEED", 0),
+        count = test_setting("IRC_RANDOM_COUNT", DEFAULT_COUNT);
     tcase_add_loop_test(tests, graphs_keep_their_meaning, first, first + count);
     tcase_add_loop_test(tests, kernels_keep_their_meaning, first, first + count);
     int end = first + (count + SIMULATED_ONE_IN - 1) / SIMULATED_ONE_IN;

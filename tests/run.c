@@ -2,6 +2,7 @@
 
 #include "cmd/elements.h"
 #include "cmd/inputs.h"
+#include "codegen/program.h"
 #include "ir/graph.h"
 #include "ir/interp/interp.h"
 #include "ir/print.h"
@@ -22,6 +23,8 @@ typedef struct {
     const char *text; /* The function's name, or the passes. */
     const Tensor *const *inputs;
     TestTensors results;
+    const IrModule *lowered;
+    const CodegenOptions *options;
     const Target *target;
 } Job;
 
@@ -72,6 +75,26 @@ static void interpret(IrContext *context, void *state) {
 
 TestTensors test_run(const IrModule *module, const char *name, const Tensor *const *inputs) {
     return must_succeed(interpret, (Job){.module = module, .text = name, .inputs = inputs}).results;
+}
+
+static void run_compiled(IrContext *context, void *state) {
+    Job *job = state;
+    IrEntryPoint entry = entry_point(job);
+    Program *program = program_load(
+        context, job->lowered, ir_find_function(context, job->lowered, job->text), job->options);
+    program_bind(program, job->inputs);
+    program_run(program);
+    job->results = (TestTensors){program_results(program, &entry), ir_entry_result_count(&entry)};
+}
+
+TestTensors test_run_compiled(const IrModule *original, const IrModule *lowered,
+                              const CodegenOptions *options, const Tensor *const *inputs) {
+    Job job = {.module = original,
+               .text = "main",
+               .inputs = inputs,
+               .lowered = lowered,
+               .options = options};
+    return must_succeed(run_compiled, job).results;
 }
 
 void test_assert_close(TestTensors actual, TestTensors expected) {

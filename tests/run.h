@@ -3,6 +3,7 @@
 #ifndef IRC_TESTS_RUN_H
 #define IRC_TESTS_RUN_H
 
+#include "codegen/codegen.h"
 #include "ir/node.h"
 #include "passes/target.h"
 #include "tests/test.h"
@@ -19,6 +20,10 @@ typedef struct {
  * lie in [-1, 1], integers are 1 or 2, and symbolic dimensions are 7, 5, 11, 3... in order. */
 const Tensor *const *test_inputs(const IrModule *module, const char *name);
 TestTensors test_run(const IrModule *module, const char *name, const Tensor *const *inputs);
+
+/* Compiles `lowered`, which passes have made from `original`, and calls its `main`. */
+TestTensors test_run_compiled(const IrModule *original, const IrModule *lowered,
+                              const CodegenOptions *options, const Tensor *const *inputs);
 
 /* Asserts that the results agree, to within what reordered float arithmetic explains. */
 void test_assert_close(TestTensors actual, TestTensors expected);

@@ -4,11 +4,10 @@
 #include <stdlib.h>
 
 #include "cmd/inputs.h"
-#include "codegen/program.h"
 #include "codegen/target.h"
 #include "ir/graph.h"
 #include "passes/autoschedule/auto_schedule.h"
-#include "passes/manager.h"
+#include "passes/autoschedule/gpu/auto_schedule.h"
 #include "support/text.h"
 #include "tests/parse.h"
 #include "tests/run.h"
@@ -162,14 +161,6 @@ static const char *random_pipeline(Writer *writer, int height, int width) {
                   text_string(&temporaries), text_string(&writer->body));
 }
 
-typedef struct {
-    Writer *writer;
-    const IrModule *module;
-    Target target;
-    const Tensor *const *inputs;
-    TestTensors results;
-} Trial;
-
 static Decisions random_decisions(Writer *writer) {
     static const struct {
         const char *name;
@@ -188,27 +179,19 @@ static Decisions random_decisions(Writer *writer) {
     return wanted;
 }
 
-static void compile_and_run(IrContext *context, void *state) {
-    Trial *trial = state;
-    const IrNode *function = trial->module->functions.items[0];
-    IrEntryPoint entry = ir_entry_point(context, trial->module, function);
-    PassContext pass = {.ctx = context, .target = &trial->target, .module = trial->module};
+static const IrModule *with_random_schedule(Writer *writer, const IrModule *module,
+                                            const Target *target) {
+    const IrPrimFunc *kernel = ir_as_prim_func(module->functions.items[0]);
+    PassContext pass = {.ctx = ctx, .target = target, .module = module};
     AutoScheduler scheduler = auto_scheduler_create(&pass);
-    IrModuleEditor editor = ir_edit_module(context, trial->module);
-    if (pick(trial->writer, 0, 3))
-        ir_editor_put(&editor, auto_schedule_trace(&scheduler, ir_as_prim_func(function),
-                                                   random_decisions(trial->writer), AUTO_EVERYTHING)
-                                   .result);
-    PassManager manager = {.ctx = context, .target = &trial->target};
-    const IrModule *module =
-        pass_manager_run(&manager, pass_list_parse_for(context, "default", &trial->target),
-                         ir_editor_finish(&editor));
-    CodegenOptions options = {.target = &trial->target, .prefix = "stencil", .check_bounds = true};
-    Program *program =
-        program_load(context, module, ir_find_function(context, module, "main"), &options);
-    program_bind(program, trial->inputs);
-    program_run(program);
-    trial->results = (TestTensors){program_results(program, &entry), ir_entry_result_count(&entry)};
+    Choices choices = {ctx, random_decisions(writer)};
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    ir_editor_put(
+        &editor,
+        target->gpu
+            ? gpu_schedule_kernel(&pass, kernel, &scheduler.weights, false, &choices)
+            : auto_schedule_trace(&scheduler, kernel, choices.wanted, AUTO_EVERYTHING).result);
+    return ir_editor_finish(&editor);
 }
 
 START_TEST(random_pipeline_matches_the_interpreter) {
@@ -218,19 +201,24 @@ START_TEST(random_pipeline_matches_the_interpreter) {
     const char *text = random_pipeline(&writer, height, width);
     if (getenv("IRC_FIRST_SEED"))
         fprintf(stderr, "# seed %d: h=%d,w=%d\n%s", _i, height, width, text);
-    Trial trial = {&writer, test_parse(text), target_parse(ctx, _i % 4 == 3 ? "cuda-sim" : "llvm")};
-    trial.target.vector_bytes = 16 << pick(&writer, 0, 2);
-    trial.target.level1_bytes = 1024 << pick(&writer, 0, 5);
-    trial.target.level2_bytes = trial.target.level1_bytes * 8;
+    const IrModule *module = test_parse(text);
+    Target target = target_parse(ctx, _i % 4 == 3 ? "cuda-sim" : "llvm");
+    target.vector_bytes = 16 << pick(&writer, 0, 2);
+    target.level1_bytes = 1024 << pick(&writer, 0, 5);
+    target.level2_bytes = target.level1_bytes * 2;
     Options options = {0};
     VECTOR_PUSH(ctx->arena, &options.dimensions, FORMAT("h=%d", height));
     VECTOR_PUSH(ctx->arena, &options.dimensions, FORMAT("w=%d", width));
     if (pick(&writer, 0, 1))
-        trial.target.estimates = options.dimensions;
-    IrEntryPoint entry = ir_entry_point(ctx, trial.module, trial.module->functions.items[0]);
-    trial.inputs = inputs_gather(ctx, &options, &entry);
-    ck_assert_msg(ir_try(ctx, compile_and_run, &trial), "%.2000s", ctx->error);
-    test_assert_close(trial.results, test_run(trial.module, "main", trial.inputs));
+        target.estimates = options.dimensions;
+    IrEntryPoint entry = ir_entry_point(ctx, module, module->functions.items[0]);
+    const Tensor *const *inputs = inputs_gather(ctx, &options, &entry);
+    const IrModule *lowered = test_apply_passes_for(
+        &target, pick(&writer, 0, 3) ? with_random_schedule(&writer, module, &target) : module,
+        "default");
+    CodegenOptions code = {.target = &target, .prefix = "stencil", .check_bounds = true};
+    test_assert_close(test_run_compiled(module, lowered, &code, inputs),
+                      test_run(module, "main", inputs));
 }
 END_TEST
 

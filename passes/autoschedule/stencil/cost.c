@@ -18,13 +18,6 @@ typedef struct {
     double phases, tiles;
 } Tally;
 
-static double whole_bytes(const StencilNode *node) {
-    double bytes = dtype_bytes(node->stage.output->dtype);
-    for (int i = 0; i < stencil_rank(node); i++)
-        bytes *= node->extents[i];
-    return bytes;
-}
-
 static void tally_stage(const StencilPlan *plan, int position, StencilTile tile, Tally *tally) {
     const Target *target = plan->graph->scheduler->target;
     const StencilNode *node = &plan->graph->nodes.items[position];
@@ -75,22 +68,7 @@ static void tally_buffer(const StencilNode *root, const StencilNode *node, const
     tally->outer_bytes += bytes;
     tally->outer_rows += rows;
     tally->window_bytes += window;
-    tally->largest_bytes = fmax(tally->largest_bytes, whole_bytes(node));
-}
-
-static void tally_source(const StencilPlan *plan, int root, int position, StencilTile tile,
-                         Tally *tally) {
-    const StencilNode *nodes = plan->graph->nodes.items;
-    Spans reach;
-    bool is_read = false;
-    VECTOR_EACH (const StencilRead, read, plan->of[position].reads)
-        if (plan->of[read->reader].root == root) {
-            Spans own = spans_compose(&plan->of[read->reader].reach, read->spans);
-            reach = is_read ? spans_union(reach, own) : own;
-            is_read = true;
-        }
-    if (is_read)
-        tally_buffer(&nodes[root], &nodes[position], &reach, tile, tally);
+    tally->largest_bytes = fmax(tally->largest_bytes, stencil_bytes(node));
 }
 
 static double cpu_cycles(const Scheduler *scheduler, const Tally *tally) {
@@ -130,11 +108,12 @@ double stencil_group_cycles(const StencilPlan *plan, int root, StencilTile tile)
     Tally tally = {.tiles = 1};
     for (int i = 0; i < stencil_rank(node); i++)
         tally.tiles *= ceil(node->extents[i] / (double)stencil_tile_size(node, tile, i));
+    Spans reach;
     for (int i = 0; i <= root; i++)
         if (plan->of[i].root == root)
             tally_stage(plan, i, tile, &tally);
-        else if (plan->of[i].place == PLACE_ROOT)
-            tally_source(plan, root, i, tile, &tally);
+        else if (stencil_is_source(plan, root, i, &reach))
+            tally_buffer(node, &plan->graph->nodes.items[i], &reach, tile, &tally);
     /* A CPU reads a line before it writes to it. */
     for (int pass = scheduler->target->gpu ? 1 : 0; pass < 2; pass++)
         tally_buffer(node, node, &plan->of[root].reach, tile, &tally);

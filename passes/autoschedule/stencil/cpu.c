@@ -11,6 +11,8 @@
 typedef struct {
     Scheduler *scheduler;
     int64_t lanes, vectors; /* A step along a row takes this many vectors. */
+    /* Prefetches in terms of the column of the part at hand, or NULL. */
+    const IrNode *fetches;
 } RowWriter;
 
 /* Values that are bound to names around a statement, the first outermost. */
@@ -65,17 +67,25 @@ static const IrNode *vector_steps(const RowWriter *writer, Stage stage, const Ir
     int64_t width = writer->lanes * writer->vectors;
     const IrNode *first =
         ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, begin, writer->lanes), writer->lanes);
-    const IrAxis *lane = rule_fixed_axis(scheduler, "lane", width),
+    const IrAxis *lane = rule_fixed_axis(scheduler, "lane", writer->lanes),
+                 *vector = rule_fixed_axis(scheduler, "vector", writer->vectors),
                  *step = rule_axis(scheduler, "step",
                                    ir_ceil_div(ctx, ir_sub(ctx, end, first), ir_int64(ctx, width)));
     const IrNode *start = ir_add(ctx, first, ir_mul_int(ctx, axis_var(step), width));
     Names names = {0};
     start = name(scheduler, &names, "start",
                  ir_min(ctx, ir_max(ctx, start, begin), ir_add_int(ctx, end, -width)));
-    stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(column)),
-                     IR_LIST(ctx, ir_add(ctx, start, axis_var(lane))));
+    IrList axes = IR_LIST(ctx, &vector->node, &lane->node);
+    const IrNode *x = ir_add(ctx, start, rule_position(scheduler, axes));
+    stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(column)), IR_LIST(ctx, x));
     const IrNode *body =
-        rule_nest(scheduler, IR_LOOP_SERIAL, trailing, stencil_elements(scheduler, &stage, lane));
+        rule_nest(scheduler, IR_LOOP_SERIAL, trailing, stencil_elements(scheduler, &stage, axes));
+    if (writer->fetches) {
+        x = ir_substitute(ctx, x, axis_var(lane), lane->min);
+        const IrNode *fetches = rule_loop(scheduler, IR_LOOP_UNROLLED, vector,
+                                          ir_substitute(ctx, writer->fetches, axis_var(column), x));
+        body = ir_sequence(ctx, IR_LIST(ctx, fetches, body));
+    }
     return rule_loop(scheduler, IR_LOOP_SERIAL, step, with_names(ctx, names, body));
 }
 
@@ -94,7 +104,7 @@ static const IrNode *scalar_steps(Scheduler *scheduler, Stage stage, const IrAxi
         name(scheduler, &names, column->var->name,
              ir_select(ctx, ir_lt(ctx, position, gap), position, ir_add(ctx, position, skipped)));
     stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(column)), IR_LIST(ctx, position));
-    const IrNode *body = stencil_elements(scheduler, &stage, rule_fixed_axis(scheduler, "lane", 1));
+    const IrNode *body = stencil_elements(scheduler, &stage, IR_EMPTY);
     return rule_loop(scheduler, IR_LOOP_SERIAL, step,
                      with_names(ctx, names, rule_nest(scheduler, IR_LOOP_SERIAL, trailing, body)));
 }
@@ -144,7 +154,21 @@ static const IrNode *slide(Scheduler *scheduler, const StencilPart *part, const 
         ir_substitute(ctx, body, axis_var(part->axes[dimension]), row), NULL);
 }
 
-static const IrNode *tile_body(const RowWriter *writer, const StencilGroup *group) {
+/* The part whose arithmetic can best hide the wait for the next row's memory, or NULL. */
+static const StencilPart *busiest_part(const StencilGroup *group) {
+    const StencilPart *busiest = NULL, *root = &group->parts.items[group->parts.count - 1];
+    VECTOR_EACH (const StencilPart, part, group->parts) {
+        int column = part->node->column;
+        Span span = part->placement->reach.along[column];
+        if (part->placement->sliding >= 0 && column == stencil_rank(part->node) - 1 &&
+            span.axis == root->node->column && span.multiplier == span.divisor &&
+            (!busiest || part->placement->operations > busiest->placement->operations))
+            busiest = part;
+    }
+    return busiest;
+}
+
+static const IrNode *tile_body(RowWriter *writer, const StencilGroup *group) {
     Scheduler *scheduler = writer->scheduler;
     IrContext *ctx = scheduler->ctx;
     const StencilPart *root = &group->parts.items[group->parts.count - 1];
@@ -152,7 +176,13 @@ static const IrNode *tile_body(const RowWriter *writer, const StencilGroup *grou
     IrVector once = {0}, sliding = {0};
     Names names = {0};
     int64_t lead = 0;
+    const StencilPart *busiest = busiest_part(group);
+    const IrNode *fetches =
+        busiest
+            ? stencil_prefetch(group, axis_var(&y), axis_var(busiest->axes[busiest->node->column]))
+            : NULL;
     VECTOR_EACH (const StencilPart, part, group->parts) {
+        writer->fetches = part == busiest ? fetches : NULL;
         const IrNode *body = part_loops(writer, part, &names);
         if (part->placement->sliding < 0) {
             ir_push(ctx, &once, body);
@@ -171,15 +201,21 @@ static const IrNode *tile_body(const RowWriter *writer, const StencilGroup *grou
 }
 
 void stencil_emit_cpu(const StencilPlan *plan, const Stage *stages, int root) {
-    enum { MOST_VECTORS = 4, LONG_ROW = 8 };
+    enum { MOST_VECTORS = 4, FEWEST_STEPS = 4 };
     Scheduler *scheduler = plan->graph->scheduler;
     const StencilNode *node = &plan->graph->nodes.items[root];
     RowWriter writer = {scheduler, target_lanes(scheduler->target, node->stage.output->dtype), 1};
     double width = node->extents[node->column];
     while (writer.lanes > 2 && 1.5 * (double)writer.lanes > width)
         writer.lanes /= 2;
-    writer.vectors = rule_choose(scheduler, &node->stage, "tile_stencil.vectors",
-                                 width >= (double)(LONG_ROW * writer.lanes) ? 2 : 1,
+    /* A reduction needs more independent totals, to hide the latency of each step. */
+    int64_t vectors = 2;
+    for (int i = 0; i <= root; i++)
+        if (plan->of[i].root == root && stages[i].init)
+            vectors = MOST_VECTORS;
+    while (vectors > 1 && (double)(FEWEST_STEPS * vectors * writer.lanes) > width)
+        vectors /= 2;
+    writer.vectors = rule_choose(scheduler, &node->stage, "tile_stencil.vectors", vectors,
                                  CANDIDATES(1, 2, MOST_VECTORS));
     StencilGroup group =
         stencil_group(plan, stages, root,

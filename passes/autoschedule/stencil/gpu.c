@@ -18,8 +18,7 @@ static const IrNode *phase(Launch *launch, const StencilPart *part) {
         is_needed = ir_and(ctx, is_needed, ir_lt(ctx, index, part->end[i]));
         ir_push(ctx, &axes, &offset->node);
     }
-    const IrNode *element =
-        stencil_elements(scheduler, &stage, rule_fixed_axis(scheduler, "lane", 1));
+    const IrNode *element = stencil_elements(scheduler, &stage, IR_EMPTY);
     return gpu_share(launch, ir_finish(axes), ir_if(ctx, is_needed, element, NULL));
 }
 

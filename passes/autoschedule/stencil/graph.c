@@ -33,6 +33,13 @@ static double estimate(Scheduler *scheduler, const IrNode *extent, int64_t guess
     return fmax(1, (double)ir_int_or(extent, guess));
 }
 
+double stencil_bytes(const StencilNode *node) {
+    double bytes = dtype_bytes(node->stage.output->dtype);
+    for (int i = 0; i < stencil_rank(node); i++)
+        bytes *= node->extents[i];
+    return bytes;
+}
+
 static double term_count(Scheduler *scheduler, const Stage *stage) {
     double count = 1;
     IR_EACH (IrAxis, axis, stage->reduce)

@@ -36,6 +36,9 @@ bool stencil_read_graph(Scheduler *scheduler, const Pipeline *pipeline, StencilG
 /* Appends `read`, or merges it with that of the same reader. */
 void stencil_add_read(Arena *arena, StencilReads *reads, StencilRead read);
 
+/* An estimate, for the whole buffer. */
+double stencil_bytes(const StencilNode *node);
+
 static inline int stencil_rank(const StencilNode *node) { return node->stage.output->shape.count; }
 /* The literal extent of a dimension, or INT32_MAX. */
 static inline int64_t stencil_limit(const StencilNode *node, int dimension) {

@@ -110,7 +110,7 @@ StencilGroup stencil_group(const StencilPlan *plan, const Stage *stages, int roo
                            StencilStorage storage) {
     Scheduler *scheduler = plan->graph->scheduler;
     IrContext *ctx = scheduler->ctx;
-    StencilGroup group = {.scheduler = scheduler};
+    StencilGroup group = {scheduler, plan};
     StencilTile largest = {plan->of[root].tile.rows, plan->of[root].tile.columns + storage.slack};
     StencilPart last = describe_part(plan, &stages[root], root, largest);
     cut_root(&group, &last, storage.slack);
@@ -135,21 +135,28 @@ StencilGroup stencil_group(const StencilPlan *plan, const Stage *stages, int roo
     return group;
 }
 
-const IrNode *stencil_elements(Scheduler *scheduler, const Stage *stage, const IrAxis *lane) {
+static const IrNode *in_registers(Scheduler *scheduler, IrList axes, const IrNode *body) {
+    if (!axes.count)
+        return body;
+    return rule_nest(scheduler, IR_LOOP_UNROLLED, ir_list_slice(axes, 0, axes.count - 1),
+                     rule_loop(scheduler, IR_LOOP_VECTORIZED, stage_last(axes), body));
+}
+
+const IrNode *stencil_elements(Scheduler *scheduler, const Stage *stage, IrList axes) {
     IrContext *ctx = scheduler->ctx;
     if (!stage->init)
-        return rule_loop(scheduler, IR_LOOP_VECTORIZED, lane,
-                         ir_store(ctx, stage->output, stage->indices, stage->value));
+        return in_registers(scheduler, axes,
+                            ir_store(ctx, stage->output, stage->indices, stage->value));
     const IrBuffer *totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
-                                         (int64_t[]){ir_int_or(lane->extent, 1), 0});
-    IrList index = IR_LIST(ctx, axis_var(lane));
+                                         (int64_t[]){(int64_t)stage_estimate(axes), 0});
+    IrList index = IR_LIST(ctx, rule_position(scheduler, axes));
     const IrNode *total = ir_load(ctx, totals, index);
     const IrNode *steps[] = {
         ir_store(ctx, totals, index, stage->init),
         ir_store(ctx, totals, index, ir_combine(ctx, stage->reduction, total, stage->value)),
         rule_finish(scheduler, stage, total)};
     for (int i = 0; i < COUNT_OF(steps); i++)
-        steps[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, steps[i]);
+        steps[i] = in_registers(scheduler, axes, steps[i]);
     steps[1] = rule_nest(scheduler, IR_LOOP_SERIAL, stage->reduce, steps[1]);
     return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){steps, COUNT_OF(steps)}));
 }

@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     Scheduler *scheduler;
+    const StencilPlan *plan;
     IrList grid;               /* The axes over the tiles. */
     IrList buffers;            /* The members' storage. */
     VECTOR(StencilPart) parts; /* Producers first, and the root last. */
@@ -32,8 +33,13 @@ typedef struct {
 /* group.c. `stages` has the formula of each node, with inlining done. */
 StencilGroup stencil_group(const StencilPlan *plan, const Stage *stages, int root,
                            StencilStorage storage);
-/* Computes and stores the stage's elements at each value of `lane`, in vectors. */
-const IrNode *stencil_elements(Scheduler *scheduler, const Stage *stage, const IrAxis *lane);
+/* Computes and stores the stage's element for each value of `axes`, which have literal extents. The
+ * last runs in vectors, and the others are unrolled. */
+const IrNode *stencil_elements(Scheduler *scheduler, const Stage *stage, IrList axes);
+
+/* prefetch.c. Fetches, for the root's row `y` and column `x`, the memory that the group's next row
+ * will newly touch. Returns NULL if there is none to fetch. */
+const IrNode *stencil_prefetch(const StencilGroup *group, const IrNode *y, const IrNode *x);
 
 /* cpu.c and gpu.c append the group's loops to the scheduler's section. */
 void stencil_emit_cpu(const StencilPlan *plan, const Stage *stages, int root);

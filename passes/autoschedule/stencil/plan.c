@@ -120,6 +120,17 @@ bool stencil_derive(Arena *arena, const StencilGraph *graph, const StencilPlace 
     return true;
 }
 
+bool stencil_is_source(const StencilPlan *plan, int root, int position, Spans *reach) {
+    bool is_read = false;
+    VECTOR_EACH (const StencilRead, read, plan->of[position].reads)
+        if (plan->of[position].place == PLACE_ROOT && plan->of[read->reader].root == root) {
+            Spans own = spans_compose(&plan->of[read->reader].reach, read->spans);
+            *reach = is_read ? spans_union(*reach, own) : own;
+            is_read = true;
+        }
+    return is_read;
+}
+
 bool stencil_is_alone(const StencilPlan *plan, int root) {
     const StencilGraph *graph = plan->graph;
     for (int i = 0; i < root; i++) {

@@ -40,6 +40,9 @@ typedef struct {
  * root, and whether it can be anything else depends only on the places of later stages. */
 bool stencil_derive(Arena *arena, const StencilGraph *graph, const StencilPlace *places,
                     StencilPlan *out);
+/* Whether the group reads the whole buffer at `position`, and if so, what one element of the root
+ * needs of it. */
+bool stencil_is_source(const StencilPlan *plan, int root, int position, Spans *reach);
 /* Whether the other rules schedule this root, as they do one that has nothing to gain from tiles.
  */
 bool stencil_is_alone(const StencilPlan *plan, int root);
