@@ -1,10 +1,11 @@
 /* Random steps, legal or not, on samples and generated kernels. Whatever is accepted must keep the
- * results, lowered too, be found faultless, and print as a file that replays it.
- * IRC_RANDOM_SCHEDULES sets the number of seeds, and IRC_FIRST_SEED the first; it also shows the
- * steps. IRC_SCHEDULE_MODULES lists files, whose kernels then take half of the seeds. */
+ * results, lowered too and on the simulated GPU, be found faultless, and print as a file that
+ * replays it. IRC_RANDOM_SCHEDULES sets the number of seeds, and IRC_FIRST_SEED the first; it also
+ * shows the steps. IRC_SCHEDULE_MODULES lists files, whose kernels then take half of the seeds. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "codegen/target.h"
 #include "ir/analysis/proof.h"
 #include "ir/attribute.h"
 #include "ir/equal.h"
@@ -12,7 +13,6 @@
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/schedule/file.h"
-#include "passes/schedule/primitives.h"
 #include "passes/schedule/steps.h"
 #include "support/file.h"
 #include "support/words.h"
@@ -153,6 +153,17 @@ static const StepInfo *random_step(Chooser *chooser) {
             : "compute_at reverse_compute_at"));
 }
 
+/* Hardly any loop has the intrinsic's extent by chance, so this splits one off the innermost. */
+static const IrNode *inner_pair(Chooser *chooser, const IrNode *var) {
+    const IrFor *loop = schedule_loop(&chooser->schedule, ir_as_var(var));
+    while (ir_as_for(loop->body))
+        loop = ir_as_for(loop->body);
+    const IrNode *factors = ir_array(ctx, IR_LIST(ctx, ir_none(ctx), ir_int64(ctx, 2)));
+    const IrNode *halves = schedule_apply_step(&chooser->schedule, schedule_find_step("split"),
+                                               IR_LIST(ctx, &loop->var->node, factors));
+    return halves ? ir_list_last(ir_as_array(halves)->items) : var;
+}
+
 static void try_step(Chooser *chooser) {
     const StepInfo *step = random_step(chooser);
     IrList arguments = IR_EMPTY;
@@ -164,15 +175,10 @@ static void try_step(Chooser *chooser) {
                         ? random_band(chooser, strcmp(step->name, "reorder") == 0)
                         : ir_list_append(ctx, arguments, argument);
     }
-    /* Hardly any loop has the intrinsic's extent by chance. */
-    IrList halves = strcmp(step->name, "tensorize") == 0 && !below(chooser, 3)
-                        ? schedule_split(&chooser->schedule, ir_as_var(arguments.items[0]),
-                                         IR_LIST(ctx, ir_none(ctx), ir_int64(ctx, 2)))
-                        : IR_EMPTY;
-    if (halves.count)
-        arguments = ir_list_with(ctx, arguments, 0, halves.items[1]);
+    if (strcmp(step->name, "tensorize") == 0 && !below(chooser, 3))
+        arguments = ir_list_with(ctx, arguments, 0, inner_pair(chooser, arguments.items[0]));
     Schedule before = chooser->schedule;
-    if (step->apply(&chooser->schedule, arguments))
+    if (schedule_apply_step(&chooser->schedule, step, arguments))
         return;
     ck_assert_msg(chooser->schedule.function == before.function &&
                       chooser->schedule.steps.count == before.steps.count,
@@ -216,9 +222,28 @@ static const IrModule *choose_module(Chooser *chooser, int seed) {
         kernel = (seed % 4 ? test_sample(test_sample_name(below(chooser, test_sample_count)))
                            : test_parse(test_generate_kernel((uint64_t)seed)))
                      ->functions.items[0];
+    IrPrimFunc entry = *ir_as_prim_func(kernel);
+    entry.name = "main";
+    entry.is_private = false;
     IrModule module = *test_parse(intrinsics);
-    module.functions = ir_list_insert(ctx, module.functions, 0, kernel);
+    module.functions = ir_list_insert(ctx, module.functions, 0, ir_commit(ctx, &entry.node));
     return ir_as_module(ir_commit(ctx, &module.node));
+}
+
+static void check_on_gpu(const IrModule *module, const IrModule *scheduled) {
+    Target target = target_parse(ctx, "cuda-sim");
+    CodegenOptions options = {.target = &target, .prefix = "bound", .check_bounds = true};
+    const Tensor *const *inputs = test_inputs(module, "main");
+    const IrModule *lowered = test_apply_passes_for(&target, scheduled, "O0");
+    test_assert_close(test_run_compiled(module, lowered, &options, inputs),
+                      test_run(module, "main", inputs));
+}
+
+static bool binds_threads(const Schedule *schedule) {
+    VECTOR_EACH (const ScheduleStep, step, schedule->steps)
+        if (strcmp(step->name, "bind") == 0)
+            return true;
+    return false;
 }
 
 START_TEST(random_schedule_keeps_results) {
@@ -238,6 +263,8 @@ START_TEST(random_schedule_keeps_results) {
                   "the replay differs:\n%.2000s", job.text);
     test_assert_schedule_holds(module, job.module);
     test_assert_schedule_holds(module, test_apply_passes(job.module, "lower"));
+    if (binds_threads(&chooser.schedule) && _i % 3 == 0)
+        check_on_gpu(module, job.module);
 }
 END_TEST
 

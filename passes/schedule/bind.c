@@ -47,7 +47,8 @@ static bool is_uniform(IrContext *ctx, const IrAccess *write, const IrFor *loop,
     return write->is_certain && !ir_contains(ctx, all, &loop->var->node);
 }
 
-static bool check_sharing_in(Schedule *schedule, const IrFor *loop) {
+/* Checks that the threads around each shared allocation all fill it alike, since they get one. */
+static bool check_sharing(Schedule *schedule, const IrFor *loop) {
     IrContext *ctx = schedule->ctx;
     IrList outside = ir_free_variables(ctx, loop->body);
     IrFootprint within = ir_footprint(ctx, loop->body);
@@ -60,13 +61,6 @@ static bool check_sharing_in(Schedule *schedule, const IrFor *loop) {
                                    "the threads of loop '%s' would share '%s', but may each fill "
                                    "it in their own way",
                                    loop->var->name, write->buffer->name);
-    return true;
-}
-
-bool schedule_check_sharing(Schedule *schedule) {
-    IR_EACH (IrFor, loop, ir_collect(schedule->ctx, schedule->function->body, IR_FOR))
-        if (schedule_is_within_block(loop) && !check_sharing_in(schedule, loop))
-            return false;
     return true;
 }
 
@@ -92,37 +86,76 @@ static bool check_cooperation(Schedule *schedule, const IrFor *outer, const IrFo
     return true;
 }
 
-static bool check_nesting(Schedule *schedule, const IrFor *loop) {
-    IrList path = schedule_path(schedule, &loop->node);
-    IR_EACH (IrNode, node, ir_list_slice(path, 0, path.count - 1)) {
-        const IrFor *outer = ir_as_for(node);
-        if (outer && outer->thread == loop->thread && !check_cooperation(schedule, outer, loop))
+static bool drives(IrContext *ctx, const IrFor *loop, const IrBlock *block, IrAxisKind kind) {
+    IR_EACH (IrAxis, axis, block->axes)
+        if (axis->axis_kind == kind && ir_contains(ctx, axis->value, &loop->var->node))
+            return true;
+    return false;
+}
+
+/* The first block within `loop` that it drives a reduce axis of, or NULL. */
+static const IrBlock *reduced_block(IrContext *ctx, const IrFor *loop) {
+    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
+        if (drives(ctx, loop, block, IR_AXIS_REDUCE))
+            return block;
+    return NULL;
+}
+
+/* Whether the nest runs each of its block's reductions whole, in loops that do nothing else. */
+static bool runs_whole_reductions(Schedule *schedule, const ScheduleNest *nest) {
+    IrContext *ctx = schedule->ctx;
+    const IrBlock *block = nest->block;
+    IR_EACH (IrFor, loop, nest->loops)
+        if (drives(ctx, loop, block, IR_AXIS_REDUCE) &&
+            (drives(ctx, loop, block, IR_AXIS_SPATIAL) ||
+             ir_contains(ctx, block->body, &loop->var->node)))
             return false;
-    }
+    IrVector values = {0}, domains = {0};
+    IR_EACH (IrAxis, axis, block->axes)
+        if (axis->axis_kind == IR_AXIS_REDUCE) {
+            ir_push(ctx, &values, axis->value);
+            ir_push(ctx, &domains, &ir_range(ctx, axis->min, axis->extent)->node);
+        }
+    Arith *arith = schedule_facts(schedule, nest->top);
+    IrSweep sweep;
+    bool is_whole = ir_sweep(ctx, arith, nest->loops, ir_finish(values),
+                             schedule_conjuncts(ctx, block->predicate), &sweep);
+    for (int i = 0; is_whole && i < domains.count; i++)
+        is_whole = schedule_covers(ctx, arith, ir_as_range(sweep.box.items[i]),
+                                   ir_as_range(domains.items[i]));
+    return is_whole;
+}
+
+/* Checks that lowering can combine the parts of a reduction that the threads of `loop` hold. */
+static bool check_reduction(Schedule *schedule, const IrFor *loop, const IrBlock *block) {
+    ScheduleNest nest;
+    if (strstr(loop->thread, "threadIdx") && block->init && ir_as_store(block->init) &&
+        !(schedule->strict_float && dtype_is_float(ir_as_store(block->init)->buffer->dtype)) &&
+        schedule_find_nest(schedule, block->name, &nest) &&
+        ir_list_find(nest.loops, &loop->node) >= 0 && runs_whole_reductions(schedule, &nest) &&
+        ir_axis_kinds_hold(schedule->ctx, block))
+        return true;
+    return schedule_refuse(schedule,
+                           "loop '%s' runs terms of '%s' at once, which needs threadIdx, and a "
+                           "whole reduction with its init that may be reordered",
+                           loop->var->name, block->name);
+}
+
+static bool check_bound_loop(Schedule *schedule, const IrFor *loop) {
+    const IrBlock *reduced = reduced_block(schedule->ctx, loop);
+    if (reduced && !ir_is_int(loop->extent, 1) && !check_reduction(schedule, loop, reduced))
+        return false;
     IR_EACH (IrFor, inner, ir_collect(schedule->ctx, loop->body, IR_FOR))
         if (inner->thread == loop->thread && !check_cooperation(schedule, loop, inner))
             return false;
-    return true;
+    return !schedule_is_within_block(loop) || check_sharing(schedule, loop);
 }
 
-/* Whether the loop runs only reduce axes of one reduction, whose threads lowering then combines. */
-static bool is_reduction_across_threads(Schedule *schedule, const IrFor *loop) {
-    IrContext *ctx = schedule->ctx;
-    const IrNode *inner = loop->body;
-    while (ir_as_for(inner))
-        inner = ir_as_for(inner)->body;
-    const IrBlock *block = ir_as_block(inner);
-    if (!strstr(loop->thread, "threadIdx") || !block || !block->init || schedule->strict_float)
-        return false;
-    bool reduces = false;
-    IR_EACH (IrAxis, axis, block->axes)
-        if (ir_contains(ctx, axis->value, &loop->var->node)) {
-            if (axis->axis_kind != IR_AXIS_REDUCE)
-                return false;
-            reduces = true;
-        }
-    return reduces && !ir_contains(ctx, block->body, &loop->var->node) &&
-           ir_axis_kinds_hold(ctx, block);
+bool schedule_check_threads(Schedule *schedule) {
+    IR_EACH (IrFor, loop, ir_collect(schedule->ctx, schedule->function->body, IR_FOR))
+        if (loop->thread && !check_bound_loop(schedule, loop))
+            return false;
+    return true;
 }
 
 bool schedule_bind(Schedule *schedule, const IrVar *var, const char *thread) {
@@ -143,9 +176,8 @@ bool schedule_bind(Schedule *schedule, const IrVar *var, const char *thread) {
     const IrFor *bound = ir_as_for(ir_commit(ctx, &draft.node));
     const IrPrimFunc *original = schedule->function;
     schedule_replace(schedule, &loop->node, &bound->node);
-    if ((is_reduction_across_threads(schedule, bound) ||
-         schedule_check_loop_kind(schedule, bound)) &&
-        check_nesting(schedule, bound) && schedule_check_sharing(schedule))
+    if ((reduced_block(ctx, bound) || schedule_check_loop_kind(schedule, bound)) &&
+        schedule_check_threads(schedule))
         return schedule_record(schedule, "bind", IR_LIST(ctx, &var->node, ir_string(ctx, thread)),
                                IR_EMPTY);
     schedule->function = original;

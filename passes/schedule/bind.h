@@ -8,7 +8,8 @@
 bool schedule_is_within_block(const IrFor *loop);
 /* The loops of that kind on the way down to `statement`, itself included. */
 IrList schedule_thread_loops(const Schedule *schedule, const IrNode *statement);
-/* Checks that the threads around each shared allocation all fill it alike, since they get one. */
-bool schedule_check_sharing(Schedule *schedule);
+/* Checks what no dependence shows: that threads agree on the shared memory that they allocate and
+ * on the loops that they share out, and that they can combine their reductions. */
+bool schedule_check_threads(Schedule *schedule);
 
 #endif

@@ -85,13 +85,8 @@ static const IrNode *loop_with_body(Move *move, IrKernelBody body) {
 
 static bool finish_move(Move *move, const char *step, const IrNode *loop, IrList moved_buffers) {
     IrContext *ctx = move->ctx;
-    const IrPrimFunc *original = move->schedule->function;
     schedule_edit(move->schedule, IR_LIST(ctx, move->nest.top, &move->loop->node),
                   IR_LIST(ctx, ir_nothing(ctx), loop), moved_buffers);
-    if (!schedule_check_sharing(move->schedule)) {
-        move->schedule->function = original;
-        return false;
-    }
     IrList arguments = IR_LIST(ctx, ir_string(ctx, move->nest.block->name), &move->loop->var->node);
     return schedule_record(move->schedule, step, arguments, IR_EMPTY);
 }

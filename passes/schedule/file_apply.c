@@ -316,7 +316,7 @@ static const IrNode *call_step(Runner *runner, const Syntax *call) {
     need_function(runner, call->span);
     IrList arguments = bind_arguments(runner, step, call);
     ctx->span = call->span;
-    const IrNode *result = step->apply(&runner->schedule, arguments);
+    const IrNode *result = schedule_apply_step(&runner->schedule, step, arguments);
     if (!result)
         ir_fail(ctx, call->span, "%s is refused: %s", name, runner->schedule.refusal);
     return result;

@@ -1,5 +1,6 @@
 /* Gives every step one calling convention, and adds those that only look things up. */
 #include "passes/schedule/steps.h"
+#include "passes/schedule/bind.h"
 
 #include <string.h>
 
@@ -189,5 +190,17 @@ const StepInfo *schedule_find_step(const char *name) {
     for (const StepInfo *step = schedule_step_table; step->name; step++)
         if (strcmp(step->name, name) == 0)
             return step;
+    return NULL;
+}
+
+const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrList arguments) {
+    Schedule before = *schedule;
+    const IrNode *result = step->apply(schedule, arguments);
+    /* A function that came with threads of its own making may never have passed the check. */
+    if (!result || schedule->function == before.function || schedule_check_threads(schedule) ||
+        !schedule_check_threads(&before))
+        return result;
+    schedule->function = before.function;
+    schedule->steps = before.steps;
     return NULL;
 }

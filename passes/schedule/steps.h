@@ -37,6 +37,9 @@ extern const StepInfo schedule_step_table[];
 /* NULL if there is none. */
 const StepInfo *schedule_find_step(const char *name);
 
+/* Calls `step->apply`, but also refuses a result that would break what bound loops rely on. */
+const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrList arguments);
+
 /* The loop variables (for IR_FOR) or the buffers (IR_BUFFER) of that name, in program order. */
 IrList schedule_named(const Schedule *schedule, IrKind kind, const char *name);
 

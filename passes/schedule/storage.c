@@ -76,7 +76,7 @@ bool schedule_set_scope(Schedule *schedule, const char *block, int64_t index, co
     const IrNode *moved = ir_commit(ctx, &draft.node);
     const IrPrimFunc *original = schedule->function;
     schedule_set_body(schedule, ir_substitute(ctx, original->body, &buffer->node, moved));
-    if (check_reach(schedule, ir_as_buffer(moved)) && schedule_check_sharing(schedule))
+    if (check_reach(schedule, ir_as_buffer(moved)))
         return schedule_record(
             schedule, "set_scope",
             IR_LIST(ctx, ir_string(ctx, block), ir_int64(ctx, index), ir_string(ctx, scope)),
