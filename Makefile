@@ -95,6 +95,14 @@ gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	PYTHONPATH=. $(BUILD)/bench-venv/bin/python gpu-kit/pack.py --irc $(BUILD)/irc \
 		--cache $(BUILD)/bench --output $(BUILD)/gpu-kit.tar.gz $(KIT)
 
+.PHONY: bench-images
+bench-images: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/python -m bench.images --irc $(BUILD)/irc $(BENCH)
+
+.PHONY: fuzz-schedules
+fuzz-schedules: $(BUILD)/tests/schedule_random_test
+	IRC_RANDOM_SCHEDULES=$${IRC_RANDOM_SCHEDULES:-10000} IRC_SCHEDULE_MODULES='$(wildcard $(MODULES))' $<
+
 .PHONY: fuzz-passes
 fuzz-passes: $(BUILD)/tests/random_test
 	IRC_RANDOM_COUNT=$${IRC_RANDOM_COUNT:-10000} $<

@@ -1,0 +1,1 @@
+"""Image pipelines, in TensorIR and in Halide."""
