@@ -24,6 +24,9 @@ typedef struct {
 
 void gpu_schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *original) {
     IrContext *ctx = scheduler->ctx;
+    /* A temporary that nothing writes may hold anything. */
+    VECTOR_EACH (Stage, stage, pipeline.stages)
+        stage->fills_when_empty |= pipeline_is_temporary(&pipeline, stage->output);
     const IrNode *is_written = pipeline_is_written(ctx, &pipeline);
     if (ir_is_int(is_written, 1)) {
         gpu_rule_pipeline(scheduler, pipeline);
