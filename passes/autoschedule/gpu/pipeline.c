@@ -20,8 +20,19 @@ enum {
     OPERATION_RATE = 32, /* In a cycle of one multiprocessor. */
 };
 
-/* A reduction over nothing is a map. */
-static Stage without_empty_reduction(IrContext *ctx, Stage stage) {
+/* Gives the reduce axes extents that are never negative. A reduction over nothing is a map. */
+static Stage with_true_extents(Scheduler *scheduler, Stage stage) {
+    IrContext *ctx = scheduler->ctx;
+    for (int i = 0; i < stage.reduce.count; i++) {
+        const IrAxis *axis = ir_as_axis(stage.reduce.items[i]);
+        if (arith_prove(scheduler->arith, ir_le(ctx, axis->min, axis->extent)))
+            continue;
+        const IrAxis *clamped =
+            rule_axis(scheduler, axis->var->name, ir_max(ctx, axis->extent, axis->min));
+        stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(axis)),
+                         IR_LIST(ctx, axis_var(clamped)));
+        stage.reduce = ir_list_with(ctx, stage.reduce, i, &clamped->node);
+    }
     if (stage.init && stage_estimate(stage.reduce) == 0) {
         stage.value = ir_substitute(ctx, stage.finish, stage.total, stage.init);
         stage.init = stage.total = stage.finish = NULL;
@@ -50,7 +61,7 @@ void gpu_rule_stage(Scheduler *scheduler, Stage stage) {
     scheduler->ctx->span = stage.span;
     if (stage_estimate(stage.spatial) == 0)
         return;
-    stage = without_empty_reduction(scheduler->ctx, stage);
+    stage = with_true_extents(scheduler, stage);
     Stage split = stage;
     contraction_split_groups(scheduler->ctx, scheduler->arith, &split);
     if (!stage.init) {
@@ -71,7 +82,7 @@ const IrNode *gpu_stage_in_block(Launch *launch, Stage stage) {
     scheduler->ctx->span = stage.span;
     if (stage_estimate(stage.spatial) == 0)
         return ir_nothing(scheduler->ctx);
-    stage = without_empty_reduction(scheduler->ctx, stage);
+    stage = with_true_extents(scheduler, stage);
     IrVector outer = launch->buffers;
     launch->buffers = (IrVector){0};
     BlockWork work = !stage.init ? gpu_map(launch, stage)

@@ -23,13 +23,10 @@ enum {
 
 typedef struct {
     Launch *launch;
-    Stage stage;
+    Stage stage; /* While it is written, the last axis of one of its lists counts vectors. */
     bool is_along;
     const IrAxis *lane, *part;
     int team;
-    /* The stage's axes, with one of them in vectors, and its formulas in those terms. */
-    IrList results, terms;
-    const IrNode *value, *init, *store;
 } Reducer;
 
 bool gpu_may_reorder(const Scheduler *scheduler, const Stage *stage) {
@@ -87,17 +84,17 @@ static const IrNode *over_terms(const Reducer *reducer, const IrNode *update) {
     Scheduler *scheduler = reducer->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     int64_t parts = ir_int_or(reducer->part->extent, 1), width = parts * reducer->team;
-    const IrNode *count = gpu_count(scheduler, reducer->terms);
+    const IrNode *count = gpu_count(scheduler, reducer->stage.reduce);
     int64_t steps = ir_int_or(gpu_pieces(scheduler, "step", count, width)->extent, INT32_MAX);
-    int64_t most = width == 1 && ir_contains_kind(ctx, reducer->value, IR_SELECT) &&
-                           reducer->value->size < LARGEST_TABLE
+    int64_t most = width == 1 && ir_contains_kind(ctx, reducer->stage.value, IR_SELECT) &&
+                           reducer->stage.value->size < LARGEST_TABLE
                        ? UNROLLED_TABLE
                        : UNROLLED_TERMS;
     /* A lone thread keeps the axes apart, which spares it the divisions. */
-    if (width == 1 && steps > most && reducer->terms.count > 1) {
+    if (width == 1 && steps > most && reducer->stage.reduce.count > 1) {
         Reducer inner = *reducer;
-        inner.terms = ir_list_slice(reducer->terms, 1, reducer->terms.count);
-        return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(reducer->terms.items[0]),
+        inner.stage.reduce = ir_list_slice(reducer->stage.reduce, 1, reducer->stage.reduce.count);
+        return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(reducer->stage.reduce.items[0]),
                          over_terms(&inner, update));
     }
     int64_t unrolled = steps <= most ? steps : LOADS_IN_FLIGHT;
@@ -115,7 +112,7 @@ static const IrNode *over_terms(const Reducer *reducer, const IrNode *update) {
         ir_push(ctx, &loops,
                 rule_loop(scheduler, IR_LOOP_SERIAL, whole,
                           rule_loop(scheduler, IR_LOOP_UNROLLED, step,
-                                    gpu_at(scheduler, update, reducer->terms, position))));
+                                    gpu_at(scheduler, update, reducer->stage.reduce, position))));
     }
     const IrAxis *rest = gpu_pieces(
         scheduler, "step", ir_binary_int(ctx, IR_FLOOR_MOD, count, unrolled * width), width);
@@ -125,7 +122,7 @@ static const IrNode *over_terms(const Reducer *reducer, const IrNode *update) {
                        ir_substitute(ctx, offset, axis_var(step), axis_var(rest)));
         ir_push(ctx, &loops,
                 rule_loop(scheduler, ir_as_int(rest->extent) ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL,
-                          rest, gpu_at(scheduler, update, reducer->terms, position)));
+                          rest, gpu_at(scheduler, update, reducer->stage.reduce, position)));
     }
     return ir_sequence(ctx, ir_finish(loops));
 }
@@ -140,15 +137,15 @@ static const IrNode *own_total(const Reducer *reducer, const IrNode *store) {
         rule_buffer(scheduler, "totals", ir_dtype(stage->total), (int64_t[]){lanes, 0});
     IrList index = IR_LIST(ctx, axis_var(reducer->lane));
     const IrNode *total = ir_load(ctx, totals, index);
-    const IrNode *update =
-        ir_store(ctx, totals, index, ir_combine(ctx, stage->reduction, total, reducer->value));
+    const IrNode *update = ir_store(ctx, totals, index,
+                                    ir_combine(ctx, stage->reduction, total, reducer->stage.value));
     IrVector each = {0};
     for (int i = 0; i < lanes; i++)
         ir_push(ctx, &each, ir_load(ctx, totals, IR_LIST(ctx, ir_int64(ctx, i))));
     store = reducer->is_along ? ir_substitute(ctx, store, stage->total,
                                               combine_all(ctx, stage->reduction, ir_finish(each)))
                               : in_lanes(reducer, ir_substitute(ctx, store, stage->total, total));
-    IrList steps = IR_LIST(ctx, in_lanes(reducer, ir_store(ctx, totals, index, reducer->init)),
+    IrList steps = IR_LIST(ctx, in_lanes(reducer, ir_store(ctx, totals, index, stage->init)),
                            over_terms(reducer, in_lanes(reducer, update)), store);
     return ir_allocate(ctx, totals, ir_sequence(ctx, steps));
 }
@@ -161,7 +158,7 @@ static const IrNode *in_team(const Reducer *reducer, const IrAxis *round, int me
     if (members < reducer->team)
         statement = ir_if(ctx, ir_binary_int(ctx, IR_LT, thread_place(reducer, true), members),
                           statement, NULL);
-    return gpu_at(scheduler, statement, reducer->results,
+    return gpu_at(scheduler, statement, reducer->stage.spatial,
                   gpu_within(ctx, axis_var(round), GPU_THREADS / reducer->team,
                              thread_place(reducer, false)));
 }
@@ -175,12 +172,11 @@ static const IrNode *combine_along(const Reducer *reducer, const IrAxis *round) 
         rule_buffer(scheduler, "total", ir_dtype(stage->total), (int64_t[]){1, 0});
     IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
     const IrNode *total = ir_load(ctx, own, index);
-    IrList steps = IR_LIST(
-        ctx, ir_store(ctx, own, index, reducer->init),
-        in_team(reducer, round, reducer->team,
-                own_total(reducer, ir_store(ctx, own, index, stage->total))),
-        gpu_allreduce(ctx, stage->reduction, total, thread_place(reducer, true)),
-        in_team(reducer, round, 1, ir_substitute(ctx, reducer->store, stage->total, total)));
+    IrList steps = IR_LIST(ctx, ir_store(ctx, own, index, stage->init),
+                           in_team(reducer, round, reducer->team,
+                                   own_total(reducer, ir_store(ctx, own, index, stage->total))),
+                           gpu_allreduce(ctx, stage->reduction, total, thread_place(reducer, true)),
+                           in_team(reducer, round, 1, rule_finish(scheduler, stage, total)));
     return gpu_phase(reducer->launch, ir_allocate(ctx, own, ir_sequence(ctx, steps)));
 }
 
@@ -205,30 +201,30 @@ static const IrNode *combine_across(const Reducer *reducer, const IrAxis *round)
                 ir_add_int(ctx, axis_var(launch->thread), i * GPU_THREADS / reducer->team);
             ir_push(ctx, &others, ir_load(ctx, partial, IR_LIST(ctx, other, lane)));
         }
-        const IrNode *step = ir_let(ctx, ir_as_var(stage->total),
-                                    combine_all(ctx, stage->reduction, ir_finish(others)),
-                                    members > 1 ? keep : reducer->store);
+        const IrNode *step = ir_let(
+            ctx, ir_as_var(stage->total), combine_all(ctx, stage->reduction, ir_finish(others)),
+            members > 1 ? keep : rule_finish(launch->scheduler, stage, stage->total));
         ir_push(ctx, &phases,
                 gpu_phase(launch, in_team(reducer, round, members, in_lanes(reducer, step))));
     }
     return ir_sequence(ctx, ir_finish(phases));
 }
 
-static double count_terms(Reducer *reducer) {
+static double count_terms(const Reducer *reducer) {
     const IrNode *count = gpu_count(reducer->launch->scheduler, reducer->stage.reduce);
     double guess = reducer->launch->is_whole ? GUESSED_TERMS : GPU_THREADS;
     return (double)ir_int_or(count, (int64_t)guess) /
            (reducer->is_along ? (double)ir_int_or(reducer->lane->extent, 1) : 1);
 }
 
-static double count_results(Reducer *reducer) {
+static double count_results(const Reducer *reducer) {
     Scheduler *scheduler = reducer->launch->scheduler;
     return (double)ir_int_or(gpu_count(scheduler, reducer->stage.spatial),
                              (int64_t)fmin(stage_estimate(reducer->stage.spatial), 1e15)) /
            (reducer->is_along ? 1 : (double)ir_int_or(reducer->lane->extent, 1));
 }
 
-static int preferred_team(Reducer *reducer) {
+static int preferred_team(const Reducer *reducer) {
     double results = count_results(reducer), terms = count_terms(reducer),
            capacity = gpu_capacity(reducer->launch);
     /* The threads that stand side by side should cover a line of memory between them. */
@@ -283,25 +279,20 @@ static BlockWork write_reduction(Reducer *reducer) {
     Stage *stage = &reducer->stage;
     if (reducer->team > 1 || reducer->is_along)
         gpu_defer_init(ctx, stage);
-    reducer->results = stage->spatial;
-    reducer->terms = stage->reduce;
-    const IrNode *formulas = ir_array(
-        ctx, IR_LIST(ctx, stage->value, stage->init, stage->finish, ir_array(ctx, stage->indices)));
-    IrList parts =
-        ir_as_array(gpu_in_vectors(scheduler, formulas,
-                                   reducer->is_along ? &reducer->terms : &reducer->results,
-                                   reducer->lane))
-            ->items;
-    reducer->value = parts.items[0];
-    reducer->init = parts.items[1];
-    reducer->store =
-        ir_store(ctx, stage->output, ir_as_array(parts.items[3])->items, parts.items[2]);
+    IrList *running = reducer->is_along ? &stage->reduce : &stage->spatial;
+    if (running->count) {
+        const IrNode *var = axis_var(stage_last(*running));
+        stage_substitute(ctx, stage, IR_LIST(ctx, var),
+                         IR_LIST(ctx, gpu_in_vectors(scheduler, var, running, reducer->lane)));
+    }
     BlockWork work;
     if (reducer->team == 1) {
-        work = gpu_spread(launch, reducer->results, own_total(reducer, reducer->store));
+        work = gpu_spread(launch, reducer->stage.spatial,
+                          own_total(reducer, rule_finish(scheduler, stage, stage->total)));
     } else {
-        const IrAxis *round = gpu_pieces(scheduler, "round", gpu_count(scheduler, reducer->results),
-                                         GPU_THREADS / reducer->team);
+        const IrAxis *round =
+            gpu_pieces(scheduler, "round", gpu_count(scheduler, reducer->stage.spatial),
+                       GPU_THREADS / reducer->team);
         work = (BlockWork){IR_LIST(ctx, &round->node), reducer->is_along
                                                            ? combine_along(reducer, round)
                                                            : combine_across(reducer, round)};
@@ -345,7 +336,7 @@ static void pack_weights(Scheduler *scheduler, Stage *stage) {
 }
 
 /* The blocks that share the terms of each result. */
-static int64_t choose_parts(Reducer *reducer) {
+static int64_t choose_parts(const Reducer *reducer) {
     enum { FEWEST_STEPS = 8, LONG_LOOP = 48 };
     Scheduler *scheduler = reducer->launch->scheduler;
     if (!gpu_may_reorder(scheduler, &reducer->stage) ||

@@ -87,31 +87,37 @@ typedef struct {
 
 /* The axes in whose order the threads take a slab's vectors, and each vector's place and term. The
  * one along which the operand runs counts vectors. */
-static IrList slab_axes(const Tiler *tiler, int side, int lanes, const IrNode **place,
-                        const IrNode **term) {
-    Scheduler *scheduler = tiler->launch->scheduler;
+typedef struct {
+    IrList axes;
+    const IrNode *place, *term;
+} SlabOrder;
+
+/* Takes runs of `width` along one direction, first at each position of the other. */
+static SlabOrder in_runs(Scheduler *scheduler, bool along_terms, int length, int width,
+                         int others) {
     IrContext *ctx = scheduler->ctx;
-    int size = tiler->shape.sizes[side], depth = tiler->shape.depth;
-    bool runs_deep = tiler->operands[side].runs_deep;
-    /* Where each term takes divisions to find, a thread rather has one term and several places. */
+    const IrNode *run = &rule_fixed_axis(scheduler, "run", length / width)->node,
+                 *within = &rule_fixed_axis(scheduler, "within", width)->node;
+    const IrAxis *other = rule_fixed_axis(scheduler, "other", others);
+    const IrNode *position = rule_position(scheduler, IR_LIST(ctx, run, within));
+    return (SlabOrder){IR_LIST(ctx, run, &other->node, within),
+                       along_terms ? axis_var(other) : position,
+                       along_terms ? position : axis_var(other)};
+}
+
+static SlabOrder slab_order(const Tiler *tiler, int side, int lanes) {
+    Scheduler *scheduler = tiler->launch->scheduler;
     const Operand *operand = &tiler->operands[side];
-    if (!runs_deep && lanes == 1 && operand->depth.count > 1 &&
-        ir_int_or(stage_last(operand->depth)->extent, 1) % depth) {
-        int width = GPU_THREADS / depth > SHORT_RUN ? GPU_THREADS / depth : SHORT_RUN;
-        const IrNode *outer = &rule_fixed_axis(scheduler, "run", size / width)->node,
-                     *inner = &rule_fixed_axis(scheduler, "place", width)->node;
-        const IrAxis *middle = rule_fixed_axis(scheduler, "term", depth);
-        *place = rule_position(scheduler, IR_LIST(ctx, outer, inner));
-        *term = axis_var(middle);
-        return IR_LIST(ctx, outer, &middle->node, inner);
-    }
-    int run = !runs_deep ? 1 : tiler->shape.on_tensor_cores ? depth : SHORT_RUN;
-    const IrAxis *outer = rule_fixed_axis(scheduler, "run", depth / run),
-                 *middle = rule_fixed_axis(scheduler, "place", runs_deep ? size : size / lanes),
-                 *inner = rule_fixed_axis(scheduler, "term", runs_deep ? run / lanes : 1);
-    *place = axis_var(middle);
-    *term = rule_position(scheduler, IR_LIST(ctx, &outer->node, &inner->node));
-    return IR_LIST(ctx, &outer->node, &middle->node, &inner->node);
+    int size = tiler->shape.sizes[side], depth = tiler->shape.depth;
+    if (operand->runs_deep)
+        return in_runs(scheduler, true, depth / lanes,
+                       (tiler->shape.on_tensor_cores ? depth : SHORT_RUN) / lanes, size);
+    /* Where each term takes divisions to find, a thread rather has one term and several places. */
+    bool has_costly_terms = lanes == 1 && operand->depth.count > 1 &&
+                            ir_int_or(stage_last(operand->depth)->extent, 1) % depth;
+    int width = GPU_THREADS / depth > SHORT_RUN ? GPU_THREADS / depth : SHORT_RUN;
+    return in_runs(scheduler, false, size / lanes,
+                   has_costly_terms && width < size ? width : size / lanes, depth);
 }
 
 /* The operand's element in the slab numbered `slab`, with `lane` along the way that it runs. */
@@ -152,8 +158,8 @@ static Transfer transfer(Tiler *tiler, int side, const IrNode *slab) {
     const IrBuffer *next = gpu_registers(launch, "next", ir_dtype(operand->value),
                                          (int64_t[]){ir_int_or(turn->extent, 1), lanes, 0});
     IrList own = gpu_own(launch, IR_LIST(ctx, axis_var(turn), axis_var(lane)));
-    const IrNode *place, *term;
-    IrList axes = slab_axes(tiler, side, lanes, &place, &term);
+    SlabOrder order = slab_order(tiler, side, lanes);
+    const IrNode *place = order.place, *term = order.term;
     const IrNode *fetch = ir_store(ctx, next, own, element(tiler, side, lane, slab, place, term));
     const IrNode **running = operand->runs_deep ? &term : &place;
     *running = gpu_within(ctx, *running, lanes, axis_var(lane));
@@ -165,9 +171,10 @@ static Transfer transfer(Tiler *tiler, int side, const IrNode *slab) {
     keep =
         rule_loop(scheduler, is_deep == operand->runs_deep ? IR_LOOP_VECTORIZED : IR_LOOP_UNROLLED,
                   lane, keep);
-    return (Transfer){
-        rule_loop(scheduler, IR_LOOP_UNROLLED, turn, gpu_at(scheduler, fetch, axes, position)),
-        rule_loop(scheduler, IR_LOOP_UNROLLED, turn, gpu_at(scheduler, keep, axes, position))};
+    return (Transfer){rule_loop(scheduler, IR_LOOP_UNROLLED, turn,
+                                gpu_at(scheduler, fetch, order.axes, position)),
+                      rule_loop(scheduler, IR_LOOP_UNROLLED, turn,
+                                gpu_at(scheduler, keep, order.axes, position))};
 }
 
 const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply) {
