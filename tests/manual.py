@@ -75,14 +75,17 @@ def page_commands(text, available):
         yield Command(span.start(), span[1].replace("\n", " "))
 
 
-def is_left_out(command, available):
-    needs_toolkit = re.search(r"cuda|nvptx|ptxas|nvcc", command.text) and "cuda" not in available
-    return needs_toolkit or re.match(r"(\w+=\S+ )*build/tests/", command.text)
+def runnable_commands(text, available):
+    for command in sorted(page_commands(text, available)):
+        if re.search(r"cuda(?!-sim)|nvptx|ptxas|nvcc", command.text) and "cuda" not in available:
+            return  # Later commands may read its outputs.
+        if not re.match(r"(\w+=\S+ )*build/tests/", command.text):
+            yield command
 
 
 def run_page(name, text, available, samples, targets):
     """Returns the number of commands, or None if one went wrong."""
-    commands = [c for c in sorted(page_commands(text, available)) if not is_left_out(c, available)]
+    commands = list(runnable_commands(text, available))
     script = PRELUDE
     for position, command, fails in commands:
         line = text.count("\n", 0, position) + 1
@@ -102,10 +105,13 @@ def run_page(name, text, available, samples, targets):
     return None if done.returncode else len(commands)
 
 
-def all_pages():
+def markdown_pages():
     for path in sorted({*ROOT.glob("*.md"), *ROOT.glob("*/*.md")}):
         if not path.relative_to(ROOT).parts[0].startswith(("build", ".")):
             yield str(path.relative_to(ROOT)), path.read_text()
+
+
+def help_pages():
     for command in re.findall(r"^  (\w+) ", subprocess.getoutput("irc --help"), re.MULTILINE):
         description = subprocess.getoutput(f"irc {command} --help").split("\nOptions:")[0]
         examples = re.findall(r"^  (.*\n)", description, re.MULTILINE)
@@ -134,7 +140,8 @@ def main():
     need = parser.parse_args().needing
     os.environ.update(MAKEFLAGS="", PYTHONDONTWRITEBYTECODE="1")
     available = {need, "cuda" if shutil.which("ptxas") else None}
-    pages = [(name, text) for name, text in all_pages() if not need or f"needs={need}" in text]
+    pages = [*markdown_pages(), *help_pages()]
+    pages = [(name, text) for name, text in pages if not need or f" needs={need}\n" in text]
     with tempfile.TemporaryDirectory() as folder:
         samples, targets = Path(folder) / "samples", Path(folder) / "targets"
         make_samples(samples)
