@@ -264,9 +264,23 @@ static LLVMValueRef emit_ramp(Emitter *emitter, const IrRamp *ramp) {
     return LLVMBuildAdd(builder, emit_splat(emitter, base, ramp->lanes), steps, "");
 }
 
-/* Moves lanes one at a time, which LLVM turns into shuffles. */
+static LLVMValueRef shuffle_pair(Emitter *emitter, const IrShuffle *shuffle) {
+    LLVMValueRef *order = ARENA_ARRAY(emitter->ctx->arena, LLVMValueRef, shuffle->indices.count);
+    for (int i = 0; i < shuffle->indices.count; i++)
+        order[i] = emit_integer_like(emitter->int32, ir_int_or(shuffle->indices.items[i], 0));
+    LLVMValueRef first = emit_expression(emitter, shuffle->vectors.items[0]),
+                 second = emit_expression(emitter, shuffle->vectors.items[1]);
+    return LLVMBuildShuffleVector(emitter->builder, first, second,
+                                  LLVMConstVector(order, (unsigned)shuffle->indices.count), "");
+}
+
+/* Other than between two equal vectors, lanes move one at a time and LLVM finds the shuffles. */
 static LLVMValueRef emit_shuffle(Emitter *emitter, const IrShuffle *shuffle) {
     LLVMBuilderRef builder = emitter->builder;
+    IrList vectors = shuffle->vectors;
+    if (vectors.count == 2 && vectors.items[0]->type == vectors.items[1]->type &&
+        ir_dtype(vectors.items[0]).lanes > 1 && shuffle->indices.count > 1)
+        return shuffle_pair(emitter, shuffle);
     LLVMValueRef result = LLVMGetPoison(emit_type(emitter, ir_dtype(&shuffle->node)));
     for (int i = 0; i < shuffle->indices.count; i++) {
         int64_t lane = ir_int_or(shuffle->indices.items[i], 0);

@@ -4,6 +4,8 @@
  * It works on the kernels' stages, so it knows no operator by name. A tensor that anything else
  * sees keeps its layout, through a last stage that copies it if need be. A reshape passes on the
  * layout, if it leaves the moved dimension whole. */
+#include <math.h>
+
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
 #include "ir/rewrite.h"
@@ -66,6 +68,14 @@ static int followed_dimension(const Kernel *kernel, const Stage *stage) {
     return permutes ? CHANNELS : -1;
 }
 
+/* Whether the pixels lie side by side, and leave few lanes idle. */
+static bool fills_vectors(const Kernel *kernel, const IrLoad *image, IrList pixels) {
+    enum { LANES = 16 };
+    double count = stage_estimate(pixels);
+    return !ir_contains_kind(kernel->ctx, &image->node, IR_BINARY) &&
+           ceil(count / LANES) * LANES <= 1.125 * count;
+}
+
 /* In a convolution the image takes the trailing axes, and the filters have one before them. */
 static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_pointwise) {
     IrContext *ctx = kernel->ctx;
@@ -82,6 +92,7 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
     *is_pointwise = stage->reduce.count == 1 && !map_has(&kernel->moved, image->buffer);
     if (*is_pointwise && contraction.columns.count < 2)
         return -1;
+    *is_pointwise = *is_pointwise && fills_vectors(kernel, image, contraction.columns);
     for (int i = 0; i < split.indices.count; i++)
         if (ir_contains(ctx, split.indices.items[i], axis_var(filter)))
             return i;

@@ -10,8 +10,33 @@
 #include "passes/autoschedule/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */
-enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, MASKED_WINDOW = 9 };
+enum {
+    TILE_VECTORS = 8,
+    MOST_VECTORS = 16,
+    UNROLLED_WINDOW = 7,
+    MASKED_WINDOW = 9,
+    FEWEST_COLUMNS = 4
+};
 enum { PIECE = 16384, FEW_RESULTS = 4 };
+enum { SWEPT_ROWS = 4, SWEEP_UNIT = 64, LONGEST_SWEEP = 2048 };
+
+/* The load that moves with most of the stage's steps, and of several the largest. */
+static const IrLoad *main_operand(IrContext *ctx, const Stage *stage) {
+    IrVector busiest = {0};
+    double most = 0;
+    IR_EACH (IrNode, load, ir_collect(ctx, stage->value, IR_LOAD)) {
+        double steps = 1;
+        IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->spatial, stage->reduce))
+            if (ir_contains(ctx, load, axis_var(axis)))
+                steps *= stage_estimate(IR_LIST(ctx, axis->extent));
+        if (steps > most)
+            busiest = (IrVector){0};
+        most = fmax(most, steps);
+        if (steps == most)
+            ir_push(ctx, &busiest, load);
+    }
+    return rule_largest_load(ctx, ir_array(ctx, ir_finish(busiest)));
+}
 
 static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors, double work) {
     IrContext *ctx = scheduler->ctx;
@@ -53,20 +78,17 @@ static bool is_padded_along(IrContext *ctx, const Stage *stage, const IrAxis *ax
     return false;
 }
 
-/* Runs `update` for a whole small window, with no loop left, so that every mask is a constant. The
- * window's first axis slides along the rows, and neighbouring rows share their loads. */
+/* Runs `update` for a whole small window, with no loop left, so that every mask is a constant. */
 static const IrNode *unrolled_window(Scheduler *scheduler, const Stage *stage, IrList tile,
                                      const IrNode *update) {
     IrContext *ctx = scheduler->ctx;
     IrList reduce = stage->reduce;
-    int sliding = !scheduler->strict_float;
-    IrList axes = ir_list_concat(ctx, ir_list_slice(reduce, sliding, reduce.count), tile);
-    return rule_nest(scheduler, IR_LOOP_UNROLLED,
-                     ir_list_concat(ctx, axes, ir_list_slice(reduce, 0, sliding)), update);
+    IrList axes = ir_list_concat(ctx, ir_list_slice(reduce, 0, reduce.count - 1), tile);
+    return rule_nest(scheduler, IR_LOOP_UNROLLED, ir_list_append(ctx, axes, ir_list_last(reduce)),
+                     update);
 }
 
-/* The same with only the last reduce axis unrolled, which slides along the rows of a tile whose
- * vectors are channels. */
+/* The same with only the last reduce axis unrolled. */
 static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrList tile,
                                    const IrAxis *lane, const IrNode *update) {
     IrContext *ctx = scheduler->ctx;
@@ -78,6 +100,18 @@ static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrL
                            ir_list_concat(ctx, tile, IR_LIST(ctx, &lane->node, &inner->node)));
     return rule_nest(scheduler, IR_LOOP_SERIAL,
                      ir_list_slice(stage->reduce, 0, stage->reduce.count - 1), update);
+}
+
+/* `term`, or zero where it does not exist. A product stays one, so that it can be fused. */
+static const IrNode *or_zero(IrContext *ctx, const IrNode *exists, const IrNode *term,
+                             const IrAxis *lane) {
+    const IrBinary *product = ir_as_operation(term, IR_MUL);
+    if (product)
+        return ir_mul(ctx, or_zero(ctx, exists, product->left, lane),
+                      or_zero(ctx, exists, product->right, lane));
+    return ir_contains(ctx, term, axis_var(lane))
+               ? ir_if_then_else(ctx, exists, term, ir_int(ctx, ir_dtype(term), 0))
+               : term;
 }
 
 /* The narrowest vector that holds `width` columns. */
@@ -111,16 +145,12 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
            tile = IR_LIST(ctx, &row->node, &vector->node);
     const IrNode *total = ir_load(ctx, totals, index);
     /* The lanes past the edge compute on zeros, since a mask would keep the totals in memory. */
-    const IrNode *exists = arith_simplify(scheduler->arith, ir_lt(ctx, axis_var(lane), width)),
-                 *zero = ir_int(ctx, totals->dtype, 0);
-    const IrNode *parts[] = {ir_store(ctx, totals, index,
-                                      ir_is_pure(stage.init)
-                                          ? stage.init
-                                          : ir_if_then_else(ctx, exists, stage.init, zero)),
-                             ir_store(ctx, totals, index,
-                                      ir_combine(ctx, stage.reduction, total,
-                                                 ir_if_then_else(ctx, exists, stage.value, zero))),
-                             ir_if(ctx, exists, rule_finish(scheduler, &stage, total), NULL)};
+    const IrNode *exists = arith_simplify(scheduler->arith, ir_lt(ctx, axis_var(lane), width));
+    const IrNode *parts[] = {
+        ir_store(ctx, totals, index, or_zero(ctx, exists, stage.init, lane)),
+        ir_store(ctx, totals, index,
+                 ir_combine(ctx, stage.reduction, total, or_zero(ctx, exists, stage.value, lane))),
+        ir_if(ctx, exists, rule_finish(scheduler, &stage, total), NULL)};
     for (int i = 0; i < COUNT_OF(parts); i++) {
         parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]);
         parts[i] = i != 1              ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
@@ -205,6 +235,20 @@ static void turn_weights(Scheduler *scheduler, Stage *stage) {
     }
 }
 
+/* Makes the reduce axis that slides along the tile's rows the last. Once that is unrolled,
+ * neighbouring rows share most of their loads. */
+static void slide_along(Scheduler *scheduler, Stage *stage, const IrAxis *row) {
+    IrContext *ctx = scheduler->ctx;
+    const IrLoad *operand = main_operand(ctx, stage);
+    IR_EACH (IrNode, index, operand && !scheduler->strict_float ? operand->indices : IR_EMPTY)
+        for (int i = 0; i < stage->reduce.count; i++)
+            if (ir_contains(ctx, index, axis_var(row)) &&
+                ir_contains(ctx, index, axis_var(ir_as_axis(stage->reduce.items[i])))) {
+                stage->reduce = stage_move_last(ctx, stage->reduce, i);
+                return;
+            }
+}
+
 static bool has_masks(IrContext *ctx, const Stage *stage) {
     const IrAxis *column = stage_last(stage->spatial);
     IR_EACH (IrAxis, axis, stage->reduce)
@@ -236,6 +280,7 @@ static void reduce_across(Scheduler *scheduler, Stage *stage) {
     if (rows > 1) {
         window.row_axis = stage_last(outer);
         outer.count--;
+        slide_along(scheduler, stage, window.row_axis);
     }
     /* A tile of several vectors must fit into the columns. */
     int64_t most =
@@ -260,6 +305,61 @@ static void reduce_across(Scheduler *scheduler, Stage *stage) {
     rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, work, body));
 }
 
+/* Sums the rows of a matrix that is too large for the cache into totals in memory, a few long rows
+ * at a time, since the CPU fetches those ahead far better than the short rows of a tile. */
+static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *whole = stage_last(stage->spatial), *depth = stage_last(stage->reduce);
+    int64_t columns = ir_int_or(whole->extent, 0), threads = rule_threads(scheduler),
+            count = ceil_div(ceil_div(columns, LONGEST_SWEEP), threads) * threads,
+            size = ceil_div(ceil_div(columns, count), SWEEP_UNIT) * SWEEP_UNIT;
+    const IrAxis *band = rule_fixed_axis(scheduler, "band", ceil_div(columns, size));
+    const IrNode *start = ir_mul_int(ctx, axis_var(band), size);
+    const IrAxis *column =
+                     rule_axis(scheduler, "column",
+                               ir_binary_int(ctx, IR_MIN, ir_sub(ctx, whole->extent, start), size)),
+                 *group = rule_axis(scheduler, "group",
+                                    ir_binary_int(ctx, IR_FLOOR_DIV, depth->extent, SWEPT_ROWS)),
+                 *rest = rule_axis(scheduler, "rest",
+                                   ir_binary_int(ctx, IR_FLOOR_MOD, depth->extent, SWEPT_ROWS));
+    const IrBuffer *totals =
+        rule_buffer(scheduler, "totals", ir_dtype(stage->total), (int64_t[]){size, 0});
+    IrList index = IR_LIST(ctx, axis_var(column));
+    const IrNode *total = ir_load(ctx, totals, index), *several = total;
+    for (int i = 0; i < SWEPT_ROWS; i++)
+        several = ir_combine(
+            ctx, stage->reduction, several,
+            ir_substitute(ctx, stage->value, axis_var(depth),
+                          ir_add_int(ctx, ir_mul_int(ctx, axis_var(group), SWEPT_ROWS), i)));
+    const IrNode *one =
+        ir_substitute(ctx, stage->value, axis_var(depth),
+                      ir_add(ctx, ir_mul_int(ctx, group->extent, SWEPT_ROWS), axis_var(rest)));
+    const IrNode *parts[] = {
+        ir_store(ctx, totals, index, stage->init), ir_store(ctx, totals, index, several),
+        ir_store(ctx, totals, index, ir_combine(ctx, stage->reduction, total, one)),
+        rule_finish(scheduler, stage, total)};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = rule_loop(
+            scheduler, IR_LOOP_VECTORIZED, column,
+            ir_substitute(ctx, parts[i], axis_var(whole), ir_add(ctx, start, axis_var(column))));
+    parts[1] = rule_loop(scheduler, IR_LOOP_SERIAL, group, parts[1]);
+    parts[2] = rule_loop(scheduler, IR_LOOP_SERIAL, rest, parts[2]);
+    rule_emit(scheduler,
+              rule_task_nest(
+                  scheduler, stage, IR_LIST(ctx, &band->node), rule_work(ctx, stage),
+                  ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}))));
+}
+
+static bool wants_sweeps(Scheduler *scheduler, const Stage *stage) {
+    double columns = (double)ir_int_or(stage_last(stage->spatial)->extent, 0);
+    return stage->spatial.count == 1 && stage->reduce.count == 1 && columns >= 8 * SWEEP_UNIT &&
+           !stage->reduction.keeps_nan &&
+           rule_choose_flag(scheduler, stage, "choose_algorithm.sweeps",
+                            columns * stage_estimate(stage->reduce) *
+                                    dtype_bytes(ir_dtype(stage->total)) >
+                                scheduler->target->level2_bytes);
+}
+
 bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
     IrContext *ctx = scheduler->ctx;
     Stage trial = *stage;
@@ -274,8 +374,7 @@ bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *
         if (!ir_is_int(stride, 1) && !ir_is_int(stride, 2))
             return false;
     }
-    return has_masks(ctx, &trial) &&
-           ir_int_or(column->extent, 0) >= target_lanes(scheduler->target, load->buffer->dtype) / 2;
+    return has_masks(ctx, &trial) && ir_int_or(column->extent, 0) >= FEWEST_COLUMNS;
 }
 
 /* Gives threads pieces of a long reduction that has too few results to share, and leaves `stage` to
@@ -312,11 +411,10 @@ static bool wants_pieces(Scheduler *scheduler, const Stage *stage) {
 }
 
 void rule_reduce(Scheduler *scheduler, Stage stage) {
-    stage.reduce =
-        rule_order_axes(scheduler, stage.reduce, rule_largest_load(scheduler->ctx, stage.value));
+    stage.reduce = rule_order_axes(scheduler, stage.reduce, main_operand(scheduler->ctx, &stage));
     stage.reduce = rule_merge_axes(scheduler, &stage, stage.reduce);
     stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
-    const IrLoad *operand = rule_largest_load(scheduler->ctx, stage.value);
+    const IrLoad *operand = main_operand(scheduler->ctx, &stage);
     const IrAxis *inner = stage_last(stage.reduce), *last = stage_last(stage.spatial);
     int lanes = target_lanes(scheduler->target, ir_dtype(stage.total));
     bool may_reorder = !scheduler->strict_float || !dtype_is_float(ir_dtype(stage.total));
@@ -325,13 +423,16 @@ void rule_reduce(Scheduler *scheduler, Stage stage) {
     bool runs_across = last && operand && ir_is_int(rule_stride(scheduler, operand, last), 1);
     if (may_reorder && runs_along && wants_pieces(scheduler, &stage))
         reduce_pieces(scheduler, &stage);
-    if (!last || rule_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
-                                  ir_int_or(last->extent, lanes) < lanes / 2 ||
-                                      (is_long && runs_along && !runs_across)))
+    if (!last ||
+        rule_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
+                         ir_int_or(last->extent, lanes) < (is_long ? lanes / 2 : FEWEST_COLUMNS) ||
+                             (is_long && runs_along && !runs_across)))
         reduce_along(scheduler, &stage,
                      rule_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
                                  candidates_between(scheduler->ctx, 0, may_reorder)),
                      rule_work(scheduler->ctx, &stage));
+    else if (runs_across && wants_sweeps(scheduler, &stage))
+        reduce_in_sweeps(scheduler, &stage);
     else
         reduce_across(scheduler, &stage);
 }

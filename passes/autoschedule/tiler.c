@@ -7,7 +7,7 @@
  *             for k: totals += left[row, k] * packed[panel, k, column]
  *             output = finish(totals)
  *
- * Edges run the same inner loop. Panels are padded with zeros, the last tile repeats some rows, and
+ * Edges run the same inner loop. The last panel and the last tile repeat some columns and rows, and
  * only the stores leave the excess out. `left` is read a number at a time, so it needs no packing
  * and may have any layout. */
 #include <math.h>
@@ -26,6 +26,7 @@ enum {
     SHORT_LOOP = 8,
     CHEAP_EPILOGUE = 10,
     FEWEST_PACKED_ROWS = 4,
+    EDGE_SHARE = 32, /* A second kind of tile must save one part in this many. */
 };
 
 typedef struct {
@@ -39,20 +40,35 @@ static int most_rows(const Target *target, int vectors) {
     return rows > 1 ? rows : 1;
 }
 
+static double step_cycles(const Target *target, int height, int vectors) {
+    double rate = target->has_one_multiplier ? 1 : 2;
+    double loads = height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
+    /* Loads that keep up with the multiplications still cost a little. */
+    return fmax(fmax(height * vectors, loads) / rate, MULTIPLY_LATENCY) +
+           0.2 * (loads + vectors) / rate;
+}
+
+/* The vectors of the last panel's tiles. They are narrower only if that repays their code. */
+static int edge_vectors(int64_t total_vectors, int vectors) {
+    int rest = (int)(total_vectors % vectors);
+    return rest && total_vectors > vectors && (vectors - rest) * EDGE_SHARE >= total_vectors
+               ? rest
+               : vectors;
+}
+
 /* The fastest tile of `fewest` to `most` vectors. */
 static TileShape best_shape(const Target *target, DType dtype, double rows, double columns,
                             int fewest, int most) {
     TileShape best = {1, fewest, INFINITY};
-    int lanes = target_lanes(target, dtype);
-    double rate = target->has_one_multiplier ? 1 : 2;
+    int64_t total = (int64_t)ceil(fmin(columns, INT32_MAX) / target_lanes(target, dtype));
     for (int vectors = fewest; vectors <= most; vectors++)
         for (int height = 1; height <= most_rows(target, vectors); height++) {
-            double loads =
-                height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
-            /* Loads that keep up with the multiplications still cost a little. */
-            double step = fmax(fmax(height * vectors, loads) / rate, MULTIPLY_LATENCY) +
-                          0.2 * (loads + vectors) / rate;
-            double cycles = ceil(rows / height) * ceil(columns / (vectors * lanes)) * step;
+            int edge = edge_vectors(total, vectors);
+            double cycles =
+                (double)(ceil_div(total, vectors) - 1) * step_cycles(target, height, vectors) +
+                step_cycles(target, height, edge);
+            /* Between near equals, one kind of tile is better than two. */
+            cycles *= ceil(rows / height) * (edge < vectors ? 1 + 1.0 / EDGE_SHARE : 1);
             if (cycles < best.cycles)
                 best = (TileShape){height, vectors, cycles};
         }
@@ -78,6 +94,7 @@ typedef struct {
     /* A panel that only one tile uses comes straight from memory, which several streams at once
      * read faster. So it is stored as strips of this many vectors. */
     int strip_vectors;
+    int skipped_vectors; /* In the last panel, those that only repeat the one before. */
 } Tiler;
 
 static TileShape choose_shape(const Tiler *tiler) {
@@ -146,8 +163,17 @@ static const IrNode *column_in_tile(const Tiler *tiler) {
                   axis_var(tiler->lane));
 }
 
-static const IrNode *panel_start(const Tiler *tiler) {
+/* The first column that the panel stores. */
+static const IrNode *own_column(const Tiler *tiler) {
     return ir_mul_int(tiler->scheduler->ctx, axis_var(tiler->panel), tiler->width);
+}
+
+/* With enough columns the last panel moves back, and so needs no padding. */
+static const IrNode *panel_start(const Tiler *tiler) {
+    int64_t columns = ir_int_or(tiler->column_count, 0);
+    return columns < tiler->width ? own_column(tiler)
+                                  : rule_step_start(tiler->scheduler->ctx, axis_var(tiler->panel),
+                                                    tiler->width, columns);
 }
 
 /* The stage that fills `packed`: all of it, or with `is_local` just the panel at hand. */
@@ -211,8 +237,14 @@ static const IrNode *pack(Tiler *tiler, Section *task) {
 
 /* `statement` for each of the tile's vectors. */
 static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
-    return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->vector,
-                     rule_loop(tiler->scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *vector = rule_axis(
+        scheduler, "vector", ir_add_int(ctx, tiler->vector->extent, -tiler->skipped_vectors));
+    statement = ir_substitute(ctx, statement, axis_var(tiler->vector),
+                              ir_add_int(ctx, axis_var(vector), tiler->skipped_vectors));
+    return rule_loop(scheduler, IR_LOOP_UNROLLED, vector,
+                     rule_loop(scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
 }
 
 static const IrNode *over_tile(const Tiler *tiler, const IrNode *statement) {
@@ -348,14 +380,17 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
     IrContext *ctx = scheduler->ctx;
     const IrAxis *column =
         rule_axis(scheduler, "column",
-                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiler->column_count, panel_start(tiler)),
+                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiler->column_count, own_column(tiler)),
                                 tiler->width));
     const IrBuffer *copy = rule_buffer(scheduler, "finished", tiler->totals->dtype,
                                        (int64_t[]){tiler->height, tiler->width, 0});
     const IrNode *save = over_tile(tiler, ir_store(ctx, copy, tile_index(tiler),
                                                    ir_load(ctx, tiler->totals, tile_index(tiler))));
-    const IrNode *row = rule_loop(scheduler, IR_LOOP_VECTORIZED, column,
-                                  store_element(tiler, copy, axis_var(column)));
+    const IrNode *skipped =
+        arith_simplify(scheduler->arith, ir_sub(ctx, own_column(tiler), panel_start(tiler)));
+    const IrNode *row =
+        rule_loop(scheduler, IR_LOOP_VECTORIZED, column,
+                  store_element(tiler, copy, ir_add(ctx, skipped, axis_var(column))));
     const IrNode *looped =
         ir_allocate(ctx, copy,
                     ir_sequence(ctx, IR_LIST(ctx, save,
@@ -367,7 +402,7 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
     row = over_row(tiler, store_element(tiler, tiler->totals, column_in_tile(tiler)));
     const IrNode *is_whole = arith_simplify(
         scheduler->arith,
-        ir_le(ctx, ir_add_int(ctx, panel_start(tiler), tiler->width), tiler->column_count));
+        ir_le(ctx, ir_add_int(ctx, own_column(tiler), tiler->width), tiler->column_count));
     return ir_if(
         ctx, is_whole,
         rule_loop(scheduler, IR_LOOP_UNROLLED, tiler->row, ir_if(ctx, is_own_row, row, NULL)),
@@ -405,6 +440,23 @@ static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
                            over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init)),
                            reduction_loops(tiler, update), epilogue(tiler, is_own_row));
     return ir_allocate(ctx, tiler->totals, ir_sequence(ctx, parts));
+}
+
+/* The tiles of one block and one panel. */
+static const IrNode *tile_loop(Tiler *tiler, const IrNode *right) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *whole =
+        rule_loop(scheduler, IR_LOOP_SERIAL, tiler->tile, tile_body(tiler, right));
+    int vectors = (int)(tiler->width / tiler->lanes);
+    tiler->skipped_vectors =
+        vectors - edge_vectors(ceil_div(ir_int_or(tiler->column_count, 0), tiler->lanes), vectors);
+    if (!tiler->skipped_vectors)
+        return whole;
+    const IrNode *last = ir_add_int(ctx, tiler->panel->extent, -1),
+                 *edge = rule_loop(scheduler, IR_LOOP_SERIAL, tiler->tile, tile_body(tiler, right));
+    return ir_if(ctx, ir_lt(ctx, axis_var(tiler->panel), last), whole,
+                 ir_substitute(ctx, edge, axis_var(tiler->panel), last));
 }
 
 bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *out) {
@@ -458,8 +510,7 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
 
     Section task = {0};
     const IrNode *right = pack(&tiler, &task);
-    ir_push(ctx, &task.statements,
-            rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, tile_body(&tiler, right)));
+    ir_push(ctx, &task.statements, tile_loop(&tiler, right));
     IrList tasks = IR_LIST(ctx, &tiler.block->node, &tiler.panel->node);
     if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
         rule_choose_flag(scheduler, &stage, "tile_contraction.panels_outside", false))
