@@ -72,6 +72,17 @@ static bool has_return(IrContext *ctx, const IrNode *statement) {
     return false;
 }
 
+/* Such a loop carries nothing if a predicate leaves it one term, but as a thread it would ask for a
+ * reduction across threads. */
+static bool drives_reduction(IrContext *ctx, const IrFor *loop) {
+    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
+        IR_EACH (IrAxis, axis, block->axes)
+            if (axis->axis_kind == IR_AXIS_REDUCE &&
+                ir_contains(ctx, axis->value, &loop->var->node))
+                return true;
+    return false;
+}
+
 /* Those loops of the nest that can be its outermost, and run at once. */
 static IrLoopSet find_threads(Planner *planner, IrList nest) {
     Scheduler *scheduler = planner->scheduler;
@@ -92,7 +103,8 @@ static IrLoopSet find_threads(Planner *planner, IrList nest) {
         if (ir_is_int(loop->extent, 1))
             continue;
         if ((is_outermost && loop->loop_kind == IR_LOOP_PARALLEL) ||
-            (!accesses.is_incomplete && carries_nothing(scheduler, pairs, threads, i)))
+            (!accesses.is_incomplete && !drives_reduction(ctx, loop) &&
+             carries_nothing(scheduler, pairs, threads, i)))
             threads |= ir_only_loop(i);
         else
             is_outermost = false;
