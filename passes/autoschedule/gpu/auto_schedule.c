@@ -102,13 +102,37 @@ const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *ker
     return rule_close_kernel(&scheduler, prepared);
 }
 
+/* Adds the functions that `statement` calls, and those that they call. */
+static void add_callees(IrContext *ctx, const IrModule *module, const IrNode *statement,
+                        Map *callees) {
+    IR_EACH (IrCall, call, ir_collect(ctx, statement, IR_CALL)) {
+        const IrNode *callee = ir_as_global(call->callee)
+                                   ? ir_find_function(ctx, module, ir_name(call->callee))
+                                   : NULL;
+        if (ir_as_prim_func(callee) && map_add(ctx->arena, callees, callee))
+            add_callees(ctx, module, ir_as_prim_func(callee)->body, callees);
+    }
+}
+
+/* What a GPU's thread calls runs on that thread, and cannot launch. */
+static Map find_device_functions(IrContext *ctx, const IrModule *module) {
+    Map callees = {0};
+    IR_EACH (IrNode, function, module->functions)
+        IR_EACH (IrFor, loop,
+                 ir_as_prim_func(function) ? ir_collect(ctx, function, IR_FOR) : IR_EMPTY)
+            if (loop->thread)
+                add_callees(ctx, module, loop->body, &callees);
+    return callees;
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
     Map weights = find_weight_buffers(pass, module),
-        overlapping = find_overlapping_kernels(ctx, module);
+        overlapping = find_overlapping_kernels(ctx, module),
+        device_functions = find_device_functions(ctx, module);
     IrModuleEditor editor = ir_edit_module(ctx, module);
     IR_EACH (IrNode, function, module->functions)
-        if (ir_as_prim_func(function))
+        if (ir_as_prim_func(function) && !map_has(&device_functions, function))
             ir_editor_put(&editor, gpu_schedule_kernel(pass, ir_as_prim_func(function), &weights,
                                                        map_has(&overlapping, function), NULL));
     return ir_editor_finish(&editor);
