@@ -92,19 +92,13 @@ static void check_arguments(IrScopeBuilder *builder, IrRewriter *rewriter, IrLis
                    ir_emit(builder, ir_name(parameters.items[i]), ir_field(ctx, checked, i)));
 }
 
-const IrNode *graph_forget(IrScopeBuilder *builder, const char *name, const IrNode *value,
-                           const IrType *type) {
-    return graph_types_agree(builder->ctx, value->type, type)
-               ? value
-               : ir_emit_cast(builder, name, value, type);
-}
-
 /* Calls in the body were typed for the parameter, so a more precise argument is cast to it. */
 static const IrNode *as_parameter(IrScopeBuilder *builder, const IrNode *parameter,
                                   const IrType *type, const IrNode *argument) {
     if (ir_is_scalar(argument) && ir_is_scalar(parameter))
         return argument;
-    argument = graph_forget(builder, ir_name(parameter), argument, type);
+    if (!graph_types_agree(builder->ctx, argument->type, type))
+        return ir_emit_cast(builder, ir_name(parameter), argument, type);
     return ir_as_tuple(argument) ? ir_emit(builder, ir_name(parameter), argument) : argument;
 }
 

@@ -19,9 +19,6 @@ const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function
 /* Lets a function hold impure calls while its callers still take it as pure. */
 const IrNode *graph_allow_effects(IrContext *ctx, const IrNode *function);
 
-/* `value` as the less precise `type`. Only a cast keeps that type when a dump is read back. */
-const IrNode *graph_forget(IrScopeBuilder *builder, const char *name, const IrNode *value,
-                           const IrType *type);
 /* Emits a copy of the function's body, with the checks that a call would make, and returns the atom
  * that holds its result. The builder must have a module. */
 const IrNode *graph_inline(IrScopeBuilder *builder, const IrFunction *function, IrList arguments);

@@ -78,8 +78,6 @@ static const IrNode *inline_call(GraphRewriter *rewriter, const IrBinding *bindi
                            .in_dataflow = binding->in_dataflow};
     const IrNode *result =
         graph_inline(&body, private_function(inlining, call->callee), call->arguments);
-    if (!binding->is_cast)
-        result = graph_forget(&body, binding->var->name, result, binding->var->node.type);
     return graph_emit_scope(rewriter, ir_finish_scope(&body, result));
 }
 

@@ -146,8 +146,8 @@ static void rebind(IrRewriter *rewriter, const IrNode *original, const IrBinding
     }
     IrBinding draft = *binding;
     bool is_typed_as_before = !binding->is_cast && value->type == binding->value->type;
-    draft.is_cast =
-        !is_typed_as_before && ir_type_fit(ctx, value->type, var->type) != IR_FIT_ALWAYS;
+    /* Without a cast, the parser would give the variable a more precise value's type. */
+    draft.is_cast = !is_typed_as_before && !graph_types_agree(ctx, value->type, var->type);
     draft.value =
         draft.is_cast && !ir_is_atom(value) ? graph_emit(graph, ir_name(var), value) : value;
     bool is_same = draft.value == binding->value && draft.is_cast == binding->is_cast;
