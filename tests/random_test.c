@@ -79,16 +79,13 @@ static void check_case(int seed, bool is_graph) {
     const char *printed = ir_print_module(ctx, test_apply_passes(module, passes));
     const IrModule *reread = test_parse(printed);
     test_assert_close(test_run(reread, "main", inputs), expected);
-    /* The parser fills in a shape that it can infer, where a pass has left only the rank. */
-    if (strstr(printed, "ndim=")) {
-        printed = ir_print_module(ctx, reread);
-        reread = test_parse(printed);
-    }
     ck_assert_msg(strcmp(ir_print_module(ctx, reread), printed) == 0,
                   "printing is not a fixed point");
 
+    /* No CPU has the barriers and shuffles that a GPU pass may have brought in. */
+    const char *target = strstr(printed, "T.tvm_") ? "cuda-sim" : "llvm";
     if (seed % COMPILED_ONE_IN == 0)
-        check_compiled(module, reread, "llvm", seed % 2 ? "default" : "O0", expected);
+        check_compiled(module, reread, target, seed % 2 ? "default" : "O0", expected);
 }
 
 static void check_on_gpu(int seed, bool is_graph) {
