@@ -24,6 +24,7 @@ typedef struct {
     IrRewriter values;   /* Replaces axes and lets. */
     IrVector path;       /* The statements from the outermost that is replaced down to the block. */
     IrVector reducing;   /* The variables, of loops and threads, that the reduction runs over. */
+    IrVector loops;      /* Their loops. */
     IrVector spatial;    /* The other loops on the path. */
     const IrNode *guard; /* The conditions on the path under which there is a result. */
     IrVector results, updates, starts, terms; /* The first are loads. */
@@ -70,6 +71,30 @@ static void read_stores(Reduction *reduction, const IrNode *node, IrVector *elem
         elements->items[i] = ir_rewrite(&reduction->values, elements->items[i]);
 }
 
+/* Whether the init runs in these loops: others may have begun the reduction. */
+static const IrNode *init_runs(Reduction *reduction) {
+    IrContext *ctx = reduction->ctx;
+    Arith *arith = reduction->kernel->arith;
+    IrRewriter at_first = {.ctx = ctx};
+    Map ranges = {0};
+    IR_EACH (IrFor, loop, reduction->loops) {
+        ir_replace(&at_first, &loop->var->node, loop->min);
+        map_put(ctx->arena, &ranges, loop->var, ir_range(ctx, loop->min, loop->extent));
+    }
+    const IrNode *runs = ir_bool(ctx, true);
+    IR_EACH (IrAxis, axis, reduction->block->axes) {
+        const IrNode *value = ir_rewrite(&reduction->values, &axis->var->node);
+        const IrNode *first = ir_rewrite(&at_first, value);
+        if (axis->axis_kind != IR_AXIS_REDUCE || arith_prove_equal(arith, first, axis->min))
+            continue;
+        const IrNode *least = arith_interval(arith, value, &ranges).min;
+        if (!least || !arith_prove_equal(arith, least, first))
+            refuse(reduction, "its init may run after some of its updates");
+        runs = ir_and(ctx, runs, ir_eq(ctx, first, axis->min));
+    }
+    return arith_simplify(arith, runs);
+}
+
 /* What each result holds before the first update. */
 static void read_starts(Reduction *reduction) {
     IrVector elements = {0}, values = {0};
@@ -77,7 +102,10 @@ static void read_starts(Reduction *reduction) {
         read_stores(reduction, reduction->block->init, &elements, &values);
     IR_EACH (IrNode, result, reduction->results) {
         int position = ir_list_find(ir_finish(elements), result);
-        ir_push(reduction->ctx, &reduction->starts, position < 0 ? result : values.items[position]);
+        ir_push(reduction->ctx, &reduction->starts,
+                position < 0 ? result
+                             : ir_if_then_else(reduction->ctx, init_runs(reduction),
+                                               values.items[position], result));
     }
     IR_EACH (IrNode, element, elements)
         if (ir_list_find(ir_finish(reduction->results), element) < 0)
@@ -131,7 +159,8 @@ static void read_reducer(Reduction *reduction) {
         ir_push(ctx, &right, IR_NODE(ir_var(ctx, "y", result->type)));
     }
     IrAllreduce *allreduce = &reduction->allreduce;
-    *allreduce = (IrAllreduce){.left = ir_finish(left), .right = ir_finish(right)};
+    allreduce->left = ir_finish(left);
+    allreduce->right = ir_finish(right);
     for (int i = 0; i < left.count; i++) {
         const IrNode *identity = NULL;
         ir_push(ctx, &combined, read_update(reduction, i, &identity));
@@ -204,6 +233,11 @@ static void add_to_guard(Reduction *reduction, const IrNode *condition) {
             reduction->guard = ir_and(ctx, reduction->guard, part);
 }
 
+static void add_reducing_loop(Reduction *reduction, const IrFor *loop) {
+    ir_push(reduction->ctx, &reduction->loops, &loop->node);
+    ir_push(reduction->ctx, &reduction->reducing, &loop->var->node);
+}
+
 /* Cuts the path down to the outermost statement that the reduction runs over. */
 static void read_path(Reduction *reduction) {
     IrContext *ctx = reduction->ctx;
@@ -211,13 +245,13 @@ static void read_path(Reduction *reduction) {
     int first = path.count - 1;
     for (IrDimension along = IR_THREAD_X; along <= IR_THREAD_Z; along++)
         if (reduction->threads & gpu_only(along))
-            ir_push(ctx, &reduction->reducing, gpu_index(reduction->kernel, along));
+            add_reducing_loop(reduction, reduction->kernel->loops[along]);
     reduction->allreduce.threads =
         ir_list(ctx, reduction->reducing.items, reduction->reducing.count);
     for (int i = path.count - 1; i >= 0; i--) {
         const IrFor *loop = ir_as_for(path.items[i]);
         if (loop && is_reduced_over(reduction, loop->var)) {
-            ir_push(ctx, &reduction->reducing, &loop->var->node);
+            add_reducing_loop(reduction, loop);
             first = i;
         }
         if (ir_as_if(path.items[i]) &&
@@ -329,8 +363,8 @@ static const IrNode *lower_reduction(const GpuKernel *kernel, const IrBlock *blo
     Reduction reduction = {kernel, ctx, block, threads, .values = {.ctx = ctx}};
     find_path(kernel->body, &reduction);
     resolve_axes(&reduction);
-    read_reducer(&reduction);
     read_path(&reduction);
+    read_reducer(&reduction);
     const IrNode *body =
         ir_substitute(ctx, kernel->body, reduction.path.items[0], replace_loops(&reduction, own));
     if (!uses_only(ctx, gpu_close_kernel(kernel, body),

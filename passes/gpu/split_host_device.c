@@ -3,7 +3,8 @@
  *         tx = launch_thread(...)     =>    def main(A): main_kernel(A.data)
  *         A[tx] = 0
  * The launcher's memory is the device's, so its other stores become kernels of one thread. It keeps
- * the temporaries that kernels share, and takes those that are too large for a thread. */
+ * the temporaries that kernels share, and takes those that are too large for a thread. A function
+ * that still holds blocks waits until they go. */
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/statement.h"
@@ -270,7 +271,8 @@ static const IrModule *split_host_device(const PassContext *pass, const IrModule
             draft.body = restore_form(ctx, draft.body);
             function = ir_as_prim_func(ir_commit(ctx, &draft.node));
             ir_editor_put(&editor, &gpu_unify_thread_binding(pass, function)->node);
-        } else if (function && lower_has_launch(ctx, function->body)) {
+        } else if (function && lower_has_launch(ctx, function->body) &&
+                   !ir_collect(ctx, function->body, IR_BLOCK).count) {
             ir_editor_put(&editor, split(pass, &editor, function));
         }
     }
