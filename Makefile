@@ -90,6 +90,11 @@ golden-tests: $(BUILD)/irc $(BUILD)/irc-faulty
 bench: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
 
+.PHONY: bench-tuning
+bench-tuning: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/tuning/requirements.txt
+	$(BUILD)/bench-venv/bin/python -m bench.tuning --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
+
 .PHONY: gpu-kit
 gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	PYTHONPATH=. $(BUILD)/bench-venv/bin/python gpu-kit/pack.py --irc $(BUILD)/irc \

@@ -1,0 +1,1 @@
+"""Measures what tuning gains, with TVM's MetaSchedule as a peer."""
