@@ -7,6 +7,7 @@
 #include "codegen/target.h"
 #include "ir/graph.h"
 #include "ir/print.h"
+#include "passes/autoschedule/auto_schedule.h"
 #include "passes/manager.h"
 #include "support/text.h"
 #include "tests/parse.h"
@@ -145,14 +146,47 @@ typedef struct {
     const IrModule *module;
     Target target;
     bool strict_float;
+    uint64_t decision_seed; /* 0 leaves the decisions to the rules. */
     const Tensor *const *inputs;
     TestTensors results;
 } Trial;
 
+/* Later questions depend on earlier answers, so the rules are asked again after each change. */
+static Decisions random_decisions(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
+                                  uint64_t *seed) {
+    Decisions made = auto_schedule_trace(scheduler, kernel, (Decisions){0}, AUTO_EVERYTHING).choices.made;
+    for (int i = 0; i < made.count; i++) {
+        Candidates candidates = made.items[i].candidates;
+        if (candidates.count == 1 || test_random(seed, 0, 1))
+            continue;
+        made.items[i].value = candidates.items[test_random(seed, 0, candidates.count - 1)];
+        made.count = i + 1;
+        made = auto_schedule_trace(scheduler, kernel, made, AUTO_EVERYTHING).choices.made;
+    }
+    return made;
+}
+
+static void attach_random_decisions(const PassManager *manager) {
+    Trial *trial = manager->state;
+    if (!trial->decision_seed || manager->step->info != &pass_auto_schedule)
+        return;
+    PassContext pass = {ctx, manager->target, manager->strict_float, .module = manager->input};
+    AutoScheduler scheduler = auto_scheduler_create(&pass);
+    IrModuleEditor editor = ir_edit_module(ctx, pass.module);
+    IR_EACH (IrNode, function, pass.module->functions)
+        if (ir_as_prim_func(function))
+            ir_editor_put(&editor, decisions_attach(ctx, function,
+                                                    random_decisions(&scheduler, ir_as_prim_func(function),
+                                                                     &trial->decision_seed)));
+    ((PassManager *)manager)->input = ir_editor_finish(&editor);
+    if (getenv("IRC_TEST_VERBOSE"))
+        fputs(ir_print_module(ctx, manager->input), stderr);
+}
+
 static void compile_and_run(IrContext *context, void *state) {
     Trial *trial = state;
     PassManager manager = {
-        .ctx = context, .target = &trial->target, .strict_float = trial->strict_float};
+        context, &trial->target, trial->strict_float, attach_random_decisions, .state = trial};
     const IrModule *module =
         pass_manager_run(&manager, pass_list_parse(context, "default"), trial->module);
     const IrNode *function = ir_find_function(context, module, "main");
@@ -167,7 +201,7 @@ static void compile_and_run(IrContext *context, void *state) {
     trial->results = (TestTensors){program_results(program, &entry), 1};
 }
 
-static void check_layer(uint64_t seed, void (*kind)(Layer *)) {
+static void check_layer(uint64_t seed, void (*kind)(Layer *), bool decides_at_random) {
     Layer layer = {seed << 20, {ctx->arena}, {ctx->arena}, {ctx->arena}};
     kind(&layer);
     const char *text =
@@ -177,6 +211,7 @@ static void check_layer(uint64_t seed, void (*kind)(Layer *)) {
                      text_string(&layer.inputs), text_string(&layer.weights), layer.input_count,
                      text_string(&layer.body));
     Trial trial = {test_parse(text), target_parse(ctx, "llvm"), pick(&layer, 0, 7) == 0};
+    trial.decision_seed = decides_at_random ? seed : 0;
     trial.target.vector_bytes = 16 << pick(&layer, 0, 2);
     trial.target.vector_registers = 16 << pick(&layer, 0, 1);
     trial.target.level1_bytes = 1024 << pick(&layer, 0, 5);
@@ -193,7 +228,16 @@ static void check_layer(uint64_t seed, void (*kind)(Layer *)) {
 START_TEST(compiled_layers_match_the_interpreter) {
     uint64_t count = getenv("IRC_TEST_CASES") ? strtoull(getenv("IRC_TEST_CASES"), NULL, 10) : 6;
     for (uint64_t seed = 1; seed <= count; seed++) {
-        check_layer(seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i]);
+        check_layer(seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], false);
+        ir_context_destroy(ctx);
+        ctx = ir_context_create();
+    }
+}
+END_TEST
+
+START_TEST(every_candidate_of_a_choice_is_right) {
+    for (int seed = 1, count = test_setting("IRC_TEST_CASES", 2); seed <= count; seed++) {
+        check_layer((uint64_t)(seed * COUNT_OF(kinds) + _i), kinds[_i], true);
         ir_context_destroy(ctx);
         ctx = ir_context_create();
     }
@@ -201,5 +245,6 @@ START_TEST(compiled_layers_match_the_interpreter) {
 END_TEST
 
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, every_candidate_of_a_choice_is_right, 0, COUNT_OF(kinds));
     tcase_add_loop_test(tests, compiled_layers_match_the_interpreter, 0, COUNT_OF(kinds));
 }

@@ -114,9 +114,11 @@ static void report_candidate(TuneSession *session, TuneJob *job, Decisions decis
 /* Here the kernel may be at fault, or may not suit random inputs. */
 static void report_default(const TuneSession *session, TuneJob *job, TuneReply reply) {
     job->is_finished = true;
+    tune_clear_progress();
+    if (reply.ending == TUNE_LATE && !tune_is_interrupted())
+        fprintf(stderr, "irc: note: the time ran out while '%s' ran unscheduled\n", job->name);
     if (reply.ending == TUNE_LATE)
         return;
-    tune_clear_progress();
     fprintf(stderr, "irc: warning: '%s' is not tuned, since it fails on random inputs\n%s",
             job->name, reply.log);
     save_reproducer(session, job, (Decisions){0}, reply.request);

@@ -16,12 +16,19 @@ static int compare_samples(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Noise only adds time, so the lower quartile is steadier than the median, and one lucky call
- * cannot set it as it would the minimum. */
+/* Noise only adds time, so the fastest eighth of the samples says most. Their mean is steadier than
+ * the minimum, which one lucky call can set. */
 static double typical_milliseconds(Samples samples) {
     qsort(samples.items, (size_t)samples.count, sizeof *samples.items, compare_samples);
-    return fmax(1e3 * samples.items[samples.count / 4], 1e-9);
+    int count = (samples.count + 7) / 8;
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += samples.items[i];
+    return fmax(1e3 * sum / count, 1e-9);
 }
+
+/* In a fixed order, one program could meet the end of every time slice on a busy machine. */
+static int goes_first(int round) { return (int)(hash_combine((uint64_t)round, 0) >> 32 & 1); }
 
 static double time_calls(Program *program, int calls) {
     double started = clock_seconds();
@@ -51,10 +58,12 @@ TuneTimes tune_time_kernels(Arena *arena, const TuneHarness *harness, Program *b
     double estimate = time_calls(before, 1), deadline = clock_seconds() + timer.seconds;
     Samples samples[2] = {0};
     for (int round = 1;; round++) {
-        for (int i = 0; i < 2; i++)
+        for (int turn = 0, i = goes_first(round); turn < 2; turn++, i = !i)
             VECTOR_PUSH(arena, &samples[i], take_sample(harness, programs[i], &timer, estimate));
         TuneTimes times = {typical_milliseconds(samples[0]), typical_milliseconds(samples[1])};
         estimate = 1e-3 * times.before;
+        /* A gain counts only as far as the fastest calls show it too. */
+        times.after = fmax(times.after, times.before * samples[1].items[0] / fmax(samples[0].items[0], 1e-12));
         bool is_hopeless = timer.rival > 0 && times.after > hopeless * timer.rival * times.before;
         if (round >= FEWEST_ROUNDS &&
             (is_hopeless || round == MOST_ROUNDS || clock_seconds() > deadline))
@@ -101,7 +110,7 @@ void tune_profile_programs(Program *const programs[2], TuneProfile *const profil
     double deadline = clock_seconds() + seconds;
     for (int round = 0;
          round < FEWEST_ROUNDS || (round < MOST_ROUNDS && clock_seconds() < deadline); round++)
-        for (int i = 0; i < 2; i++)
+        for (int turn = 0, i = goes_first(round); turn < 2; turn++, i = !i)
             for (int run = 0; run < RUNS_IN_TURN; run++) {
                 profiles[i]->run = run ? round * RUNS_IN_TURN + run : 0;
                 program_run(programs[i]);

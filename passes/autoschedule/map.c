@@ -42,8 +42,6 @@ static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int l
     bool is_padded = false;
     IR_EACH (IrNode, condition, rule_guards(ctx, body))
         is_padded |= ir_contains(ctx, condition, axis_var(axis));
-    if (extent < 4)
-        return rule_loop(scheduler, IR_LOOP_SERIAL, axis, body);
     if (extent < lanes || (extent % lanes == 0 && (!is_padded || extent <= 4 * (int64_t)lanes)) ||
         extent > CHUNK)
         return unmasked_loop(scheduler, axis, body);
@@ -67,12 +65,26 @@ static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int l
     return rule_loop(scheduler, IR_LOOP_SERIAL, step, unmasked_loop(scheduler, lane, body));
 }
 
+/* A row of a few elements: a plain loop, an unrolled one, or one masked vector. */
+static const IrNode *short_row_loop(Scheduler *scheduler, const Stage *stage, const IrAxis *axis,
+                                    const IrNode *body) {
+    enum { PLAIN, UNROLLED, MASKED };
+    int64_t way = rule_choose(scheduler, stage, "vectorize_map.short_row",
+                              ir_int_or(axis->extent, 0) < 4 ? PLAIN : MASKED,
+                              CANDIDATES(PLAIN, UNROLLED, MASKED));
+    return way == MASKED
+               ? unmasked_loop(scheduler, axis, body)
+               : rule_loop(scheduler, way == PLAIN ? IR_LOOP_SERIAL : IR_LOOP_UNROLLED, axis, body);
+}
+
 /* The loop along the last axis, which may take several vectors at a step. */
 static const IrNode *row_loop(Scheduler *scheduler, const Stage *stage, const IrAxis *axis,
                               const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
     int lanes = target_lanes(scheduler->target, stage->output->dtype);
     int64_t extent = ir_int_or(axis->extent, 0), most = 1;
+    if (ir_as_int(axis->extent) && (extent < lanes || extent < 4))
+        return short_row_loop(scheduler, stage, axis, body);
     while (extent && most < UNROLLED_VECTORS && extent % (2 * most * lanes) == 0)
         most *= 2;
     Candidates counts = {0};
