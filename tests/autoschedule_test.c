@@ -154,7 +154,8 @@ typedef struct {
 /* Later questions depend on earlier answers, so the rules are asked again after each change. */
 static Decisions random_decisions(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
                                   uint64_t *seed) {
-    Decisions made = auto_schedule_trace(scheduler, kernel, (Decisions){0}, AUTO_EVERYTHING).choices.made;
+    Decisions made =
+        auto_schedule_trace(scheduler, kernel, (Decisions){0}, AUTO_EVERYTHING).choices.made;
     for (int i = 0; i < made.count; i++) {
         Candidates candidates = made.items[i].candidates;
         if (candidates.count == 1 || test_random(seed, 0, 1))
@@ -175,9 +176,10 @@ static void attach_random_decisions(const PassManager *manager) {
     IrModuleEditor editor = ir_edit_module(ctx, pass.module);
     IR_EACH (IrNode, function, pass.module->functions)
         if (ir_as_prim_func(function))
-            ir_editor_put(&editor, decisions_attach(ctx, function,
-                                                    random_decisions(&scheduler, ir_as_prim_func(function),
-                                                                     &trial->decision_seed)));
+            ir_editor_put(&editor,
+                          decisions_attach(ctx, function,
+                                           random_decisions(&scheduler, ir_as_prim_func(function),
+                                                            &trial->decision_seed)));
     ((PassManager *)manager)->input = ir_editor_finish(&editor);
     if (getenv("IRC_TEST_VERBOSE"))
         fputs(ir_print_module(ctx, manager->input), stderr);
@@ -185,8 +187,8 @@ static void attach_random_decisions(const PassManager *manager) {
 
 static void compile_and_run(IrContext *context, void *state) {
     Trial *trial = state;
-    PassManager manager = {
-        context, &trial->target, trial->strict_float, attach_random_decisions, .state = trial};
+    PassManager manager = {context, &trial->target, trial->strict_float, attach_random_decisions,
+                           .state = trial};
     const IrModule *module =
         pass_manager_run(&manager, pass_list_parse(context, "default"), trial->module);
     const IrNode *function = ir_find_function(context, module, "main");

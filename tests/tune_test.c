@@ -15,9 +15,10 @@ START_TEST(the_model_learns_which_feature_matters) {
             features[i][j] = tune_random_fraction(&random);
         samples[i] = (TunePoint){features[i], features[i][1] > 0.5 ? 10 : 0};
     }
-    TunePoint queries[] = {{(double[]){0.5, 0.1, 0.5}}, {(double[]){0.5, 0.9, 0.5}},
-                           {(double[]){0.5, 0.5, 0.5}}};
-    tune_model_predict(ctx->arena, &random, 3, (TunePoints){samples, COUNT}, (TunePoints){queries, 3});
+    TunePoint queries[] = {
+        {(double[]){0.5, 0.1, 0.5}}, {(double[]){0.5, 0.9, 0.5}}, {(double[]){0.5, 0.5, 0.5}}};
+    tune_model_predict(ctx->arena, &random, 3, (TunePoints){samples, COUNT},
+                       (TunePoints){queries, 3});
     ck_assert_double_lt(queries[0].cost, 1);
     ck_assert_double_gt(queries[1].cost, 9);
     ck_assert_double_gt(queries[2].deviation, queries[0].deviation);

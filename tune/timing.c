@@ -63,7 +63,8 @@ TuneTimes tune_time_kernels(Arena *arena, const TuneHarness *harness, Program *b
         TuneTimes times = {typical_milliseconds(samples[0]), typical_milliseconds(samples[1])};
         estimate = 1e-3 * times.before;
         /* A gain counts only as far as the fastest calls show it too. */
-        times.after = fmax(times.after, times.before * samples[1].items[0] / fmax(samples[0].items[0], 1e-12));
+        times.after = fmax(times.after,
+                           times.before * samples[1].items[0] / fmax(samples[0].items[0], 1e-12));
         bool is_hopeless = timer.rival > 0 && times.after > hopeless * timer.rival * times.before;
         if (round >= FEWEST_ROUNDS &&
             (is_hopeless || round == MOST_ROUNDS || clock_seconds() > deadline))

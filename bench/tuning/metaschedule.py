@@ -1,7 +1,9 @@
 """Tunes an exported workload with MetaSchedule for a given time, and loads the result."""
 
 import contextlib
+import importlib.util
 import logging
+import platform
 import sys
 import tempfile
 import time
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.engines import ARRAYS, Job, Loaded, load_arrays
+from bench.worker import EngineError
 
 # MetaSchedule takes no time limit, and can be stopped only between two batches of trials.
 BATCH = 32
@@ -21,13 +24,16 @@ class Tuned:
     seconds: float
 
 
-class TimeIsUpError(Exception):
-    pass
+def import_cpu_intrinsics() -> None:
+    """MetaSchedule imports the tensor intrinsics of every GPU, which can take minutes."""
+    name = "tvm.s_tir.tensor_intrin"
+    if name not in sys.modules and (package := importlib.util.find_spec(name)):
+        sys.modules[name] = importlib.util.module_from_spec(package)
+        importlib.import_module(f"{name}.{'x86' if platform.machine() == 'x86_64' else 'arm_cpu'}")
 
 
 def build(module: Any, target: Any, _parameters: Any) -> Any:
-    """TVM's own builder imports its tensor intrinsics for each batch. That takes longer than the
-    batch, and float32 on a CPU uses none of them."""
+    """TVM's own builder would import all those again for each batch. Float32 uses none."""
     import tvm
 
     unpacked = tvm.s_tir.transform.RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
@@ -35,42 +41,48 @@ def build(module: Any, target: Any, _parameters: Any) -> Any:
 
 
 def search(module: Any, target: Any, folder: str, seconds: float) -> int:
-    """Returns the number of trials. The batch that passes the deadline still counts."""
+    """Returns the number of trials that ran. The batch that passes the deadline still counts."""
     from tvm.ir.utils import derived_object
     from tvm.s_tir import meta_schedule
 
-    deadline, trials = time.monotonic() + seconds, 0
+    deadline, trials, is_over = time.monotonic() + seconds, 0, False
 
     @derived_object
     class Stopwatch(meta_schedule.measure_callback.PyMeasureCallback):
-        def apply(self, _scheduler: Any, _task: int, candidates: list[Any], *_results: Any) -> None:
-            nonlocal trials
-            trials += len(candidates)
-            if time.monotonic() > deadline:
-                raise TimeIsUpError
+        def apply(self, *arguments: Any) -> None:
+            nonlocal trials, is_over
+            trials += sum(result.error_msg is None for result in arguments[-1])
+            is_over = time.monotonic() > deadline
+            if is_over:
+                raise RuntimeError("the time is up")
 
-    callbacks = [*meta_schedule.MeasureCallback.create("default"), Stopwatch()]
     logging.disable(logging.INFO)
-    with contextlib.suppress(TimeIsUpError), contextlib.redirect_stdout(sys.stderr):
-        meta_schedule.relax_integration.tune_relax(
-            module,
-            {},
-            target,
-            folder,
-            max_trials_global=10**6,
-            num_trials_per_iter=BATCH,
-            builder=meta_schedule.builder.LocalBuilder(f_build=build),
-            measure_callbacks=callbacks,
-        )
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            meta_schedule.relax_integration.tune_relax(
+                module,
+                {},
+                target,
+                folder,
+                max_trials_global=10**6,
+                num_trials_per_iter=BATCH,
+                builder=meta_schedule.builder.LocalBuilder(f_build=build),
+                measure_callbacks=[*meta_schedule.MeasureCallback.create("default"), Stopwatch()],
+            )
+    except RuntimeError:
+        if not is_over:
+            raise
+    if not trials:
+        raise EngineError("none of MetaSchedule's trials ran")
     return trials
 
 
 def tune(job: Job, seconds: float) -> Tuned:
     """Like irc, it may pack the weights ahead of the calls."""
     import tvm
-    import tvm.s_tir.tensor_intrin  # Slow, so it must not count as tuning.
     from tvm.relax import transform
 
+    import_cpu_intrinsics()
     cpu = tvm.target.codegen.llvm_get_system_cpu()
     target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": job.threads})
     module = tvm.script.from_source(job.source.read_text())
