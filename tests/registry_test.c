@@ -23,14 +23,21 @@ START_TEST(every_pipeline_names_only_passes) {
         ck_assert_int_gt(pass_list_parse(ctx, pipeline->passes).count, 0);
 }
 
+static bool runs_in(PassList passes, const PassInfo *pass) {
+    VECTOR_EACH (const PassStep, step, passes)
+        if (step->info == pass)
+            return true;
+    return false;
+}
+
 START_TEST(every_required_pass_runs_without_optimisation) {
-    PassList passes = pass_list_parse(ctx, "O0");
+    PassList on_cpu = pass_list_parse(ctx, "O0");
+    PassList on_gpu = pass_list_parse_for(ctx, "O0", &(Target){.gpu = &(Gpu){0}});
     const PassInfo *pass;
     for (int i = 0; (pass = pass_at(i)); i++) {
-        bool runs = false;
-        VECTOR_EACH (const PassStep, step, passes)
-            runs |= step->info == pass;
-        ck_assert_msg(runs == pass->is_required, "%s", pass->name);
+        bool runs = runs_in(on_gpu, pass) || runs_in(on_cpu, pass);
+        ck_assert_msg(runs == (pass->is_required || pass->is_required_for_gpu), "%s", pass->name);
+        ck_assert_msg(pass->is_required || !runs_in(on_cpu, pass), "%s", pass->name);
     }
 }
 
