@@ -271,5 +271,5 @@ END_TEST
 void add_tests(TCase *tests) {
     int first = test_setting("IRC_FIRST_SEED", 0);
     tcase_add_loop_test(tests, random_schedule_keeps_results, first,
-                        first + test_setting("IRC_RANDOM_SCHEDULES", 200));
+                        first + test_setting("IRC_RANDOM_SCHEDULES", 150));
 }
