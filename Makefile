@@ -82,8 +82,10 @@ $(BUILD)/irc-faulty: tests/faulty/passes.c passes/registry.c tests/faulty/passes
 		$(BUILD)/cmd/main.o $(BUILD)/libirc.a
 	$(CC) -iquote tests/faulty $(CPPFLAGS) $(ALL_CFLAGS) $(LDFLAGS) $(filter-out %.h,$^) $(LDLIBS) -o $@
 
+# Debian's LLVM 19 has lit only as a script among its sources.
+LIT ?= $(or $(wildcard $(LLVM_BIN)/lit),$(PYTHON) $(LLVM_PREFIX)/build/utils/lit/lit.py)
 golden-tests: $(BUILD)/irc $(BUILD)/irc-faulty
-	$(PYTHON) $(LLVM_PREFIX)/build/utils/lit/lit.py -sv -Dbuild=$(abspath $(BUILD)) \
+	$(LIT) -sv -Dbuild=$(abspath $(BUILD)) \
 		-Dllvm_bin=$(LLVM_BIN) -Dsanitize='$(SANITIZE)' testdata
 
 .PHONY: bench

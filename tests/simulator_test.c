@@ -17,13 +17,13 @@
 static const char kernels[] =
     "@irc_shared = external addrspace(3) global [0 x i8]\n"
     /* Adds one to four integers. */
-    "define void @step(ptr %failure, ptr %a) {\n"
+    "define ptx_kernel void @step(ptr %failure, ptr %a) {\n"
     "  %old = load <4 x i32>, ptr %a, align 16\n"
     "  %new = add <4 x i32> %old, splat (i32 1)\n"
     "  store <4 x i32> %new, ptr %a, align 16\n"
     "  ret void }\n"
     /* Each thread stores its position in the grid, which it gets from its mirror image. */
-    "define void @number(ptr %failure, ptr %a) {\n" THREAD
+    "define ptx_kernel void @number(ptr %failure, ptr %a) \"nvvm.reqntid\"=\"64\" {\n" THREAD
     "  %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()\n"
     "  %first = mul i32 %block, 64\n"
     "  %own = add i32 %first, %i\n"
@@ -38,17 +38,14 @@ static const char kernels[] =
     "  store i32 %value, ptr %place\n"
     "  ret void }\n"
     /* Each lane gives the first register of its part of an accumulator. */
-    "define void @tile(ptr %failure, ptr %a, i32 %stride) {\n" THREAD
+    "define ptx_kernel void @tile(ptr %failure, ptr %a, i32 %stride)\n"
+    "    \"nvvm.maxntid\"=\"32\" {\n" THREAD
     "  %all = call {i32, i32, i32, i32, i32, i32, i32, i32}\n"
     "      @" TILE ".load.c.row.stride.s32.p0(ptr %a, i32 %stride)\n"
     "  %one = extractvalue {i32, i32, i32, i32, i32, i32, i32, i32} %all, 0\n"
     "  %place = getelementptr i32, ptr %a, i32 %i\n"
     "  store i32 %one, ptr %place\n"
-    "  ret void }\n"
-    "!nvvm.annotations = !{!0, !1, !2}\n"
-    "!0 = !{ptr @step, !\"kernel\", i32 1}\n"
-    "!1 = !{ptr @number, !\"kernel\", i32 1, !\"reqntidx\", i32 64}\n"
-    "!2 = !{ptr @tile, !\"kernel\", i32 1, !\"maxntidx\", i32 32}\n";
+    "  ret void }\n";
 
 static void *context, *module;
 

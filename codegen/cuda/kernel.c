@@ -175,7 +175,10 @@ void cuda_emit_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers) 
     emit_return(emitter, NULL, DTYPE_VOID);
 }
 
+/* Older LLVM reads a kernel's limits from this list, and not from its attributes. */
 static void annotate(Emitter *emitter, const char *key, int64_t value) {
+    if (LLVM_VERSION_MAJOR >= 21)
+        return;
     LLVMMetadataRef parts[] = {LLVMValueAsMetadata(emitter->frame.function),
                                metadata_text(emitter, key),
                                LLVMValueAsMetadata(emit_integer_like(emitter->int32, value))};
@@ -195,16 +198,23 @@ static void annotate_launch(Emitter *emitter, const IrPrimFunc *function,
         extents[i] = loop ? ir_int_or(loop->extent, 0) : 1;
         is_constant = is_constant && extents[i] > 0 && extents[i] <= BLOCK_THREAD_LIMIT;
     }
-    annotate(emitter, "kernel", 1);
-    for (int i = 0; i < (is_constant ? 3 : 1); i++)
-        annotate(emitter, arena_format(emitter->ctx->arena, "maxntid%c", "xyz"[i]),
-                 is_constant ? extents[i] : BLOCK_THREAD_LIMIT);
+    Arena *arena = emitter->ctx->arena;
+    LLVMValueRef entry = emitter->frame.function;
+    LLVMSetFunctionCallConv(entry, LLVMPTXKernelCallConv);
+    const char *limits = "";
+    for (int i = 0; i < (is_constant ? 3 : 1); i++) {
+        int64_t limit = is_constant ? extents[i] : BLOCK_THREAD_LIMIT;
+        limits = arena_format(arena, "%s%s%ld", limits, i ? "," : "", limit);
+        annotate(emitter, arena_format(arena, "maxntid%c", "xyz"[i]), limit);
+    }
+    emit_text_attribute(emitter, entry, "nvvm.maxntid", limits);
     int64_t blocks = 1;
     IR_EACH (IrAnnotate, hint, ir_collect(emitter->ctx, function->body, IR_ANNOTATE))
         if (strcmp(hint->key, IR_KEY_RESIDENT_BLOCKS) == 0 && ir_int_or(hint->value, 0) > blocks &&
             ir_int_or(hint->value, 0) <= MOST_RESIDENT_BLOCKS)
             blocks = ir_int_or(hint->value, 0);
     annotate(emitter, "minctasm", blocks);
+    emit_text_attribute(emitter, entry, "nvvm.minctasm", arena_format(arena, "%ld", blocks));
 }
 
 /* LLVM moves accesses of a `noalias` pointer across barriers, so where threads may pass values

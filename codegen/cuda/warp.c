@@ -5,7 +5,13 @@
 #include "codegen/cuda/device.h"
 #include "support/words.h"
 
-void cuda_emit_barrier(Emitter *emitter) { cuda_intrinsic(emitter, "barrier0", (LlvmValues){0}); }
+void cuda_emit_barrier(Emitter *emitter) {
+    if (LLVM_VERSION_MAJOR < 21)
+        cuda_intrinsic(emitter, "barrier0", (LlvmValues){0});
+    else
+        cuda_intrinsic(emitter, "barrier.cta.sync.aligned.all",
+                       LLVM_VALUES(LLVMConstNull(emitter->int32)));
+}
 
 static void emit_scoped_barrier(Emitter *emitter, const IrIntrinsic *call) {
     const IrString *scope = call->arguments.count ? ir_as_string(call->arguments.items[0]) : NULL;

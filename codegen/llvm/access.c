@@ -219,6 +219,20 @@ static LLVMValueRef access_by_lanes(Emitter *emitter, const Access *access, LLVM
     return vector;
 }
 
+/* The alignment follows the address in `arguments`. From LLVM 22 it is an attribute of that. */
+static LLVMValueRef call_masked(Emitter *emitter, const char *name, LLVMTypeRef *types,
+                                LlvmValues arguments, int address_position) {
+    if (LLVM_VERSION_MAJOR < 22)
+        return emit_llvm_intrinsic(emitter, name, types, 2, arguments);
+    uint64_t alignment = LLVMConstIntGetZExtValue(arguments.items[address_position + 1]);
+    arguments.count--;
+    for (int i = address_position + 1; i < arguments.count; i++)
+        arguments.items[i] = arguments.items[i + 1];
+    LLVMValueRef call = emit_llvm_intrinsic(emitter, name, types, 2, arguments);
+    LLVMSetInstrParamAlignment(call, (unsigned)address_position + 1, (unsigned)alignment);
+    return call;
+}
+
 /* Loads, or with a `value` stores, through a mask or a vector of addresses. */
 static LLVMValueRef masked_access(Emitter *emitter, const Access *access, LLVMValueRef value) {
     if (emitter->compilation->device)
@@ -232,11 +246,10 @@ static LLVMValueRef masked_access(Emitter *emitter, const Access *access, LLVMVa
                             ? as_vector(emitter, access->mask)
                             : LLVMConstAllOnes(LLVMVectorType(emitter->int1, access->dtype.lanes));
     if (value)
-        return emit_llvm_intrinsic(
-            emitter, start ? "llvm.masked.store" : "llvm.masked.scatter", types, 2,
-            LLVM_VALUES(as_vector(emitter, value), address, alignment, mask));
-    value = emit_llvm_intrinsic(emitter, start ? "llvm.masked.load" : "llvm.masked.gather", types,
-                                2, LLVM_VALUES(address, alignment, mask, LLVMConstNull(types[0])));
+        return call_masked(emitter, start ? "llvm.masked.store" : "llvm.masked.scatter", types,
+                           LLVM_VALUES(as_vector(emitter, value), address, alignment, mask), 1);
+    value = call_masked(emitter, start ? "llvm.masked.load" : "llvm.masked.gather", types,
+                        LLVM_VALUES(address, alignment, mask, LLVMConstNull(types[0])), 0);
     return LLVMBuildBitCast(emitter->builder, value, access->type, "");
 }
 

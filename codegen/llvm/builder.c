@@ -247,6 +247,13 @@ void emit_attribute(Emitter *emitter, LLVMValueRef function, LLVMAttributeIndex 
     LLVMAddAttributeAtIndex(function, index, LLVMCreateEnumAttribute(emitter->llvm, kind, 0));
 }
 
+void emit_text_attribute(Emitter *emitter, LLVMValueRef function, const char *key,
+                         const char *value) {
+    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                            LLVMCreateStringAttribute(emitter->llvm, key, (unsigned)strlen(key),
+                                                      value, (unsigned)strlen(value)));
+}
+
 void emit_skip_optimization(Emitter *emitter, LLVMValueRef function) {
     emit_attribute(emitter, function, LLVMAttributeFunctionIndex, "noinline");
     emit_attribute(emitter, function, LLVMAttributeFunctionIndex, "optnone");

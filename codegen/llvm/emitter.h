@@ -10,6 +10,7 @@
 #define IRC_CODEGEN_LLVM_EMITTER_H
 
 #include <llvm-c/Core.h>
+#include <llvm/Config/llvm-config.h>
 
 #include "codegen/codegen.h"
 #include "codegen/runtime/interface.h"
@@ -124,6 +125,8 @@ LLVMValueRef emit_llvm_intrinsic(Emitter *emitter, const char *name, LLVMTypeRef
 LLVMValueRef emit_declaration(Emitter *emitter, const char *symbol, LLVMTypeRef type);
 void emit_attribute(Emitter *emitter, LLVMValueRef function, LLVMAttributeIndex index,
                     const char *name);
+void emit_text_attribute(Emitter *emitter, LLVMValueRef function, const char *key,
+                         const char *value);
 /* For code that is long and runs once a call, where optimising would only cost time. */
 void emit_skip_optimization(Emitter *emitter, LLVMValueRef function);
 /* Starts the body of a function, in a new frame. */

@@ -39,24 +39,17 @@ static DType result_dtype(const IrPrimFunc *kernel) {
     return kernel->result ? kernel->result->dtype : DTYPE_VOID;
 }
 
-static void add_text_attribute(Emitter *emitter, LLVMValueRef function, const char *key,
-                               const char *value) {
-    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
-                            LLVMCreateStringAttribute(emitter->llvm, key, (unsigned)strlen(key),
-                                                      value, (unsigned)strlen(value)));
-}
-
 /* Only kernels use the CPU's newer instructions, so that the code which checks for them runs
  * anywhere. */
 static void name_cpu(Emitter *emitter, LLVMValueRef function) {
     const Target *target = emitter->options->target;
     /* As "target-cpu", the name would bring in features that the runtime does not look for. */
-    add_text_attribute(emitter, function, "target-cpu",
-                       strncmp(target->triple, "x86_64", 6) == 0 ? "x86-64" : "generic");
-    add_text_attribute(emitter, function, "tune-cpu", target->cpu);
-    add_text_attribute(emitter, function, "target-features", target->features);
-    add_text_attribute(emitter, function, "prefer-vector-width",
-                       arena_format(emitter->ctx->arena, "%d", target->vector_bytes * 8));
+    emit_text_attribute(emitter, function, "target-cpu",
+                        strncmp(target->triple, "x86_64", 6) == 0 ? "x86-64" : "generic");
+    emit_text_attribute(emitter, function, "tune-cpu", target->cpu);
+    emit_text_attribute(emitter, function, "target-features", target->features);
+    emit_text_attribute(emitter, function, "prefer-vector-width",
+                        arena_format(emitter->ctx->arena, "%d", target->vector_bytes * 8));
 }
 
 /* Starts a function of the worker and `variables`. */

@@ -15,6 +15,7 @@ static const struct {
     const char *name;
     SiteKind kind;
 } operations[] = {{"barrier0", SITE_BARRIER},
+                  {"barrier.cta.sync.aligned.all", SITE_BARRIER},
                   {"activemask", SITE_ACTIVE_MASK},
                   {"bar.warp.sync", SITE_WARP_BARRIER},
                   {"shfl.sync.idx.i32", SITE_SHUFFLE},

@@ -243,28 +243,27 @@ static LLVMValueRef rewrite_kernel(Emitter *emitter, Kernel *kernel, LLVMValueRe
     return function;
 }
 
-/* An annotation is a function, followed by pairs of a key and a number. */
-static void read_annotation(Emitter *emitter, LLVMValueRef node, Map *kernels) {
+/* The attribute, if there is one, has up to three numbers: "32,2". */
+static void read_sizes(IrContext *ctx, LLVMValueRef function, const char *key, uint32_t *sizes) {
+    LLVMAttributeRef attribute = LLVMGetStringAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                                                               key, (unsigned)strlen(key));
+    if (!attribute)
+        return;
+    unsigned length;
+    const char *text = LLVMGetStringAttributeValue(attribute, &length);
+    sscanf(arena_string(ctx->arena, text, length), "%u,%u,%u", &sizes[0], &sizes[1], &sizes[2]);
+}
+
+static Kernel *describe_kernel(Emitter *emitter, LLVMValueRef function) {
     IrContext *ctx = emitter->ctx;
-    LLVMValueRef function = LLVMGetOperand(node, 0);
-    Kernel *kernel = map_get(kernels, function);
-    if (!kernel) {
-        size_t length;
-        kernel = ARENA_NEW(ctx->arena, Kernel);
-        *kernel = (Kernel){.name = ir_intern(ctx, LLVMGetValueName2(function, &length)),
-                           .is_checked = emitter->options->check_bounds,
-                           .granule = LARGEST_GRANULE};
-        map_put(ctx->arena, kernels, function, kernel);
-    }
-    for (unsigned i = 1; i + 1 < LLVMGetMDNodeNumOperands(node); i += 2) {
-        const char *key = metadata_text(emitter, node, i);
-        uint32_t *sizes = strstr(key, "maxntid")   ? kernel->most_threads
-                          : strstr(key, "reqntid") ? kernel->required_threads
-                                                   : NULL;
-        if (sizes)
-            sizes[key[strlen(key) - 1] - 'x'] =
-                (uint32_t)LLVMConstIntGetZExtValue(LLVMGetOperand(node, i + 1));
-    }
+    size_t length;
+    Kernel *kernel = ARENA_NEW(ctx->arena, Kernel);
+    *kernel = (Kernel){.name = ir_intern(ctx, LLVMGetValueName2(function, &length)),
+                       .is_checked = emitter->options->check_bounds,
+                       .granule = LARGEST_GRANULE};
+    read_sizes(ctx, function, "nvvm.maxntid", kernel->most_threads);
+    read_sizes(ctx, function, "nvvm.reqntid", kernel->required_threads);
+    return kernel;
 }
 
 /* Only a kernel knows its thread, so whatever it calls becomes part of it. */
@@ -282,12 +281,11 @@ static void flatten(Emitter *emitter, const Map *kernels) {
 
 Kernels rewrite_kernels(Emitter *emitter, LlvmValues *functions) {
     Arena *arena = emitter->ctx->arena;
-    unsigned count = LLVMGetNamedMetadataNumOperands(emitter->module, "nvvm.annotations");
-    LLVMValueRef *annotations = ARENA_ARRAY(arena, LLVMValueRef, count);
-    LLVMGetNamedMetadataOperands(emitter->module, "nvvm.annotations", annotations);
     Map originals = {0};
-    for (unsigned i = 0; i < count; i++)
-        read_annotation(emitter, annotations[i], &originals);
+    for (LLVMValueRef function = LLVMGetFirstFunction(emitter->module); function;
+         function = LLVMGetNextFunction(function))
+        if (LLVMGetFunctionCallConv(function) == LLVMPTXKernelCallConv)
+            map_put(arena, &originals, function, describe_kernel(emitter, function));
     flatten(emitter, &originals);
     Kernels kernels = {0};
     VECTOR_EACH (const MapEntry, entry, originals) {
