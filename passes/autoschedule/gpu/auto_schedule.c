@@ -78,9 +78,13 @@ const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *ker
         gpu_with_global_temporaries(ctx, with_private_temporaries(pass, kernel));
     Section ahead = {0}, rest = {0};
     Map no_weights = {0};
+    /* The pass may be named for a target that has no GPU. */
+    Gpu gpu = target_gpu(pass->target);
+    Target target = *pass->target;
+    target.gpu = &gpu;
     Scheduler scheduler = {.ctx = ctx,
                            .arith = arith_create(ctx),
-                           .target = pass->target,
+                           .target = &target,
                            .strict_float = pass->strict_float,
                            .weights = &no_weights,
                            .ahead = &ahead,

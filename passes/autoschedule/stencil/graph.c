@@ -86,7 +86,10 @@ static bool runs_along_columns(Scheduler *scheduler, const StencilNode *node, co
     Stage split = *stage;
     contraction_split_groups(ctx, scheduler->arith, &split);
     const IrLoad *operand = rule_largest_load(ctx, stage->value);
-    if (!operand || rule_tile_applies(scheduler, &split, &contraction))
+    /* A GPU never runs the CPU's tiler, so its schedules must not record that rule's choice. */
+    Scheduler probe = *scheduler;
+    probe.choices = scheduler->target->gpu ? NULL : probe.choices;
+    if (!operand || rule_tile_applies(&probe, &split, &contraction))
         return false;
     int column = describe_buffer(scheduler, operand->buffer).column;
     return column >= 0 &&
