@@ -95,6 +95,17 @@ static void narrow_convolution(Layer *layer) {
     BIND(layer, "R.nn.relu(R.nn.conv2d(y, narrow, padding=%d))", window / 2);
 }
 
+/* Groups so small that a vector holds several. */
+static void small_groups(Layer *layer) {
+    int filters = 2 << pick(layer, 1, 2), channels = pick(layer, 1, filters), groups = 32 / filters;
+    PARAMETER(layer, false, "x", "1, 1, %d, %d", pick(layer, 2, 3), pick(layer, 2, 10));
+    PARAMETER(layer, true, "w", "%d, 1, 3, 3", groups * channels);
+    PARAMETER(layer, true, "grouped", "32, %d, 3, 3", channels);
+    BIND(layer, "R.nn.conv2d(x, w, padding=1)");
+    BIND(layer, "R.nn.conv2d(y, grouped, strides=%d, padding=1, groups=%d)", pick(layer, 1, 2),
+         groups);
+}
+
 static void transposed_convolution(Layer *layer) {
     int channels = pick(layer, 1, 10), window = pick(layer, 2, 5), stride = pick(layer, 2, 3);
     PARAMETER(layer, false, "x", "1, %d, %d, %d", channels, pick(layer, 3, 6), pick(layer, 3, 9));
@@ -139,8 +150,8 @@ static void rows(Layer *layer) {
 }
 
 static void (*const kinds[])(Layer *) = {
-    matmul,    convolution, wide_convolution, transposed_convolution,
-    attention, rows,        planar_window,    narrow_convolution};
+    matmul,        convolution,        wide_convolution, transposed_convolution, attention, rows,
+    planar_window, narrow_convolution, small_groups};
 
 typedef struct {
     const IrModule *module;

@@ -1,6 +1,7 @@
 /* Loads and stores: contiguous, strided, gathered and masked. Data is aligned only to its element.
  */
 #include "codegen/cuda/device.h"
+#include "codegen/llvm/lane_pattern.h"
 #include "ir/statement.h"
 
 typedef struct {
@@ -290,6 +291,26 @@ static LLVMValueRef shuffled_load(Emitter *emitter, const Access *access, const 
                                   LLVMConstVector(order, (unsigned)lanes), "");
 }
 
+/* Lanes that lie close together come from two vectors at the two ends of their span. */
+static LLVMValueRef patterned_load(Emitter *emitter, const Access *access, LanePattern pattern) {
+    int lanes = access->dtype.lanes, width = 1;
+    while (2 * (int64_t)width <= pattern.span)
+        width *= 2;
+    int64_t second = pattern.span - width;
+    LLVMValueRef *order = ARENA_ARRAY(emitter->ctx->arena, LLVMValueRef, lanes);
+    for (int i = 0; i < lanes; i++) {
+        int64_t distance = pattern.distances[i];
+        order[i] = emit_integer_like(emitter->int32,
+                                     distance < width ? distance : width + distance - second);
+    }
+    LLVMTypeRef type = LLVMVectorType(access->element, (unsigned)width);
+    LLVMValueRef low = plain_load(emitter, access, type, pattern.base),
+                 high = plain_load(emitter, access, type,
+                                   ir_add_int(emitter->ctx, pattern.base, second));
+    return LLVMBuildShuffleVector(emitter->builder, low, high,
+                                  LLVMConstVector(order, (unsigned)lanes), "");
+}
+
 static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
     const IrRamp *ramp = ir_as_ramp(access->offset);
     const IrBroadcast *broadcast = ir_as_broadcast(access->offset);
@@ -298,6 +319,11 @@ static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
     if (ramp && !emitter->compilation->device &&
         (ir_is_int(ramp->stride, 2) || (ir_is_int(ramp->stride, -1) && !access->mask)))
         return shuffled_load(emitter, access, ramp, (int)ir_int_or(ramp->stride, 0));
+    LanePattern pattern;
+    if (!access->mask && !ramp && !broadcast && !emitter->compilation->device &&
+        lane_pattern_find(emitter->ctx, access->offset, &pattern) &&
+        pattern.span < 2 * (int64_t)access->dtype.lanes)
+        return patterned_load(emitter, access, pattern);
     if (access->mask || (!ramp && !broadcast))
         return masked_access(emitter, access, NULL);
     if (broadcast)

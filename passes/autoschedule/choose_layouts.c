@@ -106,15 +106,28 @@ static bool moves_memory(const IrBuffer *buffer, int dimension) {
     return false;
 }
 
+/* The dimension of `load` that the reduce axis runs over, alone or within the group of `filter`. */
+static int channel_dimension(IrContext *ctx, const IrLoad *load, const IrAxis *axis,
+                             const IrNode *filter) {
+    for (int i = 0; i < load->indices.count; i++) {
+        const IrNode *index = load->indices.items[i];
+        if (index == axis_var(axis) ||
+            (ir_contains(ctx, index, axis_var(axis)) && ir_contains(ctx, index, filter)))
+            return i;
+    }
+    return -1;
+}
+
 /* Planes of an image often lie a power of two apart, and then compete for the same sets of a cache.
  * So a padded copy that a convolution makes anyway gets its channels last. */
-static void move_padded_channels(Kernel *kernel, const Stage *convolution) {
+static void move_padded_channels(Kernel *kernel, const Stage *convolution, const IrNode *filter) {
     enum { MANY_CHANNELS = 8 };
     IR_EACH (IrLoad, load, ir_collect(kernel->ctx, convolution->value, IR_LOAD))
         IR_EACH (IrAxis, axis, convolution->reduce) {
-            int dimension = stage_position(load->indices, axis);
-            if (ir_int_or(axis->extent, 0) >= MANY_CHANNELS &&
-                moves_memory(load->buffer, dimension) && !map_has(&kernel->moved, load->buffer) &&
+            int dimension = channel_dimension(kernel->ctx, load, axis, filter);
+            if (moves_memory(load->buffer, dimension) &&
+                ir_int_or(load->buffer->shape.items[dimension], 0) >= MANY_CHANNELS &&
+                !map_has(&kernel->moved, load->buffer) &&
                 ir_list_find(kernel->pipeline.temporaries, &load->buffer->node) >= 0)
                 map_put_int(kernel->ctx->arena, &kernel->moved, load->buffer, dimension + 1);
         }
@@ -154,7 +167,7 @@ static void choose(Kernel *kernel) {
         if (dimension < 0 || (is_pointwise && !has_dimension(kernel->movable, dimension)))
             dimension = followed_dimension(kernel, stage);
         else if (!is_pointwise)
-            move_padded_channels(kernel, stage);
+            move_padded_channels(kernel, stage, stage->indices.items[dimension]);
         if (!moves_memory(stage->output, dimension))
             continue;
         if ((stage->output == kernel->output && has_dimension(kernel->movable, dimension)) ||

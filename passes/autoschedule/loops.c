@@ -75,6 +75,13 @@ const IrNode *rule_stride(Scheduler *scheduler, const IrLoad *load, const IrAxis
     return arith_split_linear(scheduler->arith, offset, axis->var, &stride, &rest) ? stride : NULL;
 }
 
+bool rule_runs_along(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis) {
+    const IrNode *stride = rule_stride(scheduler, load, axis);
+    return stride ? ir_is_int(stride, 1)
+                  : load->indices.count &&
+                        ir_contains(scheduler->ctx, ir_list_last(load->indices), axis_var(axis));
+}
+
 typedef struct {
     Scheduler *scheduler;
     const IrAxis *outer, *inner;

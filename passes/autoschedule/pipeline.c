@@ -12,10 +12,32 @@
 /* A block has a multiple of BLOCK_UNIT rows, which most tiles divide. */
 enum { STAGE_LIMIT = 32, BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
 
+/* Makes groups a batch of products, unless they are so small that one vector should hold several.
+ * Those run as a depthwise convolution does, with each input repeated for its group's filters. */
+static void split_groups(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    Stage split = *stage;
+    Contraction contraction;
+    contraction_split_groups(ctx, scheduler->arith, &split);
+    const IrAxis *filter = stage_last(stage->spatial), *member = stage_last(split.spatial);
+    if (filter != member && contraction_match(ctx, &split, &contraction)) {
+        int64_t lanes = target_lanes(scheduler->target, ir_dtype(stage->total)),
+                size = ir_int_or(member->extent, 0);
+        const IrLoad *input = rule_largest_load(ctx, contraction.left);
+        const IrAxis *group = ir_as_axis(split.spatial.items[split.spatial.count - 2]);
+        if (size < lanes && lanes % size == 0 && ir_int_or(filter->extent, 0) % lanes == 0 &&
+            input && ir_int_or(rule_stride(scheduler, input, group), INT32_MAX) <= size &&
+            rule_reads_only_weights(scheduler, contraction.right) &&
+            rule_choose_flag(scheduler, stage, "choose_algorithm.whole_groups", true))
+            return;
+    }
+    *stage = split;
+}
+
 void rule_stage(Scheduler *scheduler, Stage stage) {
     Contraction contraction;
     scheduler->ctx->span = stage.span;
-    contraction_split_groups(scheduler->ctx, scheduler->arith, &stage);
+    split_groups(scheduler, &stage);
     if (!stage.init) {
         rule_map(scheduler, stage);
         return;
@@ -32,7 +54,7 @@ void rule_stage(Scheduler *scheduler, Stage stage) {
 static bool absorbs_padding(Scheduler *scheduler, const Stage *reduction, const Stage *padding) {
     Stage window = *reduction;
     Contraction contraction;
-    contraction_split_groups(scheduler->ctx, scheduler->arith, &window);
+    split_groups(scheduler, &window);
     return !rule_tile_applies(scheduler, &window, &contraction) &&
            rule_reduce_absorbs(scheduler, &window, padding);
 }
@@ -61,7 +83,7 @@ static bool can_spare(Scheduler *scheduler, const Stage *stage, const IrAxis *ax
         return ir_list_find(contraction.batch, &axis->node) >= 0 &&
                !rule_reads_only_weights(scheduler, contraction.right);
     const IrLoad *operand = rule_largest_load(scheduler->ctx, stage->value);
-    bool is_contiguous = operand && ir_is_int(rule_stride(scheduler, operand, axis), 1);
+    bool is_contiguous = operand && rule_runs_along(scheduler, operand, axis);
     return axis != stage_last(stage->spatial) || !is_contiguous ||
            stage->spatial.count + stage->reduce.count == 1;
 }

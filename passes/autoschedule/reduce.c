@@ -365,10 +365,16 @@ bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *
     Stage trial = *stage;
     stage_inline(ctx, &trial, padding);
     const IrAxis *column = stage_last(stage->spatial);
-    if (!column || !is_padded_along(ctx, &trial, column))
-        return column != NULL;
-    /* Only vectors that are loaded whole, or as every other element, take masks cheaply. */
     const IrLoad *load = rule_largest_load(ctx, ir_as_select(padding->value)->if_true);
+    if (!column || !load)
+        return false;
+    if (!is_padded_along(ctx, &trial, column)) {
+        /* A padding that also transposes must do so first. */
+        const IrAxis *last = stage_last(padding->spatial);
+        return !last || !ir_contains(ctx, &load->node, axis_var(last)) ||
+               rule_runs_along(scheduler, load, last);
+    }
+    /* Only vectors that are loaded whole, or as every other element, take masks cheaply. */
     IR_EACH (IrLoad, use, stage_loads(ctx, &trial, load->buffer)) {
         const IrNode *stride = rule_stride(scheduler, use, column);
         if (!ir_is_int(stride, 1) && !ir_is_int(stride, 2))

@@ -88,6 +88,8 @@ const IrNode *rule_at(Scheduler *scheduler, const IrNode *node, IrList axes,
                       const IrNode *position);
 /* How far a load moves for one step of `axis`, or NULL if that varies. */
 const IrNode *rule_stride(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis);
+/* Whether that is one element, or varies but is within the last dimension. */
+bool rule_runs_along(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis);
 /* Merges neighbours among the stage's `axes` wherever every access stays evenly strided. */
 IrList rule_merge_axes(Scheduler *scheduler, Stage *stage, IrList axes);
 /* Sorts axes so that `load` moves least along the last. */

@@ -126,7 +126,11 @@ static double estimate_cycles(const Winograd *winograd, const Algorithm *algorit
         weight_bytes /
         (weight_bytes > outer_cache_bytes || blocks == 1 ? memory_rate : outer_cache_rate);
     double transforms = (target->has_one_multiplier ? 6 : 3) * data_bytes / target->vector_bytes;
-    double spilling = fmax(0, data_bytes - 0.7 * target->level2_bytes) * 1.5 / outer_cache_rate;
+    /* Weights that are small enough to stay in the cache leave less of it to the tiles. */
+    double room = 0.7 * target->level2_bytes;
+    if (weight_bytes < room)
+        room = fmin(room, 0.9 * target->level2_bytes - weight_bytes);
+    double spilling = fmax(0, data_bytes - room) * 1.5 / outer_cache_rate;
     double block =
         fmax(products, fetching) + 0.3 * fmin(products, fetching) + transforms + spilling;
     return block * (blocks == 1 ? 1 : ceil(blocks / threads) * threads);
