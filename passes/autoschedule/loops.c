@@ -1,6 +1,8 @@
 /* Axes, strides, estimates and loop nests, for the rules. */
 #include "passes/autoschedule/rules.h"
 
+#include <math.h>
+
 #include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
@@ -146,6 +148,23 @@ const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node) {
             stage_estimate(load->buffer->shape) > stage_estimate(largest->buffer->shape))
             largest = load;
     return largest;
+}
+
+const IrLoad *rule_main_operand(IrContext *ctx, const Stage *stage) {
+    IrVector busiest = {0};
+    double most = 0;
+    IR_EACH (IrNode, load, ir_collect(ctx, stage->value, IR_LOAD)) {
+        double steps = 1;
+        IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->spatial, stage->reduce))
+            if (ir_contains(ctx, load, axis_var(axis)))
+                steps *= stage_estimate(IR_LIST(ctx, axis->extent));
+        if (steps > most)
+            busiest = (IrVector){0};
+        most = fmax(most, steps);
+        if (steps == most)
+            ir_push(ctx, &busiest, load);
+    }
+    return rule_largest_load(ctx, ir_array(ctx, ir_finish(busiest)));
 }
 
 bool rule_find_crossing(Scheduler *scheduler, const Stage *stage, int lanes, Crossing *out) {

@@ -56,7 +56,7 @@ static bool absorbs_padding(Scheduler *scheduler, const Stage *reduction, const 
     Contraction contraction;
     split_groups(scheduler, &window);
     return !rule_tile_applies(scheduler, &window, &contraction) &&
-           rule_reduce_absorbs(scheduler, &window, padding);
+           rule_window_absorbs(scheduler, &window, padding);
 }
 
 static void schedule_in_turn(Scheduler *scheduler, const Pipeline *pipeline) {

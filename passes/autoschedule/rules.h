@@ -37,8 +37,11 @@ const IrNode *rule_turn_buffer(Scheduler *scheduler, const IrNode *node, const I
 void rule_copy_ahead(Scheduler *scheduler, Stage *stage, const IrNode *weight, IrList axes);
 /* reduce.c: vectors along a reduce axis, or else a small tile of results. */
 void rule_reduce(Scheduler *scheduler, Stage stage);
-/* Whether `rule_reduce` runs as fast with this padding computed in place of its loads. */
-bool rule_reduce_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding);
+/* window.c: that tile. With fewer columns than this, it is slower than scalar code. */
+enum { FEWEST_COLUMNS = 4 };
+void rule_window(Scheduler *scheduler, Stage *stage);
+/* Whether it runs as fast with this padding computed in place of its loads. */
+bool rule_window_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding);
 /* tiler.c: packed register tiles. */
 bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *out);
 void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction);
@@ -96,6 +99,8 @@ IrList rule_merge_axes(Scheduler *scheduler, Stage *stage, IrList axes);
 IrList rule_order_axes(Scheduler *scheduler, IrList axes, const IrLoad *load);
 /* The load in `node` of the largest buffer, or NULL. */
 const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node);
+/* The load that moves with most of the stage's steps, and of several the largest. May be NULL. */
+const IrLoad *rule_main_operand(IrContext *ctx, const Stage *stage);
 /* A load that runs along `across`, in a stage whose output runs along `along`. */
 typedef struct {
     const IrLoad *load;
