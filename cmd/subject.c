@@ -12,6 +12,7 @@
 #include "ir/verify.h"
 #include "parser/parser.h"
 #include "tune/task.h"
+#include "tune/worker.h"
 
 /* One set of inputs, and what the kernel makes of it. */
 typedef struct {
@@ -46,7 +47,7 @@ static Options *parse_options(IrContext *ctx, const Recipe *recipe) {
 Build recipe_read(IrContext *ctx, const Recipe *recipe) {
     Build build = build_start(parse_options(ctx, recipe), "model");
     if (*recipe->text) {
-        build.module = parser_read(ctx, "kernel.ir", recipe->text, strlen(recipe->text), NULL);
+        build.module = parser_read(ctx, TUNE_MODULE_NAME, recipe->text, strlen(recipe->text), NULL);
         ir_verify(ctx, build.module);
     }
     return build;

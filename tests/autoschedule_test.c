@@ -250,7 +250,7 @@ END_TEST
 
 START_TEST(every_candidate_of_a_choice_is_right) {
     for (int seed = 1, count = test_setting("IRC_TEST_CASES", 2); seed <= count; seed++) {
-        check_layer((uint64_t)(seed * COUNT_OF(kinds) + _i), kinds[_i], true);
+        check_layer((uint64_t)seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], true);
         ir_context_destroy(ctx);
         ctx = ir_context_create();
     }

@@ -65,11 +65,11 @@ static void save_reproducer(const TuneSession *session, const TuneJob *job, Deci
     const char *error = file_make_temporary_folder(ctx->arena, &folder);
     const char *path = error ? NULL : arena_format(ctx->arena, "%s/request.jsonl", folder);
     if (!error)
-        error = file_write_all(
-            ctx->arena,
-            (File[]){{path, request, strlen(request)},
-                     {arena_format(ctx->arena, "%s/kernel.ir", folder), module, strlen(module)}},
-            2);
+        error = file_write_all(ctx->arena,
+                               (File[]){{path, request, strlen(request)},
+                                        {arena_format(ctx->arena, "%s/" TUNE_MODULE_NAME, folder),
+                                         module, strlen(module)}},
+                               2);
     if (error)
         fprintf(stderr, "irc: note: the trial could not be saved: %s\n", error);
     else

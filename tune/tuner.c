@@ -5,11 +5,29 @@
 #include <string.h>
 
 #include "ir/print.h"
+#include "ir/walk.h"
 #include "support/clock.h"
 #include "tune/session.h"
 
 /* After this many proposals in a row that come to known schedules, a kernel has no more. */
 enum { MOST_REPEATS = 40 };
+
+static bool is_size_of(const char *dimension, const IrNode *symbol) {
+    size_t length = strlen(ir_name(symbol));
+    return strncmp(dimension, ir_name(symbol), length) == 0 && dimension[length] == '=';
+}
+
+static void warn_of_unknown_dimensions(const TuneSession *session) {
+    IrList variables = ir_collect(session->ctx, &session->pass->module->node, IR_VAR);
+    VECTOR_EACH (const char *, dimension, session->options->dimensions) {
+        bool is_known = false;
+        IR_EACH (IrNode, variable, variables)
+            is_known |= is_size_of(*dimension, variable);
+        if (!is_known)
+            ir_report(session->ctx, IR_NO_SPAN, "warning", "the module has no dimension '%.*s'",
+                      (int)strcspn(*dimension, "="), *dimension);
+    }
+}
 
 /* What --dim says of the task's symbolic variables, as the database holds it. */
 static const char *sizes_of(TuneSession *session, const TuneTask *task, Map *unsized) {
@@ -18,7 +36,7 @@ static const char *sizes_of(TuneSession *session, const TuneTask *task, Map *uns
     IR_EACH (IrNode, symbol, task->symbols) {
         const char *name = ir_name(symbol), *given = NULL;
         VECTOR_EACH (const char *, dimension, session->options->dimensions)
-            if (strncmp(*dimension, name, strlen(name)) == 0 && (*dimension)[strlen(name)] == '=')
+            if (is_size_of(*dimension, symbol))
                 given = *dimension;
         if (given)
             text_format(&sizes, "%s%s", sizes.length ? "," : "", given);
@@ -177,6 +195,7 @@ TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
                            .worker = tune_worker_create(ctx, options->runner),
                            .started = clock_seconds()};
     session.deadline = options->seconds > 0 ? session.started + options->seconds : INFINITY;
+    warn_of_unknown_dimensions(&session);
     make_jobs(&session);
 
     tune_hold_interrupts(true);

@@ -175,7 +175,8 @@ TuneReply tune_worker_ask(TuneWorker *worker, json_t *request, double seconds, b
     while (!exchange.answer && reply.ending == TUNE_ANSWERED) {
         /* A runner that is a pipeline outlives its worker, whose last words then have to do. */
         const char *log = text_string(&exchange.log);
-        bool has_failed = strstr(log, "irc: error: ") || strstr(log, "irc: internal error: ");
+        bool has_failed = strstr(log, "irc: error: ") || strstr(log, "irc: internal error: ") ||
+                          strstr(log, TUNE_MODULE_NAME ":");
         deadline = has_failed ? fmin(deadline, clock_seconds() + LAST_WORDS_SECONDS) : deadline;
         if (clock_seconds() > deadline || (yields && tune_is_interrupted())) {
             stop(worker, 0);

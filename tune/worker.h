@@ -9,6 +9,8 @@
 #include "tune/json.h"
 
 enum { TUNE_PROTOCOL_VERSION = 1 };
+/* What the worker's messages call the module of a request. */
+#define TUNE_MODULE_NAME "kernel.ir"
 
 typedef enum {
     TUNE_ANSWERED,
