@@ -24,16 +24,18 @@ FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # In a sentence or a table, a whole command names a module or a source file and has no PLACEHOLDER.
 INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|c)\b[^`]*)`")
 
-# Searches and timings are cut short. The repository's own targets would run this test again, so
-# they are only noted, to be checked by a dry run; the unit tests are among them.
+# Stands before irc on the path, to cut searches and timings short.
+HASTY_IRC = """#!/bin/sh
+case $1 in
+tune) set -- "$@" --trials 2 ;;
+bench) set -- "$@" --runs 1 ;;
+esac
+exec "$REAL_IRC" "$@"
+"""
+
+# The repository's own targets would run this test again, so they are only noted, to be checked by
+# a dry run; the unit tests are among them.
 PRELUDE = """
-irc() {
-    case $1 in
-    tune) command irc "$@" --trials 2 ;;
-    bench) command irc "$@" --runs 1 ;;
-    *) command irc "$@" ;;
-    esac
-}
 make() {
     if command make --dry-run "$@" &>/dev/null; then command make "$@"; return; fi
     printf '%s\\n' "$@" >>"$TARGETS"
@@ -128,6 +130,12 @@ def make_samples(folder):
         subprocess.run([sys.executable, writer, folder / name, tensor], check=True)
 
 
+def hasten_irc(folder):
+    (folder / "irc").write_text(HASTY_IRC)
+    (folder / "irc").chmod(0o755)
+    os.environ.update(REAL_IRC=shutil.which("irc"), PATH=f"{folder}:{os.environ['PATH']}")
+
+
 def make_knows(words):
     targets = sorted({word for word in words if re.fullmatch(r"\w[^=]*", word)})
     command = ["make", "--dry-run", "MAKE=:", *targets]
@@ -145,6 +153,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         samples, targets = Path(folder) / "samples", Path(folder) / "targets"
         make_samples(samples)
+        hasten_irc(Path(folder))
         targets.touch()
         counts = [run_page(name, text, available, samples, targets) for name, text in pages]
         if not make_knows(targets.read_text().split("\n")) or None in counts or not sum(counts):
