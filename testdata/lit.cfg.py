@@ -37,5 +37,7 @@ if os.path.exists(os.path.join(toolkit, "bin", "ptxas")):
     config.environment["PATH"] += os.pathsep + os.path.join(toolkit, "bin")
 else:
     lit_config.note("there is no CUDA toolkit, so the tests that need it are skipped")
+if os.path.exists("/dev/pts/ptmx"):  # A bare chroot has no pseudo-terminals.
+    config.available_features.add("terminal")
 if lit_config.params.get("sanitize"):
     config.available_features.add("sanitized")
