@@ -76,12 +76,14 @@ static void convolution(Layer *layer) {
 
 static void wide_convolution(Layer *layer) {
     int channels = pick(layer, 16, 26), filters = pick(layer, 16, 26);
-    PARAMETER(layer, false, "x", "%d, %d, %d, %d", pick(layer, 1, 2), channels, pick(layer, 6, 11),
+    bool is_symbolic = !pick(layer, 0, 2);
+    PARAMETER(layer, false, "x", "%s, %d, %s, %d", size(layer, "n", 2), channels,
+              is_symbolic ? "\"h\"" : arena_format(ctx->arena, "%d", pick(layer, 6, 11)),
               pick(layer, 6, 13));
     PARAMETER(layer, true, "w", "%d, %d, 3, 3", filters, channels);
     BIND(layer,
          "R.nn.relu(R.multiply(R.nn.conv2d(x, w, padding=%d, dilation=[%d, %d]), R.const(0.125)))",
-         pick(layer, 0, 2), pick(layer, 1, 2), pick(layer, 1, 2));
+         pick(layer, is_symbolic ? 2 : 0, 2), pick(layer, 1, 2), pick(layer, 1, 2));
 }
 
 /* A deep convolution with very few filters, after one that puts the channels last. */

@@ -89,6 +89,10 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
     const IrAxis *filter = stage_last(contraction.rows);
     if (!image || stage_estimate(IR_LIST(ctx, filter->extent)) < 4 || !ir_as_int(filter->extent))
         return -1;
+    /* Filters that change along a batch, and have no groups, are just a batch of matrices. */
+    if (stage->reduce.count == 1 && contraction.batch.count &&
+        split.spatial.count == stage->spatial.count)
+        return -1;
     *is_pointwise = stage->reduce.count == 1 && !map_has(&kernel->moved, image->buffer);
     if (*is_pointwise && contraction.columns.count < 2)
         return -1;

@@ -94,11 +94,16 @@ bool stage_is_padding(const Stage *stage) {
            ir_is_pure(select->condition);
 }
 
+static int64_t estimate_extent(const IrNode *extent) {
+    const IrBinary *limited = ir_as_operation(extent, IR_MIN);
+    int64_t limit = limited ? ir_int_or(limited->right, GUESSED_EXTENT) : GUESSED_EXTENT;
+    return ir_int_or(extent, limit > 0 && limit < GUESSED_EXTENT ? limit : GUESSED_EXTENT);
+}
+
 double stage_estimate(IrList extents) {
     double product = 1;
     IR_EACH (IrNode, item, extents)
-        product *=
-            (double)ir_int_or(ir_as_axis(item) ? ir_as_axis(item)->extent : item, GUESSED_EXTENT);
+        product *= (double)estimate_extent(ir_as_axis(item) ? ir_as_axis(item)->extent : item);
     return product;
 }
 

@@ -144,6 +144,9 @@ static void choose_blocks(Tiler *tiler) {
         if (threads > 1 && others * (double)blocks < 8.0 * (double)threads)
             blocks = ceil_div((int64_t)(8.0 * (double)threads / others), threads) * threads;
         tiler->block_tiles = ceil_div(known, blocks);
+    } else {
+        int64_t most = arith_bounds(scheduler->arith, tiles).max;
+        tiler->block_tiles = most > 0 && most < tiler->block_tiles ? most : tiler->block_tiles;
     }
     tiler->block_tiles =
         rule_choose(scheduler, &tiler->stage, "tile_contraction.block_tiles", tiler->block_tiles,

@@ -144,12 +144,30 @@ typedef struct {
     double cycles;
 } Plan;
 
+/* The likely number of tiles, each of `results` by `results`. Symbolic sizes are taken to be small,
+ * where a wrong choice costs most, and networks shrink an image as they add channels. */
+static double likely_tiles(const Winograd *winograd, int results) {
+    enum { LIKELY_BATCH = 4, LIKELY_ROW_ELEMENTS = 4096, SHORTEST_SIDE = 8 };
+    IrList rows = winograd->contraction.rows;
+    double tiles = 1;
+    IR_EACH (IrAxis, axis, ir_list_slice(rows, 0, rows.count - 2))
+        tiles *= (double)ir_int_or(axis->extent, LIKELY_BATCH);
+    int64_t side = LIKELY_ROW_ELEMENTS / ir_int_or(winograd->channel->extent, 1);
+    for (int i = 0; i < 2; i++) {
+        int64_t extent = ir_int_or(winograd->sides[i]->extent,
+                                   side > SHORTEST_SIDE ? side : SHORTEST_SIDE),
+                dilation = results > 1 ? winograd->dilations[i] : 1;
+        tiles *= (double)(ceil_div(extent, results * dilation) * dilation);
+    }
+    return tiles;
+}
+
 static Plan best_plan(Winograd *winograd, const Algorithm *algorithm) {
     Plan plan = {.axes = winograd_tile_axes(winograd, algorithm), .size = 1, .cycles = INFINITY};
-    double tiles = stage_estimate(plan.axes);
+    double tiles = likely_tiles(winograd, algorithm->results);
     plan.known_tiles = ir_int_or(rule_count(winograd->scheduler, plan.axes), 0);
-    for (int64_t size = !plan.known_tiles; size <= MOST_BLOCK_TILES && (double)size < tiles;
-         size++) {
+    for (int64_t size = !plan.known_tiles;
+         size <= MOST_BLOCK_TILES && (double)size < tiles + !plan.known_tiles; size++) {
         double cycles = estimate_cycles(winograd, algorithm, tiles, size ? (double)size : tiles);
         if (cycles < plan.cycles) {
             plan.cycles = cycles;
@@ -163,8 +181,7 @@ static bool choose_algorithm(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     const Stage *stage = &winograd->stage;
     double best = stage_estimate(stage->reduce) *
-                  rule_tile_cycles(scheduler->target, DTYPE_FLOAT32,
-                                   stage_estimate(winograd->contraction.rows),
+                  rule_tile_cycles(scheduler->target, DTYPE_FLOAT32, likely_tiles(winograd, 1),
                                    stage_estimate(winograd->contraction.columns));
     Plan plans[WINOGRAD_ALGORITHMS];
     int64_t results = 0;
@@ -250,10 +267,12 @@ const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass p
 
 static Point new_point(Winograd *winograd, const IrAxis *channel, int rows) {
     Scheduler *scheduler = winograd->scheduler;
-    return (Point){rule_axis(scheduler, "tile", winograd->spread->shape.items[2]),
-                   rule_fixed_axis(scheduler, "down", rows),
-                   rule_fixed_axis(scheduler, "across", winograd->algorithm->points), channel,
-                   IR_NODE(ir_scalar_var(scheduler->ctx, "result", DTYPE_FLOAT32))};
+    return (Point){
+        rule_axis(scheduler, "tile",
+                  winograd->tile_count ? winograd->tile_count : winograd->spread->shape.items[2]),
+        rule_fixed_axis(scheduler, "down", rows),
+        rule_fixed_axis(scheduler, "across", winograd->algorithm->points), channel,
+        IR_NODE(ir_scalar_var(scheduler->ctx, "result", DTYPE_FLOAT32))};
 }
 
 static IrList point_index(IrContext *ctx, const Point *point) {
@@ -482,6 +501,10 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
     ir_push_all(ctx, &section.buffers,
                 IR_LIST(ctx, &winograd.spread->node, &winograd.products->node));
     const IrNode *first_tile = ir_mul_int(ctx, axis_var(block), winograd.block_tiles);
+    const IrNode *tiles = rule_count(scheduler, winograd.tile_axes);
+    if (!ir_as_int(tiles))
+        winograd.tile_count =
+            ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiles, first_tile), winograd.block_tiles);
     spread_input(&winograd, first_tile);
     Contraction contraction;
     Stage products = winograd_products(&winograd, &contraction);

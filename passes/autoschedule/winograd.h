@@ -24,6 +24,7 @@ typedef struct {
     IrList tile_axes; /* The batch, and then the tiles down and across. */
     int64_t block_tiles;
     bool has_blocks;
+    const IrNode *tile_count;          /* Of the block at hand, or NULL if every block is full. */
     const IrNode *input;               /* At the position `sides`, with `offsets` at zero. */
     const IrBuffer *spread, *products; /* By point down, point across, tile and channel. */
 } Winograd;
