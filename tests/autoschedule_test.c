@@ -151,9 +151,17 @@ static void rows(Layer *layer) {
     BIND(layer, forms[pick(layer, 0, COUNT_OF(forms) - 1)], pick(layer, 0, 2));
 }
 
+/* A row long enough for threads to share, or rows long enough to be swept. */
+static void long_rows(Layer *layer) {
+    bool is_one_row = !pick(layer, 0, 2);
+    PARAMETER(layer, false, "x", "%s, %d", is_one_row ? "1" : size(layer, "m", 30),
+              is_one_row ? pick(layer, 65536, 70000) : pick(layer, 512, 700));
+    BIND(layer, "R.%s(R.abs(x), axis=%d)", pick(layer, 0, 2) ? "mean" : "max", is_one_row);
+}
+
 static void (*const kinds[])(Layer *) = {
-    matmul,        convolution,        wide_convolution, transposed_convolution, attention, rows,
-    planar_window, narrow_convolution, small_groups};
+    matmul, convolution,   wide_convolution,   transposed_convolution, attention,
+    rows,   planar_window, narrow_convolution, small_groups,           long_rows};
 
 typedef struct {
     const IrModule *module;
