@@ -30,6 +30,8 @@ Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
     build.module = command_read_module(ctx, options);
     ir_refuse_distributed(ctx, build.module);
     ir_refuse_provable_faults(ctx, build.module);
+    if (options->target.gpu)
+        ir_refuse_provable_gpu_faults(ctx, build.module);
     if (options->params.count) {
         build.weights = inputs_read(ctx, options->params);
         build.module = params_mark(ctx, build.module, &build.weights);

@@ -50,10 +50,12 @@ static void list_operators(void) {
 }
 
 static void list_passes(void) {
-    puts("Passes (* marks those that code generation depends on):");
+    puts("Passes (* marks those that code generation depends on, and + those that only a GPU's "
+         "does):");
     const PassInfo *pass;
     for (int i = 0; (pass = pass_at(i)); i++) {
-        printf("  %s%s\n      %s\n", pass->name, pass->is_required ? " *" : "", pass->summary);
+        const char *mark = pass->is_required ? " *" : pass->is_required_for_gpu ? " +" : "";
+        printf("  %s%s\n      %s\n", pass->name, mark, pass->summary);
         if (pass->options)
             printf("      Options: %s\n", pass->options);
         if (pass->aliases)

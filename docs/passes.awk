@@ -12,6 +12,6 @@ BEGIN {
     print "| Pass | Effect |\n| --- | --- |"
 }
 /^Pipelines/ { finish_row(); print "\n## Pipelines\n\n| Pipeline | Effect |\n| --- | --- |" }
-/^  [^ ]/ { finish_row(); name = "`" $1 "`" ($2 == "*" ? " (required)" : "") }
+/^  [^ ]/ { finish_row(); name = "`" $1 "`" ($2 == "*" ? " (required)" : $2 == "+" ? " (required for a GPU)" : "") }
 /^      / { sub(/^ +/, ""); gsub(/[*|]/, "\\\\&"); text = text == "" ? $0 : text "<br>" $0 }
 END { finish_row() }

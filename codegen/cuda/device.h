@@ -76,6 +76,8 @@ void cuda_emit_image(Emitter *emitter, CodegenBytes ptx);
 
 /* ptx.c */
 Device *cuda_create_device(IrContext *ctx, Compilation *compilation);
+/* Makes room for the parameters of the kernel that is being emitted, or fails. */
+void cuda_admit_parameters(Device *device, const IrPrimFunc *function);
 /* The symbol of a function of C's math library in libdevice, or NULL if it has none. */
 const char *cuda_math_symbol(IrContext *ctx, const char *name);
 /* PTX, or for the simulator bitcode. */

@@ -224,7 +224,7 @@ static void describe_parameters(Emitter *emitter, const IrPrimFunc *function,
     IrContext *ctx = emitter->ctx;
     if (!emit_has_distinct_pointers(ctx, function))
         return;
-    bool has_barrier = false;
+    bool has_barrier = ir_contains_kind(ctx, function->body, IR_CALL); /* A callee may have. */
     IR_EACH (IrNode, call, kernel->intrinsics)
         has_barrier |= ir_gpu_operation(call) == IR_GPU_BARRIER;
     IrSlots slots = ir_entry_point(ctx, emitter->compilation->module, &function->node).inputs;
@@ -247,6 +247,7 @@ static void emit_function(Emitter *emitter, const IrPrimFunc *function, const ch
     emit_begin_prim_func(emitter, function, symbol, false);
     emit_attribute(emitter, emitter->frame.function, LLVMAttributeFunctionIndex, "convergent");
     if (kernel) {
+        cuda_admit_parameters(device_of(emitter), function);
         annotate_launch(emitter, function, kernel);
         describe_parameters(emitter, function, kernel);
     } else {

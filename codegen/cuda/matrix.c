@@ -7,7 +7,12 @@
 #include "ir/print.h"
 #include "support/words.h"
 
-enum { FRAGMENT_WORDS = 8, LEAST_FRAGMENT_ELEMENTS = 128, MATRIX_ALIGNMENT = 32 };
+enum {
+    FRAGMENT_WORDS = 8,
+    LEAST_FRAGMENT_ELEMENTS = 128,
+    MATRIX_ALIGNMENT = 32,
+    STRIDE_ALIGNMENT = 16
+};
 /* The positions of the arguments of a fill, a load or a store. */
 enum { DATA, ROWS, COLUMNS, DEPTH, INDEX, POINTER, STRIDE, LAYOUT, VALUE = POINTER };
 
@@ -152,6 +157,13 @@ static void write_words(Emitter *emitter, const Fragment *fragment, LLVMValueRef
                        word_address(emitter, fragment, i));
 }
 
+/* LLVM's declarations do not say that a whole warp must run one and the same instruction, and it
+ * would copy them into both arms of a branch on the thread. */
+static LLVMValueRef keep_together(Emitter *emitter, LLVMValueRef call) {
+    emit_attribute(emitter, LLVMGetCalledValue(call), LLVMAttributeFunctionIndex, "convergent");
+    return call;
+}
+
 static void emit_fill(Emitter *emitter, const IrIntrinsic *call) {
     Fragment fragment = find_fragment(emitter, call, DATA, INDEX, "abc");
     DType dtype = fragment.buffer->dtype;
@@ -183,6 +195,10 @@ static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_loa
     const IrNode *pointer = call->arguments.items[POINTER], *data = data_of(pointer);
     if (!data || !dtype_is_handle(ir_dtype(pointer)))
         ir_fail(ctx, IR_NO_SPAN, "T.%s needs a pointer into a buffer", call->name);
+    int multiple = STRIDE_ALIGNMENT / dtype_bytes(fragment.buffer->dtype);
+    if (ir_int_or(call->arguments.items[STRIDE], 0) % multiple)
+        ir_fail(ctx, IR_NO_SPAN, "the stride of T.%s must be a multiple of %d elements, not %s",
+                call->name, multiple, ir_show(ctx, call->arguments.items[STRIDE]));
     map_put_int(ctx->arena, &emitter->compilation->device->kernel->alignments, data,
                 MATRIX_ALIGNMENT);
     LlvmValues arguments = {0};
@@ -190,6 +206,9 @@ static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_loa
                  stride = emit_integer_argument(emitter, call, STRIDE);
     /* Only a pointer that is known to be shared gets the instruction that loads whole matrices. */
     const IrBuffer *source = map_get(&emitter->compilation->device->kernel->buffers, data);
+    if (source && strncmp(source->scope, "local", 5) == 0)
+        ir_fail(ctx, IR_NO_SPAN, "T.%s needs shared or global memory, but '%s' is local",
+                call->name, source->name);
     if (source && ir_is_shared(source) && !emitter->options->target->gpu->is_simulated)
         address = LLVMBuildAddrSpaceCast(emitter->builder, address,
                                          LLVMPointerTypeInContext(emitter->llvm, SHARED_SPACE), "");
@@ -203,7 +222,8 @@ static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_loa
         arena_format(ctx->arena, "llvm.nvvm.wmma.%s.%s.%c.%s.stride.%s", fragment.shape,
                      is_load ? "load" : "store", is_load ? fragment.role : 'd',
                      layout_of(ctx, call), fragment.type);
-    LLVMValueRef result = emit_llvm_intrinsic(emitter, name, &pointer_type, 1, arguments);
+    LLVMValueRef result =
+        keep_together(emitter, emit_llvm_intrinsic(emitter, name, &pointer_type, 1, arguments));
     cuda_label_access(emitter, result, ir_name(data));
     if (is_load)
         write_words(emitter, &fragment, result);
@@ -229,7 +249,7 @@ static void emit_multiply(Emitter *emitter, const IrIntrinsic *call) {
         strcmp(a.type, "f16") == 0 ? arena_format(ctx->arena, "%s.%s", d.type, c.type) : a.type;
     const char *name =
         arena_format(ctx->arena, "wmma.%s.mma.%s.%s.%s", d.shape, a.layout, b.layout, types);
-    write_words(emitter, &d, cuda_intrinsic(emitter, name, arguments));
+    write_words(emitter, &d, keep_together(emitter, cuda_intrinsic(emitter, name, arguments)));
 }
 
 void cuda_emit_matrix_operation(Emitter *emitter, const IrIntrinsic *call) {

@@ -13,21 +13,41 @@
 #include "support/words.h"
 
 static const char triple[] = "nvptx64-nvidia-cuda";
-/* The first version that knows sm_90. Every driver of CUDA 12 reads it. */
-static const char features[] = "+ptx78";
+/* PTX 7.8 is the first version that knows sm_90, and every driver of CUDA 12 reads it. 8.1 needs
+ * CUDA 12.1, and lets a kernel have more parameters, of which none has over 8 bytes. */
+static const char usual_version[] = "+ptx78", roomy_version[] = "+ptx81";
+enum { USUAL_PARAMETER_LIMIT = 4096 / 8, ROOMY_PARAMETER_LIMIT = 32764 / 8 };
+
+static LLVMTargetMachineRef create_machine(IrContext *ctx, const Target *target,
+                                           const char *version) {
+    const char *gpu = arena_format(ctx->arena, "sm_%d", target->gpu->architecture);
+    return module_machine(triple, gpu, version, LLVMCodeGenLevelAggressive);
+}
 
 static void dispose_device(void *device) { module_close(&((Device *)device)->module); }
 
 Device *cuda_create_device(IrContext *ctx, Compilation *compilation) {
     Device *device = ARENA_NEW(ctx->arena, Device);
-    const char *gpu =
-        arena_format(ctx->arena, "sm_%d", compilation->options->target->gpu->architecture);
     device->module = module_open(
-        ctx, compilation, module_machine(triple, gpu, features, LLVMCodeGenLevelAggressive), false);
+        ctx, compilation, create_machine(ctx, compilation->options->target, usual_version), false);
     arena_defer(ctx->arena, dispose_device, device);
     device->module.emitter.is_on_device = true;
     module_name(&device->module);
     return device;
+}
+
+void cuda_admit_parameters(Device *device, const IrPrimFunc *function) {
+    Emitter *emitter = &device->module.emitter;
+    unsigned count = LLVMCountParams(emitter->frame.function);
+    /* The first is the record of failures. */
+    if (count > ROOMY_PARAMETER_LIMIT)
+        ir_fail(emitter->ctx, function->node.span,
+                "the GPU kernel '%s' takes %u buffers and scalars, but may take at most %d",
+                function->name, count - 1, ROOMY_PARAMETER_LIMIT - 1);
+    if (count <= USUAL_PARAMETER_LIMIT)
+        return;
+    LLVMDisposeTargetMachine(device->module.machine);
+    device->module.machine = create_machine(emitter->ctx, emitter->options->target, roomy_version);
 }
 
 const char *cuda_math_symbol(IrContext *ctx, const char *name) {

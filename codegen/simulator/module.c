@@ -8,7 +8,7 @@ enum {
     ATTRIBUTE_DYNAMIC_SHARED_BYTES = 8,
     DEFAULT_SHARED_LIMIT = 48 << 10,
     PRIVATE_LIMIT = 512 << 10,
-    PARAMETER_BYTE_LIMIT = 4096
+    PARAMETER_BYTE_LIMIT = 32764 /* With PTX 8.1, which the emitter chooses when it must. */
 };
 
 Result module_load(Driver *driver, Object **module, const void *image) {

@@ -2,6 +2,7 @@
  * not a primitive names an automatic rule, and its arguments are the decisions that it wants. */
 #include <inttypes.h>
 
+#include "ir/analysis/proof.h"
 #include "ir/attribute.h"
 #include "ir/expression.h"
 #include "ir/graph.h"
@@ -109,8 +110,12 @@ static const IrModule *apply_schedule(const PassContext *pass, const IrModule *m
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s", error);
     AutoScheduler scheduler = auto_scheduler_create(pass);
-    return schedule_file_run(ctx, module, file, pass->strict_float,
-                             (ScheduleRules){apply_rules, &scheduler});
+    module = schedule_file_run(ctx, module, file, pass->strict_float,
+                               (ScheduleRules){apply_rules, &scheduler});
+    /* Steps that are each legal may together leave a thread reading another's local buffer. */
+    if (pass->target->gpu)
+        ir_refuse_provable_gpu_faults(ctx, module);
+    return module;
 }
 
 const PassInfo pass_apply_schedule = {

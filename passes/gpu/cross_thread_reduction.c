@@ -381,6 +381,50 @@ const IrNode *gpu_lower_reductions(const GpuKernel *kernel, const Map *reduction
     return changed.body;
 }
 
+/* ---- Without a GPU ---- */
+
+static bool reduces_across_threads(IrContext *ctx, const IrNode *nest) {
+    Map varying = {0};
+    IR_EACH (IrFor, loop, ir_collect(ctx, nest, IR_FOR))
+        if (lower_is_within_block(lower_dimension_of(&loop->node)) && !ir_is_int(loop->extent, 1))
+            map_add(ctx->arena, &varying, loop->var);
+    lower_find_varying(ctx, nest, &(Map){0}, &varying);
+    IR_EACH (IrAxis, axis, ir_collect(ctx, nest, IR_AXIS))
+        if (axis->axis_kind == IR_AXIS_REDUCE && lower_varies(ctx, &varying, axis->value))
+            return true;
+    return false;
+}
+
+static const IrNode *unbind_threads(IrRewriter *rewriter, const IrNode *node) {
+    node = ir_rewrite_children(rewriter, node);
+    if (!lower_is_within_block(lower_dimension_of(node)))
+        return node;
+    IrFor loop = *ir_as_for(node);
+    loop.loop_kind = IR_LOOP_SERIAL;
+    loop.thread = NULL;
+    return ir_commit(rewriter->ctx, &loop.node);
+}
+
+/* Threads that wait for each other cannot run one after another, so they set `*must_lower`. */
+static const IrNode *serialise(IrContext *ctx, Arith *arith, const IrNode *nest, void *must_lower) {
+    (void)arith;
+    if (!reduces_across_threads(ctx, nest))
+        return nest;
+    IR_EACH (IrNode, call, ir_collect(ctx, nest, IR_INTRINSIC))
+        if (ir_gpu_operation(call) < IR_GPU_POINTER) {
+            *(bool *)must_lower = true;
+            return nest;
+        }
+    return ir_rewrite(&(IrRewriter){.ctx = ctx, .on = {[IR_FOR] = unbind_threads}}, nest);
+}
+
+const IrPrimFunc *gpu_settle_reductions(const PassContext *pass, const IrPrimFunc *function) {
+    bool must_lower = pass->target->gpu != NULL;
+    if (!must_lower)
+        function = gpu_rewrite_nests(pass->ctx, function, serialise, &must_lower);
+    return must_lower ? gpu_unify_reductions(pass, function) : function;
+}
+
 static const IrNode *lower_reductions(const PassContext *pass, const IrPrimFunc *function) {
     return &gpu_unify_reductions(pass, function)->node;
 }
@@ -388,6 +432,6 @@ static const IrNode *lower_reductions(const PassContext *pass, const IrPrimFunc 
 const PassInfo pass_lower_cross_thread_reduction = {
     .name = "LowerCrossThreadReduction",
     .summary = "Turns each reduction over threads into an allreduce, and unifies its kernel.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_prim_func = lower_reductions,
 };

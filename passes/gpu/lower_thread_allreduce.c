@@ -315,6 +315,6 @@ static const IrNode *lower_allreduces(const PassContext *pass, const IrPrimFunc 
 const PassInfo pass_lower_thread_allreduce = {
     .name = "LowerThreadAllreduce",
     .summary = "Replaces each allreduce with warp shuffles, shared memory and barriers.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_prim_func = lower_allreduces,
 };

@@ -207,6 +207,6 @@ static const IrNode *merge_allocations(const PassContext *pass, const IrPrimFunc
 const PassInfo pass_merge_shared_memory_allocations = {
     .name = "MergeSharedMemoryAllocations",
     .summary = "Lets the shared buffers of a kernel that are never alive together share memory.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_prim_func = merge_allocations,
 };

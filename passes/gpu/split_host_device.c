@@ -282,6 +282,6 @@ static const IrModule *split_host_device(const PassContext *pass, const IrModule
 const PassInfo pass_split_host_device = {
     .name = "SplitHostDevice",
     .summary = "Makes each GPU kernel a function of its own, which a call launches.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_module = split_host_device,
 };

@@ -459,6 +459,6 @@ static const IrNode *sync_threads(const PassContext *pass, const IrPrimFunc *fun
 const PassInfo pass_thread_sync = {
     .name = "ThreadSync",
     .summary = "Puts barriers between the accesses to shared memory that different threads make.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_prim_func = sync_threads,
 };

@@ -431,6 +431,6 @@ const PassInfo pass_unify_thread_binding = {
     .name = "UnifyThreadBinding",
     .aliases = "LiftThreadBinding",
     .summary = "Turns each nest of thread loops into one launch around the code of one thread.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_prim_func = unify,
 };

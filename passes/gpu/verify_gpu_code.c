@@ -123,6 +123,6 @@ static const IrNode *verify(const PassContext *pass, const IrPrimFunc *function)
 const PassInfo pass_verify_gpu_code = {
     .name = "VerifyGPUCode",
     .summary = "Refuses a kernel with too many threads, too much memory, or sizes that vary.",
-    .is_required = true,
+    .is_required_for_gpu = true,
     .on_prim_func = verify,
 };

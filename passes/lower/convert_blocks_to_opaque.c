@@ -3,7 +3,7 @@
  * An init has no meaning without the axes, so it is lowered first. */
 #include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "passes/gpu/unify_thread_binding.h"
+#include "passes/gpu/cross_thread_reduction.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -35,9 +35,7 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrNode *convert_blocks(const PassContext *pass, const IrPrimFunc *function) {
-    /* Only the block shows that threads reduce together. */
-    if (pass->target->gpu)
-        function = gpu_unify_reductions(pass, function);
+    function = gpu_settle_reductions(pass, function);
     IrRewriter rewriter = {.ctx = pass->ctx, .on = {[IR_BLOCK] = rewrite_block}};
     return ir_rewrite(&rewriter, &function->node);
 }

@@ -1,6 +1,6 @@
 /* Turns the init of a block into an ordinary condition on its reduce axes:
  *     with T.init(): C[i] = 0    =>    if k == 0: C[i] = 0 */
-#include "passes/gpu/unify_thread_binding.h"
+#include "passes/gpu/cross_thread_reduction.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 
@@ -14,9 +14,7 @@ static const IrNode *rewrite_block(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrNode *lower_init_blocks(const PassContext *pass, const IrPrimFunc *function) {
-    /* Only the block shows that threads reduce together. */
-    if (pass->target->gpu)
-        function = gpu_unify_reductions(pass, function);
+    function = gpu_settle_reductions(pass, function);
     IrRewriter rewriter = {.ctx = pass->ctx, .on = {[IR_BLOCK] = rewrite_block}};
     return ir_rewrite(&rewriter, &function->node);
 }

@@ -1,9 +1,6 @@
 /* The start and the end of a call on a GPU: its context, its stream and its memory. */
 #include "codegen/runtime/cuda/workspace.h"
 
-/* Handles up to this one name a different stream in each thread or context. */
-enum { LAST_SPECIAL_STREAM = 2 };
-
 static ThreadSlot stream_slot;
 
 int irc_set_stream(void *stream) {
@@ -69,8 +66,9 @@ void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count) {
     worker->workspace = workspace;
     if (!workspace)
         set_up(worker, context, worker->context_id, stream);
-    /* The last call may still be using this memory, on another stream. */
-    else if (stream != workspace->stream || (stream && (uintptr_t)stream <= LAST_SPECIAL_STREAM))
+    /* The last call may still be using this memory. An equal handle does not prove one stream: it
+     * may be that of each thread's own, or have been a destroyed one's. */
+    else
         irc_require(worker, driver->follow_event(stream, workspace->finished, 0),
                     "order two streams");
     workspace = worker->workspace;
