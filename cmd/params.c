@@ -11,17 +11,6 @@
 #include "passes/graph/function.h"
 #include "passes/graph/weights.h"
 
-static const IrNode *with_privacy(IrContext *ctx, const IrNode *function, bool is_private) {
-    if (ir_as_prim_func(function)) {
-        IrPrimFunc kernel = *ir_as_prim_func(function);
-        kernel.is_private = is_private;
-        return ir_commit(ctx, &kernel.node);
-    }
-    IrFunction graph = *ir_as_function(function);
-    graph.is_private = is_private;
-    return ir_commit(ctx, &graph.node);
-}
-
 /* Lets a function's signature change: its callers get a private copy. */
 static const IrModule *detach_callers(IrContext *ctx, const IrModule *module, const char *name) {
     const IrNode *global = IR_NODE(ir_global(ctx, name));
@@ -118,11 +107,11 @@ static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module
                                           const IrFunction *transform, const Tensor *const *weights,
                                           CodegenOptions options) {
     const IrNode *entry = ir_function_with_attribute(
-        ctx, with_privacy(ctx, &transform->node, false), IR_KEY_NUM_INPUT, NULL);
+        ctx, ir_function_with_privacy(ctx, &transform->node, false), IR_KEY_NUM_INPUT, NULL);
     IrModuleEditor editor = ir_edit_module(ctx, module);
     IR_EACH (IrNode, function, module->functions)
         if (ir_is_entry_point(function))
-            ir_editor_put(&editor, with_privacy(ctx, function, true));
+            ir_editor_put(&editor, ir_function_with_privacy(ctx, function, true));
     ir_editor_put(&editor, entry);
     ir_editor_remove_unused(&editor);
     module = ir_editor_finish(&editor);
@@ -191,7 +180,7 @@ const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *
         const Tensor *const *values = find_weights(ctx, &entry, tensors);
         if (entry.transform) {
             values = run_transform(ctx, module, entry.transform, values, *options);
-            ir_editor_put(&editor, with_privacy(ctx, &entry.transform->node, true));
+            ir_editor_put(&editor, ir_function_with_privacy(ctx, &entry.transform->node, true));
         }
         ir_editor_put(&editor, bind_weights(ctx, ir_as_function(function), values));
     }

@@ -39,6 +39,11 @@ const char *ir_string_attribute(IrList entries, const char *key) {
     return string ? string->text : NULL;
 }
 
+IrList ir_list_attribute(IrList entries, const char *key) {
+    const IrArray *array = ir_as_array(ir_attribute(entries, key));
+    return array ? array->items : IR_EMPTY;
+}
+
 IrList ir_with_attribute(IrContext *ctx, IrList entries, const char *key, const IrNode *value) {
     int index = find_key(entries, key);
     if (!value)

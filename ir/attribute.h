@@ -31,6 +31,8 @@ const IrNode *ir_attribute(IrList entries, const char *key);
 int64_t ir_int_attribute(IrList entries, const char *key, int64_t fallback);
 /* NULL if the value is absent or not a string. */
 const char *ir_string_attribute(IrList entries, const char *key);
+/* Empty if the value is absent or not an array. */
+IrList ir_list_attribute(IrList entries, const char *key);
 /* Sets `key`, keeping its place if it was there. A NULL value removes it. */
 IrList ir_with_attribute(IrContext *ctx, IrList entries, const char *key, const IrNode *value);
 

@@ -65,6 +65,17 @@ IrList ir_function_attributes(const IrNode *function) {
     return ir_as_prim_func(function) ? ir_as_prim_func(function)->attributes : IR_EMPTY;
 }
 
+const IrNode *ir_function_with_privacy(IrContext *ctx, const IrNode *function, bool is_private) {
+    if (ir_as_prim_func(function)) {
+        IrPrimFunc kernel = *ir_as_prim_func(function);
+        kernel.is_private = is_private;
+        return ir_commit(ctx, &kernel.node);
+    }
+    IrFunction graph = *ir_as_function(function);
+    graph.is_private = is_private;
+    return ir_commit(ctx, &graph.node);
+}
+
 const IrNode *ir_function_with_attribute(IrContext *ctx, const IrNode *function, const char *key,
                                          const IrNode *value) {
     IrList attributes = ir_with_attribute(ctx, ir_function_attributes(function), key, value);

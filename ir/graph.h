@@ -23,6 +23,7 @@ const IrNode *ir_find_function(IrContext *ctx, const IrModule *module, const cha
 IrList ir_function_attributes(const IrNode *function);
 const IrNode *ir_function_with_attribute(IrContext *ctx, const IrNode *function, const char *key,
                                          const IrNode *value);
+const IrNode *ir_function_with_privacy(IrContext *ctx, const IrNode *function, bool is_private);
 bool ir_function_is_private(const IrNode *function);
 
 /* Edits a module's functions, which keep their order. */

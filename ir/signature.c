@@ -3,6 +3,7 @@
 #include "ir/attribute.h"
 #include "ir/gpu.h"
 #include "ir/graph.h"
+#include "ir/statement.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
 
@@ -18,10 +19,6 @@ typedef struct {
 
 static const Map *written_pointers(WriteFinder finder, const IrPrimFunc *function);
 
-static const IrNode *pointer_of(const IrNode *parameter) {
-    return ir_as_buffer(parameter) ? IR_NODE(ir_as_buffer(parameter)->data) : parameter;
-}
-
 /* Marks whatever `value` may point into. */
 static void mark_written(WriteFinder *finder, const IrNode *value) {
     const IrIntrinsic *intrinsic = ir_as_intrinsic(value);
@@ -36,7 +33,7 @@ static void mark_written(WriteFinder *finder, const IrNode *value) {
         mark_written(finder, select->if_true);
         mark_written(finder, select->if_false);
     } else if (ir_as_buffer(value)) {
-        mark_written(finder, pointer_of(value));
+        mark_written(finder, ir_identity_of(value));
     } else if (ir_as_var(value) && map_add(finder->ctx->arena, finder->written, value)) {
         mark_written(finder, map_get(&finder->sources, value));
     }
@@ -50,7 +47,7 @@ static void mark_call(WriteFinder *finder, const IrCall *call) {
     const Map *written = callee ? written_pointers(*finder, callee) : NULL;
     for (int i = 0; i < call->arguments.count; i++)
         if (!written || i >= callee->parameters.count ||
-            map_has(written, pointer_of(callee->parameters.items[i])))
+            map_has(written, ir_identity_of(callee->parameters.items[i])))
             mark_written(finder, call->arguments.items[i]);
 }
 

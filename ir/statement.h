@@ -11,6 +11,11 @@ const IrBuffer *ir_buffer(IrContext *ctx, const char *name, DType dtype, IrList 
 const IrNode *ir_buffer_offset(IrContext *ctx, const IrBuffer *buffer, IrList indices);
 /* The int64 count of elements from `data` to the end of the buffer. */
 const IrNode *ir_buffer_span(IrContext *ctx, const IrBuffer *buffer);
+/* For a buffer its `data`, which all views of that memory share. Any other node stands for itself.
+ */
+static inline const IrNode *ir_identity_of(const IrNode *node) {
+    return ir_as_buffer(node) ? IR_NODE(ir_as_buffer(node)->data) : node;
+}
 const IrRange *ir_range(IrContext *ctx, const IrNode *min, const IrNode *extent);
 
 /* Converts `value` to the buffer's dtype. */

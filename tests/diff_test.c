@@ -1,3 +1,4 @@
+/* Line diffs: their hunks, and that applying one gives the second text. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* Writes random Relax modules. See generate.h. */
 #include "tests/generator.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* The interpreter, against values that are written out in each case. */
 #include "ir/interp/interp.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Packing lifetimes into one block of memory: no overlap, and little waste. */
 #include "passes/graph/interval_packing.h"
 
 #include "ir/rewrite.h"

@@ -1,3 +1,4 @@
+/* The entry of every unit test. See test.h. */
 #include "tests/test.h"
 
 #include <stdlib.h>

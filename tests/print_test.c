@@ -1,3 +1,4 @@
+/* What the printer writes reads back as the same IR. */
 #include "ir/print.h"
 
 #include <math.h>

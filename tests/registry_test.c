@@ -1,3 +1,4 @@
+/* The tables of passes and pipelines agree with each other. */
 #include <string.h>
 
 #include "ir/attribute.h"

@@ -1,3 +1,4 @@
+/* Reading target strings. */
 #include <string.h>
 
 #include "codegen/target.h"

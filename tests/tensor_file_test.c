@@ -1,3 +1,4 @@
+/* Reading and writing tensor files, and refusing bad ones. */
 #include <string.h>
 
 #include "support/tensor_file.h"

@@ -1,3 +1,4 @@
+/* How Relax types fit, join and bind their symbols. */
 #include "ir/type_relation.h"
 
 #include "ir/expression.h"

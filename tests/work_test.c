@@ -1,3 +1,4 @@
+/* Counting the operations of a kernel. */
 #include <math.h>
 
 #include "ir/analysis/work.h"

@@ -7,18 +7,13 @@
 #include "ir/type_relation.h"
 #include "ir/walk.h"
 
-/* The variable that holds a parameter: for a buffer, its pointer. */
-static const IrNode *holder(const IrNode *parameter) {
-    return ir_as_buffer(parameter) ? IR_NODE(ir_as_buffer(parameter)->data) : parameter;
-}
-
 /* A kernel takes the worker, its parameters, and then the variables that their shapes bind. */
 static IrList kernel_variables(IrContext *ctx, const IrPrimFunc *kernel) {
     IrVector variables = {0};
     Map seen = {0};
     IR_EACH (IrNode, parameter, kernel->parameters) {
-        map_add(ctx->arena, &seen, holder(parameter));
-        ir_push(ctx, &variables, holder(parameter));
+        map_add(ctx->arena, &seen, ir_identity_of(parameter));
+        ir_push(ctx, &variables, ir_identity_of(parameter));
     }
     IR_EACH (IrNode, parameter, kernel->parameters)
         IR_EACH (IrNode, symbol, ir_symbols_bound_by(ctx, parameter))
@@ -253,8 +248,8 @@ LLVMValueRef emit_nested_kernel_call(Emitter *emitter, const IrPrimFunc *kernel,
                 kernel->parameters.count, arguments.count);
     Map bound = {0};
     for (int i = 0; i < arguments.count; i++) {
-        const IrNode *argument = holder(arguments.items[i]),
-                     *parameter = holder(kernel->parameters.items[i]);
+        const IrNode *argument = ir_identity_of(arguments.items[i]),
+                     *parameter = ir_identity_of(kernel->parameters.items[i]);
         const IrBuffer *actual = ir_as_buffer(arguments.items[i]),
                        *formal = ir_as_buffer(kernel->parameters.items[i]);
         LLVMValueRef value = emit_expression(emitter, argument);

@@ -4,8 +4,6 @@
 /* The eliminations that one proof may try. */
 enum { STEP_LIMIT = 48 };
 
-static int64_t least_of(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t greatest_of(int64_t a, int64_t b) { return a > b ? a : b; }
 static bool is_infinite(int64_t value) { return value == INT64_MIN || value == INT64_MAX; }
 
 static ArithBounds add(ArithBounds a, ArithBounds b) {
@@ -25,11 +23,11 @@ static int64_t saturating_product(int64_t a, int64_t b) {
 }
 
 static ArithBounds hull(ArithBounds a, ArithBounds b) {
-    return (ArithBounds){least_of(a.min, b.min), greatest_of(a.max, b.max)};
+    return (ArithBounds){int_min(a.min, b.min), int_max(a.max, b.max)};
 }
 
 static ArithBounds between(int64_t a, int64_t b) {
-    return (ArithBounds){least_of(a, b), greatest_of(a, b)};
+    return (ArithBounds){int_min(a, b), int_max(a, b)};
 }
 
 static ArithBounds multiply(ArithBounds a, ArithBounds b) {
@@ -38,13 +36,13 @@ static ArithBounds multiply(ArithBounds a, ArithBounds b) {
 }
 
 static int64_t divide_end(int64_t a, int64_t positive) {
-    return is_infinite(a) ? a : arith_floor_div(a, positive);
+    return is_infinite(a) ? a : int_floor_div(a, positive);
 }
 
 static ArithBounds divide(ArithBounds a, ArithBounds b) {
     if (b.min < 0 || b.max < 1)
         return ARITH_UNBOUNDED;
-    b.min = greatest_of(b.min, 1);
+    b.min = int_max(b.min, 1);
     return (ArithBounds){divide_end(a.min, a.min < 0 ? b.min : b.max),
                          divide_end(a.max, a.max < 0 ? b.max : b.min)};
 }
@@ -53,7 +51,7 @@ static ArithBounds remainder_bounds(ArithBounds a, ArithBounds b) {
     if (b.min < 0 || b.max < 1)
         return ARITH_UNBOUNDED;
     int64_t most = b.max == INT64_MAX ? INT64_MAX : b.max - 1;
-    return (ArithBounds){0, a.min >= 0 ? least_of(a.max, most) : most};
+    return (ArithBounds){0, a.min >= 0 ? int_min(a.max, most) : most};
 }
 
 static ArithBounds dtype_bounds(DType dtype) {
@@ -87,14 +85,14 @@ static ArithBounds binary_bounds(Arith *arith, const IrBinary *binary) {
     case IR_FLOOR_MOD:
         return remainder_bounds(a, b);
     case IR_MIN:
-        return (ArithBounds){least_of(a.min, b.min), least_of(a.max, b.max)};
+        return (ArithBounds){int_min(a.min, b.min), int_min(a.max, b.max)};
     case IR_MAX:
-        return (ArithBounds){greatest_of(a.min, b.min), greatest_of(a.max, b.max)};
+        return (ArithBounds){int_max(a.min, b.min), int_max(a.max, b.max)};
     case IR_BIT_AND:
         if (a.min < 0 && b.min < 0)
             return ARITH_UNBOUNDED;
-        return (ArithBounds){
-            0, least_of(a.min < 0 ? INT64_MAX : a.max, b.min < 0 ? INT64_MAX : b.max)};
+        return (ArithBounds){0,
+                             int_min(a.min < 0 ? INT64_MAX : a.max, b.min < 0 ? INT64_MAX : b.max)};
     case IR_SHIFT_RIGHT:
         if (b.min == b.max && b.min >= 0 && b.min < 62)
             return divide(a, between((int64_t)1 << b.min, (int64_t)1 << b.min));
@@ -123,7 +121,7 @@ static ArithBounds structural_bounds(Arith *arith, const IrNode *node) {
 }
 
 static ArithBounds intersect(ArithBounds a, ArithBounds b) {
-    return (ArithBounds){greatest_of(a.min, b.min), least_of(a.max, b.max)};
+    return (ArithBounds){int_max(a.min, b.min), int_min(a.max, b.max)};
 }
 
 /* What is left of `bounds` in a value of the node's dtype, which may have wrapped. */

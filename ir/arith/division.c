@@ -55,9 +55,9 @@ static Split split(Arith *arith, const Polynomial *a, const Polynomial *b) {
         return parts;
     /* The rest may lie within one period, though not the first. */
     ArithBounds bounds = polynomial_bounds(arith, parts.rest);
-    int64_t period = arith_floor_div(bounds.min, b->constant);
+    int64_t period = int_floor_div(bounds.min, b->constant);
     if (bounds.min == INT64_MIN || bounds.max == INT64_MAX ||
-        period != arith_floor_div(bounds.max, b->constant))
+        period != int_floor_div(bounds.max, b->constant))
         return parts;
     return split_by(arith, a, polynomial_shift(arith, parts.quotient, period), b);
 }

@@ -53,8 +53,8 @@ static Fact *push_fact(Arith *arith, const IrNode *subject, ArithBounds bounds) 
     *fact = (Fact){
         subject, previous, NULL, bounds, previous ? previous->level : 0, ++arith->last_stamp};
     if (previous) {
-        fact->bounds.min = bounds.min > previous->bounds.min ? bounds.min : previous->bounds.min;
-        fact->bounds.max = bounds.max < previous->bounds.max ? bounds.max : previous->bounds.max;
+        fact->bounds.min = int_max(bounds.min, previous->bounds.min);
+        fact->bounds.max = int_min(bounds.max, previous->bounds.max);
     }
     VECTOR_PUSH(arena, &arith->facts, fact);
     map_put(arena, &arith->latest, subject, fact);
@@ -72,9 +72,9 @@ static void assume_nonnegative(Arith *arith, const Polynomial *value) {
     int64_t most = polynomial_bounds(arith, rest).max, scale = term->coefficient;
     ArithBounds bounds = ARITH_UNBOUNDED;
     if (most != INT64_MAX && most != INT64_MIN && scale > 0)
-        bounds.min = -arith_floor_div(most, scale);
+        bounds.min = -int_floor_div(most, scale);
     else if (most != INT64_MAX && most != INT64_MIN)
-        bounds.max = arith_floor_div(most, -scale);
+        bounds.max = int_floor_div(most, -scale);
     push_fact(arith, term->factors.items[0], bounds)->nonnegative = value->count > 1 ? value : NULL;
 }
 

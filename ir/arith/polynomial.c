@@ -104,7 +104,7 @@ const Polynomial *polynomial_quotient(Arith *arith, const Polynomial *a, Term di
     int count = 0;
     int64_t constant = 0;
     if (!divisor.factors.count && divisor.coefficient > 0)
-        constant = arith_floor_div(a->constant, divisor.coefficient);
+        constant = int_floor_div(a->constant, divisor.coefficient);
     VECTOR_EACH (const Term, term, *a) {
         IrList rest = term->factors;
         if (term->coefficient % divisor.coefficient ||

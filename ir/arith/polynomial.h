@@ -7,6 +7,7 @@
 
 #include "ir/arith/arith.h"
 #include "ir/rewrite.h"
+#include "support/integer.h"
 
 typedef struct {
     int64_t coefficient;
@@ -54,9 +55,6 @@ struct Arith {
 /* Whether the dtype is one that is taken not to overflow. */
 static inline bool arith_is_index(DType dtype) {
     return dtype_is_signed(dtype) && dtype.bits >= 32 && dtype.lanes == 1;
-}
-static inline int64_t arith_floor_div(int64_t a, int64_t positive) {
-    return a / positive - (a % positive < 0);
 }
 
 /* facts.c */

@@ -39,10 +39,7 @@ bool op_string_is(const Op *op, const char *key, const char *text) {
     return value && strcmp(value, text) == 0;
 }
 
-IrList op_list(const Op *op, const char *key) {
-    const IrArray *array = ir_as_array(ir_attribute(op->attributes, key));
-    return array ? array->items : IR_EMPTY;
-}
+IrList op_list(const Op *op, const char *key) { return ir_list_attribute(op->attributes, key); }
 
 int64_t op_int_at(const Op *op, const char *key, int position) {
     IrList list = op_list(op, key);
@@ -246,6 +243,10 @@ const IrType *op_tensor_type(Op *op, DType dtype, IrList shape) {
             op_fail(op, "the result's shape %s has a negative dimension", op_show_shape(op, shape));
     }
     return ir_tensor_type(op->ctx, dtype, ir_finish(simplified));
+}
+
+const IrType *op_with_shape(Op *op, IrList shape) {
+    return op_tensor_type(op, op->inputs[0].dtype, shape);
 }
 
 const IrType *op_same_type(Op *op) {

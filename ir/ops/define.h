@@ -127,6 +127,8 @@ IrList op_broadcast(Op *op, IrList a, IrList b);
 void op_require_broadcast(Op *op, IrList from, IrList to);
 /* A tensor type with simplified dimensions, none of which may be negative. */
 const IrType *op_tensor_type(Op *op, DType dtype, IrList shape);
+/* The same, with the dtype of the first operand. */
+const IrType *op_with_shape(Op *op, IrList shape);
 /* The type rule of an operator whose result is like its first operand. */
 const IrType *op_same_type(Op *op);
 

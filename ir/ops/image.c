@@ -252,8 +252,7 @@ static const IrType *grid_sample_type(Op *op) {
     IR_EACH (IrNode, extent, ir_list_slice(data, 2, rank))
         if (!op_may_hold(op, ir_binary_int(ctx, IR_GT, extent, 0)))
             op_fail(op, "cannot sample the empty image %s", op_show_shape(op, data));
-    return op_tensor_type(op, op->inputs[0].dtype,
-                          ir_list_concat(ctx, ir_list_slice(data, 0, 2), points));
+    return op_with_shape(op, ir_list_concat(ctx, ir_list_slice(data, 0, 2), points));
 }
 
 /* Moves a point outside the image into it, as "padding_mode" says. */
@@ -342,7 +341,7 @@ static const IrType *affine_grid_type(Op *op) {
     IrList size = op->inputs[1].shape;
     IrList leading = IR_LIST(ctx, op->inputs[0].shape.items[0], ir_int64(ctx, size.count));
     op_require_shape(op, 0, ir_list_append(ctx, leading, ir_int64(ctx, size.count + 1)));
-    return op_tensor_type(op, op->inputs[0].dtype, ir_list_concat(ctx, leading, size));
+    return op_with_shape(op, ir_list_concat(ctx, leading, size));
 }
 
 static const IrNode *affine_grid_element(Op *op, IrList index) {

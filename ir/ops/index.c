@@ -28,7 +28,7 @@ static const IrType *gathered_type(Op *op, IrList shape, IrList indexed) {
                                    ir_binary_int(ctx, IR_EQ, ir_product(ctx, shape), 0))))
             op_fail(op, "cannot take elements from the empty shape %s",
                     op_show_shape(op, op->inputs[0].shape));
-    return op_tensor_type(op, op->inputs[0].dtype, shape);
+    return op_with_shape(op, shape);
 }
 
 /* `list` with `items` in the place of its items in [begin, end). */

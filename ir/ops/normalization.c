@@ -227,8 +227,7 @@ static const IrType *nll_loss_type(Op *op) {
     op_require_shape(op, 1, targets);
     if (op->input_count > 2)
         op_require_shape(op, 2, IR_LIST(op->ctx, shape.items[class_axis(op)]));
-    return op_tensor_type(op, op->inputs[0].dtype,
-                          op_string_is(op, "reduction", "none") ? targets : IR_EMPTY);
+    return op_with_shape(op, op_string_is(op, "reduction", "none") ? targets : IR_EMPTY);
 }
 
 /* The weight of the target at `index`, or its loss. A target that is no class is ignored too. */

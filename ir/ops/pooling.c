@@ -35,7 +35,7 @@ static const IrNode *window_count(Op *op, Window window, const IrNode *extent) {
 static const IrType *pooled_type(Op *op, IrList data, IrVector extents) {
     OpLayout out = op_layout(op, "out_layout", "NC");
     IrList shape = op_layout_shape(&out, with_spatial_part(op->ctx, data, extents));
-    return op_tensor_type(op, op->inputs[0].dtype, shape);
+    return op_with_shape(op, shape);
 }
 
 static const IrType *pool_type(Op *op) {

@@ -16,7 +16,9 @@ IrList op_kept_index(const OpAxes *axes, IrList index) {
     return op_pick(axes->op->ctx, index, axes->is_reduced, false);
 }
 
-IrList op_sweep(const OpAxes *axes, OpStage *stage) {
+/* Makes `stage` run over the reduced axes, and returns the index into the tensor. The stage has the
+ * kept axes, and may have the reduced ones as well with an extent of 1. */
+static IrList sweep(const OpAxes *axes, OpStage *stage) {
     IrList kept =
         stage->index.count > axes->kept.count ? op_kept_index(axes, stage->index) : stage->index;
     return op_interleave(axes->op->ctx, axes->is_reduced, op_reduce_axes(stage, axes->reduced),
@@ -28,7 +30,7 @@ const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *me
     Op *op = axes->op;
     IrContext *ctx = op->ctx;
     OpStage *sum = op_stage(op, "sum", average->shape);
-    IrList index = op_sweep(axes, sum);
+    IrList index = sweep(axes, sum);
     const IrNode *value = op_summand(ctx, op_read(op, axes->tensor, index));
     if (mean)
         value = ir_sub(ctx, value, op_read(op, mean, op_kept_index(axes, index)));
@@ -45,7 +47,7 @@ OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows) {
     OpStage *max = op_stage(op, "max", axes->kept);
     max->may_lose_nan = true; /* A NaN reaches the sum by itself. */
     const OpTensor *peaks =
-        op_reduce(max, IR_MAX, op_read_wide(op, axes->tensor, op_sweep(axes, max)));
+        op_reduce(max, IR_MAX, op_read_wide(op, axes->tensor, sweep(axes, max)));
     OpStage *exp = op_stage(op, "exp", axes->tensor->shape);
     const IrNode *peak = op_read(op, peaks, op_kept_index(axes, exp->index));
     if (zeroes_rows)
@@ -54,7 +56,7 @@ OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows) {
     const OpTensor *values = op_compute(exp, ir_math(ctx, IR_INTRINSIC_EXP, lowered));
     OpStage *sum = op_stage(op, "sum", axes->kept);
     return (OpExponentials){peaks, values,
-                            op_reduce(sum, IR_ADD, op_read(op, values, op_sweep(axes, sum)))};
+                            op_reduce(sum, IR_ADD, op_read(op, values, sweep(axes, sum)))};
 }
 
 IrList op_reduced_shape(const OpAxes *axes) {
@@ -75,14 +77,14 @@ OpAxes op_named_axes(Op *op) {
 
 static const IrType *reduction_type(Op *op) {
     OpAxes axes = op_named_axes(op);
-    return op_tensor_type(op, op->inputs[0].dtype, op_reduced_shape(&axes));
+    return op_with_shape(op, op_reduced_shape(&axes));
 }
 
 /* `variant` is the combiner. */
 static void reduction_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
     OpStage *stage = op_output_stage(op, 0);
-    op_reduce(stage, op->info->variant, op_read_wide(op, axes.tensor, op_sweep(&axes, stage)));
+    op_reduce(stage, op->info->variant, op_read_wide(op, axes.tensor, sweep(&axes, stage)));
 }
 
 static void mean_kernel(Op *op) {
@@ -117,8 +119,8 @@ static void position_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
     OpStage *best = op_stage(op, "extreme", op->result->shape), *first = op_output_stage(op, 0);
     const OpTensor *extreme =
-        op_reduce(best, op->info->variant, op_read_wide(op, axes.tensor, op_sweep(&axes, best)));
-    IrList index = op_sweep(&axes, first);
+        op_reduce(best, op->info->variant, op_read_wide(op, axes.tensor, sweep(&axes, best)));
+    IrList index = sweep(&axes, first);
     const IrNode *value = op_read_wide(op, axes.tensor, index);
     const IrNode *matches =
         ir_or(ctx, ir_eq(ctx, value, op_read(op, extreme, first->index)), op_is_nan(ctx, value));
@@ -129,7 +131,7 @@ static void position_kernel(Op *op) {
 
 static const IrType *collapse_type(Op *op) {
     op_require_broadcast(op, op->inputs[1].shape, op->inputs[0].shape);
-    return op_tensor_type(op, op->inputs[0].dtype, op->inputs[1].shape);
+    return op_with_shape(op, op->inputs[1].shape);
 }
 
 /* Sums over the axes that broadcasting the result would add or stretch. */

@@ -19,9 +19,6 @@ OpAxes op_named_axes(Op *op);
 IrList op_reduced_shape(const OpAxes *axes);
 
 IrList op_kept_index(const OpAxes *axes, IrList index);
-/* Makes `stage` run over the reduced axes, and returns the index into the tensor. The stage has the
- * kept axes, and may have the reduced ones as well with an extent of 1. */
-IrList op_sweep(const OpAxes *axes, OpStage *stage);
 
 typedef const IrNode *OpTermRule(IrContext *ctx, const IrNode *value);
 const IrNode *op_square(IrContext *ctx, const IrNode *value);

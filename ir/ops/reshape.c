@@ -3,10 +3,6 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 
-static const IrType *with_shape(Op *op, IrList shape) {
-    return op_tensor_type(op, op->inputs[0].dtype, shape);
-}
-
 static const IrNode *read_input(Op *op, IrList index) { return op_read(op, &op->inputs[0], index); }
 
 /* The element of the input at the same row-major position. */
@@ -47,7 +43,7 @@ static void normalize_reshape(Op *op) {
 static const IrType *reshape_type(Op *op) {
     IrContext *ctx = op->ctx;
     IrList from = op->inputs[0].shape, to = op->inputs[1].shape;
-    const IrType *type = with_shape(op, to);
+    const IrType *type = op_with_shape(op, to);
     const IrNode *before = ir_product(ctx, from), *after = ir_product(ctx, to);
     if (!op_may_equal(op, before, after))
         op_fail(op, "shape %s has %s elements, but %s has %s", op_show_shape(op, from),
@@ -61,7 +57,7 @@ static const IrType *flatten_type(Op *op) {
     int kept = op->info->variant;
     op_require_min_rank(op, 0, kept);
     const IrNode *rest = ir_product(op->ctx, ir_list_slice(shape, kept, shape.count));
-    return with_shape(op, ir_list_append(op->ctx, ir_list_slice(shape, 0, kept), rest));
+    return op_with_shape(op, ir_list_append(op->ctx, ir_list_slice(shape, 0, kept), rest));
 }
 
 static const IrType *expand_dims_type(Op *op) {
@@ -69,7 +65,7 @@ static const IrType *expand_dims_type(Op *op) {
     int added = op_list(op, "axis").count;
     const bool *is_new = op_axis_set(op, "axis", shape.count + added);
     IrList ones = op_repeat(op->ctx, ir_int64(op->ctx, 1), added);
-    return with_shape(op, op_interleave(op->ctx, is_new, ones, shape));
+    return op_with_shape(op, op_interleave(op->ctx, is_new, ones, shape));
 }
 
 /* As in PyTorch, a named axis whose extent is a literal other than 1 stays. */
@@ -84,7 +80,7 @@ static const IrType *squeeze_type(Op *op) {
         if (!is_named[i] || !op_may_equal(op, extent, ir_int64(op->ctx, 1)))
             ir_push(op->ctx, &kept, extent);
     }
-    return with_shape(op, ir_finish(kept));
+    return op_with_shape(op, ir_finish(kept));
 }
 
 /* The input's axis that each of the output's comes from. */
@@ -106,7 +102,7 @@ static const IrType *permute_dims_type(Op *op) {
     IrVector shape = {0};
     for (int i = 0; i < op->inputs[0].shape.count; i++)
         ir_push(op->ctx, &shape, op->inputs[0].shape.items[sources[i]]);
-    return with_shape(op, ir_finish(shape));
+    return op_with_shape(op, ir_finish(shape));
 }
 
 static const IrNode *permute_dims_element(Op *op, IrList index) {
@@ -119,7 +115,7 @@ static const IrNode *permute_dims_element(Op *op, IrList index) {
 
 static const IrType *broadcast_to_type(Op *op) {
     op_require_broadcast(op, op->inputs[0].shape, op->inputs[1].shape);
-    return with_shape(op, op->inputs[1].shape);
+    return op_with_shape(op, op->inputs[1].shape);
 }
 
 static const IrNode *broadcast_to_element(Op *op, IrList index) {
@@ -168,10 +164,10 @@ static const IrType *repeat_type(Op *op) {
     IrList shape = op->inputs[0].shape;
     int64_t repeats = op_int(op, "repeats");
     if (!op_has(op, "axis"))
-        return with_shape(op, IR_LIST(ctx, ir_mul_int(ctx, ir_product(ctx, shape), repeats)));
+        return op_with_shape(op, IR_LIST(ctx, ir_mul_int(ctx, ir_product(ctx, shape), repeats)));
     int axis = op_axis(op, "axis", shape.count);
-    return with_shape(op,
-                      ir_list_with(ctx, shape, axis, ir_mul_int(ctx, shape.items[axis], repeats)));
+    return op_with_shape(
+        op, ir_list_with(ctx, shape, axis, ir_mul_int(ctx, shape.items[axis], repeats)));
 }
 
 static const IrNode *repeat_element(Op *op, IrList index) {
@@ -196,7 +192,7 @@ static const IrType *tile_type(Op *op) {
     IrVector tiled = {0};
     for (int i = 0; i < shape.count; i++)
         ir_push(ctx, &tiled, ir_mul(ctx, shape.items[i], repeats.items[i]));
-    return with_shape(op, ir_finish(tiled));
+    return op_with_shape(op, ir_finish(tiled));
 }
 
 static const IrNode *tile_element(Op *op, IrList index) {
@@ -223,7 +219,7 @@ static const IrType *pixel_shuffle_type(Op *op) {
                 ir_show(ctx, area));
     IrList scaled = IR_LIST(ctx, ir_floor_div(ctx, image[0], area), ir_mul(ctx, image[1], factor),
                             ir_mul(ctx, image[2], factor));
-    return with_shape(op, ir_list_concat(ctx, batch, scaled));
+    return op_with_shape(op, ir_list_concat(ctx, batch, scaled));
 }
 
 static const IrNode *pixel_shuffle_element(Op *op, IrList index) {
@@ -292,7 +288,7 @@ static const IrType *layout_transform_type(Op *op) {
     }
     IR_EACH (IrNode, position, mapped_index(op, ir_finish(index)))
         ir_push(ctx, &shape, mapped_extent(op, position, &ranges));
-    return with_shape(op, ir_finish(shape));
+    return op_with_shape(op, ir_finish(shape));
 }
 
 /* Writing each element to its place needs no inverse of the map. */

@@ -6,10 +6,6 @@
 /* A literal bound this large means "to the end", whatever the extent. */
 #define FAR_AWAY ((int64_t)1 << 62)
 
-static const IrType *with_shape(Op *op, IrList shape) {
-    return op_tensor_type(op, op->inputs[0].dtype, shape);
-}
-
 /* ---- Joining ---- */
 
 static _Noreturn void fail_to_join(Op *op, int input) {
@@ -204,7 +200,7 @@ static const IrType *strided_slice_type(Op *op) {
     IrVector shape = {0};
     for (int i = 0; i < op->inputs[0].shape.count; i++)
         ir_push(op->ctx, &shape, slices[i].length);
-    return with_shape(op, ir_finish(shape));
+    return op_with_shape(op, ir_finish(shape));
 }
 
 static const IrNode *strided_slice_element(Op *op, IrList index) {
@@ -256,7 +252,8 @@ static const IrNode *dynamic_slice_expand(Op *op) {
     const IrType *lengths = ir_tensor_type(op->ctx, DTYPE_INT64, op->inputs[1].shape);
     IrList shape =
         op_name_dimensions(op, op_kernel_call(op, "slice_shape", lengths, dynamic_lengths_kernel));
-    return op_kernel_call(op, "dynamic_strided_slice", with_shape(op, shape), dynamic_slice_kernel);
+    return op_kernel_call(op, "dynamic_strided_slice", op_with_shape(op, shape),
+                          dynamic_slice_kernel);
 }
 
 static Slice scattered_slice(Op *op, int axis) {
@@ -330,7 +327,7 @@ static const IrType *split_type(Op *op) {
     for (int i = 1; i < points.count; i++) {
         const IrNode *length = ir_sub(ctx, points.items[i], points.items[i - 1]);
         length = has_indices ? ir_binary_int(ctx, IR_MAX, length, 0) : length;
-        ir_push(ctx, &parts, IR_NODE(with_shape(op, ir_list_with(ctx, shape, axis, length))));
+        ir_push(ctx, &parts, IR_NODE(op_with_shape(op, ir_list_with(ctx, shape, axis, length))));
     }
     /* TVM gives a single part as itself. */
     return parts.count == 1 ? ir_as_type(parts.items[0]) : ir_tuple_type(ctx, ir_finish(parts));
@@ -363,7 +360,7 @@ static const IrType *pad_type(Op *op) {
             op_fail(op, "an empty axis has no elements to pad with");
         ir_push(ctx, &padded, ir_add(ctx, shape.items[i], added));
     }
-    return with_shape(op, ir_finish(padded));
+    return op_with_shape(op, ir_finish(padded));
 }
 
 /* The position within [0, extent) whose element the mode puts at `position`. */

@@ -124,7 +124,7 @@ static const IrType *sort_type(Op *op) {
             op_fail(op, "'k' is larger than axis %d of %s", axis, op_show_shape(op, shape));
         shape = ir_list_with(ctx, shape, axis, k);
     }
-    const IrType *values = op_tensor_type(op, op->inputs[0].dtype, shape);
+    const IrType *values = op_with_shape(op, shape);
     const IrType *indices = op_tensor_type(op, op_dtype(op, "dtype", DTYPE_INT32), shape);
     if (gives_values(op) && gives_indices(op))
         return ir_tuple_type(ctx, IR_LIST(ctx, &values->node, &indices->node));

@@ -28,7 +28,7 @@ static const IrType *gathered_type(Op *op) {
     op_require_min_rank(op, 0, 1);
     IrList shape = op->inputs[0].shape;
     const IrNode *extent = ir_mul_int(op->ctx, shape.items[0], op_positive(op, "num_workers"));
-    return op_tensor_type(op, op->inputs[0].dtype, ir_list_with(op->ctx, shape, 0, extent));
+    return op_with_shape(op, ir_list_with(op->ctx, shape, 0, extent));
 }
 
 static const IrType *shard_type(Op *op) {
@@ -40,7 +40,7 @@ static const IrType *shard_type(Op *op) {
         op_fail(op, "axis %d of %s does not divide among the workers", axis,
                 op_show_shape(op, shape));
     const IrNode *extent = ir_floor_div(ctx, shape.items[axis], workers);
-    return op_tensor_type(op, op->inputs[0].dtype, ir_list_with(ctx, shape, axis, extent));
+    return op_with_shape(op, ir_list_with(ctx, shape, axis, extent));
 }
 
 /* A distributed tensor's shape is that of the whole, however it is sharded. */
@@ -55,8 +55,7 @@ static const IrType *regions_type(Op *op) {
     bool channels_are_last = op_string_is(op, "layout", "NHWC");
     IrList shape = ir_list_insert(op->ctx, op_list(op, "pooled_size"), channels_are_last ? 2 : 0,
                                   op->inputs[0].shape.items[channels_are_last ? 3 : 1]);
-    return op_tensor_type(op, op->inputs[0].dtype,
-                          ir_list_insert(op->ctx, shape, 0, op->inputs[1].shape.items[0]));
+    return op_with_shape(op, ir_list_insert(op->ctx, shape, 0, op->inputs[1].shape.items[0]));
 }
 
 #define TENSOR(dtype, ...) IR_NODE(op_tensor_type(op, dtype, IR_LIST(op->ctx, __VA_ARGS__)))

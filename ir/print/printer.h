@@ -99,8 +99,6 @@ void print_attribute(Printer *printer, const IrNode *node);
 void print_dictionary(Printer *printer, IrList entries);
 /* A literal as one of Python's own numbers. */
 void print_plain_number(Printer *printer, const IrNode *literal);
-/* Continues a call with entries as keyword arguments. */
-void print_keywords(Printer *printer, IrList entries);
 /* A Relax value that fits on a line. */
 void print_value(Printer *printer, const IrNode *node);
 /* A line that passes `entries`, if there are any, to `function`. */

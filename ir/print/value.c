@@ -181,7 +181,8 @@ void print_attribute_line(Printer *printer, const char *function, IrList entries
     print_line(printer, ")");
 }
 
-void print_keywords(Printer *printer, IrList entries) {
+/* Continues a call with entries as keyword arguments. */
+static void print_keywords(Printer *printer, IrList entries) {
     IR_EACH (IrEntry, entry, entries) {
         print_keyword(printer, entry->key);
         print_attribute(printer, entry->value);

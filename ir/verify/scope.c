@@ -22,12 +22,12 @@ void verify_leave_scope(Verifier *verifier, int scope) {
     }
 }
 
-bool verify_is_visible(const Verifier *verifier, const IrNode *node) {
+static bool is_visible(const Verifier *verifier, const IrNode *node) {
     return map_get_int(&verifier->visibility, node) == VISIBLE;
 }
 
 void verify_define(Verifier *verifier, const IrNode *node) {
-    if (verify_is_visible(verifier, node))
+    if (is_visible(verifier, node))
         VERIFY_FAIL(verifier, "'%s' is defined again within its own scope", ir_name(node));
     map_put_int(verifier->ctx->arena, &verifier->visibility, node, VISIBLE);
     ir_push(verifier->ctx, &verifier->definitions, node);
@@ -35,7 +35,7 @@ void verify_define(Verifier *verifier, const IrNode *node) {
 
 void verify_define_symbols(Verifier *verifier, const IrNode *node) {
     IR_EACH (IrNode, symbol, ir_symbols_bound_by(verifier->ctx, node))
-        if (!verify_is_visible(verifier, symbol))
+        if (!is_visible(verifier, symbol))
             verify_define(verifier, symbol);
 }
 
@@ -45,7 +45,7 @@ void verify_parameters(Verifier *verifier, IrList parameters) {
     IR_EACH (IrNode, parameter, parameters) {
         verify_define_symbols(verifier, parameter);
         const IrBuffer *buffer = ir_as_buffer(parameter);
-        if (buffer && !verify_is_visible(verifier, &buffer->data->node))
+        if (buffer && !is_visible(verifier, &buffer->data->node))
             verify_define(verifier, &buffer->data->node);
     }
     IR_EACH (IrNode, parameter, parameters) {

@@ -28,7 +28,6 @@ static inline int verify_enter_scope(const Verifier *verifier) {
     return verifier->definitions.count;
 }
 void verify_leave_scope(Verifier *verifier, int scope);
-bool verify_is_visible(const Verifier *verifier, const IrNode *node);
 void verify_define(Verifier *verifier, const IrNode *node);
 /* Defines the symbolic variables that stand alone in `node`, unless they are in scope. */
 void verify_define_symbols(Verifier *verifier, const IrNode *node);

@@ -2,22 +2,11 @@
 #include "ir/graph.h"
 #include "passes/pass.h"
 
-static const IrNode *publish(IrContext *ctx, const IrNode *function) {
-    if (ir_as_function(function)) {
-        IrFunction draft = *ir_as_function(function);
-        draft.is_private = false;
-        return ir_commit(ctx, &draft.node);
-    }
-    IrPrimFunc draft = *ir_as_prim_func(function);
-    draft.is_private = false;
-    return ir_commit(ctx, &draft.node);
-}
-
 static const IrModule *attach_global_symbols(const PassContext *pass, const IrModule *module) {
     IrModuleEditor editor = ir_edit_module(pass->ctx, module);
     IR_EACH (IrNode, function, module->functions)
         if (!ir_as_extern(function) && ir_function_is_private(function))
-            ir_editor_put(&editor, publish(pass->ctx, function));
+            ir_editor_put(&editor, ir_function_with_privacy(pass->ctx, function, false));
     return ir_editor_finish(&editor);
 }
 

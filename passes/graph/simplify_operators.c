@@ -77,14 +77,9 @@ static const IrNode *simplify_division(GraphRewriter *rewriter, const IrBinding 
     return op_call(ctx, "R.multiply", IR_LIST(ctx, dividend, reciprocal), IR_EMPTY);
 }
 
-static IrList list_attribute(const IrCall *call, const char *key) {
-    const IrArray *array = ir_as_array(ir_attribute(call->attributes, key));
-    return array ? array->items : IR_EMPTY;
-}
-
 static bool pads_with_zeros(const IrCall *pad) {
     const IrFloat *value = ir_as_float(ir_attribute(pad->attributes, "pad_value"));
-    IR_EACH (IrNode, width, list_attribute(pad, "pad_width"))
+    IR_EACH (IrNode, width, ir_list_attribute(pad->attributes, "pad_width"))
         if (ir_int_or(width, -1) < 0)
             return false;
     return value && value->value == 0 &&
@@ -96,11 +91,11 @@ static const IrNode *absorb_padding(GraphRewriter *rewriter, const IrBinding *bi
     IrCall call = *ir_as_call(binding->value);
     const IrCall *pad = graph_producer(rewriter, first_operand(&call), "R.nn.pad");
     const char *layout = ir_string_attribute(call.attributes, "data_layout");
-    IrList padding = list_attribute(&call, "padding");
+    IrList padding = ir_list_attribute(call.attributes, "padding");
     int rank = padding.count / 2;
     if (!pad || !pads_with_zeros(pad) || (int)strlen(layout) != rank + 2)
         return NULL;
-    IrList widths = list_attribute(pad, "pad_width");
+    IrList widths = ir_list_attribute(pad->attributes, "pad_width");
     const char *sides = &"DHW"[3 - rank];
     for (int i = 0; i < widths.count; i++) {
         const char *side = strchr(sides, layout[i / 2]);

@@ -16,6 +16,7 @@
 #include "ir/walk.h"
 #include "passes/graph/lifetime.h"
 #include "passes/graph/symbolic_packing.h"
+#include "support/integer.h"
 
 enum { ALIGNMENT = 64 };
 
@@ -58,7 +59,7 @@ static bool measure(Planner *planner, const IrType *type, int64_t *count, const 
         *count *= factor;
     }
     if (ir_is_int(*unit, 1)) {
-        *count = (*count + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        *count = int_round_up(*count, ALIGNMENT);
         return true;
     }
     /* A negative dimension is an error where its tensor is made. It must not misplace others. */

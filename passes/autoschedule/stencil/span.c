@@ -2,16 +2,14 @@
 
 #include "ir/analysis/digit.h"
 #include "ir/walk.h"
+#include "support/integer.h"
 
 /* An index that strays further, or moves faster, counts as lying anywhere. */
 enum { REACH_LIMIT = 256, SCALE_LIMIT = 64, INDEX_SIZE_LIMIT = 200 };
 
 static const Span anywhere = {.axis = SPAN_ANYWHERE};
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
-static int64_t divide_down(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-static int64_t divide_up(int64_t a, int64_t b) { return -divide_down(-a, b); }
+static int64_t divide_up(int64_t a, int64_t b) { return -int_floor_div(-a, b); }
 
 static bool is_near(ArithBounds bounds) {
     return bounds.min >= -REACH_LIMIT && bounds.max <= REACH_LIMIT && bounds.min <= bounds.max;
@@ -21,11 +19,11 @@ static bool is_near(ArithBounds bounds) {
 static int64_t upper_bound(IrContext *ctx, Arith *arith, const IrNode *value) {
     int64_t high = arith_bounds(arith, value).max, low = -REACH_LIMIT;
     if (high <= REACH_LIMIT)
-        return most(high, -INT32_MAX);
+        return int_max(high, -INT32_MAX);
     if (!arith_prove(arith, ir_binary_int(ctx, IR_LE, value, REACH_LIMIT)))
         return INT32_MAX;
     for (high = REACH_LIMIT; low < high;) {
-        int64_t middle = divide_down(low + high, 2);
+        int64_t middle = int_floor_div(low + high, 2);
         if (arith_prove(arith, ir_binary_int(ctx, IR_LE, value, middle)))
             high = middle;
         else
@@ -54,7 +52,7 @@ static ArithBounds stray_given(IrContext *ctx, Arith *arith, const IrNode *condi
 
 static ArithBounds stray_of_pair(IrContext *ctx, Arith *arith, const IrBinary *pair,
                                  const IrNode *base) {
-    int64_t (*pick)(int64_t, int64_t) = pair->op == IR_MIN ? least : most;
+    int64_t (*pick)(int64_t, int64_t) = pair->op == IR_MIN ? int_min : int_max;
     ArithBounds a = stray(ctx, arith, pair->left, base), b = stray(ctx, arith, pair->right, base);
     return (ArithBounds){pick(a.min, b.min), pick(a.max, b.max)};
 }
@@ -68,7 +66,7 @@ static ArithBounds stray(IrContext *ctx, Arith *arith, const IrNode *index, cons
         ArithBounds a = stray_given(ctx, arith, select->condition, select->if_true, base),
                     b = stray_given(ctx, arith, ir_not(ctx, select->condition), select->if_false,
                                     base);
-        return (ArithBounds){least(a.min, b.min), most(a.max, b.max)};
+        return (ArithBounds){int_min(a.min, b.min), int_max(a.max, b.max)};
     }
     if (binary && (binary->op == IR_MIN || binary->op == IR_MAX))
         return stray_of_pair(ctx, arith, binary, base);
@@ -86,7 +84,8 @@ static ArithBounds stray(IrContext *ctx, Arith *arith, const IrNode *index, cons
     if (binary && binary->op == IR_FLOOR_DIV && divisor && ir_is_int(binary->right, divisor)) {
         ArithBounds bounds = stray(ctx, arith, binary->left, quotient->left);
         if (is_near(bounds))
-            return (ArithBounds){divide_down(bounds.min, divisor), divide_up(bounds.max, divisor)};
+            return (ArithBounds){int_floor_div(bounds.min, divisor),
+                                 divide_up(bounds.max, divisor)};
     }
     const IrNode *distance =
         arith_simplify(arith, ir_sub(ctx, ir_cast(ctx, DTYPE_INT64, index), base));
@@ -155,8 +154,8 @@ Spans spans_union(Spans a, Spans b) {
         if (span->axis != other.axis || span->multiplier != other.multiplier ||
             span->divisor != other.divisor)
             span->axis = SPAN_ANYWHERE;
-        span->low = least(span->low, other.low);
-        span->high = most(span->high, other.high);
+        span->low = int_min(span->low, other.low);
+        span->high = int_max(span->high, other.high);
     }
     return a;
 }
@@ -167,14 +166,15 @@ static Span compose(Span outer, Span inner) {
     Span span = {outer.axis, outer.multiplier * inner.multiplier, outer.divisor * inner.divisor,
                  inner.low, inner.high};
     /* The outer quotient was rounded down, by less than one. */
-    span.low += divide_down(inner.multiplier * ((outer.low - 1) * outer.divisor + 1), span.divisor);
+    span.low +=
+        int_floor_div(inner.multiplier * ((outer.low - 1) * outer.divisor + 1), span.divisor);
     span.high += divide_up(inner.multiplier * outer.high, inner.divisor);
-    for (int64_t factor = least(span.multiplier, span.divisor); factor > 1; factor--)
+    for (int64_t factor = int_min(span.multiplier, span.divisor); factor > 1; factor--)
         if (span.multiplier % factor == 0 && span.divisor % factor == 0) {
             span.multiplier /= factor;
             span.divisor /= factor;
         }
-    return most(span.multiplier, span.divisor) <= SCALE_LIMIT &&
+    return int_max(span.multiplier, span.divisor) <= SCALE_LIMIT &&
                    is_near((ArithBounds){span.low, span.high})
                ? span
                : anywhere;
