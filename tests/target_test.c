@@ -31,6 +31,26 @@ START_TEST(vectors_follow_the_cpu_and_its_features) {
     ck_assert(target_has_host_architecture(ctx, &host) && host.level2_bytes > host.level1_bytes);
 }
 
+START_TEST(each_spelling_of_a_gpu_names_its_architecture) {
+    const struct {
+        const char *text;
+        int architecture;
+        bool is_simulated;
+    } cases[] = {
+        {"cuda", TARGET_USUAL_GPU},
+        {"cuda -arch=sm_90", 90},
+        {"cuda-sim -arch=sm_75", 75, true},
+        {"nvptx -mcpu=sm_86 -mtriple=nvptx64-nvidia-cuda", 86},
+        {"{\"kind\": \"cuda\", \"arch\": \"sm_89\"}", 89},
+        {"nvidia/nvidia-h100", 90},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const Gpu *gpu = target_parse(ctx, cases[i].text).gpu;
+        ck_assert_int_eq(gpu->architecture, cases[i].architecture);
+        ck_assert_int_eq(gpu->is_simulated, cases[i].is_simulated);
+    }
+}
+
 static void parse(IrContext *context, void *text) { target_parse(context, text); }
 
 START_TEST(bad_targets_are_refused) {
@@ -39,7 +59,8 @@ START_TEST(bad_targets_are_refused) {
         {"{\"kind\": 1}", "names no kind"},
         {"{\"kind\"", "not valid JSON"},
         {"metal", "unknown target 'metal'"},
-        {"{\"kind\": \"nvptx\"}", "not supported yet"},
+        {"cuda -arch=sm_60", "not for 'sm_60'"},
+        {"nvidia/abacus", "unknown GPU 'nvidia/abacus'"},
         {"llvm haswell", "expected -KEY=VALUE"},
         {"llvm -mtriple=riscv64-linux-gnu", "not for 'riscv64-linux-gnu'"},
         {X86 "-mcpu=haswel", "did you mean 'haswell'"},
@@ -53,5 +74,6 @@ START_TEST(bad_targets_are_refused) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, vectors_follow_the_cpu_and_its_features);
+    tcase_add_test(tests, each_spelling_of_a_gpu_names_its_architecture);
     tcase_add_test(tests, bad_targets_are_refused);
 }
