@@ -60,7 +60,8 @@ RUNTIMES := x86_64 aarch64 x86_64_cuda aarch64_cuda
 RUNTIME_FLAGS := -std=c11 -O1 -ffreestanding -fPIC -fno-stack-protector -fno-inline-functions
 RUNTIME_FLAGS_aarch64 := -mno-outline-atomics
 RUNTIME_SOURCES = $(sort $(wildcard codegen/runtime/*.c $(if $(findstring cuda,$*),codegen/runtime/cuda/*.c)))
-$(BUILD)/runtime/%.bc: $(shell find codegen/runtime -name '*.[ch]') codegen/dlpack.h
+$(BUILD)/runtime/%.bc: $(shell find codegen/runtime -name '*.[ch]') codegen/dlpack.h \
+		support/cache_line.h support/dtype.h
 	@mkdir -p $(@:.bc=)
 	cd $(@:.bc=) && $(LLVM_BIN)/clang --target=$(*:_cuda=)-linux-gnu $(RUNTIME_FLAGS) \
 		$(RUNTIME_FLAGS_$(*:_cuda=)) $(if $(findstring cuda,$*),-DHAS_GPU) $(WARNINGS) \

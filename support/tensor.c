@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { CACHE_LINE = 64 };
+#include "support/cache_line.h"
 
 Tensor *tensor_create(Arena *arena, DType dtype, int rank, const int64_t *shape) {
     Tensor *tensor = ARENA_NEW(arena, Tensor);

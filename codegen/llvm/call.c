@@ -221,8 +221,8 @@ const HostValue *host_call(Emitter *emitter, const IrNode *callee, HostValues ar
 
 const HostValue *host_call_with_outputs(Emitter *emitter, const IrNode *callee,
                                         HostValues arguments, const IrType *result) {
-    arguments.capacity =
-        arguments.count; /* The list may be a tuple's, so growing it must copy it. */
+    /* The list may be a tuple's, so growing it must copy it. */
+    arguments.capacity = arguments.count;
     const HostValue *outputs = allocate_outputs(emitter, result, &arguments);
     const IrExtern *external = ir_as_extern(resolve(emitter, callee));
     if (external)

@@ -1,11 +1,7 @@
 /* The state of emitting LLVM IR, and what its files share. Private to this folder and cuda/.
  *
- *   builder.c     types, constants, control flow and calls of the runtime
- *   expression.c  scalar and vector arithmetic;  intrinsic.c  T.exp and the like;  access.c  memory
- *   statement.c   TensorIR statements;  kernel.c  PrimFuncs and their parallel loops
- *   value.c       Relax values;  match.c  checks against types;  graph.c, call.c, builtin.c  Relax
- *   entry.c       the C functions;  compile.c  parts;  runtime.c  the runtime;  module.c  LLVM's
- * passes */
+ * The files declared here emit TensorIR, and those in host.h emit Relax and the C functions.
+ * compile.c cuts a module into parts and drives both. */
 #ifndef IRC_CODEGEN_LLVM_EMITTER_H
 #define IRC_CODEGEN_LLVM_EMITTER_H
 

@@ -3,9 +3,8 @@
 #ifndef IRC_CODEGEN_RUNTIME_INTERFACE_H
 #define IRC_CODEGEN_RUNTIME_INTERFACE_H
 
+#include "support/cache_line.h"
 #include "support/dtype.h"
-
-enum { CACHE_LINE = 64 };
 
 /* The letters spell the structure of a signature: see `Entry`. */
 typedef enum {

@@ -45,7 +45,7 @@ static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int l
     if (extent < lanes || (extent % lanes == 0 && (!is_padded || extent <= 4 * (int64_t)lanes)) ||
         extent > CHUNK)
         return unmasked_loop(scheduler, axis, body);
-    const IrAxis *step = rule_fixed_axis(scheduler, "step", ceil_div(extent, lanes)),
+    const IrAxis *step = rule_fixed_axis(scheduler, "step", int_ceil_div(extent, lanes)),
                  *lane = rule_fixed_axis(scheduler, "lane", lanes);
     if (!is_padded) {
         const IrAxis *whole = rule_fixed_axis(scheduler, axis->var->name, extent / lanes * lanes);
@@ -175,7 +175,7 @@ static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing cross
     const IrNode *corner[2], *positions[2];
     for (int i = 0; i < 2; i++) {
         int64_t extent = ir_int_or(axes[i]->extent, 0);
-        steps[i] = rule_fixed_axis(scheduler, "square", ceil_div(extent, lanes));
+        steps[i] = rule_fixed_axis(scheduler, "square", int_ceil_div(extent, lanes));
         inner[i] = rule_fixed_axis(scheduler, i ? "lane" : "row", lanes);
         corner[i] = rule_step_start(ctx, axis_var(steps[i]), lanes, extent);
         positions[i] = ir_add(ctx, corner[i], axis_var(inner[i]));
@@ -310,18 +310,20 @@ void rule_map(Scheduler *scheduler, Stage stage) {
     double work = rule_work(ctx, &stage);
     int64_t size = choose_chunk(scheduler, &stage, outer, work);
     if (size) {
-        const IrAxis *chunk =
-            rule_axis(scheduler, "chunk", ir_ceil_div(ctx, last->extent, ir_int64(ctx, size)));
-        const IrNode *start = ir_mul_int(ctx, axis_var(chunk), size);
-        const IrAxis *rest =
-            rule_axis(scheduler, last->var->name,
-                      ir_binary_int(ctx, IR_MIN, ir_sub(ctx, last->extent, start), size));
-        body = ir_substitute(ctx, body, axis_var(last), ir_add(ctx, start, axis_var(rest)));
-        outer = ir_list_append(ctx, outer, &chunk->node);
-        last = rest;
+        Pieces chunks = rule_cut(scheduler, last->extent, size, "chunk", last->var->name);
+        body = ir_substitute(ctx, body, axis_var(last), chunks.position);
+        outer = ir_list_append(ctx, outer, &chunks.outer->node);
+        last = chunks.inner;
     }
     IrList guards = rule_guards(ctx, body);
     body = row_loop(scheduler, &stage, last, body);
     body = rule_unswitch(ctx, body, guards, IR_LIST(ctx, &last->node));
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, outer, work, body));
+}
+
+bool rule_elementwise(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
+    (void)tiled;
+    if (!stage.init)
+        rule_map(scheduler, stage);
+    return !stage.init;
 }

@@ -12,49 +12,10 @@
 /* A block has a multiple of BLOCK_UNIT rows, which most tiles divide. */
 enum { STAGE_LIMIT = 32, BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
 
-/* Makes groups a batch of products, unless they are so small that one vector should hold several.
- * Those run as a depthwise convolution does, with each input repeated for its group's filters. */
-static void split_groups(Scheduler *scheduler, Stage *stage) {
-    IrContext *ctx = scheduler->ctx;
-    Stage split = *stage;
-    Contraction contraction;
-    contraction_split_groups(ctx, scheduler->arith, &split);
-    const IrAxis *filter = stage_last(stage->spatial), *member = stage_last(split.spatial);
-    if (filter != member && contraction_match(ctx, &split, &contraction)) {
-        int64_t lanes = target_lanes(scheduler->target, ir_dtype(stage->total)),
-                size = ir_int_or(member->extent, 0);
-        const IrLoad *input = rule_largest_load(ctx, contraction.left);
-        const IrAxis *group = ir_as_axis(split.spatial.items[split.spatial.count - 2]);
-        if (size < lanes && lanes % size == 0 && ir_int_or(filter->extent, 0) % lanes == 0 &&
-            input && ir_int_or(rule_stride(scheduler, input, group), INT32_MAX) <= size &&
-            rule_reads_only_weights(scheduler, contraction.right) &&
-            rule_choose_flag(scheduler, stage, "choose_algorithm.whole_groups", true))
-            return;
-    }
-    *stage = split;
-}
-
-void rule_stage(Scheduler *scheduler, Stage stage) {
-    Contraction contraction;
-    scheduler->ctx->span = stage.span;
-    split_groups(scheduler, &stage);
-    if (!stage.init) {
-        rule_map(scheduler, stage);
-        return;
-    }
-    bool tiles = rule_tile_applies(scheduler, &stage, &contraction);
-    if (rule_dots(scheduler, stage, tiles ? &contraction : NULL))
-        return;
-    if (!tiles)
-        rule_reduce(scheduler, stage);
-    else if (!rule_winograd(scheduler, &stage, NULL))
-        rule_tile(scheduler, stage, contraction);
-}
-
 static bool absorbs_padding(Scheduler *scheduler, const Stage *reduction, const Stage *padding) {
     Stage window = *reduction;
     Contraction contraction;
-    split_groups(scheduler, &window);
+    rule_split_groups(scheduler, &window);
     return !rule_tile_applies(scheduler, &window, &contraction) &&
            rule_window_absorbs(scheduler, &window, padding);
 }
@@ -169,8 +130,7 @@ static IrList share_axes(Scheduler *scheduler, Pipeline *pipeline) {
     return ir_finish(shared);
 }
 
-/* The rows that a chain of matrix products shares, and the buffers that all rows are multiplied by.
- */
+/* The rows that a chain of matrix products shares, and the buffers that multiply all of them. */
 typedef struct {
     const IrAxis *axes[STAGE_LIMIT];
     Map factors;
@@ -227,7 +187,7 @@ static int64_t choose_block_rows(Scheduler *scheduler, const Pipeline *pipeline,
         return 0;
     int64_t size = (int64_t)fmin(
         room / bytes * stage_estimate(IR_LIST(scheduler->ctx, axis->extent)), MOST_BLOCK_ROWS);
-    size = size < BLOCK_UNIT ? BLOCK_UNIT : size / BLOCK_UNIT * BLOCK_UNIT;
+    size = int_max(size / BLOCK_UNIT, 1) * BLOCK_UNIT;
     return rule_choose(scheduler, &pipeline->stages.items[pipeline->stages.count - 1],
                        "fuse_stages.block_rows",
                        ir_as_int(axis->extent) && bytes <= 2 * room ? 0 : size,
@@ -237,14 +197,8 @@ static int64_t choose_block_rows(Scheduler *scheduler, const Pipeline *pipeline,
 static void schedule_in_blocks(Scheduler *scheduler, Pipeline *pipeline, Rows *rows, int64_t size,
                                double work) {
     IrContext *ctx = scheduler->ctx;
-    const IrNode *extent = rows->axes[0]->extent;
-    const IrAxis *block =
-        rule_axis(scheduler, "block", ir_ceil_div(ctx, extent, ir_int64(ctx, size)));
-    const IrNode *start = ir_mul_int(ctx, axis_var(block), size);
-    const IrAxis *row =
-        rule_axis(scheduler, "row", ir_binary_int(ctx, IR_MIN, ir_sub(ctx, extent, start), size));
-    fix_axes(scheduler, pipeline, rows->axes, ir_add(ctx, start, axis_var(row)),
-             (Slice){row, size});
+    Pieces blocks = rule_cut(scheduler, rows->axes[0]->extent, size, "block", "row");
+    fix_axes(scheduler, pipeline, rows->axes, blocks.position, (Slice){blocks.inner, size});
     Section section = {0}, packings = {.is_in_parallel = scheduler->is_in_parallel};
     Scheduler inner = rule_enter(scheduler, &section, true);
     inner.weights = &rows->factors;
@@ -252,7 +206,7 @@ static void schedule_in_blocks(Scheduler *scheduler, Pipeline *pipeline, Rows *r
     schedule_in_turn(&inner, pipeline);
     ir_push_all(ctx, &scheduler->section->buffers, ir_finish(packings.buffers));
     ir_push_all(ctx, &scheduler->section->statements, ir_finish(packings.statements));
-    rule_emit(scheduler, rule_parallel_nest(scheduler, IR_LIST(ctx, &block->node), work,
+    rule_emit(scheduler, rule_parallel_nest(scheduler, IR_LIST(ctx, &blocks.outer->node), work,
                                             rule_close(ctx, section)));
 }
 

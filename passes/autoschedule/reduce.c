@@ -44,20 +44,16 @@ static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     const IrAxis *whole = stage_last(stage->spatial), *depth = stage_last(stage->reduce);
     int64_t columns = ir_int_or(whole->extent, 0), threads = rule_threads(scheduler),
-            count = ceil_div(ceil_div(columns, LONGEST_SWEEP), threads) * threads,
-            size = ceil_div(ceil_div(columns, count), SWEEP_UNIT) * SWEEP_UNIT;
-    const IrAxis *band = rule_fixed_axis(scheduler, "band", ceil_div(columns, size));
-    const IrNode *start = ir_mul_int(ctx, axis_var(band), size);
-    const IrAxis *column =
-                     rule_axis(scheduler, "column",
-                               ir_binary_int(ctx, IR_MIN, ir_sub(ctx, whole->extent, start), size)),
-                 *group = rule_axis(scheduler, "group",
+            count = int_round_up(int_ceil_div(columns, LONGEST_SWEEP), threads),
+            size = int_round_up(int_ceil_div(columns, count), SWEEP_UNIT);
+    Pieces bands = rule_cut(scheduler, whole->extent, size, "band", "column");
+    const IrAxis *group = rule_axis(scheduler, "group",
                                     ir_binary_int(ctx, IR_FLOOR_DIV, depth->extent, SWEPT_ROWS)),
                  *rest = rule_axis(scheduler, "rest",
                                    ir_binary_int(ctx, IR_FLOOR_MOD, depth->extent, SWEPT_ROWS));
     const IrBuffer *totals =
         rule_buffer(scheduler, "totals", ir_dtype(stage->total), (int64_t[]){size, 0});
-    IrList index = IR_LIST(ctx, axis_var(column));
+    IrList index = IR_LIST(ctx, axis_var(bands.inner));
     const IrNode *total = ir_load(ctx, totals, index), *several = total;
     for (int i = 0; i < SWEPT_ROWS; i++)
         several = ir_combine(
@@ -72,14 +68,13 @@ static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
         ir_store(ctx, totals, index, ir_combine(ctx, stage->reduction, total, one)),
         rule_finish(scheduler, stage, total)};
     for (int i = 0; i < COUNT_OF(parts); i++)
-        parts[i] = rule_loop(
-            scheduler, IR_LOOP_VECTORIZED, column,
-            ir_substitute(ctx, parts[i], axis_var(whole), ir_add(ctx, start, axis_var(column))));
+        parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, bands.inner,
+                             ir_substitute(ctx, parts[i], axis_var(whole), bands.position));
     parts[1] = rule_loop(scheduler, IR_LOOP_SERIAL, group, parts[1]);
     parts[2] = rule_loop(scheduler, IR_LOOP_SERIAL, rest, parts[2]);
     rule_emit(scheduler,
               rule_task_nest(
-                  scheduler, stage, IR_LIST(ctx, &band->node), rule_work(ctx, stage),
+                  scheduler, stage, IR_LIST(ctx, &bands.outer->node), rule_work(ctx, stage),
                   ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}))));
 }
 
@@ -98,24 +93,18 @@ static bool wants_sweeps(Scheduler *scheduler, const Stage *stage) {
 static void reduce_pieces(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     const IrAxis *whole = stage_last(stage->reduce);
-    const IrAxis *piece =
-        rule_axis(scheduler, "piece", ir_ceil_div(ctx, whole->extent, ir_int64(ctx, PIECE)));
-    const IrNode *start = ir_mul_int(ctx, axis_var(piece), PIECE);
-    const IrAxis *rest =
-        rule_axis(scheduler, whole->var->name,
-                  ir_binary_int(ctx, IR_MIN, ir_sub(ctx, whole->extent, start), PIECE));
+    Pieces cut = rule_cut(scheduler, whole->extent, PIECE, "piece", whole->var->name);
     Stage pieces = *stage;
     pieces.name = "pieces";
-    pieces.spatial = ir_list_append(ctx, stage->spatial, &piece->node);
-    pieces.reduce = IR_LIST(ctx, &rest->node);
-    pieces.value =
-        ir_substitute(ctx, stage->value, axis_var(whole), ir_add(ctx, start, axis_var(rest)));
+    pieces.spatial = ir_list_append(ctx, stage->spatial, &cut.outer->node);
+    pieces.reduce = IR_LIST(ctx, &cut.inner->node);
+    pieces.value = ir_substitute(ctx, stage->value, axis_var(whole), cut.position);
     pieces.init = ir_reduction_identity(ctx, stage->reduction, ir_dtype(stage->total));
     pieces.finish = pieces.total;
     stage_add_output(ctx, &pieces);
     ir_push(ctx, &scheduler->section->buffers, &pieces.output->node);
     reduce_along(scheduler, &pieces, true, INFINITY);
-    stage->reduce = IR_LIST(ctx, &piece->node);
+    stage->reduce = IR_LIST(ctx, &cut.outer->node);
     stage->value = ir_load(ctx, pieces.output, pieces.indices);
 }
 
@@ -126,7 +115,8 @@ static bool wants_pieces(Scheduler *scheduler, const Stage *stage) {
            rule_choose_flag(scheduler, stage, "reduce_along.in_pieces", true);
 }
 
-void rule_reduce(Scheduler *scheduler, Stage stage) {
+bool rule_reduce(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
+    (void)tiled;
     stage.reduce =
         rule_order_axes(scheduler, stage.reduce, rule_main_operand(scheduler->ctx, &stage));
     stage.reduce = rule_merge_axes(scheduler, &stage, stage.reduce);
@@ -152,4 +142,5 @@ void rule_reduce(Scheduler *scheduler, Stage stage) {
         reduce_in_sweeps(scheduler, &stage);
     else
         rule_window(scheduler, &stage);
+    return true;
 }

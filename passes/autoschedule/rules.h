@@ -5,6 +5,7 @@
 #include "passes/autoschedule/choices.h"
 #include "passes/autoschedule/contraction.h"
 #include "passes/target.h"
+#include "support/integer.h"
 
 /* Statements, and the buffers that must live around them. */
 typedef struct {
@@ -24,10 +25,22 @@ typedef struct {
     Choices *choices; /* May be NULL. */
 } Scheduler;
 
-/* Each rule appends to scheduler->section. */
+/* Appends loops that cover the stage to scheduler->section, or returns false and appends nothing.
+ * `tiled` is the stage's contraction if the tiler would take it, or else NULL. */
+typedef bool Rule(Scheduler *scheduler, Stage stage, const Contraction *tiled);
+#define RULE(name) Rule rule_##name;
+#include "passes/autoschedule/list.h"
+#undef RULE
 
-/* Chooses among the rules below. */
+/* rules.c */
+/* Applies the first rule that takes the stage. */
 void rule_stage(Scheduler *scheduler, Stage stage);
+/* Makes groups a batch of products, unless they are so small that one vector should hold several.
+ * Those run as a depthwise convolution does, with each input repeated for its group's filters. */
+void rule_split_groups(Scheduler *scheduler, Stage *stage);
+
+/* The parts of rules that other rules use. Each appends to scheduler->section too. */
+
 /* map.c: vectors along the last axis, with transposed operands turned in registers. */
 void rule_map(Scheduler *scheduler, Stage stage);
 /* Copies `buffer` with `dimension` moved last, and returns `node` loading from that copy. */
@@ -35,9 +48,7 @@ const IrNode *rule_turn_buffer(Scheduler *scheduler, const IrNode *node, const I
                                int dimension);
 /* Computes `weight`, a part of the stage's value, ahead of time, laid out as `axes` are ordered. */
 void rule_copy_ahead(Scheduler *scheduler, Stage *stage, const IrNode *weight, IrList axes);
-/* reduce.c: vectors along a reduce axis, or else a small tile of results. */
-void rule_reduce(Scheduler *scheduler, Stage stage);
-/* window.c: that tile. With fewer columns than this, it is slower than scalar code. */
+/* window.c: a small tile of results. With fewer columns than this, scalar code is faster. */
 enum { FEWEST_COLUMNS = 4 };
 void rule_window(Scheduler *scheduler, Stage *stage);
 /* Whether it runs as fast with this padding computed in place of its loads. */
@@ -47,9 +58,6 @@ bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *ou
 void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction);
 /* The cycles that the tiler's tiles take for each step of a reduction, edges included. */
 double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns);
-/* dots.c. Returns false, doing nothing, unless the stage is quicker as a tile of dot products.
- * `tiled` is its contraction if the tiler would take it, or else NULL. */
-bool rule_dots(Scheduler *scheduler, Stage stage, const Contraction *tiled);
 /* winograd.c. Returns false, doing nothing, unless the stage is a 3x3 convolution that gains from
  * it. `padding`, which may be NULL, computes its input. */
 bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding);
@@ -70,13 +78,15 @@ bool rule_find_shared_axes(Scheduler *scheduler, const Pipeline *pipeline, const
 void rule_keep_unwritten(Scheduler *scheduler, const Pipeline *pipeline);
 
 /* loops.c */
-/* `choices_ask` for a stage: see choices.h. Work on weights alone takes the preferred value. */
-int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
-                    int64_t preferred, Candidates candidates);
-bool rule_choose_flag(const Scheduler *scheduler, const Stage *stage, const char *name,
-                      bool preferred);
 const IrAxis *rule_axis(Scheduler *scheduler, const char *name, const IrNode *extent);
 const IrAxis *rule_fixed_axis(Scheduler *scheduler, const char *name, int64_t extent);
+/* An extent in pieces: `inner` runs within piece `outer`, and is shorter in the last. */
+typedef struct {
+    const IrAxis *outer, *inner;
+    const IrNode *position;
+} Pieces;
+Pieces rule_cut(Scheduler *scheduler, const IrNode *extent, int64_t size, const char *outer_name,
+                const char *inner_name);
 /* A buffer of literal extents, which end with a 0. */
 const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
                             const int64_t *extents);
@@ -89,6 +99,25 @@ const IrNode *rule_position(Scheduler *scheduler, IrList axes);
 /* `node` with the axes at that position. */
 const IrNode *rule_at(Scheduler *scheduler, const IrNode *node, IrList axes,
                       const IrNode *position);
+/* The pure conditions under which the first lazy choice in `node` takes its first arm. */
+IrList rule_guards(IrContext *ctx, const IrNode *node);
+/* Tests once, ahead of `loops`, those of the guards that depend on none of their `axes`. */
+const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes);
+const IrNode *rule_loop(Scheduler *scheduler, IrLoopKind kind, const IrAxis *axis,
+                        const IrNode *body);
+const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, const IrNode *body);
+/* The same, with the outer axes shared among threads if `work` repays that. */
+const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
+                                 const IrNode *body);
+/* The same, with the number of those axes as a choice of `stage`. */
+const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList axes, double work,
+                             const IrNode *body);
+/* The start of step `index` of `width` along a literal `extent`. The last moves back to fit. */
+const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width, int64_t extent);
+/* Stores the stage's element, given the total of its reduction. */
+const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total);
+
+/* operands.c */
 /* How far a load moves for one step of `axis`, or NULL if that varies. */
 const IrNode *rule_stride(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis);
 /* Whether that is one element, or varies but is within the last dimension. */
@@ -109,14 +138,11 @@ typedef struct {
 } Crossing;
 /* Finds one whose two axes each have at least `lanes` elements. */
 bool rule_find_crossing(Scheduler *scheduler, const Stage *stage, int lanes, Crossing *out);
-/* The pure conditions that must all hold for the first lazy choice in `node` to take its first arm.
- */
-IrList rule_guards(IrContext *ctx, const IrNode *node);
-/* Tests once, ahead of `loops`, those of the guards that depend on none of their `axes`. */
-const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes);
 bool rule_reads_only_weights(const Scheduler *scheduler, const IrNode *node);
 /* `node` without a cast that widens it, since a narrow operand should stay narrow in memory. */
 const IrNode *rule_narrow_value(const IrNode *node);
+
+/* work.c */
 /* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
 double rule_cost(IrContext *ctx, const IrNode *node);
 double rule_work(IrContext *ctx, const Stage *stage);
@@ -125,20 +151,12 @@ bool rule_is_worth_threads(const Scheduler *scheduler, double work);
 /* The threads to balance work among. */
 int rule_threads(const Scheduler *scheduler);
 
-const IrNode *rule_loop(Scheduler *scheduler, IrLoopKind kind, const IrAxis *axis,
-                        const IrNode *body);
-const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, const IrNode *body);
-/* The same, with the outer axes shared among threads if `work` repays that. */
-const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
-                                 const IrNode *body);
-/* The same, with the number of those axes as a choice of `stage`. */
-const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList axes, double work,
-                             const IrNode *body);
-/* The start of step `index` of `width` along a literal `extent`. The last step moves back to fit.
- */
-const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width, int64_t extent);
-/* Stores the stage's element, given the total of its reduction. */
-const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total);
+/* scheduler.c */
+/* `choices_ask` for a stage: see choices.h. Work on weights alone takes the preferred value. */
+int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
+                    int64_t preferred, Candidates candidates);
+bool rule_choose_flag(const Scheduler *scheduler, const Stage *stage, const char *name,
+                      bool preferred);
 void rule_emit(Scheduler *scheduler, const IrNode *statement);
 /* A scheduler for the body of a loop over independent work, which collects into `section`. */
 Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_parallel);
@@ -150,6 +168,6 @@ void rule_append(Scheduler *scheduler, Section section, const IrNode *is_written
 const IrNode *rule_close_kernel(const Scheduler *scheduler, const IrPrimFunc *kernel);
 
 static inline const IrNode *axis_var(const IrAxis *axis) { return IR_NODE(axis->var); }
-static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return int_ceil_div(a, b); }
 
 #endif

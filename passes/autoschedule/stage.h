@@ -42,6 +42,9 @@ const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline);
 
 /* A new axis, whose range `arith` learns. */
 const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent);
+/* Appends one to `axes` and returns its variable. For an extent of 1, only returns 0. */
+const IrNode *stage_add_axis(IrContext *ctx, Arith *arith, IrList *axes, const char *name,
+                             const IrNode *extent);
 /* A map over all of `output`, with no value yet. */
 Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output);
 /* The reverse: gives a map that has its axes and its value a new buffer to fill. */
