@@ -7,6 +7,7 @@
 #include "cmd/inputs.h"
 #include "cmd/params.h"
 #include "cmd/pipeline.h"
+#include "ir/analysis/gpu_proof.h"
 #include "ir/analysis/proof.h"
 #include "ir/distributed.h"
 #include "ir/graph.h"

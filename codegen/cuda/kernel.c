@@ -224,7 +224,7 @@ static void describe_parameters(Emitter *emitter, const IrPrimFunc *function,
     IrContext *ctx = emitter->ctx;
     if (!emit_has_distinct_pointers(ctx, function))
         return;
-    bool has_barrier = ir_contains_kind(ctx, function->body, IR_CALL); /* A callee may have. */
+    bool has_barrier = false;
     IR_EACH (IrNode, call, kernel->intrinsics)
         has_barrier |= ir_gpu_operation(call) == IR_GPU_BARRIER;
     IrSlots slots = ir_entry_point(ctx, emitter->compilation->module, &function->node).inputs;

@@ -86,6 +86,10 @@ static LLVMValueRef emit_pointer(Emitter *emitter, const IrIntrinsic *call) {
 
 LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call) {
     IrGpuOperation operation = ir_gpu_operation(&call->node);
+    /* The passes that place barriers do not look into callees, nor does the interpreter. */
+    if (operation <= IR_GPU_ACTIVE_MASK && !emitter->compilation->device->kernel)
+        ir_fail(emitter->ctx, IR_NO_SPAN, "T.%s must stand in the GPU kernel, not in its callee",
+                call->name);
     if (operation >= IR_GPU_SHUFFLE && operation <= IR_GPU_SHUFFLE_XOR)
         return emit_shuffle(emitter, call, operation);
     if (operation == IR_GPU_ACTIVE_MASK)

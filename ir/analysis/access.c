@@ -308,6 +308,13 @@ bool ir_is_known_index(const IrNode *index) {
            dtype_is_signed(dtype) && dtype.bits >= 32;
 }
 
+bool ir_is_in_reduction(const IrAccess *access) {
+    IR_EACH (IrAxis, axis, access->block ? access->block->axes : IR_EMPTY)
+        if (axis->axis_kind == IR_AXIS_REDUCE)
+            return true;
+    return false;
+}
+
 int ir_common_depth(const IrAccess *a, const IrAccess *b) {
     int depth = 0;
     while (depth < a->loops.count && depth < b->loops.count &&

@@ -43,6 +43,8 @@ IrAccesses ir_accesses(IrContext *ctx, const IrNode *root);
 
 /* Whether the analyses can reason about `index`: a modest, pure, signed scalar. */
 bool ir_is_known_index(const IrNode *index);
+/* Whether its block has a reduce axis. */
+bool ir_is_in_reduction(const IrAccess *access);
 /* How many outer loops two accesses share. */
 int ir_common_depth(const IrAccess *a, const IrAccess *b);
 static inline const IrFor *ir_loop_at(IrList loops, int position) {

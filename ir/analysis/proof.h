@@ -7,9 +7,5 @@
 /* Fails, naming the iterations, at an access that is out of bounds or a parallel or thread-bound
  * loop that races, if it does so for all sizes at which it runs. Accepts what it cannot decide. */
 void ir_refuse_provable_faults(IrContext *ctx, const IrModule *module);
-/* The same for what is wrong only on a GPU: a thread that reads what only another writes, in a
- * local buffer or in global memory with no barrier, and threads that update one shared element at
- * once. */
-void ir_refuse_provable_gpu_faults(IrContext *ctx, const IrModule *module);
 
 #endif

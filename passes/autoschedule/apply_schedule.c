@@ -2,7 +2,7 @@
  * not a primitive names an automatic rule, and its arguments are the decisions that it wants. */
 #include <inttypes.h>
 
-#include "ir/analysis/proof.h"
+#include "ir/analysis/gpu_proof.h"
 #include "ir/attribute.h"
 #include "ir/expression.h"
 #include "ir/graph.h"
