@@ -193,7 +193,9 @@ START_TEST(a_call_runs_where_its_tensors_are) {
     SUCCEEDS(model.main(&there, &on_cpu, &out));
     ck_assert_ptr_eq(current_context(), own);
     ck_assert_int_eq(out.device_id, 1);
+    MUST("cuCtxPushCurrent_v2", primary);
     assert_result(&out, DL_DEVICE_CUDA, NULL);
+    MUST("cuCtxPopCurrent_v2", NULL);
     model.free(&out);
     there.device_id = 2;
     FAILS(model.main(&there, &on_cpu, &out), "there is no device 2");

@@ -1,5 +1,5 @@
-/* The stand-in's device memory. Host memory is taken to be pageable: a copy from it has read it by
- * the time that the call returns, but a copy to it is done only once its stream is synchronised. */
+/* The stand-in's device memory. A copy touches the host's memory only when its turn in the stream
+ * comes, which is the latest that the driver's documentation allows. */
 #include "codegen/simulator/driver.h"
 
 #include <stdlib.h>
@@ -61,7 +61,7 @@ typedef struct {
     Work work;
     Memory to, from;
     bool is_to_host;
-    char staged[];
+    char filler; /* Stands in for `from` if that has no data. */
 } Copy;
 
 static Result run_copy(Driver *driver, Work *work) {
@@ -75,7 +75,7 @@ static Result run_copy(Driver *driver, Work *work) {
     if (copy->from.data)
         memcpy(copy->to.data, copy->from.data, bytes);
     else
-        memset(copy->to.data, *copy->staged, bytes);
+        memset(copy->to.data, copy->filler, bytes);
     if (copy->to.states && copy->from.states)
         memcpy(copy->to.states, copy->from.states, bytes);
     else if (copy->to.states)
@@ -84,14 +84,12 @@ static Result run_copy(Driver *driver, Work *work) {
 }
 
 /* Returns NULL if there is no memory. */
-static Copy *create_copy(Memory to, Memory from, const void *staged, size_t staged_bytes) {
-    Copy *copy = malloc(sizeof *copy + staged_bytes);
-    if (!copy)
-        return NULL;
-    *copy = (Copy){{run_copy}, to, from};
-    if (staged_bytes)
-        memcpy(copy->staged, staged, staged_bytes);
-    return copy;
+static Work *queueable(Copy copy) {
+    Copy *queued = malloc(sizeof *queued);
+    copy.work.run = run_copy;
+    if (queued)
+        *queued = copy;
+    return (Work *)queued;
 }
 
 static Result find_on_device(Driver *driver, DeviceAddress address, size_t bytes, Memory *range) {
@@ -118,10 +116,8 @@ Result memory_copy_in(Driver *driver, DeviceAddress to, const void *from, size_t
     Memory target = {0};
     DRIVER_TRY(find_on_device(driver, to, bytes, &target));
     DRIVER_TRY(check_on_host(driver, from));
-    Copy *copy = create_copy(target, (Memory){0}, from, bytes);
-    if (copy)
-        copy->from.data = copy->staged;
-    return stream_add(driver, stream, (Work *)copy);
+    return stream_add(driver, stream,
+                      queueable((Copy){.to = target, .from = {(char *)from, bytes}}));
 }
 
 Result memory_copy_out(Driver *driver, void *to, DeviceAddress from, size_t bytes, Stream *stream) {
@@ -130,10 +126,8 @@ Result memory_copy_out(Driver *driver, void *to, DeviceAddress from, size_t byte
     Memory source = {0};
     DRIVER_TRY(find_on_device(driver, from, bytes, &source));
     DRIVER_TRY(check_on_host(driver, to));
-    Copy *copy = create_copy((Memory){to, bytes}, source, NULL, 0);
-    if (copy)
-        copy->is_to_host = true;
-    return stream_add(driver, stream, (Work *)copy);
+    return stream_add(driver, stream,
+                      queueable((Copy){.to = {to, bytes}, .from = source, .is_to_host = true}));
 }
 
 Result memory_copy(Driver *driver, DeviceAddress to, DeviceAddress from, size_t bytes,
@@ -145,7 +139,7 @@ Result memory_copy(Driver *driver, DeviceAddress to, DeviceAddress from, size_t 
     DRIVER_TRY(find_on_device(driver, from, bytes, &source));
     if (to < from + bytes && from < to + bytes)
         return driver_refuse(driver, RESULT_INVALID_VALUE, "the two sides of a copy overlap");
-    return stream_add(driver, stream, (Work *)create_copy(target, source, NULL, 0));
+    return stream_add(driver, stream, queueable((Copy){.to = target, .from = source}));
 }
 
 Result memory_fill(Driver *driver, DeviceAddress to, unsigned value, size_t bytes, Stream *stream) {
@@ -153,5 +147,5 @@ Result memory_fill(Driver *driver, DeviceAddress to, unsigned value, size_t byte
         return RESULT_SUCCESS;
     Memory target = {0};
     DRIVER_TRY(find_on_device(driver, to, bytes, &target));
-    return stream_add(driver, stream, (Work *)create_copy(target, (Memory){0}, &(char){value}, 1));
+    return stream_add(driver, stream, queueable((Copy){.to = target, .filler = (char)value}));
 }

@@ -25,6 +25,7 @@ static void load_kernels(Worker *worker, Session *session) {
     }
 }
 
+/* Each copy waits, so other workers may then read them from other streams. */
 static void load_constants(Worker *worker, Session *session) {
     if (!irc_image.constant_count)
         return;
@@ -34,8 +35,6 @@ static void load_constants(Worker *worker, Session *session) {
         irc_copy(worker, session->constants + constant->offset, constant->data, constant->bytes,
                  TO_GPU);
     }
-    /* Other workers will read them from other streams. */
-    irc_gpu_wait(worker);
 }
 
 /* Loading runs outside the lock, since a failure jumps. Two threads may then both load. */

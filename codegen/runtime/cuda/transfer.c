@@ -26,9 +26,8 @@ void irc_gpu_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sid
                      ? driver->download
                      : driver->copy)(to, from, (size_t)bytes, worker->workspace->stream),
                 "copy memory");
-    /* An upload from pinned memory returns before it has read that. */
-    worker->workspace->must_wait |= sides == TO_GPU;
-    if (sides == FROM_GPU)
+    /* The driver may touch the host's memory after it returns, even if that is not pinned. */
+    if (sides != WITHIN_GPU)
         irc_gpu_wait(worker);
 }
 

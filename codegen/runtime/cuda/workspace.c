@@ -95,12 +95,12 @@ void irc_gpu_wait(Worker *worker) {
         irc_fail(worker, check->format, check->text, failure->numbers[0], failure->numbers[1],
                  failure->numbers[2]);
     }
-    workspace->may_have_failed = workspace->must_wait = false;
+    workspace->may_have_failed = false;
 }
 
 void irc_gpu_finish(Worker *worker) {
     Workspace *workspace = worker->workspace;
-    if (workspace->may_have_failed || workspace->must_wait)
+    if (workspace->may_have_failed)
         irc_gpu_wait(worker);
     irc_require(worker, irc_driver()->record_event(workspace->finished, workspace->stream),
                 "record an event");

@@ -26,7 +26,6 @@ struct Workspace {
     Region values, scratch;
     KernelFailure *failure;
     bool may_have_failed; /* A kernel with checks has run since `failure` was seen to be clear. */
-    bool must_wait;       /* The stream uses the caller's host memory. */
     Event *finished;      /* Marks the end of the last call, which used `stream`. */
     Stream *stream;
 };
