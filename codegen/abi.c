@@ -62,7 +62,7 @@ static bool looks_derived(IrContext *ctx, const IrModule *module, const IrNode *
 static const char *unique_name(IrContext *ctx, const IrModule *module, const char *prefix,
                                const IrNode *function) {
     const char *name = ir_exported_name(function), *identifier = abi_identifier(ctx->arena, name);
-    bool looks_numbered = strncmp(name, "fn", 2) == 0 && isdigit((unsigned char)name[2]);
+    bool looks_numbered = words_has_prefix(name, "fn") && isdigit((unsigned char)name[2]);
     bool is_renamed = strcmp(name, ir_name(function)) != 0;
     if (strcmp(name, identifier) == 0 && !looks_numbered && !words_contain(module_symbols, name) &&
         !words_contain(reserved_words, arena_format(ctx->arena, "%s_%s", prefix, name)) &&

@@ -1,14 +1,13 @@
 #include "ir/distributed.h"
 
-#include <string.h>
-
 #include "ir/type.h"
 #include "ir/walk.h"
+#include "support/words.h"
 
 static const char mesh_keyword[] = "device_mesh=";
 
 static bool names_mesh(const char *device) {
-    return device && strncmp(device, mesh_keyword, strlen(mesh_keyword)) == 0;
+    return device && words_has_prefix(device, mesh_keyword);
 }
 
 const IrType *ir_distributed_type(IrContext *ctx, const IrType *tensor, const char *mesh,

@@ -4,7 +4,6 @@
 
 #include "ir/graph.h"
 #include "ir/layout.h"
-#include "ir/statement.h"
 
 typedef struct {
     const IrNode *owner, *result;
@@ -201,6 +200,23 @@ static const IrNode *rewrite_reference(IrRewriter *rewriter, const IrNode *node)
 const IrNode *ir_rewrite_children(IrRewriter *rewriter, const IrNode *node) {
     return ir_is_reference(node) ? rewrite_reference(rewriter, node)
                                  : rewrite_fields(rewriter, node, false);
+}
+
+const IrNode *ir_rewrite_to_place(IrRewriter *rewriter, const IrNode *access, IrPlace place) {
+    IrDraft draft;
+    memcpy(&draft, access, ir_layouts[access->kind].size);
+    if (ir_as_load(access)) {
+        draft.as_load.mask = ir_rewrite(rewriter, draft.as_load.mask);
+    } else {
+        draft.as_store.value = ir_rewrite(rewriter, draft.as_store.value);
+        draft.as_store.mask = ir_rewrite(rewriter, draft.as_store.mask);
+    }
+    return ir_with_place(rewriter->ctx, &draft.node, place);
+}
+
+const IrNode *ir_keep(IrRewriter *rewriter, const IrNode *node) {
+    (void)rewriter;
+    return node;
 }
 
 IrList ir_substitute_in_list(IrContext *ctx, IrList roots, IrList from, IrList to) {

@@ -6,7 +6,7 @@
 #ifndef IRC_IR_REWRITE_H
 #define IRC_IR_REWRITE_H
 
-#include "ir/node.h"
+#include "ir/statement.h"
 
 typedef struct IrRewriter IrRewriter;
 typedef const IrNode *IrRewriteFn(IrRewriter *rewriter, const IrNode *node);
@@ -29,6 +29,11 @@ const IrNode *ir_rewrite(IrRewriter *rewriter, const IrNode *node);
 /* Returns `node` itself when no child changed, so untouched subtrees stay shared. */
 const IrNode *ir_rewrite_children(IrRewriter *rewriter, const IrNode *node);
 IrList ir_rewrite_list(IrRewriter *rewriter, IrList list);
+/* Moves a load or a store to `place`, which is taken as it is, and rewrites its other children. */
+const IrNode *ir_rewrite_to_place(IrRewriter *rewriter, const IrNode *access, IrPlace place);
+/* A handler that changes nothing. A rewriter whose changes hold only in some scopes uses it for
+ * buffers, with `renews_definitions`, so that a shape is rewritten only where it is defined. */
+const IrNode *ir_keep(IrRewriter *rewriter, const IrNode *node);
 /* From now on, `to` stands for `from`. */
 void ir_replace(IrRewriter *rewriter, const IrNode *from, const IrNode *to);
 

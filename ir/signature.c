@@ -145,12 +145,10 @@ static const IrFunction *find_transform(IrContext *ctx, const IrModule *module,
 
 static void flatten_original_weights(IrContext *ctx, IrEntryPoint *entry) {
     const IrNode *tuple = entry->transform->parameters.items[0];
-    const IrArray *names =
-        ir_as_array(ir_attribute(ir_function_attributes(entry->function), IR_KEY_WEIGHT_NAMES));
+    IrList names = ir_list_attribute(ir_function_attributes(entry->function), IR_KEY_WEIGHT_NAMES);
     entry->weight_types = tuple->type->fields;
     for (int i = 0; i < entry->weight_types.count; i++) {
-        const IrString *name =
-            names && i < names->items.count ? ir_as_string(names->items.items[i]) : NULL;
+        const IrString *name = i < names.count ? ir_as_string(names.items[i]) : NULL;
         flatten(ctx, name ? name->text : arena_format(ctx->arena, "%s.%d", ir_name(tuple), i),
                 ir_as_type(entry->weight_types.items[i]), &entry->weights);
     }

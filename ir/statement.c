@@ -52,6 +52,25 @@ const IrRange *ir_range(IrContext *ctx, const IrNode *min, const IrNode *extent)
     return ir_as_range(ir_new_range(ctx, IR_NO_SPAN, (IrRange){.min = min, .extent = extent}));
 }
 
+IrPlace ir_place_of(const IrNode *access) {
+    const IrLoad *load = ir_as_load(access);
+    const IrStore *store = ir_as_store(access);
+    return load ? (IrPlace){load->buffer, load->indices} : (IrPlace){store->buffer, store->indices};
+}
+
+const IrNode *ir_with_place(IrContext *ctx, const IrNode *access, IrPlace place) {
+    if (ir_as_load(access)) {
+        IrLoad load = *ir_as_load(access);
+        load.buffer = place.buffer;
+        load.indices = place.indices;
+        return ir_commit(ctx, &load.node);
+    }
+    IrStore store = *ir_as_store(access);
+    store.buffer = place.buffer;
+    store.indices = place.indices;
+    return ir_commit(ctx, &store.node);
+}
+
 const IrNode *ir_store(IrContext *ctx, const IrBuffer *buffer, IrList indices,
                        const IrNode *value) {
     /* The load checks the indices, and has the dtype of what they select. */

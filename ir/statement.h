@@ -18,6 +18,14 @@ static inline const IrNode *ir_identity_of(const IrNode *node) {
 }
 const IrRange *ir_range(IrContext *ctx, const IrNode *min, const IrNode *extent);
 
+/* What a load or a store addresses. With these, one handler serves both kinds. */
+typedef struct {
+    const IrBuffer *buffer;
+    IrList indices;
+} IrPlace;
+IrPlace ir_place_of(const IrNode *access);
+const IrNode *ir_with_place(IrContext *ctx, const IrNode *access, IrPlace place);
+
 /* Converts `value` to the buffer's dtype. */
 const IrNode *ir_store(IrContext *ctx, const IrBuffer *buffer, IrList indices, const IrNode *value);
 /* Flattens nested sequences, and returns a lone statement as itself. */

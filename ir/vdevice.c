@@ -5,6 +5,7 @@
 
 #include "ir/attribute.h"
 #include "ir/expression.h"
+#include "support/words.h"
 
 /* DLPack's number for the device of each kind of target. */
 static const struct {
@@ -41,8 +42,7 @@ static const char *target_kind(IrContext *ctx, const IrNode *target) {
 }
 
 static IrList declared_vdevices(const IrModule *module) {
-    const IrArray *declared = ir_as_array(ir_attribute(module->global_infos, "vdevice"));
-    return declared ? declared->items : IR_EMPTY;
+    return ir_list_attribute(module->global_infos, "vdevice");
 }
 
 static const char *vdevice_kind(IrContext *ctx, const IrNode *item) {
@@ -71,7 +71,7 @@ const char *ir_hinted_vdevice(IrContext *ctx, const IrModule *module, const IrNo
 
 int ir_vdevice_type(IrContext *ctx, const IrModule *module, const char *name) {
     static const char by_position[] = "vdevice:";
-    if (!name || strncmp(name, by_position, strlen(by_position)) != 0)
+    if (!name || !words_has_prefix(name, by_position))
         return name ? device_type_of(target_kind(ctx, ir_string(ctx, name))) : 0;
     IrList declared = declared_vdevices(module);
     long position = strtol(name + strlen(by_position), NULL, 10);

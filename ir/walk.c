@@ -88,6 +88,20 @@ bool ir_contains_kind(IrContext *ctx, const IrNode *root, IrKind kind) {
 }
 
 typedef struct {
+    bool (*test)(const IrNode *statement);
+} StatementSearch;
+
+static IrWalkStep stop_at_statement(const IrNode *node, void *search) {
+    if (!ir_is_statement(node))
+        return IR_WALK_SKIP;
+    return ((const StatementSearch *)search)->test(node) ? IR_WALK_STOP : IR_WALK_ENTER;
+}
+
+bool ir_has_statement(IrContext *ctx, const IrNode *root, bool (*test)(const IrNode *statement)) {
+    return !ir_walk(ctx, root, stop_at_statement, &(StatementSearch){test});
+}
+
+typedef struct {
     IrContext *ctx;
     Map defined, used;
 } Uses;

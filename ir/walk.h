@@ -22,6 +22,8 @@ IrList ir_collect(IrContext *ctx, const IrNode *root, IrKind kind);
 /* Whether `part` (a variable, a buffer or any other node) occurs in `root`. */
 bool ir_contains(IrContext *ctx, const IrNode *root, const IrNode *part);
 bool ir_contains_kind(IrContext *ctx, const IrNode *root, IrKind kind);
+/* Whether `test` holds for a statement in `root`. It is quick, since it enters no expression. */
+bool ir_has_statement(IrContext *ctx, const IrNode *root, bool (*test)(const IrNode *statement));
 /* The variables and buffers that `root` uses and no node in it defines, in order of first use.
  * Symbolic dimensions have no defining node, so they are included. */
 IrList ir_free_variables(IrContext *ctx, const IrNode *root);

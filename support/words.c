@@ -36,6 +36,10 @@ const char *words_suggestion(Arena *arena, const char *closest) {
     return closest ? arena_format(arena, "; did you mean '%s'?", closest) : "";
 }
 
+bool words_has_prefix(const char *word, const char *prefix) {
+    return word && strncmp(word, prefix, strlen(prefix)) == 0;
+}
+
 bool words_has_suffix(const char *word, const char *suffix) {
     size_t length = strlen(word), suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(word + length - suffix_length, suffix) == 0;

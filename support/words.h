@@ -16,6 +16,8 @@ bool words_contain(const char *list, const char *word);
 const char *words_closer(Arena *arena, const char *word, const char *best, const char *list);
 /* "; did you mean 'x'?", or "" for NULL. */
 const char *words_suggestion(Arena *arena, const char *closest);
+/* False for a NULL word. */
+bool words_has_prefix(const char *word, const char *prefix);
 bool words_has_suffix(const char *word, const char *suffix);
 /* The word as a POSIX shell reads it back. */
 const char *words_shell_quote(Arena *arena, const char *word);

@@ -94,9 +94,7 @@ static const HostValue *call_kernel(Emitter *emitter, const IrPrimFunc *kernel,
                                     HostValues arguments) {
     IrContext *ctx = emitter->ctx;
     arguments = spread_shapes(emitter, arguments);
-    if (arguments.count != kernel->parameters.count)
-        ir_fail(ctx, IR_NO_SPAN, "'%s' takes %d arguments, but this call passes %d", kernel->name,
-                kernel->parameters.count, arguments.count);
+    emit_require_argument_count(ctx, kernel, arguments.count);
     Patterns patterns = {0};
     for (int i = 0; i < arguments.count; i++) {
         const IrNode *parameter = kernel->parameters.items[i];

@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "codegen/cuda/device.h"
@@ -100,23 +99,36 @@ static void emit_host(Emitter *emitter, const IrModule *module, Map *exports) {
         host_emit_adapter(emitter, emitter->adapters.items[i].key);
 }
 
-/* Hides what one part takes from another, and makes local all else that is not exported. */
-static void settle_linkage(IrContext *ctx, const Batch *batch, const Map *exports) {
+static const char *symbol_of(IrContext *ctx, LLVMValueRef function) {
+    size_t length;
+    return ir_intern(ctx, LLVMGetValueName2(function, &length));
+}
+
+/* The private symbols that one part takes from another. */
+static Map find_imports(IrContext *ctx, const Batch *batch) {
     Map imports = {0};
-    for (int settles = 0; settles < 2; settles++)
-        for (const Part *part = batch->parts; part < batch->parts + batch->count; part++)
-            for (LLVMValueRef function = LLVMGetFirstFunction(part->module.emitter.module);
-                 function; function = LLVMGetNextFunction(function)) {
-                size_t length;
-                const char *symbol = ir_intern(ctx, LLVMGetValueName2(function, &length));
-                bool is_private = strncmp(symbol, PRIVATE_OPENING, strlen(PRIVATE_OPENING)) == 0;
-                if (!settles && is_private && LLVMIsDeclaration(function))
-                    map_add(ctx->arena, &imports, symbol);
-                else if (settles && map_has(&imports, symbol))
-                    LLVMSetVisibility(function, LLVMHiddenVisibility);
-                else if (settles && !LLVMIsDeclaration(function) && !map_has(exports, symbol))
-                    LLVMSetLinkage(function, LLVMInternalLinkage);
-            }
+    for (int i = 0; i < batch->count; i++)
+        for (LLVMValueRef function = LLVMGetFirstFunction(batch->parts[i].module.emitter.module);
+             function; function = LLVMGetNextFunction(function)) {
+            const char *symbol = symbol_of(ctx, function);
+            if (LLVMIsDeclaration(function) && words_has_prefix(symbol, PRIVATE_OPENING))
+                map_add(ctx->arena, &imports, symbol);
+        }
+    return imports;
+}
+
+/* Hides those, and makes local all else that is not exported. */
+static void settle_linkage(IrContext *ctx, const Batch *batch, const Map *exports) {
+    Map imports = find_imports(ctx, batch);
+    for (int i = 0; i < batch->count; i++)
+        for (LLVMValueRef function = LLVMGetFirstFunction(batch->parts[i].module.emitter.module);
+             function; function = LLVMGetNextFunction(function)) {
+            const char *symbol = symbol_of(ctx, function);
+            if (map_has(&imports, symbol))
+                LLVMSetVisibility(function, LLVMHiddenVisibility);
+            else if (!LLVMIsDeclaration(function) && !map_has(exports, symbol))
+                LLVMSetLinkage(function, LLVMInternalLinkage);
+        }
 }
 
 static void *finish_parts(void *state) {

@@ -165,10 +165,13 @@ void emit_iterations(Emitter *emitter, const IrFor *loop, LLVMValueRef begin, LL
 void emit_return(Emitter *emitter, LLVMValueRef value, DType dtype);
 /* Whether no buffer that the kernel writes can be reached through another of its pointers. */
 bool emit_has_distinct_pointers(IrContext *ctx, const IrPrimFunc *kernel);
+/* Starts a function of the worker and `variables`. */
+LLVMValueRef emit_begin_kernel(Emitter *emitter, const char *symbol, DType result, IrList variables,
+                               bool has_distinct_pointers);
 void emit_begin_prim_func(Emitter *emitter, const IrPrimFunc *kernel, const char *symbol,
                           bool has_distinct_pointers);
 void emit_kernel(Emitter *emitter, const IrPrimFunc *kernel);
-void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min, LLVMValueRef extent);
+void emit_require_argument_count(IrContext *ctx, const IrPrimFunc *kernel, int count);
 /* The values that `bound` gives a kernel's parameters, and then the symbols of their shapes. */
 LlvmValues emit_kernel_arguments(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound);
 LLVMValueRef emit_direct_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, LlvmValues values);
@@ -176,5 +179,8 @@ LLVMValueRef emit_direct_kernel_call(Emitter *emitter, const IrPrimFunc *kernel,
 LLVMValueRef emit_bound_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, const Map *bound);
 /* Calls a kernel from TensorIR. */
 LLVMValueRef emit_nested_kernel_call(Emitter *emitter, const IrPrimFunc *kernel, IrList arguments);
+
+/* parallel.c */
+void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min, LLVMValueRef extent);
 
 #endif

@@ -178,11 +178,9 @@ static void find_results(Emitter *emitter, const Map *definitions, const IrNode 
 static Words weight_subjects(Emitter *emitter, const IrFunction *transform) {
     Words subjects = {0};
     const IrNode *owner = map_get(&emitter->compilation->transforms, transform);
-    const IrArray *names =
-        owner ? ir_as_array(ir_attribute(ir_function_attributes(owner), IR_KEY_WEIGHT_NAMES))
-              : NULL;
-    if (names)
-        IR_EACH (IrNode, name, names->items)
+    if (owner)
+        IR_EACH (IrNode, name,
+                 ir_list_attribute(ir_function_attributes(owner), IR_KEY_WEIGHT_NAMES))
             VECTOR_PUSH(emitter->ctx->arena, &subjects,
                         arena_format(emitter->ctx->arena, "argument '%s'",
                                      ir_as_string(name) ? ir_as_string(name)->text : "?"));

@@ -19,7 +19,7 @@ EMBED(aarch64_cuda);
 
 void emit_runtime(Emitter *emitter, Map *exports) {
     IrContext *ctx = emitter->ctx;
-    bool is_x86 = strncmp(emitter->options->target->triple, "x86_64", 6) == 0;
+    bool is_x86 = words_has_prefix(emitter->options->target->triple, "x86_64");
     const char *const ends[2][2][2] = {
         {{aarch64_begin, aarch64_end}, {aarch64_cuda_begin, aarch64_cuda_end}},
         {{x86_64_begin, x86_64_end}, {x86_64_cuda_begin, x86_64_cuda_end}}};
@@ -39,7 +39,7 @@ void emit_runtime(Emitter *emitter, Map *exports) {
         emit_skip_optimization(emitter, function);
         size_t length;
         const char *name = LLVMGetValueName2(function, &length);
-        name += strncmp(name, "irc_", 4) == 0 ? 4 : 0;
+        name += words_has_prefix(name, "irc_") ? 4 : 0;
         const char *symbol = emit_private_symbol(emitter, "runtime", name);
         if (LLVMGetLinkage(function) == LLVMExternalLinkage &&
             words_contain("last_error free free_weights free_workspace set_stream", name)) {

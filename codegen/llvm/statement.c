@@ -2,6 +2,7 @@
 #include "ir/statement.h"
 #include "codegen/cuda/device.h"
 #include "ir/walk.h"
+#include "support/integer.h"
 
 /* Small buffers go on the stack, where LLVM can turn them into registers. */
 enum { STACK_BUFFER_BYTES = 16 << 10, STACK_FRAME_BYTES = 96 << 10 };
@@ -101,7 +102,7 @@ static void emit_allocate(Emitter *emitter, const IrAllocate *allocate) {
     int outer_count = frame->scratch.count;
     LLVMValueRef memory;
     if (emitter->is_on_device) {
-        memory = cuda_allocate(emitter, buffer, most > 0 ? most : 0);
+        memory = cuda_allocate(emitter, buffer, int_max(most, 0));
     } else if (!frame->is_launcher && most >= 0 && most <= STACK_BUFFER_BYTES &&
                frame->stack_bytes + most <= STACK_FRAME_BYTES) {
         frame->stack_bytes += most;

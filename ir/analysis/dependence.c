@@ -44,7 +44,8 @@ IrPairs ir_conflicting_pairs(IrContext *ctx, Arith *arith, const IrAccesses *acc
     return pairs;
 }
 
-IrLoopSet ir_starting_loops(IrContext *ctx, Arith *arith, const IrAccess *access) {
+/* The loops that are in their first iteration whenever `access` happens, as for an init. */
+static IrLoopSet starting_loops(IrContext *ctx, Arith *arith, const IrAccess *access) {
     IrVector values = {0}, targets = {0};
     IR_EACH (IrNode, condition, access->conditions) {
         const IrBinary *equality = ir_as_operation(condition, IR_EQ);
@@ -106,8 +107,8 @@ bool ir_quickly_apart(IrContext *ctx, Arith *arith, IrPair pair, IrDirection dir
     if (agreed != pair.agreed && !(differing & agreed))
         agreed = ir_agreeing_loops(ctx, arith, pair.a, pair.b, agreed);
     return (differing & agreed) ||
-           ir_has_loop(ir_starting_loops(ctx, arith, pair.b), direction.earlier) ||
-           (later && (later & ir_starting_loops(ctx, arith, pair.a)));
+           ir_has_loop(starting_loops(ctx, arith, pair.b), direction.earlier) ||
+           (later && (later & starting_loops(ctx, arith, pair.a)));
 }
 
 bool ir_may_meet(IrContext *ctx, Arith *arith, IrPair pair, IrDirection direction) {

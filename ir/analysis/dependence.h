@@ -37,9 +37,6 @@ bool ir_may_differ(IrContext *ctx, Arith *arith, IrPair pair, IrLoopSet same, in
 /* Whether both are updates of one kind of reduction, whose order matters only to rounding. */
 bool ir_updates_commute(IrPair pair);
 
-/* The loops that are in their first iteration whenever `access` happens, as for an init. */
-IrLoopSet ir_starting_loops(IrContext *ctx, Arith *arith, const IrAccess *access);
-
 /* Names the pair for a message: "the write of A[i] and the read of A[i - 1]". */
 const char *ir_show_pair(IrContext *ctx, IrPair pair);
 const char *ir_show_access(IrContext *ctx, const IrAccess *access);

@@ -5,6 +5,7 @@
 #include "ir/expression.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
+#include "support/integer.h"
 
 /* How many times a statement is counted, over all the sampled loops around it. */
 enum { SAMPLE_LIMIT = 64 };
@@ -53,7 +54,7 @@ static double count_loop(IrContext *ctx, const IrFor *loop, int64_t budget) {
         return 0;
     if (ir_walk(ctx, loop->body, stop_at_control, &(Search){ctx, var}))
         return (double)extent * count(ctx, loop->body, budget);
-    int64_t samples = extent < budget ? extent : budget;
+    int64_t samples = int_min(extent, budget);
     double total = 0, share = (double)extent / (double)samples;
     for (int64_t i = 0; i < samples; i++) {
         const IrNode *value = ir_add_int(ctx, loop->min, (int64_t)(((double)i + 0.5) * share));

@@ -46,12 +46,6 @@ static const IrNode *rewrite_operand(IrRewriter *rewriter, const IrNode *node) {
     return arith_simplify(rewriter->state, node);
 }
 
-/* Simplifying the shape would make a load's buffer another one. */
-static const IrNode *keep_buffer(IrRewriter *rewriter, const IrNode *node) {
-    (void)rewriter;
-    return node;
-}
-
 const IrNode *arith_simplify_operands(Arith *arith, const IrNode *node) {
     if (node->size == 1)
         return node;
@@ -59,7 +53,8 @@ const IrNode *arith_simplify_operands(Arith *arith, const IrNode *node) {
         return simplify_select(arith, ir_as_select(node));
     if (!arith->operands.ctx) {
         arith->operands =
-            (IrRewriter){.ctx = arith->ctx, .state = arith, .on = {[IR_BUFFER] = keep_buffer}};
+            /* Simplifying the shape would make a load's buffer another one. */
+            (IrRewriter){.ctx = arith->ctx, .state = arith, .on = {[IR_BUFFER] = ir_keep}};
         for (IrKind kind = IR_VAR; kind <= IR_INTRINSIC; kind++)
             arith->operands.on[kind] = rewrite_operand;
     }

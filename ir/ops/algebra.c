@@ -4,6 +4,7 @@
 
 #include "ir/ops/stage.h"
 #include "ir/print.h"
+#include "support/words.h"
 
 static IrList batch_of(IrList shape) {
     return ir_list_slice(shape, 0, shape.count > 2 ? shape.count - 2 : 0);
@@ -113,7 +114,7 @@ static const char *read_labels(Op *op, const char *term, size_t length, int elli
          *end = labels;
     bool has_ellipsis = false;
     for (size_t i = 0; i < length; i++) {
-        if (!has_ellipsis && strncmp(term + i, "...", 3) == 0) {
+        if (!has_ellipsis && words_has_prefix(term + i, "...")) {
             for (int back = ellipsis_rank; back > 0; back--)
                 *end++ = (char)back;
             has_ellipsis = true;

@@ -21,6 +21,9 @@ bool op_is_elementwise(const OpInfo *op);
 bool op_is_builtin(const OpInfo *op);
 /* `node` if it is a call of the operator of that name, or else NULL. */
 const IrCall *op_as_call(const IrNode *node, const char *name);
+/* Whether it is a call of any of the operators that are named. */
+#define OP_IS_ANY(node, ...) op_is_any(node, (const char *const[]){__VA_ARGS__, NULL})
+bool op_is_any(const IrNode *node, const char *const *names);
 
 /* Calls an operator as Python would, and infers the type; fails at `span` for a bad call.
  *

@@ -63,3 +63,9 @@ const IrCall *op_as_call(const IrNode *node, const char *name) {
     const IrCall *call = ir_as_call(node);
     return call && call->op && is_named(call->op, name) ? call : NULL;
 }
+
+bool op_is_any(const IrNode *node, const char *const *names) {
+    while (*names && !op_as_call(node, *names))
+        names++;
+    return *names != NULL;
+}

@@ -7,6 +7,7 @@
 #include "ir/distributed.h"
 #include "ir/ops/op.h"
 #include "ir/walk.h"
+#include "support/words.h"
 
 enum { MOST_REPEATS = 32 };
 
@@ -162,7 +163,7 @@ bool print_is_mostly_shared(Printer *printer, const IrType *type) {
 
 static void print_entry(Printer *printer, const IrNode *node) {
     const char *key = ir_as_entry(node)->key;
-    if (print_is_recent(printer) && strncmp(key, "tir.", 4) == 0)
+    if (print_is_recent(printer) && words_has_prefix(key, "tir."))
         key = arena_format(printer->ctx->arena, "tirx.%s", key + 4);
     print_quoted(printer, key);
     print_text(printer, ": ");

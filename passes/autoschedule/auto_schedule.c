@@ -12,12 +12,9 @@
 #include "passes/autoschedule/weights.h"
 #include "passes/schedule/primitives.h"
 
-static IrWalkStep stop_at_schedule(const IrNode *node, void *state) {
-    (void)state;
-    if (ir_as_for(node) &&
-        (ir_as_for(node)->loop_kind != IR_LOOP_SERIAL || ir_as_for(node)->attributes.count))
-        return IR_WALK_STOP;
-    return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
+static bool is_scheduled_loop(const IrNode *node) {
+    return ir_as_for(node) &&
+           (ir_as_for(node)->loop_kind != IR_LOOP_SERIAL || ir_as_for(node)->attributes.count);
 }
 
 /* Other views of a buffer could hide a dependence from a stage. */
@@ -145,7 +142,7 @@ bool auto_schedule_is_safe(const AutoScheduler *scheduler, const IrPrimFunc *ker
 
 bool auto_schedule_applies(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
     return !ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0) &&
-           ir_walk(scheduler->pass->ctx, kernel->body, stop_at_schedule, NULL) &&
+           !ir_has_statement(scheduler->pass->ctx, kernel->body, is_scheduled_loop) &&
            auto_schedule_is_safe(scheduler, kernel);
 }
 

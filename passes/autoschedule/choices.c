@@ -59,9 +59,8 @@ bool decisions_share_step(const Decision *a, const Decision *b) {
 }
 
 Decisions decisions_of(IrContext *ctx, const IrPrimFunc *kernel) {
-    const IrArray *rows = ir_as_array(ir_attribute(kernel->attributes, DECISIONS_KEY));
     Decisions decisions = {0};
-    IR_EACH (IrNode, row, rows ? rows->items : IR_EMPTY) {
+    IR_EACH (IrNode, row, ir_list_attribute(kernel->attributes, DECISIONS_KEY)) {
         IrList items = ir_as_array(row) ? ir_as_array(row)->items : IR_EMPTY;
         if (items.count == 3 && ir_as_string(items.items[0]) && ir_as_string(items.items[1]) &&
             ir_as_int(items.items[2]))

@@ -192,24 +192,14 @@ static const IrNode *move_buffer(IrRewriter *rewriter, const IrNode *node) {
     return ir_rewrite(rewriter, node);
 }
 
-static IrList move_indices(IrRewriter *rewriter, const IrBuffer **buffer, IrList indices) {
-    int dimension = moved_dimension(rewriter->state, *buffer);
-    *buffer = ir_as_buffer(ir_rewrite(rewriter, IR_NODE(*buffer)));
-    indices = ir_rewrite_list(rewriter, indices);
-    return dimension < 0 ? indices : stage_move_last(rewriter->ctx, indices, dimension);
-}
-
-static const IrNode *move_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(node);
-    load.indices = move_indices(rewriter, &load.buffer, load.indices);
-    return ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *move_store(IrRewriter *rewriter, const IrNode *node) {
-    IrStore store = *ir_as_store(node);
-    store.value = ir_rewrite(rewriter, store.value);
-    store.indices = move_indices(rewriter, &store.buffer, store.indices);
-    return ir_commit(rewriter->ctx, &store.node);
+static const IrNode *move_access(IrRewriter *rewriter, const IrNode *node) {
+    IrPlace place = ir_place_of(node);
+    int dimension = moved_dimension(rewriter->state, place.buffer);
+    place.buffer = ir_as_buffer(ir_rewrite(rewriter, IR_NODE(place.buffer)));
+    place.indices = ir_rewrite_list(rewriter, place.indices);
+    if (dimension >= 0)
+        place.indices = stage_move_last(rewriter->ctx, place.indices, dimension);
+    return ir_rewrite_to_place(rewriter, node, place);
 }
 
 typedef struct {
@@ -346,7 +336,7 @@ static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding)
     IrRewriter mover = {
         .ctx = ctx,
         .state = &kernel.moved,
-        .on = {[IR_BUFFER] = move_buffer, [IR_LOAD] = move_load, [IR_STORE] = move_store}};
+        .on = {[IR_BUFFER] = move_buffer, [IR_LOAD] = move_access, [IR_STORE] = move_access}};
     call.kernel = ir_editor_add(chooser->editor,
                                 ir_clone(ctx, ir_rewrite(&mover, ir_commit(ctx, &draft.node))));
     call.arguments = ir_rewrite_list(&chooser->renamer, call.arguments);

@@ -26,10 +26,9 @@ static int layout_axis(const IrCall *call, const char *key, char letter) {
 
 static bool is_convolution(const IrCall *call) {
     const IrNode *node = &call->node;
-    if (op_as_call(node, "R.nn.conv1d_transpose") || op_as_call(node, "R.nn.conv2d_transpose"))
+    if (OP_IS_ANY(node, "R.nn.conv1d_transpose", "R.nn.conv2d_transpose"))
         return ir_int_attribute(call->attributes, "groups", 1) == 1;
-    return op_as_call(node, "R.nn.conv1d") || op_as_call(node, "R.nn.conv2d") ||
-           op_as_call(node, "R.nn.conv3d");
+    return OP_IS_ANY(node, "R.nn.conv1d", "R.nn.conv2d", "R.nn.conv3d");
 }
 
 static bool start_chain(GraphRewriter *rewriter, const IrNode *value, Chain *chain) {

@@ -67,9 +67,9 @@ static const IrFloat *uniform_value(GraphRewriter *rewriter, const IrNode *value
     const IrNode *call = IR_NODE(graph_producer(rewriter, value, NULL));
     if (!dtype_is_float(ir_dtype(value)))
         return NULL;
-    if (op_as_call(call, "R.zeros") || op_as_call(call, "R.zeros_like"))
+    if (OP_IS_ANY(call, "R.zeros", "R.zeros_like"))
         return ir_as_float(ir_float(ctx, ir_dtype(value), 0));
-    if (op_as_call(call, "R.full") || op_as_call(call, "R.full_like")) {
+    if (OP_IS_ANY(call, "R.full", "R.full_like")) {
         const IrFloat *given = uniform_value(rewriter, ir_as_call(call)->arguments.items[1]);
         return given ? ir_as_float(ir_float(ctx, ir_dtype(value), given->value)) : NULL;
     }

@@ -1,6 +1,7 @@
 /* Two packers: one that follows time, as malloc would, and a slower one that knows the future. */
 #include "passes/graph/interval_packing.h"
 
+#include "support/integer.h"
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,7 +57,7 @@ static int64_t largest_live_sum(const PackedBlock *blocks, PackedBlock *const *d
         while (deaths[dead]->last < blocks[born].first)
             live -= deaths[dead++]->size;
         live += blocks[born].size;
-        largest = live > largest ? live : largest;
+        largest = int_max(live, largest);
     }
     return largest;
 }
@@ -93,7 +94,7 @@ static void acquire(FreeList *list, PackedBlock *block, int64_t peak) {
     int best = -1;
     for (int i = 0; i < list->count; i++) {
         const Gap *gap = &list->gaps[i];
-        bool fits = gap->begin + block->size <= (gap->end < peak ? gap->end : peak);
+        bool fits = gap->begin + block->size <= int_min(gap->end, peak);
         if (fits && (best < 0 || gap->freed_at > list->gaps[best].freed_at))
             best = i;
     }

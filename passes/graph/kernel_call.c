@@ -19,11 +19,8 @@ static bool call_always_fits(IrContext *ctx, IrList parameters, IrList argument_
     return true;
 }
 
-static IrWalkStep stop_at_return(const IrNode *node, void *state) {
-    (void)state;
-    if (ir_as_jump(node) && ir_as_jump(node)->jump_kind == IR_JUMP_RETURN)
-        return IR_WALK_STOP;
-    return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
+static bool is_return(const IrNode *node) {
+    return ir_as_jump(node) && ir_as_jump(node)->jump_kind == IR_JUMP_RETURN;
 }
 
 static bool is_plain_parameter(const IrNode *parameter, const IrType *operand) {
@@ -55,7 +52,7 @@ bool kernel_bind(IrContext *ctx, const IrNode *kernel, const IrKernelCall *call,
     IR_EACH (IrNode, symbol, ir_free_variables(ctx, kernel))
         if (!map_has(&out->instance.values, symbol))
             return false;
-    return ir_walk(ctx, out->kernel->body, stop_at_return, NULL);
+    return !ir_has_statement(ctx, out->kernel->body, is_return);
 }
 
 bool kernel_bind_call(IrContext *ctx, const IrModule *module, const IrNode *value,

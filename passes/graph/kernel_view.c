@@ -65,27 +65,15 @@ static IrList redirect_indices(IrRewriter *rewriter, IrList indices) {
     return moved;
 }
 
-static const IrNode *redirect_load(IrRewriter *rewriter, const IrNode *node) {
-    const Redirection *redirection = rewriter->state;
-    node = ir_rewrite_children(rewriter, node);
-    IrLoad load = *ir_as_load(node);
-    if (load.buffer != redirection->part)
-        return node;
-    load.indices = redirect_indices(rewriter, load.indices);
-    load.buffer = redirection->whole;
-    return redirection->has_failed ? node : ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *redirect_store(IrRewriter *rewriter, const IrNode *node) {
+static const IrNode *redirect_access(IrRewriter *rewriter, const IrNode *node) {
     Redirection *redirection = rewriter->state;
     node = ir_rewrite_children(rewriter, node);
-    IrStore store = *ir_as_store(node);
-    if (store.buffer != redirection->part)
+    IrPlace place = ir_place_of(node);
+    if (place.buffer != redirection->part)
         return node;
-    store.indices = redirect_indices(rewriter, store.indices);
-    store.buffer = redirection->whole;
-    redirection->has_failed |= !redirection->is_output;
-    return redirection->has_failed ? node : ir_commit(rewriter->ctx, &store.node);
+    place = (IrPlace){redirection->whole, redirect_indices(rewriter, place.indices)};
+    redirection->has_failed |= ir_as_store(node) && !redirection->is_output;
+    return redirection->has_failed ? node : ir_with_place(rewriter->ctx, node, place);
 }
 
 /* Whatever gets an element's address may go on to its neighbours. */
@@ -123,8 +111,8 @@ static const IrNode *redirect(IrContext *ctx, const IrPrimFunc *kernel, const Ir
     arith_enter(redirection.arith, &kernel->node);
     IrRewriter rewriter = {.ctx = ctx,
                            .state = &redirection,
-                           .on = {[IR_LOAD] = redirect_load,
-                                  [IR_STORE] = redirect_store,
+                           .on = {[IR_LOAD] = redirect_access,
+                                  [IR_STORE] = redirect_access,
                                   [IR_INTRINSIC] = redirect_intrinsic,
                                   [IR_FOR] = redirect_within,
                                   [IR_BLOCK] = redirect_within}};

@@ -21,11 +21,6 @@ typedef struct {
     Map repeated; /* Those among them that only repeat smaller values, and are cheap to remake. */
 } Lifting;
 
-static const char *const repeating_operators[] = {
-    "R.broadcast_to", "R.tile",      "R.repeat",     "R.full",      "R.zeros",
-    "R.ones",         "R.full_like", "R.zeros_like", "R.ones_like",
-};
-
 /* Whether the kernel's only store writes a literal, or a load that ignores one of its indices. */
 static bool kernel_repeats(IrContext *ctx, const IrPrimFunc *kernel) {
     IrList stores = ir_collect(ctx, kernel->body, IR_STORE);
@@ -43,9 +38,9 @@ static bool kernel_repeats(IrContext *ctx, const IrPrimFunc *kernel) {
 
 /* Whether `value` does nothing but copy or fill in elements. */
 static bool is_repetition(Lifting *lifting, const IrNode *value) {
-    for (int i = 0; i < COUNT_OF(repeating_operators); i++)
-        if (op_as_call(value, repeating_operators[i]))
-            return true;
+    if (OP_IS_ANY(value, "R.broadcast_to", "R.tile", "R.repeat", "R.full", "R.zeros", "R.ones",
+                  "R.full_like", "R.zeros_like", "R.ones_like"))
+        return true;
     const IrKernelCall *call = ir_as_kernel_call(value);
     const IrPrimFunc *kernel =
         call ? ir_as_prim_func(ir_find_function(lifting->ctx, lifting->module, call->kernel->name))

@@ -51,13 +51,11 @@ static bool keeps_order(IrList shape, IrList axes) {
 }
 
 const IrNode *graph_reshaped_operand(IrContext *ctx, const IrCall *call) {
-    static const char *const reshapes[] = {"R.reshape", "R.flatten", "R.squeeze", "R.expand_dims",
-                                           "R.nn.batch_flatten"};
     if (!call)
         return NULL;
-    for (int i = 0; i < COUNT_OF(reshapes); i++)
-        if (op_as_call(&call->node, reshapes[i]))
-            return call->arguments.items[0];
+    if (OP_IS_ANY(&call->node, "R.reshape", "R.flatten", "R.squeeze", "R.expand_dims",
+                  "R.nn.batch_flatten"))
+        return call->arguments.items[0];
     if (!op_as_call(&call->node, "R.permute_dims"))
         return NULL;
     const IrNode *operand = call->arguments.items[0];

@@ -133,11 +133,9 @@ static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding)
 
 /* Whether a value can jump when an operand is off by one rounding, as floor(49 / 49) would. */
 static bool may_jump(const IrNode *value) {
-    static const char *const steps[] = {"R.floor", "R.ceil",         "R.round", "R.trunc",
-                                        "R.sign",  "R.floor_divide", "R.mod",   "R.floor_mod"};
-    for (int i = 0; i < COUNT_OF(steps); i++)
-        if (op_as_call(value, steps[i]))
-            return true;
+    if (OP_IS_ANY(value, "R.floor", "R.ceil", "R.round", "R.trunc", "R.sign", "R.floor_divide",
+                  "R.mod", "R.floor_mod"))
+        return true;
     const IrCall *call = ir_as_call(value);
     if (ir_as_kernel_call(value) || (call && !call->op))
         return true;
@@ -152,7 +150,7 @@ static void find_exact(GraphRewriter *rewriter) {
     for (int i = bindings.count - 1; i >= 0; i--) {
         const IrBinding *binding = ir_as_binding(bindings.items[i]);
         const IrNode *value = binding->value;
-        bool is_contraction = op_as_call(value, "R.matmul") || op_as_call(value, "R.nn.conv2d");
+        bool is_contraction = OP_IS_ANY(value, "R.matmul", "R.nn.conv2d");
         if (!is_contraction && (map_has(exact, binding->var) || may_jump(value)))
             IR_EACH (IrNode, operand, graph_operands(ctx, value))
                 map_add(ctx->arena, exact, operand);

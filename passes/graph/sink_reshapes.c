@@ -10,12 +10,7 @@ typedef struct {
 } Fusibility;
 
 static bool is_contraction(const IrNode *value) {
-    static const char *const names[] = {"R.matmul", "R.einsum", "R.nn.conv1d", "R.nn.conv2d",
-                                        "R.nn.conv3d"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (op_as_call(value, names[i]))
-            return true;
-    return false;
+    return OP_IS_ANY(value, "R.matmul", "R.einsum", "R.nn.conv1d", "R.nn.conv2d", "R.nn.conv3d");
 }
 
 static bool ends_with(IrList shape, IrList end) {
@@ -100,7 +95,7 @@ static void find_stored(GraphRewriter *rewriter) {
     for (int i = bindings.count - 1; i >= 0; i--) {
         const IrBinding *binding = ir_as_binding(bindings.items[i]);
         const IrCall *call = ir_as_call(binding->value);
-        bool reduces = op_as_call(binding->value, "R.mean") || op_as_call(binding->value, "R.sum");
+        bool reduces = OP_IS_ANY(binding->value, "R.mean", "R.sum");
         if (reduces)
             map_add(ctx->arena, &reduced, call->arguments.items[0]);
         if (reduces ||

@@ -55,14 +55,14 @@ static bool has_one_written_index(IrContext *ctx, Arith *arith, const LowerTempo
 
 static void find_alignments(IrContext *ctx, Compactor *compactor, const IrNode *body) {
     IR_EACH (IrBlock, block, ir_collect(ctx, body, IR_BLOCK)) {
-        const IrArray *requests = ir_as_array(ir_attribute(block->attributes, "buffer_dim_align"));
-        if (!requests)
+        IrList requests = ir_list_attribute(block->attributes, "buffer_dim_align");
+        if (!requests.count)
             continue;
         IrVector written = {0};
         IR_EACH (IrStore, store, ir_collect(ctx, block->body, IR_STORE))
             if (ir_list_find(ir_finish(written), &store->buffer->data->node) < 0)
                 ir_push(ctx, &written, &store->buffer->data->node);
-        IR_EACH (IrNode, request, requests->items) {
+        IR_EACH (IrNode, request, requests) {
             IrList fields = ir_as_array(request) ? ir_as_array(request)->items : IR_EMPTY;
             int64_t write = fields.count == 4 ? ir_int_or(fields.items[0], -1) : -1;
             if (write < 0 || write >= written.count)
@@ -140,16 +140,11 @@ static IrList shift(IrRewriter *rewriter, const IrBuffer *buffer, IrList indices
     return ir_finish(result);
 }
 
-static const IrNode *rewrite_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
-    load.indices = shift(rewriter, load.buffer, load.indices);
-    return ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
-    IrStore store = *ir_as_store(ir_rewrite_children(rewriter, node));
-    store.indices = shift(rewriter, store.buffer, store.indices);
-    return ir_commit(rewriter->ctx, &store.node);
+static const IrNode *rewrite_access(IrRewriter *rewriter, const IrNode *node) {
+    node = ir_rewrite_children(rewriter, node);
+    IrPlace place = ir_place_of(node);
+    place.indices = shift(rewriter, place.buffer, place.indices);
+    return ir_with_place(rewriter->ctx, node, place);
 }
 
 static const IrNode *rewrite_region(IrRewriter *rewriter, const IrNode *node) {
@@ -172,8 +167,8 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
     Compactor compactor = {.arith = arith};
     IrRewriter rewriter = {.ctx = ctx,
                            .state = &compactor,
-                           .on = {[IR_LOAD] = rewrite_load,
-                                  [IR_STORE] = rewrite_store,
+                           .on = {[IR_LOAD] = rewrite_access,
+                                  [IR_STORE] = rewrite_access,
                                   [IR_REGION] = rewrite_region,
                                   [IR_BLOCK] = lower_rewrite_without_regions}};
     LowerTemporaries temporaries = lower_find_temporaries(ctx, function);

@@ -37,34 +37,17 @@ static bool is_flat(const IrBuffer *buffer) {
     return buffer->shape.count == 1 && buffer->strides.count == 0 && !buffer->offset;
 }
 
-/* Returns false, changing nothing, for a buffer that has no flat form. */
-static bool flatten_access(IrRewriter *rewriter, const IrBuffer **buffer, IrList *indices) {
+static const IrNode *rewrite_access(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
     Flattener *flattener = rewriter->state;
-    const IrBuffer *flat = map_get(&flattener->flat, *buffer);
+    IrPlace place = ir_place_of(node);
+    const IrBuffer *flat = map_get(&flattener->flat, place.buffer);
     if (!flat)
-        return false;
+        return ir_rewrite_children(rewriter, node);
     map_add(ctx->arena, &flattener->accessed, flat);
-    *indices = IR_LIST(ctx, ir_buffer_offset(ctx, *buffer, ir_rewrite_list(rewriter, *indices)));
-    *buffer = flat;
-    return true;
-}
-
-static const IrNode *rewrite_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(node);
-    if (!flatten_access(rewriter, &load.buffer, &load.indices))
-        return ir_rewrite_children(rewriter, node);
-    load.mask = ir_rewrite(rewriter, load.mask);
-    return ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
-    IrStore store = *ir_as_store(node);
-    if (!flatten_access(rewriter, &store.buffer, &store.indices))
-        return ir_rewrite_children(rewriter, node);
-    store.value = ir_rewrite(rewriter, store.value);
-    store.mask = ir_rewrite(rewriter, store.mask);
-    return ir_commit(rewriter->ctx, &store.node);
+    const IrNode *offset =
+        ir_buffer_offset(ctx, place.buffer, ir_rewrite_list(rewriter, place.indices));
+    return ir_rewrite_to_place(rewriter, node, (IrPlace){flat, IR_LIST(ctx, offset)});
 }
 
 /* Returns the buffer to define in place of `buffer`. */
@@ -106,7 +89,7 @@ static const IrNode *flatten(IrContext *ctx, const IrNode *statement, const Map 
     Flattener flattener = {0};
     IrRewriter rewriter = {.ctx = ctx,
                            .state = &flattener,
-                           .on = {[IR_LOAD] = rewrite_load, [IR_STORE] = rewrite_store}};
+                           .on = {[IR_LOAD] = rewrite_access, [IR_STORE] = rewrite_access}};
     if (flattens_definitions) {
         rewriter.on[IR_ALLOCATE] = rewrite_allocate;
         rewriter.on[IR_DECLARE] = rewrite_declare;

@@ -33,24 +33,14 @@ typedef struct {
     const IrNode *row;
 } Expansion;
 
-static void add_row(IrRewriter *rewriter, const IrBuffer **buffer, IrList *indices) {
+static const IrNode *add_row(IrRewriter *rewriter, const IrNode *node) {
     const Expansion *expansion = rewriter->state;
-    if (*buffer != expansion->narrow)
-        return;
-    *buffer = expansion->wide;
-    *indices = ir_list_insert(rewriter->ctx, *indices, 0, expansion->row);
-}
-
-static const IrNode *expand_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
-    add_row(rewriter, &load.buffer, &load.indices);
-    return ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *expand_store(IrRewriter *rewriter, const IrNode *node) {
-    IrStore store = *ir_as_store(ir_rewrite_children(rewriter, node));
-    add_row(rewriter, &store.buffer, &store.indices);
-    return ir_commit(rewriter->ctx, &store.node);
+    node = ir_rewrite_children(rewriter, node);
+    IrPlace place = ir_place_of(node);
+    if (place.buffer != expansion->narrow)
+        return node;
+    IrList indices = ir_list_insert(rewriter->ctx, place.indices, 0, expansion->row);
+    return ir_with_place(rewriter->ctx, node, (IrPlace){expansion->wide, indices});
 }
 
 static IrAllocate expand(const Injector *injector, IrAllocate allocate) {
@@ -59,11 +49,11 @@ static IrAllocate expand(const Injector *injector, IrAllocate allocate) {
     wide.shape = ir_list_insert(ctx, wide.shape, 0, injector->loop.extent);
     Expansion expansion = {allocate.buffer, ir_as_buffer(ir_commit(ctx, &wide.node)),
                            ir_sub(ctx, &injector->loop.var->node, injector->loop.min)};
-    IrRewriter rewriter = {.ctx = ctx,
-                           .state = &expansion,
-                           .on = {[IR_LOAD] = expand_load,
-                                  [IR_STORE] = expand_store,
-                                  [IR_BLOCK] = lower_rewrite_without_regions}};
+    IrRewriter rewriter = {
+        .ctx = ctx,
+        .state = &expansion,
+        .on = {
+            [IR_LOAD] = add_row, [IR_STORE] = add_row, [IR_BLOCK] = lower_rewrite_without_regions}};
     allocate.buffer = expansion.wide;
     allocate.body = ir_rewrite(&rewriter, allocate.body);
     return allocate;

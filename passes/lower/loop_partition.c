@@ -110,11 +110,11 @@ static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
     const IrNode *first = ir_cast(ctx, DTYPE_INT64, loop->min);
     const IrNode *last = ir_add(ctx, first, ir_binary_int(ctx, IR_MAX, loop->extent, 0));
     Middle middle = {ctx, arith, loop, ir_free_variables(ctx, node), .begin = first, .end = last};
-    IrRewriter decider = {.ctx = ctx,
-                          .state = &middle,
-                          .on = {[IR_BUFFER] = lower_keep,
-                                 [IR_BINARY] = decide_comparison,
-                                 [IR_FOR] = enter_inner_loop}};
+    IrRewriter decider = {
+        .ctx = ctx,
+        .state = &middle,
+        .on = {
+            [IR_BUFFER] = ir_keep, [IR_BINARY] = decide_comparison, [IR_FOR] = enter_inner_loop}};
     IrFor decided = *loop;
     decided.body = ir_rewrite(&decider, loop->body);
     if (decided.body == loop->body)

@@ -38,23 +38,12 @@ static void resolve(IrRewriter *rewriter, const IrBuffer **buffer, IrList *indic
     *indices = ir_finish(resolved);
 }
 
-static const IrNode *rewrite_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(node);
-    if (!map_has(rewriter->state, load.buffer))
+static const IrNode *rewrite_access(IrRewriter *rewriter, const IrNode *node) {
+    IrPlace place = ir_place_of(node);
+    if (!map_has(rewriter->state, place.buffer))
         return ir_rewrite_children(rewriter, node);
-    resolve(rewriter, &load.buffer, &load.indices);
-    load.mask = ir_rewrite(rewriter, load.mask);
-    return ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
-    IrStore store = *ir_as_store(node);
-    if (!map_has(rewriter->state, store.buffer))
-        return ir_rewrite_children(rewriter, node);
-    resolve(rewriter, &store.buffer, &store.indices);
-    store.value = ir_rewrite(rewriter, store.value);
-    store.mask = ir_rewrite(rewriter, store.mask);
-    return ir_commit(rewriter->ctx, &store.node);
+    resolve(rewriter, &place.buffer, &place.indices);
+    return ir_rewrite_to_place(rewriter, node, place);
 }
 
 /* A region is evaluated once, on entering the block, whatever the body then overwrites. */
@@ -168,10 +157,10 @@ static const IrNode *lower_match_buffers(const PassContext *pass, const IrPrimFu
     IrRewriter rewriter = {.ctx = pass->ctx,
                            .state = &aliases,
                            .renews_definitions = true,
-                           .on = {[IR_BUFFER] = lower_keep,
+                           .on = {[IR_BUFFER] = ir_keep,
                                   [IR_BLOCK] = rewrite_block,
-                                  [IR_LOAD] = rewrite_load,
-                                  [IR_STORE] = rewrite_store}};
+                                  [IR_LOAD] = rewrite_access,
+                                  [IR_STORE] = rewrite_access}};
     return lower_rewrite_body(&rewriter, function);
 }
 

@@ -60,25 +60,15 @@ static const IrNode *rewrite_binary(IrRewriter *rewriter, const IrNode *node) {
                    ir_binary(rewriter->ctx, binary->op, left, right));
 }
 
-static IrList narrow_indices(IrRewriter *rewriter, IrList indices) {
-    IrVector result = {0};
-    IR_EACH (IrNode, index, indices) {
+static const IrNode *rewrite_access(IrRewriter *rewriter, const IrNode *node) {
+    node = ir_rewrite_children(rewriter, node);
+    IrPlace place = ir_place_of(node);
+    IrVector indices = {0};
+    IR_EACH (IrNode, index, place.indices) {
         const IrNode *narrow = narrowed(rewriter, index);
-        ir_push(rewriter->ctx, &result, narrow ? narrow : index);
+        ir_push(rewriter->ctx, &indices, narrow ? narrow : index);
     }
-    return ir_finish(result);
-}
-
-static const IrNode *rewrite_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
-    load.indices = narrow_indices(rewriter, load.indices);
-    return ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *rewrite_store(IrRewriter *rewriter, const IrNode *node) {
-    IrStore store = *ir_as_store(ir_rewrite_children(rewriter, node));
-    store.indices = narrow_indices(rewriter, store.indices);
-    return ir_commit(rewriter->ctx, &store.node);
+    return ir_with_place(rewriter->ctx, node, (IrPlace){place.buffer, ir_finish(indices)});
 }
 
 static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
@@ -127,10 +117,10 @@ static const IrNode *narrow_data_types(const PassContext *pass, const IrPrimFunc
     IrRewriter rewriter = {.ctx = pass->ctx,
                            .state = &narrower,
                            .renews_definitions = true,
-                           .on = {[IR_BUFFER] = lower_keep,
+                           .on = {[IR_BUFFER] = ir_keep,
                                   [IR_BINARY] = rewrite_binary,
-                                  [IR_LOAD] = rewrite_load,
-                                  [IR_STORE] = rewrite_store,
+                                  [IR_LOAD] = rewrite_access,
+                                  [IR_STORE] = rewrite_access,
                                   [IR_LET] = rewrite_let,
                                   [IR_FOR] = rewrite_for}};
     return lower_rewrite_body(&rewriter, function);

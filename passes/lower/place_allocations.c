@@ -226,15 +226,12 @@ const IrPrimFunc *lower_place_scratch(IrContext *ctx, const IrPrimFunc *function
     return place(ctx, function, true);
 }
 
-static IrWalkStep stop_at_parallel_loop(const IrNode *node, void *state) {
-    (void)state;
-    if (ir_as_for(node) && ir_as_for(node)->loop_kind == IR_LOOP_PARALLEL)
-        return IR_WALK_STOP;
-    return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
+static bool is_parallel_loop(const IrNode *node) {
+    return ir_as_for(node) && ir_as_for(node)->loop_kind == IR_LOOP_PARALLEL;
 }
 
 bool lower_has_parallel_loop(IrContext *ctx, const IrNode *statement) {
-    return !ir_walk(ctx, statement, stop_at_parallel_loop, NULL);
+    return ir_has_statement(ctx, statement, is_parallel_loop);
 }
 
 static const IrNode *run(const PassContext *pass, const IrPrimFunc *function) {

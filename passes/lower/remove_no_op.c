@@ -101,7 +101,7 @@ static const IrNode *remove_no_ops(const PassContext *pass, const IrPrimFunc *fu
             map_add(pass->ctx->arena, &remover.unread, (*temporary)->buffer);
     IrRewriter rewriter = {.ctx = pass->ctx, .state = &remover};
     for (IrKind kind = IR_BINARY; kind <= IR_INTRINSIC; kind++)
-        rewriter.on[kind] = lower_keep;
+        rewriter.on[kind] = ir_keep;
     for (IrKind kind = IR_STORE; kind <= IR_BLOCK; kind++)
         rewriter.on[kind] = rewrite_statement;
     return ir_rewrite(&rewriter, &temporaries.function->node);

@@ -3,11 +3,6 @@
 #include "ir/statement.h"
 #include "ir/walk.h"
 
-const IrNode *lower_keep(IrRewriter *rewriter, const IrNode *node) {
-    (void)rewriter;
-    return node;
-}
-
 const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *function) {
     IrPrimFunc draft = *function;
     draft.body = ir_rewrite(rewriter, function->body);

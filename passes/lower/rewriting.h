@@ -5,9 +5,6 @@
 #include "ir/arith/arith.h"
 #include "ir/rewrite.h"
 
-/* A handler that changes nothing. A rewriter whose changes hold only in some scopes uses it for
- * buffers, with `renews_definitions`, so that a shape is rewritten only where it is defined. */
-const IrNode *lower_keep(IrRewriter *rewriter, const IrNode *node);
 /* Rewrites a function's body, and leaves its signature alone. */
 const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *function);
 /* Rewrites the children of a loop or a function with what holds inside it among the facts. A loop's

@@ -138,7 +138,7 @@ static IrRewriter make_rewriter(IrContext *ctx, Simplifier *simplifier) {
     IrRewriter rewriter = {.ctx = ctx,
                            .state = simplifier,
                            .renews_definitions = true,
-                           .on = {[IR_BUFFER] = lower_keep,
+                           .on = {[IR_BUFFER] = ir_keep,
                                   [IR_FOR] = rewrite_for,
                                   [IR_IF] = rewrite_if,
                                   [IR_LET] = rewrite_let,

@@ -315,16 +315,13 @@ static IrWalkStep visit(const IrNode *node, void *state) {
     return IR_WALK_SKIP;
 }
 
-static IrWalkStep stop_at_allocation(const IrNode *node, void *state) {
-    (void)state;
-    if (node->kind == IR_ALLOCATE || (ir_as_block(node) && ir_as_block(node)->allocations.count))
-        return IR_WALK_STOP;
-    return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
+static bool allocates(const IrNode *node) {
+    return node->kind == IR_ALLOCATE || (ir_as_block(node) && ir_as_block(node)->allocations.count);
 }
 
 LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function) {
     Collector collector = {.ctx = ctx, .values = {.ctx = ctx}, .found.function = function};
-    if (ir_walk(ctx, function->body, stop_at_allocation, NULL))
+    if (!ir_has_statement(ctx, function->body, allocates))
         return collector.found;
     push_scope(&collector, (LowerScope){.statement = &function->node});
     walk(&collector, function->body);

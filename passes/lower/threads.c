@@ -1,12 +1,7 @@
 #include "passes/lower/threads.h"
 
-#include <string.h>
-
 #include "ir/walk.h"
-
-static bool starts_with(const char *text, const char *prefix) {
-    return text && strncmp(text, prefix, strlen(prefix)) == 0;
-}
+#include "support/words.h"
 
 IrDimension lower_dimension_of(const IrNode *node) {
     const IrFor *loop = ir_as_for(node);
@@ -14,18 +9,13 @@ IrDimension lower_dimension_of(const IrNode *node) {
 }
 
 bool lower_is_virtual_thread(const IrFor *loop) {
-    return starts_with(loop->thread, "vthread") || starts_with(loop->thread, "cthread");
+    return words_has_prefix(loop->thread, "vthread") || words_has_prefix(loop->thread, "cthread");
 }
 
-static IrWalkStep stop_at_launch(const IrNode *node, void *state) {
-    (void)state;
-    if (lower_dimension_of(node) != IR_NO_DIMENSION)
-        return IR_WALK_STOP;
-    return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
-}
+static bool is_launch(const IrNode *node) { return lower_dimension_of(node) != IR_NO_DIMENSION; }
 
 bool lower_has_launch(IrContext *ctx, const IrNode *statement) {
-    return !ir_walk(ctx, statement, stop_at_launch, NULL);
+    return ir_has_statement(ctx, statement, is_launch);
 }
 
 static IrWalkStep stop_at_operation(const IrNode *node, void *operation) {
@@ -39,7 +29,7 @@ bool lower_has_operation(IrContext *ctx, const IrNode *root, IrGpuOperation oper
 }
 
 bool lower_is_private(const IrBuffer *buffer) {
-    return starts_with(buffer->scope, "local") || ir_is_fragment(buffer);
+    return words_has_prefix(buffer->scope, "local") || ir_is_fragment(buffer);
 }
 
 /* A buffer stands for its memory. */
