@@ -45,6 +45,8 @@ static const struct {
     {"numpy", "np"},
 };
 
+static const char decorators[] = "I.ir_module R.function T.prim_func";
+
 const char *script_path(IrContext *ctx, const char *parent, const char *name) {
     char path[PATH_LIMIT];
     snprintf(path, sizeof path, "%s%s%s", parent ? parent : "", parent ? "." : "", name);
@@ -230,8 +232,7 @@ static bool is_script_decorator(const Outliner *outliner, const Token *at) {
         at += at[1].kind == '.' ? 2 : 1;
     }
     path = read_path(script->ctx, path, &at);
-    return path && (strcmp(path, "I.ir_module") == 0 || strcmp(path, "T.prim_func") == 0 ||
-                    strcmp(path, "R.function") == 0);
+    return path && words_contain(decorators, path);
 }
 
 /* Records the definition under the decorator at `begin`, and returns where it ends. */
@@ -293,6 +294,28 @@ static const char *without_colours(Arena *arena, const char *text, size_t *lengt
     return plain;
 }
 
+/* Points at the first thing that was nearly a decorator, or else at `start`. */
+static _Noreturn void fail_without_units(const Outliner *outliner, IrSpan start) {
+    IrContext *ctx = outliner->script->ctx;
+    VECTOR_EACH (const Token, token, outliner->script->scanned.tokens) {
+        if (token->kind != '@')
+            continue;
+        const Token *end = token + 1;
+        const char *path = read_path(ctx, NULL, &end);
+        IrSpan span = {token->span.begin, end[-1].span.end};
+        if (path && words_contain(decorators, path) &&
+            token > outliner->script->scanned.tokens.items && token[-1].kind != TOKEN_NEWLINE &&
+            token[-1].kind != TOKEN_INDENT && token[-1].kind != TOKEN_DEDENT)
+            ir_fail(ctx, span,
+                    "a decorator must start its line; remove the prompts, quote marks or line "
+                    "numbers from every line");
+        const char *closest = path ? words_closer(ctx->arena, path, NULL, decorators) : NULL;
+        if (closest && strcmp(closest, path) != 0)
+            ir_fail(ctx, span, "found no TVMScript%s", words_suggestion(ctx->arena, closest));
+    }
+    ir_fail(ctx, start, "found no TVMScript: expected @I.ir_module, @R.function or @T.prim_func");
+}
+
 Script script_read(IrContext *ctx, const char *file_name, const char *text, size_t length) {
     if (length > SIZE_LIMIT)
         ir_fail(ctx, IR_NO_SPAN, "%s is larger than the limit of 1 GiB; pass weights with --params",
@@ -314,7 +337,6 @@ Script script_read(IrContext *ctx, const char *file_name, const char *text, size
         }
     }
     if (script.units.count == 0)
-        ir_fail(ctx, (IrSpan){base, base},
-                "found no TVMScript: expected @I.ir_module, @R.function or @T.prim_func");
+        fail_without_units(&outliner, (IrSpan){base, base});
     return script;
 }

@@ -110,6 +110,12 @@ START_TEST(synonyms_are_equal) {
 
 static const char *const refusals[][2] = {
     {"", "1:1: error: found no TVMScript"},
+    {">>> @T.prim_func\n... def f():\n...     pass\n",
+     "1:5: error: a decorator must start its line"},
+    {"# quoted\n> @R.function\n> def f():\n>     return ()\n",
+     "2:3: error: a decorator must start its line"},
+    {"x = a @ b\n@T.primfunc\ndef f():\n    pass\n",
+     "2:1: error: found no TVMScript; did you mean 'T.prim_func'?"},
     {OLDER("A[0] = (1"), "3:10: error: this '(' is never closed"},
     {OLDER("A[0) = 1"), "3:6: error: this ')' does not match the '[' at test.ir:3:4"},
     {OLDER("A[0] = 'x"), "3:10: error: this string is never closed"},
