@@ -43,7 +43,8 @@ static bool begin_caching(Caching *caching, const char *block, const char *scope
     Schedule *schedule = caching->schedule;
     IrContext *ctx = schedule->ctx;
     const IrBuffer *buffer = caching->buffer;
-    if (!schedule_find_nest(schedule, block, &caching->nest))
+    if (!schedule_find_nest(schedule, block, &caching->nest) ||
+        !schedule_need_scope(schedule, scope))
         return false;
     const IrNode *node = &caching->nest.block->node;
     IrFootprint own = ir_footprint(ctx, node);

@@ -9,6 +9,7 @@
 #include "ir/walk.h"
 #include "parser/syntax.h"
 #include "passes/schedule/steps.h"
+#include "support/integer.h"
 #include "support/words.h"
 
 /* Far above any useful size, and low enough that no arithmetic on two of them overflows. */
@@ -135,8 +136,22 @@ static IrList evaluate_spread(Runner *runner, const Syntax *syntax) {
                                           : IR_LIST(runner->ctx, evaluate(runner, syntax));
 }
 
+/* One end of a slice of `count` items, as Python takes it. */
+static int slice_end(Runner *runner, const Syntax *syntax, int count, int omitted) {
+    int64_t end = syntax ? ir_int_or(evaluate_index(runner, syntax), INT64_MAX) : omitted;
+    if (end == INT64_MAX)
+        ir_fail(runner->ctx, syntax->span, "expected an integer");
+    return (int)(end < 0 ? int_max(end + count, 0) : int_min(end, count));
+}
+
 static const IrNode *evaluate_subscript(Runner *runner, const Syntax *syntax) {
     IrList items = evaluate_items(runner, syntax->left);
+    const Syntax *slice = syntax->right;
+    if (slice->kind == SYNTAX_SLICE && !slice->extra) {
+        int begin = slice_end(runner, slice->left, items.count, 0),
+            end = slice_end(runner, slice->right, items.count, items.count);
+        return ir_array(runner->ctx, ir_list_slice(items, begin, end < begin ? begin : end));
+    }
     int64_t index = ir_int_or(evaluate_index(runner, syntax->right), INT32_MAX);
     if (index < -items.count || index >= items.count)
         ir_fail(runner->ctx, syntax->right->span, "the list has %d items", items.count);
@@ -200,16 +215,21 @@ static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *v
 }
 
 static int keyword_position(IrContext *ctx, const StepInfo *step, const Syntax *keyword) {
-    for (int i = 0; step->parameters[i].name; i++)
-        if (strcmp(step->parameters[i].name, keyword->text) == 0 &&
-            step->parameters[i].kind != STEP_LOOPS)
-            return i;
+    const char *closest = NULL;
+    for (const StepParameter *parameter = step->parameters;
+         parameter->name && parameter->kind != STEP_LOOPS; parameter++) {
+        if (strcmp(parameter->name, keyword->text) == 0 ||
+            words_contain(parameter->alias, keyword->text))
+            return (int)(parameter - step->parameters);
+        closest = words_closer(ctx->arena, keyword->text, closest, parameter->name);
+    }
     /* TVM's traces spell out options that make no difference to the result. */
     if (words_contain("preserve_unit_iters preserve_unit_loops disable_predication index func_name "
                       "probs",
                       keyword->text))
         return -1;
-    ir_fail(ctx, keyword->span, "%s has no parameter '%s'", step->name, keyword->text);
+    ir_fail(ctx, keyword->span, "%s has no parameter '%s'%s", step->name, keyword->text,
+            words_suggestion(ctx->arena, closest));
 }
 
 static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax *call) {
@@ -248,17 +268,23 @@ static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax 
 
 /* Whether the call has the form sch.step(block, parameter=value, ...). */
 static bool has_form_of_rule(const Syntax *call) {
-    for (int i = 0; i < call->items.count; i++)
-        if ((call->items.items[i]->kind == SYNTAX_KEYWORD) != (i > 0))
+    for (int i = 0; i < call->items.count; i++) {
+        const Syntax *item = call->items.items[i];
+        if ((item->kind == SYNTAX_KEYWORD && strcmp(item->text, "block") != 0) != (i > 0))
             return false;
+    }
     return call->items.count > 0;
+}
+
+static const Syntax *without_keyword(const Syntax *argument) {
+    return argument->kind == SYNTAX_KEYWORD ? argument->left : argument;
 }
 
 static void note_rule(Runner *runner, const Syntax *call, const char *block) {
     need_function(runner, call->span);
     SYNTAX_EACH (item, call->items) {
         ScheduleRuleSetting setting = {call->left->text, block, .span = call->span};
-        if (item->kind == SYNTAX_KEYWORD) {
+        if (item != call->items.items[0]) {
             const IrNode *value = evaluate(runner, item->left);
             setting.parameter = item->text;
             setting.value = ir_int_or(convert(runner, STEP_INTEGER, value, item->span), 0);
@@ -277,9 +303,10 @@ static void call_rule(Runner *runner, const Syntax *call) {
     for (const StepInfo *step = schedule_step_table; step->name; step++)
         closest = words_closer(ctx->arena, name, closest, step->name);
     bool is_slip = closest && strlen(name) <= strlen(closest) + 2;
-    const IrString *block = !is_slip && runner->rules.apply && has_form_of_rule(call)
-                                ? ir_as_string(evaluate(runner, call->items.items[0]))
-                                : NULL;
+    const IrString *block =
+        !is_slip && runner->rules.apply && has_form_of_rule(call)
+            ? ir_as_string(evaluate(runner, without_keyword(call->items.items[0])))
+            : NULL;
     if (!block)
         ir_fail(ctx, call->left->span, "there is no step '%s'%s", name,
                 words_suggestion(ctx->arena, closest));
@@ -411,11 +438,19 @@ static void assign(Runner *runner, const Syntax *target, const IrNode *value) {
     const IrArray *array = ir_as_array(value);
     if (target->kind != SYNTAX_TUPLE || !array)
         ir_fail(runner->ctx, target->span, "expected a name");
-    if (array->items.count != target->items.count)
-        ir_fail(runner->ctx, target->span, "there are %d names for %d values", target->items.count,
+    SyntaxList names = target->items;
+    int star = 0, spare = array->items.count - names.count;
+    while (star < names.count && names.items[star]->kind != SYNTAX_STARRED)
+        star++;
+    if (star < names.count ? spare < -1 : spare != 0)
+        ir_fail(runner->ctx, target->span, "there are %d names for %d values", names.count,
                 array->items.count);
-    for (int i = 0; i < array->items.count; i++)
-        assign(runner, target->items.items[i], array->items.items[i]);
+    for (int i = 0; i < names.count; i++)
+        if (i == star)
+            assign(runner, names.items[i]->left,
+                   ir_array(runner->ctx, ir_list_slice(array->items, i, i + spare + 1)));
+        else
+            assign(runner, names.items[i], array->items.items[i < star ? i : i + spare]);
 }
 
 static void run(Runner *runner, SyntaxList statements) {

@@ -7,19 +7,34 @@
 #include "ir/analysis/digit.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
+#include "support/text.h"
+#include "support/words.h"
 
 const IrFor *schedule_need_loop(Schedule *schedule, const IrVar *loop) {
     const IrFor *found = schedule_loop(schedule, loop);
     if (!found)
-        schedule_refuse(schedule, "there is no loop '%s'", loop ? loop->name : "");
+        schedule_refuse(schedule, "there is no loop '%s' any more; use the loops that replaced it",
+                        loop ? loop->name : "");
     return found;
 }
 
 const IrBlock *schedule_need_block(Schedule *schedule, const char *name) {
     const IrBlock *found = schedule_block(schedule, name);
-    if (!found)
-        schedule_refuse(schedule, "there is no block '%s'", name);
-    return found;
+    if (found)
+        return found;
+    const char *closest = NULL;
+    IR_EACH (IrBlock, block, schedule_blocks(schedule))
+        closest = text_closer(name, closest, block->name);
+    schedule_refuse(schedule, "there is no block '%s'%s", name,
+                    words_suggestion(schedule->ctx->arena, closest));
+    return NULL;
+}
+
+bool schedule_need_scope(Schedule *schedule, const char *scope) {
+    static const char scopes[] =
+        "global shared shared.dyn local wmma.matrix_a wmma.matrix_b wmma.accumulator";
+    return words_contain(scopes, scope) ||
+           schedule_refuse(schedule, "'%s' is not one of %s", scope, scopes);
 }
 
 /* The analyses see from a statement down, so they would miss an alias made above it. */

@@ -9,6 +9,7 @@
 
 const IrFor *schedule_need_loop(Schedule *schedule, const IrVar *loop);
 const IrBlock *schedule_need_block(Schedule *schedule, const char *name);
+bool schedule_need_scope(Schedule *schedule, const char *scope);
 /* Lists the accesses of `statement`, unless it does more than they show. */
 bool schedule_need_accesses(Schedule *schedule, const IrNode *statement, IrAccesses *out);
 

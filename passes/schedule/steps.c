@@ -2,6 +2,7 @@
 #include "passes/schedule/steps.h"
 #include "passes/schedule/bind.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "ir/attribute.h"
@@ -101,6 +102,19 @@ static const IrNode *reindex(Schedule *schedule, IrList arguments) {
                   : NULL;
 }
 
+/* The buffer may also be its position among those that the block reads, or writes. */
+static const IrNode *cache(Schedule *schedule, IrList arguments, bool is_write) {
+    const char *name = text_at(arguments, 0), *scope = text_at(arguments, 2);
+    const IrBuffer *buffer =
+        ir_as_int(arguments.items[1])
+            ? schedule_need_operand(schedule, name, is_write, int_at(arguments, 1))
+            : operand(schedule, name, arguments.items[1]);
+    if (!buffer)
+        return NULL;
+    return block(schedule, (is_write ? schedule_cache_write : schedule_cache_read)(schedule, name,
+                                                                                   buffer, scope));
+}
+
 static const IrNode *tensorize(Schedule *schedule, IrList arguments) {
     const IrNode *target = arguments.items[0];
     return done(schedule, ir_as_var(target) || ir_as_string(target)
@@ -122,8 +136,8 @@ STEP(compute_inline, done(s, schedule_compute_inline(s, text_at(a, 0))))
 STEP(reverse_compute_inline, done(s, schedule_reverse_compute_inline(s, text_at(a, 0))))
 STEP(compute_at, done(s, schedule_compute_at(s, text_at(a, 0), loop_at(a, 1))))
 STEP(reverse_compute_at, done(s, schedule_reverse_compute_at(s, text_at(a, 0), loop_at(a, 1))))
-STEP(cache_read, block(s, schedule_cache_read(s, text_at(a, 0), buffer_at(a, 1), text_at(a, 2))))
-STEP(cache_write, block(s, schedule_cache_write(s, text_at(a, 0), buffer_at(a, 1), text_at(a, 2))))
+STEP(cache_read, cache(s, a, false))
+STEP(cache_write, cache(s, a, true))
 STEP(decompose_reduction, block(s, schedule_decompose_reduction(s, text_at(a, 0), loop_at(a, 1))))
 STEP(rfactor, block(s, schedule_rfactor(s, loop_at(a, 0), (int)ir_int_or(a.items[1], 0))))
 STEP(bind, done(s, schedule_bind(s, loop_at(a, 0), text_at(a, 1))))
@@ -140,6 +154,7 @@ STEP(sample_compute_location, schedule_sample_compute_location(s, text_at(a, 0),
 #define LOOPS {"loops", STEP_LOOPS, false}
 #define BLOCK {"block", STEP_BLOCK, false}
 #define BUFFER {"buffer", STEP_BUFFER, false}
+#define OPERAND(alias) {"buffer", STEP_ANY, false, alias}
 #define FACTORS {"factors", STEP_SIZES, false}
 #define NAME {"name", STEP_TEXT, false}
 #define SCOPE {"storage_scope", STEP_TEXT, false}
@@ -170,15 +185,15 @@ const StepInfo schedule_step_table[] = {
     {"reverse_compute_inline", {BLOCK}, reverse_compute_inline, false},
     {"compute_at", {BLOCK, LOOP}, compute_at, false},
     {"reverse_compute_at", {BLOCK, LOOP}, reverse_compute_at, false},
-    {"cache_read", {BLOCK, BUFFER, SCOPE}, cache_read, false},
-    {"cache_write", {BLOCK, BUFFER, SCOPE}, cache_write, false},
+    {"cache_read", {BLOCK, OPERAND("read_buffer_index"), SCOPE}, cache_read, false},
+    {"cache_write", {BLOCK, OPERAND("write_buffer_index"), SCOPE}, cache_write, false},
     {"decompose_reduction", {BLOCK, LOOP}, decompose_reduction, false},
     {"rfactor", {LOOP, {"factor_axis", STEP_INTEGER, false}}, rfactor, false},
     {"transform_layout", {BUFFER, {"index_map", STEP_INDEX_MAP, false}}, transform_layout, false},
     {"bind", {LOOP, {"thread_axis", STEP_TEXT, false}}, bind, false},
     {"set_scope", {BLOCK, INTEGER("buffer_index"), SCOPE}, set_scope, false},
     {"storage_align", {BLOCK, INTEGER("buffer_index"), INTEGER("axis"), INTEGER("factor"), INTEGER("offset")}, storage_align, false},
-    {"reindex", {BLOCK, {"buffer", STEP_ANY, false}}, reindex, false},
+    {"reindex", {BLOCK, OPERAND(NULL)}, reindex, false},
     {"pad_einsum", {BLOCK, {"padding", STEP_SIZES, false}}, pad_einsum, false},
     {"blockize", {{"target", STEP_LOOP, false}}, blockize, false},
     {"tensorize", {{"block_or_loop", STEP_ANY, false}, {"tensor_intrin", STEP_TEXT, false}}, tensorize, false},
@@ -193,12 +208,28 @@ const StepInfo *schedule_find_step(const char *name) {
     return NULL;
 }
 
+/* Padding and partial results can make a temporary of any size. */
+static bool check_sizes(Schedule *schedule, const IrPrimFunc *before) {
+    const double largest_bytes = 0x1p48;
+    IrContext *ctx = schedule->ctx;
+    IR_EACH (IrBuffer, buffer, ir_collect(ctx, schedule->function->body, IR_BUFFER)) {
+        double bytes = dtype_bytes(buffer->dtype);
+        IR_EACH (IrNode, extent, buffer->shape)
+            bytes *= fmax(1, (double)ir_int_or(extent, 1));
+        if (bytes > largest_bytes && !ir_contains(ctx, &before->node, &buffer->node))
+            return schedule_refuse(schedule, "'%s' would take %.3g bytes", buffer->name, bytes);
+    }
+    return true;
+}
+
 const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrList arguments) {
     Schedule before = *schedule;
     const IrNode *result = step->apply(schedule, arguments);
-    /* A function that came with threads of its own making may never have passed the check. */
-    if (!result || schedule->function == before.function || schedule_check_threads(schedule) ||
-        !schedule_check_threads(&before))
+    if (!result || schedule->function == before.function)
+        return result;
+    /* A function that came with threads of its own making may never have passed their check. */
+    if (check_sizes(schedule, before.function) &&
+        (schedule_check_threads(schedule) || !schedule_check_threads(&before)))
         return result;
     schedule->function = before.function;
     schedule->steps = before.steps;

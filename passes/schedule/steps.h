@@ -19,7 +19,8 @@ typedef enum {
 typedef struct {
     const char *name;
     StepValueKind kind;
-    bool is_optional; /* Only an integer, which is then 0, or sizes, which are then empty. */
+    bool is_optional;  /* Only an integer, which is then 0, or sizes, which are then empty. */
+    const char *alias; /* Its name in TVM's traces, if that differs. */
 } StepParameter;
 
 enum { STEP_PARAMETER_LIMIT = 6 };
@@ -37,7 +38,8 @@ extern const StepInfo schedule_step_table[];
 /* NULL if there is none. */
 const StepInfo *schedule_find_step(const char *name);
 
-/* Calls `step->apply`, but also refuses a result that would break what bound loops rely on. */
+/* Calls `step->apply`, but also refuses a result that is too large, or would break what bound loops
+ * rely on. */
 const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrList arguments);
 
 /* The loop variables (for IR_FOR) or the buffers (IR_BUFFER) of that name, in program order. */

@@ -9,10 +9,6 @@
 #include "ir/rewrite.h"
 #include "passes/schedule/bind.h"
 #include "passes/schedule/operands.h"
-#include "support/words.h"
-
-static const char scopes[] =
-    "global shared shared.dyn local wmma.matrix_a wmma.matrix_b wmma.accumulator";
 
 static const IrBuffer *need_temporary(Schedule *schedule, const char *block, int64_t index) {
     const IrBuffer *buffer = schedule_need_operand(schedule, block, true, index);
@@ -66,10 +62,8 @@ static bool check_reach(Schedule *schedule, const IrBuffer *buffer) {
 bool schedule_set_scope(Schedule *schedule, const char *block, int64_t index, const char *scope) {
     IrContext *ctx = schedule->ctx;
     const IrBuffer *buffer = need_temporary(schedule, block, index);
-    if (!buffer)
+    if (!buffer || !schedule_need_scope(schedule, scope))
         return false;
-    if (!words_contain(scopes, scope))
-        return schedule_refuse(schedule, "'%s' is not one of %s", scope, scopes);
     IrBuffer draft = *buffer;
     draft.scope = scope;
     draft.data = ir_var(ctx, buffer->data->name, ir_pointer_type(ctx, buffer->dtype, scope));
