@@ -1,7 +1,7 @@
 /* The worker of `irc tune`. It answers each line of JSON with another. A request holds "arguments"
  * and "passes" to compile with, and all but the first kind a "module":
  *
- *     target    the key of the target, as this machine sees it
+ *     target    the key of the target, as this machine sees it, if it can run such code
  *     plan      all the decisions that the rules make, given some
  *     survey    the same for none, and the time of that default schedule
  *     prepare   runs the unscheduled kernel, and checks the default against it
@@ -10,6 +10,9 @@
  *
  * Any failure ends the process, since a bad kernel may have damaged its memory. */
 #include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -65,6 +68,9 @@ static TuneTimer timer_of(Server *server, double seconds) {
 
 static json_t *answer_target(Server *server, IrContext *ctx) {
     const Options *options = recipe_read(ctx, &server->recipe).options;
+    Recipe probe = server->recipe;
+    probe.text = "@T.prim_func\ndef main(A: T.Buffer((1,), 'int32')):\n    A[0] = 0\n";
+    subject_create(ctx, &probe);
     return json_pack("{ss}", "target",
                      tune_target_key(ctx, &options->target, options->strict_float));
 }
@@ -197,6 +203,26 @@ static FILE *take_output(IrContext *ctx) {
     return answers;
 }
 
+static void *exit_on_hangup(void *descriptor) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    struct pollfd end = {(int)(intptr_t)descriptor, 0, 0};
+    while (poll(&end, 1, -1) < 0 && errno == EINTR)
+        continue;
+    if (end.revents & (POLLHUP | POLLERR))
+        _exit(STATUS_FAILURE);
+    return NULL;
+}
+
+/* A request may take an hour, which is wasted once the tuner has been killed. */
+static void watch_reader(FILE *answers) {
+    pthread_t thread;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the thread outlives any memory that could hold it.
+    if (pthread_create(&thread, NULL, exit_on_hangup, (void *)(intptr_t)fileno(answers)) == 0)
+        pthread_detach(thread);
+}
+
 static void measure(IrContext *ctx, const Options *options) {
     FILE *input = strcmp(options->file, "-") == 0 ? stdin : fopen(options->file, "r");
     if (!input)
@@ -205,10 +231,13 @@ static void measure(IrContext *ctx, const Options *options) {
     Server *server = ARENA_NEW(ctx->arena, Server);
     *server = (Server){.ctx = ctx, .answers = take_output(ctx)};
     arena_defer(ctx->arena, free_line, server);
+    watch_reader(server->answers);
     ctx->messages = NULL;
     IrContext **scratch = ARENA_NEW(ctx->arena, IrContext *);
     arena_defer(ctx->arena, destroy_context, scratch);
     for (size_t capacity = 0; getline(&server->line, &capacity, input) > 0;) {
+        if (*server->line == '\n')
+            continue;
         *scratch = ir_context_create();
         if (!ir_try(*scratch, serve, server))
             ir_throw(ctx, arena_format(ctx->arena, "%s", (*scratch)->error));

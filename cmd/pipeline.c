@@ -10,7 +10,7 @@
 #include "passes/manager.h"
 #include "support/clock.h"
 #include "support/diff.h"
-#include "tune/database.h"
+#include "tune/winner.h"
 
 typedef struct {
     PassManager manager;

@@ -96,6 +96,9 @@ static void tune(IrContext *ctx, const Options *options) {
                           .dimensions = options->dimensions,
                           .entry = entry_name(ctx, options, build.module)};
     parse_shard(ctx, options->shard, &tuning);
+    /* The inputs are first used after the search, which is too late to hear of a misspelt file. */
+    if (!options->runner)
+        inputs_read(ctx, options->inputs);
     add_each(ctx->arena, &tuning.entry_arguments, "--input", options->inputs);
     if (options->inputs.count)
         add_each(ctx->arena, &tuning.entry_arguments, "--input", options->params);

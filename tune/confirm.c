@@ -8,6 +8,7 @@
 #include "ir/graph.h"
 #include "ir/rewrite.h"
 #include "tune/session.h"
+#include "tune/winner.h"
 
 enum { CONTENDERS = 3 };
 /* A gain of less than this part of the module's time is not worth confirming. */
@@ -23,7 +24,7 @@ typedef VECTOR(Finalist) Finalists;
 static bool was_confirmed(const TuneSession *session, const TuneJob *job, const TuneTrial *trial) {
     TuneRecords records = tune_database_records(session->database, job->task.key);
     VECTOR_EACH (const TuneRecord, record, records)
-        if (record->outcome == TUNE_CONFIRMED &&
+        if (record->outcome == TUNE_CONFIRMED && record->sizes == job->sizes &&
             tune_hash_decisions(record->decisions) == trial->hash)
             return true;
     return false;
@@ -35,7 +36,9 @@ static const TuneTrial *best_contender(const TuneSession *session, const TuneJob
     VECTOR_EACH (const TuneTrial, trial, job->search.trials) {
         if (trial->ratio >= TUNE_WINNING_RATIO || share * (1 - trial->ratio) < least_gain)
             return NULL;
-        if (!was_confirmed(session, job, trial))
+        if (!was_confirmed(session, job, trial) &&
+            tune_is_offered(&session->scheduler, ir_as_prim_func(job->task.kernels.items[0]),
+                            trial->decisions))
             return trial;
     }
     return NULL;

@@ -3,12 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "ir/graph.h"
 #include "support/file.h"
 #include "tune/json.h"
-#include "tune/task.h"
 
 static const char *const outcome_names[] = {[TUNE_MEASURED] = "measured",
                                             [TUNE_CONFIRMED] = "confirmed",
@@ -29,7 +28,7 @@ uint64_t tune_hash_decisions(Decisions decisions) {
 static void remember(TuneDatabase *database, TuneRecord record) {
     Arena *arena = database->ctx->arena;
     if (record.target != database->target) {
-        database->other_target = record.target;
+        map_put(arena, &database->other_targets, record.kernel, record.target);
         return;
     }
     if (!map_has(&database->records, record.kernel))
@@ -80,6 +79,13 @@ static void read_line(TuneDatabase *database, const char *line, const char *end,
     counts[LINE_DAMAGED] += is_damaged;
 }
 
+/* Whether the line starts as a record does, for as far as it goes. */
+static bool starts_as_record(const char *line, const char *end) {
+    static const char start[] = "{\"version\":";
+    size_t length = (size_t)(end - line);
+    return memcmp(line, start, length < strlen(start) ? length : strlen(start)) == 0;
+}
+
 static void read_records(TuneDatabase *database) {
     IrContext *ctx = database->ctx;
     File file = {.path = database->path};
@@ -87,16 +93,15 @@ static void read_records(TuneDatabase *database) {
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s", error);
     int counts[LINE_KIND_COUNT] = {0};
+    bool has_foreign_line = false;
     for (const char *line = file.data, *last = file.data + file.size; line < last;) {
         const char *end = memchr(line, '\n', (size_t)(last - line));
         read_line(database, line, end ? end : last, counts);
+        has_foreign_line |= !starts_as_record(line, end ? end : last);
         line = end ? end + 1 : last;
     }
-    /* Another kind of file must not be appended to. A lone torn record starts as all do. */
-    static const char start[] = "{\"version\":";
-    if (counts[LINE_DAMAGED] && !counts[LINE_READ] && !counts[LINE_NEWER] &&
-        strncmp(file.data, start, strcspn(file.data, "\n") < strlen(start) ? 1 : strlen(start)) !=
-            0)
+    /* Another kind of file must not be appended to. */
+    if (has_foreign_line && counts[LINE_DAMAGED] && !counts[LINE_READ] && !counts[LINE_NEWER])
         ir_fail(ctx, IR_NO_SPAN, "'%s' is not a tuning database", file.path);
     if (counts[LINE_DAMAGED])
         ir_report(ctx, IR_NO_SPAN, "note", "skipped %d torn or damaged line%s of '%s'",
@@ -122,6 +127,9 @@ TuneDatabase *tune_database_open(IrContext *ctx, const char *path, const char *t
         if (database->descriptor < 0)
             fail_to_write(database);
         arena_defer(ctx->arena, close_file, database);
+        struct stat status;
+        if (fstat(database->descriptor, &status) == 0 && !S_ISREG(status.st_mode))
+            return database; /* A device or a pipe holds no records, and may never end. */
     }
     read_records(database);
     return database;
@@ -163,72 +171,4 @@ void tune_database_append(TuneDatabase *database, TuneRecord record) {
         fail_to_write(database);
     set_lock(database->descriptor, F_UNLCK);
     remember(database, record);
-}
-
-/* Returns 0 for a schedule that has ever been found at fault. */
-static double mean_confirmed_ratio(TuneRecords records, uint64_t hash) {
-    double sum = 0, count = 0;
-    VECTOR_EACH (const TuneRecord, record, records) {
-        if (record->outcome == TUNE_MEASURED || tune_hash_decisions(record->decisions) != hash)
-            continue;
-        if (record->outcome == TUNE_FAULT)
-            return 0;
-        sum += record->outcome == TUNE_CONFIRMED ? record->ratio : 0;
-        count += record->outcome == TUNE_CONFIRMED;
-    }
-    return sum / count;
-}
-
-bool tune_database_winner(const TuneDatabase *database, const char *kernel, TuneRecord *out) {
-    TuneRecords records = tune_database_records(database, kernel);
-    *out = (TuneRecord){.ratio = TUNE_WINNING_RATIO};
-    VECTOR_EACH (const TuneRecord, record, records) {
-        if (record->outcome != TUNE_CONFIRMED)
-            continue;
-        uint64_t hash = tune_hash_decisions(record->decisions);
-        double ratio = mean_confirmed_ratio(records, hash);
-        /* The hash settles a tie, so that the order of the lines does not. */
-        if (ratio > 0 && (ratio < out->ratio || (ratio == out->ratio && out->kernel &&
-                                                 hash < tune_hash_decisions(out->decisions)))) {
-            *out = *record;
-            out->ratio = ratio;
-        }
-    }
-    return out->kernel != NULL;
-}
-
-/* Whether the rules still offer each of the decisions. Those of another release may not. */
-static bool is_current(const AutoScheduler *scheduler, const IrPrimFunc *kernel, Decisions wanted) {
-    Decisions made = auto_schedule_trace(scheduler, kernel, wanted, AUTO_EVERYTHING).choices.made;
-    VECTOR_EACH (const Decision, decision, wanted) {
-        const Decision *answer = decisions_find(made, decision->block, decision->name);
-        if (!answer || answer->value != decision->value)
-            return false;
-    }
-    return true;
-}
-
-const IrModule *tune_database_apply(const PassContext *pass, const char *path) {
-    IrContext *ctx = pass->ctx;
-    const char *target = tune_target_key(ctx, pass->target, pass->strict_float);
-    const TuneDatabase *database = tune_database_open(ctx, path, target, false);
-    if (!database->records.count && database->other_target)
-        ir_report(ctx, IR_NO_SPAN, "warning", "'%s' was tuned for '%s', and has nothing for '%s'",
-                  path, database->other_target, target);
-    AutoScheduler scheduler = auto_scheduler_create(pass);
-    IrModuleEditor editor = ir_edit_module(ctx, pass->module);
-    IR_EACH (IrNode, function, pass->module->functions) {
-        const IrPrimFunc *kernel = ir_as_prim_func(function);
-        TuneRecord winner;
-        if (!kernel || !auto_schedule_applies(&scheduler, kernel) ||
-            !tune_database_winner(database, tune_kernel_key(&scheduler, kernel), &winner))
-            continue;
-        if (is_current(&scheduler, kernel, winner.decisions))
-            ir_editor_put(&editor, decisions_attach(ctx, function, winner.decisions));
-        else
-            ir_report(ctx, IR_NO_SPAN, "warning",
-                      "'%s' keeps its default schedule: the rules no longer offer the one in '%s'",
-                      kernel->name, path);
-    }
-    return ir_editor_finish(&editor);
 }

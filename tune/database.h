@@ -4,7 +4,6 @@
 #define IRC_TUNE_DATABASE_H
 
 #include "passes/autoschedule/choices.h"
-#include "passes/pass.h"
 
 enum { TUNE_DATABASE_VERSION = 1 };
 /* A schedule must take less than this part of the default's time to count as faster. */
@@ -30,9 +29,9 @@ typedef VECTOR(TuneRecord) TuneRecords;
 typedef struct {
     IrContext *ctx;
     const char *path, *target;
-    int descriptor;           /* -1 unless it is open for writing. */
-    Map records;              /* Kernel to the TuneRecords for this target. */
-    const char *other_target; /* One that it also has records for, or NULL. */
+    int descriptor;    /* -1 unless it is open for writing. */
+    Map records;       /* Kernel to the TuneRecords for this target. */
+    Map other_targets; /* Kernel to another target that it has records for. */
 } TuneDatabase;
 
 /* To write, the file is created if need be. Fails for a file that is no database. */
@@ -40,11 +39,6 @@ TuneDatabase *tune_database_open(IrContext *ctx, const char *path, const char *t
                                  bool to_write);
 TuneRecords tune_database_records(const TuneDatabase *database, const char *kernel);
 void tune_database_append(TuneDatabase *database, TuneRecord record);
-/* The confirmed schedule with the best mean ratio, which it holds. False if none is a winner. */
-bool tune_database_winner(const TuneDatabase *database, const char *kernel, TuneRecord *out);
-
-/* Attaches each winner to its kernels, in the module that AutoSchedule is about to take. */
-const IrModule *tune_database_apply(const PassContext *pass, const char *path);
 
 /* Equal for decisions of the same names and values, in the same order. Never 0. */
 uint64_t tune_hash_decisions(Decisions decisions);

@@ -4,6 +4,7 @@
 
 #include "support/clock.h"
 #include "tune/session.h"
+#include "tune/winner.h"
 
 double tune_total_milliseconds(const TuneSession *session) {
     double total = 0;
@@ -50,9 +51,9 @@ void tune_print_table(const TuneSession *session) {
     VECTOR_EACH (const TuneJob, job, session->jobs) {
         if (job->milliseconds <= 0)
             continue;
-        TuneRecord winner;
-        bool has_winner = tune_database_winner(session->database, job->task.key, &winner);
-        double after = job->milliseconds * (has_winner ? winner.ratio : 1);
+        TuneWinner winner = tune_winner(session->database, &session->scheduler,
+                                        ir_as_prim_func(job->task.kernels.items[0]), job->sizes);
+        double after = job->milliseconds * winner.ratio;
         print_row(job->task.calls, job->trials, job->milliseconds, after, total, job->name);
         tuned += after;
         calls += job->task.calls;

@@ -1,6 +1,7 @@
 /* What the tuner asks of its worker, and what it does when no answer comes. Each request holds all
  * that it needs, so a fresh worker can take any, and one line reproduces a failure. */
 #include <math.h>
+#include <signal.h>
 #include <string.h>
 
 #include "ir/graph.h"
@@ -28,12 +29,12 @@ static void start_worker(TuneSession *session) {
     IrContext *ctx = session->ctx;
     TuneReply reply = tune_worker_ask(session->worker, new_request(session, "target", (Words){0}),
                                       patient_seconds, true);
-    if (reply.ending == TUNE_LATE)
-        tune_hold_interrupts(false);
+    if (reply.ending == TUNE_LATE && tune_release_interrupt(session->worker))
+        raise(SIGINT);
     if (!reply.answer)
-        ir_fail(ctx, IR_NO_SPAN, "%s did not answer%s%.*s",
-                session->options->runner ? "the runner" : "'irc measure'", *reply.log ? ":\n" : "",
-                (int)strlen(reply.log) - (*reply.log != 0), reply.log);
+        ir_fail(ctx, IR_NO_SPAN, "%s%s%.*s",
+                session->options->runner ? "the runner did not answer" : "nothing can be measured",
+                *reply.log ? ":\n" : "", (int)strlen(reply.log) - (*reply.log != 0), reply.log);
     const char *target = tune_json_text(reply.answer, "target");
     if (strcmp(target, session->database->target) != 0)
         ir_fail(ctx, IR_NO_SPAN, "the runner's target is '%s', not '%s'; name its CPU with -t",
@@ -93,6 +94,11 @@ void tune_record(TuneSession *session, TuneJob *job, TuneOutcome outcome, Decisi
         tune_search_learn(&job->search, decisions, outcome == TUNE_MEASURED ? ratio : INFINITY);
 }
 
+static void report_lost(const TuneJob *job, TuneReply reply) {
+    fprintf(stderr, "irc: warning: the process that measured '%s' went away\n%s", job->name,
+            reply.log);
+}
+
 /* The default schedule of this kernel has passed, so the fault of another is irc's own. */
 static void report_candidate(TuneSession *session, TuneJob *job, Decisions decisions,
                              TuneReply reply) {
@@ -100,8 +106,7 @@ static void report_candidate(TuneSession *session, TuneJob *job, Decisions decis
     if (reply.ending == TUNE_LATE) {
         tune_record(session, job, TUNE_TIMEOUT, decisions, 0);
     } else if (reply.ending == TUNE_LOST) {
-        fprintf(stderr, "irc: warning: the process that measured '%s' went away\n%s", job->name,
-                reply.log);
+        report_lost(job, reply);
     } else {
         session->bugs++;
         fprintf(stderr, "irc: internal error: a schedule of '%s' failed, which is a bug in irc\n%s",
@@ -115,13 +120,15 @@ static void report_candidate(TuneSession *session, TuneJob *job, Decisions decis
 static void report_default(const TuneSession *session, TuneJob *job, TuneReply reply) {
     job->is_finished = true;
     tune_clear_progress();
-    if (reply.ending == TUNE_LATE && !tune_is_interrupted())
+    if (reply.ending == TUNE_LOST) {
+        report_lost(job, reply);
+    } else if (reply.ending == TUNE_FAILED) {
+        fprintf(stderr, "irc: warning: '%s' is not tuned, since it fails on random inputs\n%s",
+                job->name, reply.log);
+        save_reproducer(session, job, (Decisions){0}, reply.request);
+    } else if (!tune_is_interrupted(session->worker)) {
         fprintf(stderr, "irc: note: the time ran out while '%s' ran unscheduled\n", job->name);
-    if (reply.ending == TUNE_LATE)
-        return;
-    fprintf(stderr, "irc: warning: '%s' is not tuned, since it fails on random inputs\n%s",
-            job->name, reply.log);
-    save_reproducer(session, job, (Decisions){0}, reply.request);
+    }
 }
 
 static Decisions decisions_in(IrContext *ctx, const json_t *answer) {

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     IrContext *ctx;
     const PassContext *pass;
+    AutoScheduler scheduler;
     const TuneOptions *options;
     TuneDatabase *database;
     TuneWorker *worker;

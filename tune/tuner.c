@@ -93,7 +93,7 @@ static void survey(TuneSession *session) {
     double limit = (session->started + session->deadline) / 2;
     int surveyed = 0, resumed = 0;
     VECTOR_EACH (TuneJob, job, session->jobs) {
-        if (tune_is_interrupted() || (surveyed && clock_seconds() > limit))
+        if (tune_is_interrupted(session->worker) || (surveyed && clock_seconds() > limit))
             break;
         if (!tune_survey(session, job))
             continue;
@@ -176,8 +176,8 @@ static bool has_budget(const TuneSession *session, double search_started) {
 
 static void search(TuneSession *session) {
     double search_started = clock_seconds();
-    for (TuneJob *job; !tune_is_interrupted() && has_budget(session, search_started) &&
-                       (job = neediest_job(session));) {
+    for (TuneJob *job; !tune_is_interrupted(session->worker) &&
+                       has_budget(session, search_started) && (job = neediest_job(session));) {
         double started = clock_seconds();
         run_trial(session, job);
         job->search_seconds += clock_seconds() - started;
@@ -190,6 +190,7 @@ TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
     const char *target = tune_target_key(ctx, pass->target, pass->strict_float);
     TuneSession session = {.ctx = ctx,
                            .pass = pass,
+                           .scheduler = auto_scheduler_create(pass),
                            .options = options,
                            .database = tune_database_open(ctx, options->database, target, true),
                            .worker = tune_worker_create(ctx, options->runner),
@@ -198,11 +199,10 @@ TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
     warn_of_unknown_dimensions(&session);
     make_jobs(&session);
 
-    tune_hold_interrupts(true);
+    tune_hold_interrupt();
     survey(&session);
     search(&session);
-    bool was_interrupted = tune_take_interrupt();
-    tune_hold_interrupts(false);
+    bool was_interrupted = tune_release_interrupt(session.worker);
     if (was_interrupted)
         fputs("Confirming the best schedules so far; press Ctrl-C again to stop at once\n", stderr);
 

@@ -16,12 +16,7 @@
 
 extern char **environ;
 
-enum { POLL_MILLISECONDS = 100, LAST_WORDS_SECONDS = 3, SSH_FAILURE = 255 };
-
-bool tune_is_interrupted(void) {
-    sigset_t pending;
-    return sigpending(&pending) == 0 && sigismember(&pending, SIGINT);
-}
+enum { POLL_MILLISECONDS = 100, LAST_WORDS_SECONDS = 3, QUIET_START_SECONDS = 5 };
 
 static sigset_t only_interrupt(void) {
     sigset_t signals;
@@ -30,14 +25,26 @@ static sigset_t only_interrupt(void) {
     return signals;
 }
 
-void tune_hold_interrupts(bool holds) {
+void tune_hold_interrupt(void) {
     sigset_t signals = only_interrupt();
-    pthread_sigmask(holds ? SIG_BLOCK : SIG_UNBLOCK, &signals, NULL);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
-bool tune_take_interrupt(void) {
+bool tune_is_interrupted(TuneWorker *worker) {
     sigset_t signals = only_interrupt();
-    return sigtimedwait(&signals, NULL, &(struct timespec){0}) == SIGINT;
+    if (!worker->is_interrupted && sigtimedwait(&signals, NULL, &(struct timespec){0}) == SIGINT) {
+        worker->is_interrupted = true;
+        pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    }
+    return worker->is_interrupted;
+}
+
+bool tune_release_interrupt(TuneWorker *worker) {
+    bool was_interrupted = tune_is_interrupted(worker);
+    sigset_t signals = only_interrupt();
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    worker->is_interrupted = false;
+    return was_interrupted;
 }
 
 /* Gives the process some milliseconds to end by itself, and returns its status as a shell would. */
@@ -53,6 +60,7 @@ static int stop(TuneWorker *worker, int patience) {
         waitpid(worker->process, &status, 0);
     }
     worker->process = 0;
+    worker->has_answered = false;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
@@ -77,12 +85,16 @@ static int spawn(const char *const *arguments, int input, int output, pid_t *chi
     posix_spawn_file_actions_init(&actions);
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         posix_spawn_file_actions_adddup2(&actions, stream == STDIN_FILENO ? input : output, stream);
-    sigset_t none;
+    sigset_t none, broken_pipe;
     sigemptyset(&none);
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+    posix_spawnattr_setsigdefault(&attributes, &broken_pipe);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              POSIX_SPAWN_SETPGROUP);
     int error =
         posix_spawn(child, arguments[0], &actions, &attributes, (char *const *)arguments, environ);
     posix_spawnattr_destroy(&attributes);
@@ -161,33 +173,70 @@ static bool converse(const TuneWorker *worker, Exchange *exchange) {
     return count > 0;
 }
 
+/* Whether irc itself has said that it failed. */
+static bool has_last_words(Exchange *exchange) {
+    static const char *const marks[] = {
+        "irc: error: ", "irc: internal error: ", TUNE_MODULE_NAME ":", "Sanitizer: "};
+    for (int i = 0; i < COUNT_OF(marks); i++)
+        if (strstr(text_string(&exchange->log), marks[i]))
+            return true;
+    return false;
+}
+
+/* A runner has statuses of its own, such as for a job that was pre-empted or ran out of time. */
+static TuneEnding ending_of(const TuneWorker *worker, Exchange *exchange, int status) {
+    static const int crashes[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    bool has_failed = has_last_words(exchange) || (!worker->runner && status > 0 && status < 128);
+    for (int i = 0; i < COUNT_OF(crashes); i++)
+        has_failed |= status == 128 + crashes[i];
+    return has_failed ? TUNE_FAILED : TUNE_LOST;
+}
+
+/* A runner that is a pipeline learns that its worker has died only when it next writes to it, so it
+ * gets an empty line to pass on. */
+static void mark_second(const TuneWorker *worker, Exchange *exchange, int second) {
+    if (!exchange->unsent_bytes) {
+        exchange->unsent = "\n";
+        exchange->unsent_bytes = 1;
+    }
+    if (second == QUIET_START_SECONDS && !worker->has_answered)
+        fprintf(stderr, "irc: note: waiting for the runner to answer\n%s",
+                text_string(&exchange->log));
+}
+
+static TuneEnding await_answer(TuneWorker *worker, Exchange *exchange, double seconds,
+                               bool yields) {
+    for (double waited = 0; !exchange->answer;) {
+        if (has_last_words(exchange))
+            seconds = fmin(seconds, waited + LAST_WORDS_SECONDS);
+        if ((tune_is_interrupted(worker) && yields) || waited > seconds) {
+            stop(worker, 0);
+            return has_last_words(exchange) ? TUNE_FAILED : TUNE_LATE;
+        }
+        double started = clock_seconds();
+        int second = (int)waited;
+        if (!converse(worker, exchange))
+            return ending_of(worker, exchange, stop(worker, 2000));
+        /* A longer turn means that this process was suspended, which is not the trial's fault. */
+        waited += fmin(clock_seconds() - started, 2e-3 * POLL_MILLISECONDS);
+        if (worker->runner && (int)waited > second)
+            mark_second(worker, exchange, (int)waited);
+    }
+    worker->has_answered = true;
+    return TUNE_ANSWERED;
+}
+
 TuneReply tune_worker_ask(TuneWorker *worker, json_t *request, double seconds, bool yields) {
     arena_destroy(worker->scratch);
     Arena *arena = worker->scratch = arena_create();
     json_object_set_new(request, "protocol", json_integer(TUNE_PROTOCOL_VERSION));
     /* No kill may reach a worker elsewhere, so it keeps a limit of its own. */
     json_object_set_new(request, "limit", json_real(fmin(seconds + 5, INT_MAX)));
-    TuneReply reply = {TUNE_ANSWERED, .request = tune_json_line(worker->ctx, arena, request)};
+    TuneReply reply = {.request = tune_json_line(worker->ctx, arena, request)};
     if (!worker->process)
         start(worker);
     Exchange exchange = {reply.request, strlen(reply.request), {.arena = arena}, {.arena = arena}};
-    double deadline = clock_seconds() + seconds;
-    while (!exchange.answer && reply.ending == TUNE_ANSWERED) {
-        /* A runner that is a pipeline outlives its worker, whose last words then have to do. */
-        const char *log = text_string(&exchange.log);
-        bool has_failed = strstr(log, "irc: error: ") || strstr(log, "irc: internal error: ") ||
-                          strstr(log, TUNE_MODULE_NAME ":");
-        deadline = has_failed ? fmin(deadline, clock_seconds() + LAST_WORDS_SECONDS) : deadline;
-        if (clock_seconds() > deadline || (yields && tune_is_interrupted())) {
-            stop(worker, 0);
-            reply.ending = has_failed ? TUNE_FAILED : TUNE_LATE;
-        } else if (!converse(worker, &exchange)) {
-            int status = stop(worker, 2000);
-            bool is_lost = !status || status == SSH_FAILURE || status == 128 + SIGKILL ||
-                           status == 128 + SIGTERM;
-            reply.ending = is_lost ? TUNE_LOST : TUNE_FAILED;
-        }
-    }
+    reply.ending = await_answer(worker, &exchange, seconds, yields);
     reply.answer = exchange.answer;
     reply.log = arena_format(arena, "%s%s%s", text_string(&exchange.log),
                              text_string(&exchange.line), exchange.line.length ? "\n" : "");

@@ -16,7 +16,7 @@ typedef enum {
     TUNE_ANSWERED,
     TUNE_LATE,   /* It ran out of time, or the user interrupted. */
     TUNE_FAILED, /* irc gave up, or crashed. */
-    TUNE_LOST,   /* It was killed from outside, or the runner went away. */
+    TUNE_LOST,   /* It was killed from outside, or the runner gave up. */
 } TuneEnding;
 
 /* All of it lives until the next request. */
@@ -33,17 +33,19 @@ typedef struct {
     Arena *scratch;
     pid_t process;         /* 0 while none runs. */
     int requests, answers; /* Sockets, since a write to one raises no SIGPIPE. */
+    bool has_answered;     /* Since it started. */
+    bool is_interrupted;
 } TuneWorker;
 
 /* The process starts with the first request, and again after any that it did not answer. */
 TuneWorker *tune_worker_create(IrContext *ctx, const char *runner);
-/* Takes the request. If `yields`, a pending SIGINT ends the wait. */
+/* Takes the request. If `yields`, an interrupt ends the wait. */
 TuneReply tune_worker_ask(TuneWorker *worker, json_t *request, double seconds, bool yields);
-/* Whether a SIGINT is waiting for this thread, which has blocked it. */
-bool tune_is_interrupted(void);
-/* Blocks or unblocks SIGINT. */
-void tune_hold_interrupts(bool holds);
-/* Discards a waiting SIGINT, and returns whether there was one. */
-bool tune_take_interrupt(void);
+
+/* From here on, the first SIGINT only makes `tune_is_interrupted` true. A second ends irc. */
+void tune_hold_interrupt(void);
+bool tune_is_interrupted(TuneWorker *worker);
+/* Ends that, and returns whether a SIGINT came. */
+bool tune_release_interrupt(TuneWorker *worker);
 
 #endif

@@ -1,0 +1,137 @@
+#include "tune/winner.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/graph.h"
+#include "support/words.h"
+#include "tune/task.h"
+
+bool tune_is_offered(const AutoScheduler *scheduler, const IrPrimFunc *kernel, Decisions wanted) {
+    Decisions made = auto_schedule_trace(scheduler, kernel, wanted, AUTO_EVERYTHING).choices.made;
+    VECTOR_EACH (const Decision, decision, wanted) {
+        const Decision *answer = decisions_find(made, decision->block, decision->name);
+        if (!answer || answer->value != decision->value)
+            return false;
+    }
+    return true;
+}
+
+/* Infinity for a schedule that has ever given other results, at any size. */
+static double mean_confirmed_ratio(TuneRecords records, uint64_t hash, const char *sizes) {
+    double sum = 0, count = 0;
+    VECTOR_EACH (const TuneRecord, record, records) {
+        if (record->outcome == TUNE_MEASURED || tune_hash_decisions(record->decisions) != hash)
+            continue;
+        if (record->outcome == TUNE_FAULT || record->outcome == TUNE_INEXACT)
+            return INFINITY;
+        if (record->outcome == TUNE_CONFIRMED && record->sizes == sizes) {
+            sum += record->ratio;
+            count++;
+        }
+    }
+    return sum / count;
+}
+
+/* The hash settles a tie, so that the order of the lines does not. */
+static int faster_first(const void *left, const void *right) {
+    const TuneWinner *a = left, *b = right;
+    uint64_t first = tune_hash_decisions(a->decisions), second = tune_hash_decisions(b->decisions);
+    return a->ratio != b->ratio ? (a->ratio > b->ratio) - (a->ratio < b->ratio)
+                                : (first > second) - (first < second);
+}
+
+TuneWinner tune_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
+                       const IrPrimFunc *kernel, const char *sizes) {
+    TuneRecords records = tune_database_records(database, tune_kernel_key(scheduler, kernel));
+    VECTOR(TuneWinner) winners = {0};
+    VECTOR_EACH (const TuneRecord, record, records) {
+        if (record->outcome != TUNE_CONFIRMED || record->sizes != sizes)
+            continue;
+        double ratio = mean_confirmed_ratio(records, tune_hash_decisions(record->decisions), sizes);
+        if (ratio < TUNE_WINNING_RATIO)
+            VECTOR_PUSH(database->ctx->arena, &winners, (TuneWinner){record->decisions, ratio});
+    }
+    if (winners.count)
+        qsort(winners.items, (size_t)winners.count, sizeof *winners.items, faster_first);
+    for (int i = 0; i < winners.count; i++)
+        if (tune_is_offered(scheduler, kernel, winners.items[i].decisions))
+            return winners.items[i];
+    return (TuneWinner){.ratio = 1, .is_stale = winners.count > 0};
+}
+
+/* How far the sizes of a record lie from those that --dim gives. A size that it does not give
+ * counts as large, and a record with no sizes comes last. */
+static double distance(Arena *arena, const char *sizes, Words dimensions) {
+    Words entries = words_split(arena, sizes, ",");
+    double sum = entries.count ? 0 : INFINITY;
+    VECTOR_EACH (const char *, entry, entries) {
+        size_t length = strcspn(*entry, "=") + 1;
+        if (length > strlen(*entry))
+            return INFINITY;
+        double wanted = INT32_MAX;
+        VECTOR_EACH (const char *, dimension, dimensions)
+            if (strncmp(*dimension, *entry, length) == 0)
+                wanted = strtod(*dimension + length, NULL);
+        sum += fabs(log(fmax(wanted, 1) / fmax(strtod(*entry + length, NULL), 1)));
+    }
+    return sum;
+}
+
+/* A schedule that wins at one size may lose at another. There must be records. */
+static const char *nearest_sizes(Arena *arena, TuneRecords records, Words dimensions) {
+    const char *nearest = records.items[0].sizes;
+    VECTOR_EACH (const TuneRecord, record, records) {
+        if (record->sizes == nearest)
+            continue;
+        double own = distance(arena, record->sizes, dimensions),
+               least = distance(arena, nearest, dimensions);
+        if (own < least || (own == least && strcmp(record->sizes, nearest) < 0))
+            nearest = record->sizes;
+    }
+    return nearest;
+}
+
+static const IrNode *with_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
+                                 const IrPrimFunc *kernel, TuneRecords records) {
+    IrContext *ctx = database->ctx;
+    Words dimensions = scheduler->pass->target->estimates;
+    const char *sizes = nearest_sizes(ctx->arena, records, dimensions);
+    TuneWinner winner = tune_winner(database, scheduler, kernel, sizes);
+    if (winner.is_stale)
+        ir_report(ctx, IR_NO_SPAN, "warning",
+                  "'%s' keeps its default schedule: the rules do not offer the one in '%s'%s%s",
+                  kernel->name, database->path, *sizes ? ", which was tuned with --dim " : "",
+                  sizes);
+    return winner.decisions.count ? decisions_attach(ctx, &kernel->node, winner.decisions)
+                                  : &kernel->node;
+}
+
+const IrModule *tune_database_apply(const PassContext *pass, const char *path) {
+    IrContext *ctx = pass->ctx;
+    const char *target = tune_target_key(ctx, pass->target, pass->strict_float), *other = NULL;
+    const TuneDatabase *database = tune_database_open(ctx, path, target, false);
+    AutoScheduler scheduler = auto_scheduler_create(pass);
+    IrModuleEditor editor = ir_edit_module(ctx, pass->module);
+    int kernels = 0, known = 0;
+    IR_EACH (IrNode, function, pass->module->functions) {
+        const IrPrimFunc *kernel = ir_as_prim_func(function);
+        if (!kernel || !auto_schedule_applies(&scheduler, kernel))
+            continue;
+        const char *key = tune_kernel_key(&scheduler, kernel);
+        TuneRecords records = tune_database_records(database, key);
+        kernels++;
+        known += records.count > 0;
+        other = other ? other : map_get(&database->other_targets, key);
+        if (records.count)
+            ir_editor_put(&editor, with_winner(database, &scheduler, kernel, records));
+    }
+    if (!known && other)
+        ir_report(ctx, IR_NO_SPAN, "warning", "'%s' was tuned for '%s', and has nothing for '%s'",
+                  path, other, target);
+    else if (!known && kernels)
+        ir_report(ctx, IR_NO_SPAN, "warning",
+                  "'%s' has none of these kernels; tune this module, with the same --params", path);
+    return ir_editor_finish(&editor);
+}
