@@ -76,6 +76,17 @@ static bool fills_vectors(const Kernel *kernel, const IrLoad *image, IrList pixe
            ceil(count / LANES) * LANES <= 1.125 * count;
 }
 
+/* Whether a window of the stage moves over `load` along `axis`. */
+static bool slides_along(IrContext *ctx, const Stage *stage, const IrLoad *load,
+                         const IrAxis *axis) {
+    IR_EACH (IrNode, index, load->indices)
+        IR_EACH (IrAxis, offset, stage->reduce)
+            if (ir_contains(ctx, index, axis_var(axis)) &&
+                ir_contains(ctx, index, axis_var(offset)))
+                return true;
+    return false;
+}
+
 /* In a convolution the image takes the trailing axes, and the filters have one before them. */
 static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_pointwise) {
     IrContext *ctx = kernel->ctx;
@@ -93,9 +104,11 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
     if (stage->reduce.count == 1 && contraction.batch.count &&
         split.spatial.count == stage->spatial.count)
         return -1;
-    *is_pointwise = stage->reduce.count == 1 && !map_has(&kernel->moved, image->buffer);
-    if (*is_pointwise && contraction.columns.count < 2)
+    /* A lone trailing axis with no window along it is that of filters, which are already last. */
+    if (contraction.columns.count < 2 && !map_has(&kernel->moved, image->buffer) &&
+        !slides_along(ctx, &split, image, stage_last(contraction.columns)))
         return -1;
+    *is_pointwise = stage->reduce.count == 1 && !map_has(&kernel->moved, image->buffer);
     *is_pointwise = *is_pointwise && fills_vectors(kernel, image, contraction.columns);
     for (int i = 0; i < split.indices.count; i++)
         if (ir_contains(ctx, split.indices.items[i], axis_var(filter)))
