@@ -159,9 +159,40 @@ static void long_rows(Layer *layer) {
     BIND(layer, "R.%s(R.abs(x), axis=%d)", pick(layer, 0, 2) ? "mean" : "max", is_one_row);
 }
 
+/* A reduction deep enough to be cut into slices. */
+static void deep_matmul(Layer *layer) {
+    const char *batch = size(layer, "b", 2), *rows = size(layer, "m", 30),
+               *columns = size(layer, "n", 40);
+    int depth = pick(layer, 60, 200);
+    PARAMETER(layer, false, "x", "%s, %s, %d", batch, rows, depth);
+    if (pick(layer, 0, 1))
+        PARAMETER(layer, true, "w", "%d, %s", depth, columns);
+    else
+        PARAMETER(layer, false, "w", "%s, %d, %s", batch, depth, columns);
+    BIND(layer, "R.nn.relu(R.matmul(x, w))");
+}
+
+static void channels_last_convolution(Layer *layer) {
+    int groups = pick(layer, 1, 2), channels = pick(layer, 1, 18), window = pick(layer, 1, 3);
+    PARAMETER(layer, false, "x", "1, %d, %d, %d", pick(layer, 3, 8), pick(layer, 3, 8),
+              groups * channels);
+    PARAMETER(layer, pick(layer, 0, 3), "w", "%d, %d, %d, %d", window, window, channels,
+              groups * pick(layer, 1, 18));
+    BIND(layer,
+         "R.nn.conv2d(x, w, padding=%d, groups=%d, data_layout=\"NHWC\", kernel_layout=\"HWIO\")",
+         window / 2, groups);
+}
+
+static void long_softmax(Layer *layer) {
+    PARAMETER(layer, false, "x", "%s, %d", size(layer, "m", 60), pick(layer, 128, 256));
+    BIND(layer, "R.nn.softmax(x)");
+}
+
 static void (*const kinds[])(Layer *) = {
-    matmul, convolution,   wide_convolution,   transposed_convolution, attention,
-    rows,   planar_window, narrow_convolution, small_groups,           long_rows};
+    matmul,       convolution, wide_convolution, transposed_convolution,
+    attention,    rows,        planar_window,    narrow_convolution,
+    small_groups, long_rows,   deep_matmul,      channels_last_convolution,
+    long_softmax};
 
 typedef struct {
     const IrModule *module;

@@ -142,6 +142,11 @@ const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width
     return extent % width ? ir_binary_int(ctx, IR_MIN, start, extent - width) : start;
 }
 
+const IrNode *rule_fetch(IrContext *ctx, const IrNode *element) {
+    return ir_evaluate(
+        ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID, IR_LIST(ctx, element)));
+}
+
 const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total) {
     IrContext *ctx = scheduler->ctx;
     return ir_store(ctx, stage->output, stage->indices,

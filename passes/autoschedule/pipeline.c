@@ -20,7 +20,8 @@ static bool absorbs_padding(Scheduler *scheduler, const Stage *reduction, const 
            rule_window_absorbs(scheduler, &window, padding);
 }
 
-static void schedule_in_turn(Scheduler *scheduler, const Pipeline *pipeline) {
+/* `row` is the axis of the loop around all the stages, or NULL. */
+static void schedule_in_turn(Scheduler *scheduler, const Pipeline *pipeline, const IrAxis *row) {
     Map readers = pipeline_readers(scheduler->ctx, pipeline);
     for (int i = 0; i < pipeline->stages.count; i++) {
         const Stage *stage = &pipeline->stages.items[i];
@@ -30,7 +31,8 @@ static void schedule_in_turn(Scheduler *scheduler, const Pipeline *pipeline) {
         /* Winograd's transform reads through the padding. */
         if (pads_next && rule_winograd(scheduler, stage + 1, stage))
             stage = &pipeline->stages.items[++i];
-        else
+        else if (!rule_look_ahead(scheduler, stage,
+                                  &pipeline->stages.items[pipeline->stages.count - 1], row))
             rule_stage(scheduler, *stage);
         if (pipeline_is_temporary(pipeline, stage->output))
             ir_push(scheduler->ctx, &scheduler->section->buffers, &stage->output->node);
@@ -203,7 +205,7 @@ static void schedule_in_blocks(Scheduler *scheduler, Pipeline *pipeline, Rows *r
     Scheduler inner = rule_enter(scheduler, &section, true);
     inner.weights = &rows->factors;
     inner.ahead = &packings;
-    schedule_in_turn(&inner, pipeline);
+    schedule_in_turn(&inner, pipeline, NULL);
     ir_push_all(ctx, &scheduler->section->buffers, ir_finish(packings.buffers));
     ir_push_all(ctx, &scheduler->section->statements, ir_finish(packings.statements));
     rule_emit(scheduler, rule_parallel_nest(scheduler, IR_LIST(ctx, &blocks.outer->node), work,
@@ -240,7 +242,7 @@ void rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     if (size)
         schedule_in_blocks(&inner, &pipeline, &rows, size, work / fmax(1, (double)heads));
     else
-        schedule_in_turn(&inner, &pipeline);
+        schedule_in_turn(&inner, &pipeline, stage_last(shared));
     if (shared.count)
         rule_emit(scheduler,
                   rule_task_nest(scheduler, &pipeline.stages.items[pipeline.stages.count - 1],

@@ -61,6 +61,9 @@ double rule_tile_cycles(const Target *target, DType dtype, double rows, double c
 /* winograd.c. Returns false, doing nothing, unless the stage is a 3x3 convolution that gains from
  * it. `padding`, which may be NULL, computes its input. */
 bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding);
+/* look_ahead.c. Returns false, doing nothing, unless `map` should fetch while it computes. It and
+ * `last`, the end of its pipeline, run for one `row` at a time, which may be NULL. */
+bool rule_look_ahead(Scheduler *scheduler, const Stage *map, const Stage *last, const IrAxis *row);
 /* pipeline.c: epilogues, and stages that share their outer loops. */
 void rule_pipeline(Scheduler *scheduler, Pipeline pipeline);
 
@@ -157,6 +160,8 @@ int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *
                     int64_t preferred, Candidates candidates);
 bool rule_choose_flag(const Scheduler *scheduler, const Stage *stage, const char *name,
                       bool preferred);
+/* Asks for the line of `element`, a load, to be brought into the cache. */
+const IrNode *rule_fetch(IrContext *ctx, const IrNode *element);
 void rule_emit(Scheduler *scheduler, const IrNode *statement);
 /* A scheduler for the body of a loop over independent work, which collects into `section`. */
 Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_parallel);

@@ -7,95 +7,30 @@
  *             for k: totals += left[row, k] * packed[panel, k, column]
  *             output = finish(totals)
  *
+ * A reduction whose panels would not fit in the cache runs all this once for each of its slices,
+ * and keeps the totals in memory between them.
+ *
  * Edges run the same inner loop. The last panel and the last tile repeat some columns and rows, and
  * only the stores leave the excess out. `left` is read a number at a time, so it needs no packing
  * and may have any layout. */
+#include "passes/autoschedule/tiler.h"
+
 #include <math.h>
 
 #include "ir/rewrite.h"
 #include "ir/walk.h"
-#include "passes/autoschedule/rules.h"
+#include "passes/autoschedule/tile_shape.h"
 
 enum {
-    MULTIPLY_LATENCY = 5, /* In cycles. */
-    ADDRESS_REGISTERS = 8,
-    MOST_VECTORS = 8,
     MOST_BLOCK_ROWS = 4096,
     CACHE_LINE = 64,
     UNROLLED_STEPS = 4,
     SHORT_LOOP = 8,
     CHEAP_EPILOGUE = 10,
     FEWEST_PACKED_ROWS = 4,
-    EDGE_SHARE = 32, /* A second kind of tile must save one part in this many. */
+    FEWEST_BLOCK_ROWS = 48,
+    MOST_SLICES = 64,
 };
-
-typedef struct {
-    int rows, vectors;
-    double cycles;
-} TileShape;
-
-/* The most rows that leave a register for each vector of `right`, and one for `left`. */
-static int most_rows(const Target *target, int vectors) {
-    int rows = (target->vector_registers - 1) / vectors - 1;
-    return rows > 1 ? rows : 1;
-}
-
-static double step_cycles(const Target *target, int height, int vectors) {
-    double rate = target->has_one_multiplier ? 1 : 2;
-    double loads = height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
-    /* Loads that keep up with the multiplications still cost a little. */
-    return fmax(fmax(height * vectors, loads) / rate, MULTIPLY_LATENCY) +
-           0.2 * (loads + vectors) / rate;
-}
-
-/* The vectors of the last panel's tiles. They are narrower only if that repays their code. */
-static int edge_vectors(int64_t total_vectors, int vectors) {
-    int rest = (int)(total_vectors % vectors);
-    return rest && total_vectors > vectors && (vectors - rest) * EDGE_SHARE >= total_vectors
-               ? rest
-               : vectors;
-}
-
-/* The fastest tile of `fewest` to `most` vectors. */
-static TileShape best_shape(const Target *target, DType dtype, double rows, double columns,
-                            int fewest, int most) {
-    TileShape best = {1, fewest, INFINITY};
-    int64_t total = (int64_t)ceil(fmin(columns, INT32_MAX) / target_lanes(target, dtype));
-    for (int vectors = fewest; vectors <= most; vectors++)
-        for (int height = 1; height <= most_rows(target, vectors); height++) {
-            int edge = edge_vectors(total, vectors);
-            double cycles =
-                (double)(ceil_div(total, vectors) - 1) * step_cycles(target, height, vectors) +
-                step_cycles(target, height, edge);
-            /* Between near equals, one kind of tile is better than two. */
-            cycles *= ceil(rows / height) * (edge < vectors ? 1 + 1.0 / EDGE_SHARE : 1);
-            if (cycles < best.cycles)
-                best = (TileShape){height, vectors, cycles};
-        }
-    return best;
-}
-
-double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns) {
-    return best_shape(target, dtype, rows, columns, 1, MOST_VECTORS).cycles;
-}
-
-typedef struct {
-    Scheduler *scheduler;
-    Stage stage;
-    Contraction contraction;
-    const IrNode *row_count, *column_count;
-    int64_t height, width;
-    int lanes;
-    const IrAxis *block, *panel, *tile, *row, *vector, *lane;
-    int64_t block_tiles;
-    const IrNode *tile_number, *first_row;
-    const IrBuffer *packed, *totals;
-    IrList panel_index; /* The indices of `packed` before the reduce axes. */
-    /* A panel that only one tile uses comes straight from memory, which several streams at once
-     * read faster. So it is stored as strips of this many vectors. */
-    int strip_vectors;
-    int skipped_vectors; /* In the last panel, those that only repeat the one before. */
-} Tiler;
 
 static TileShape choose_shape(const Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
@@ -105,15 +40,57 @@ static TileShape choose_shape(const Tiler *tiler) {
            columns = (double)ir_int_or(tiler->column_count, 1024);
     int vectors = (int)rule_choose(
         scheduler, &tiler->stage, "tile_contraction.vectors",
-        best_shape(target, dtype, rows, columns, 1, MOST_VECTORS).vectors,
+        tile_best_shape(target, dtype, rows, columns, 1, TILE_MOST_VECTORS).vectors,
         candidates_between(scheduler->ctx, 1,
-                           (int64_t)fmin(MOST_VECTORS, ceil(columns / tiler->lanes))));
-    TileShape shape = best_shape(target, dtype, rows, columns, vectors, vectors);
+                           (int64_t)fmin(TILE_MOST_VECTORS, ceil(columns / tiler->lanes))));
+    TileShape shape = tile_best_shape(target, dtype, rows, columns, vectors, vectors);
     /* One row too many spills little, and can still gain by dividing the rows evenly. */
     shape.rows = (int)rule_choose(
         scheduler, &tiler->stage, "tile_contraction.rows", shape.rows,
-        candidates_between(scheduler->ctx, 1, (int64_t)fmin(most_rows(target, vectors) + 1, rows)));
+        candidates_between(scheduler->ctx, 1,
+                           (int64_t)fmin(tile_most_rows(target, vectors) + 1, rows)));
     return shape;
+}
+
+/* Enough slices that the cache holds a panel, the next one, and a fair block of rows. */
+static int64_t choose_slices(const Tiler *tiler) {
+    Scheduler *scheduler = tiler->scheduler;
+    const Stage *stage = &tiler->stage;
+    double depth = (double)ir_int_or(rule_count(scheduler, stage->reduce), 0),
+           width = fmax((double)tiler->width, FEWEST_BLOCK_ROWS);
+    double share = depth * width *
+                   dtype_bytes(ir_dtype(rule_narrow_value(tiler->contraction.right))) /
+                   (0.25 * scheduler->target->level2_bytes);
+    if (share < 0.5 || stage_estimate(tiler->contraction.rows) <= (double)tiler->height)
+        return 1;
+    double most =
+        fmin(MOST_SLICES, (double)ir_int_or(ir_as_axis(stage->reduce.items[0])->extent, 1));
+    return rule_choose(scheduler, stage, "tile_contraction.slices",
+                       share > 1.25 ? (int64_t)fmin(ceil(share), most) : 1,
+                       candidates_spread(scheduler->ctx, 1, (int64_t)fmin(ceil(4 * share), most)));
+}
+
+/* Splits the first reduce axis. `packed` has room for a whole last slice, so little may be over. */
+static void cut_into_slices(Tiler *tiler, int64_t count) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Contraction *contraction = &tiler->contraction;
+    const IrAxis *whole = ir_as_axis(tiler->stage.reduce.items[0]);
+    int64_t extent = ir_int_or(whole->extent, 0), size = int_ceil_div(extent, count);
+    if (size > 16 * UNROLLED_STEPS)
+        size = int_round_up(size, UNROLLED_STEPS);
+    while (int_round_up(extent, size) - extent > extent / 16)
+        size--;
+    const IrAxis *part = rule_fixed_axis(scheduler, "part", size);
+    tiler->slice = rule_fixed_axis(scheduler, "slice", int_ceil_div(extent, size));
+    const IrNode *start = ir_mul_int(ctx, axis_var(tiler->slice), size),
+                 *position = ir_add(ctx, start, axis_var(part));
+    contraction->left = ir_substitute(ctx, contraction->left, axis_var(whole), position);
+    contraction->right = ir_substitute(ctx, contraction->right, axis_var(whole), position);
+    contraction->batch = ir_list_insert(ctx, contraction->batch, 0, &tiler->slice->node);
+    tiler->stage.reduce = ir_list_with(ctx, tiler->stage.reduce, 0, &part->node);
+    if (extent % size)
+        tiler->slice_extent = ir_binary_int(ctx, IR_MIN, ir_sub(ctx, whole->extent, start), size);
 }
 
 static void choose_blocks(Tiler *tiler) {
@@ -129,7 +106,10 @@ static void choose_blocks(Tiler *tiler) {
         size * fmin(depth, 2 * stage_estimate(left->shape) / stage_estimate(contraction->rows));
     if (!ir_as_int(rule_count(scheduler, tiler->stage.reduce)))
         row_bytes *= 8;
-    double rows = fmax(0.4 * target->level2_bytes / row_bytes, 4.0 * (double)tiler->height);
+    /* Two panels share the cache with the block. */
+    double panels = 2 * size * depth * (double)tiler->width / target->level2_bytes;
+    double room = fmin(0.4, fmax(0.25, 0.65 - panels)) * target->level2_bytes;
+    double rows = fmax(room / row_bytes, 4.0 * (double)tiler->height);
     /* If all the panels stay in the cache, short blocks finish their lines of the output sooner. */
     if (ir_as_int(tiler->column_count) && size * depth * columns <= 0.25 * target->level2_bytes)
         rows = fmax(0.5 * target->level1_bytes / (row_bytes + size * columns),
@@ -139,7 +119,7 @@ static void choose_blocks(Tiler *tiler) {
     int64_t known;
     if (ir_get_int(tiles, &known)) {
         double others =
-            stage_estimate(contraction->batch) * stage_estimate(IR_LIST(ctx, tiler->panel->extent));
+            stage_estimate(tiler_batch(tiler)) * stage_estimate(IR_LIST(ctx, tiler->panel->extent));
         int64_t threads = rule_threads(scheduler), blocks = ceil_div(known, tiler->block_tiles);
         if (threads > 1 && others * (double)blocks < 8.0 * (double)threads)
             blocks = ceil_div((int64_t)(8.0 * (double)threads / others), threads) * threads;
@@ -171,8 +151,7 @@ static const IrNode *own_column(const Tiler *tiler) {
     return ir_mul_int(tiler->scheduler->ctx, axis_var(tiler->panel), tiler->width);
 }
 
-/* With enough columns the last panel moves back, and so needs no padding. */
-static const IrNode *panel_start(const Tiler *tiler) {
+const IrNode *tiler_panel_start(const Tiler *tiler) {
     int64_t columns = ir_int_or(tiler->column_count, 0);
     return columns < tiler->width ? own_column(tiler)
                                   : rule_step_start(tiler->scheduler->ctx, axis_var(tiler->panel),
@@ -186,11 +165,15 @@ static Stage packing(Tiler *tiler, const IrNode *right, bool is_local) {
     int64_t strip_width = (int64_t)tiler->strip_vectors * tiler->lanes;
     const IrAxis *strip = rule_fixed_axis(scheduler, "strip", tiler->width / strip_width),
                  *column = rule_fixed_axis(scheduler, "column", strip_width);
-    const IrNode *position =
-        ir_add(ctx, ir_add(ctx, panel_start(tiler), ir_mul_int(ctx, axis_var(strip), strip_width)),
-               axis_var(column));
+    const IrNode *position = ir_add(
+        ctx, ir_add(ctx, tiler_panel_start(tiler), ir_mul_int(ctx, axis_var(strip), strip_width)),
+        axis_var(column));
     const IrNode *is_inside =
         arith_simplify(scheduler->arith, ir_lt(ctx, position, tiler->column_count));
+    if (tiler->slice_extent)
+        is_inside = ir_and(
+            ctx, is_inside,
+            ir_lt(ctx, axis_var(ir_as_axis(tiler->stage.reduce.items[0])), tiler->slice_extent));
     Stage stage = {
         .name = "packed",
         .span = tiler->stage.span,
@@ -258,85 +241,17 @@ static IrList tile_index(const Tiler *tiler) {
     return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), column_in_tile(tiler));
 }
 
-static const IrNode *fetch(IrContext *ctx, const IrNode *element) {
-    return ir_evaluate(
-        ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID, IR_LIST(ctx, element)));
-}
-
-/* While the tiles of a block use one panel, each fetches its share of the next. No fetch may leave
- * the buffer: one of an unmapped page walks the page tables every time. */
-static const IrNode *prefetch(const Tiler *tiler, int64_t steps) {
-    Scheduler *scheduler = tiler->scheduler;
-    IrContext *ctx = scheduler->ctx;
-    IrList reduce = tiler->stage.reduce,
-           panels = ir_list_append(ctx, tiler->contraction.batch, &tiler->panel->node);
-    double bytes = stage_estimate(tiler->packed->shape) * dtype_bytes(tiler->packed->dtype);
-    int64_t depth = ir_int_or(rule_count(scheduler, reduce), 0),
-            share = ceil_div(tiler->width, tiler->block_tiles);
-    if (!tiler->panel_index.count || tiler->block_tiles == 1 || !depth ||
-        !rule_choose_flag(scheduler, &tiler->stage, "tile_contraction.prefetch",
-                          bytes > 0.5 * scheduler->target->level2_bytes))
-        return ir_nothing(ctx);
-    const IrNode *next = ir_floor_mod(ctx, ir_add_int(ctx, rule_position(scheduler, panels), 1),
-                                      rule_count(scheduler, panels));
-    const IrNode *start =
-        ir_binary_int(ctx, IR_MIN, ir_mul_int(ctx, axis_var(tiler->tile), depth * share),
-                      depth * (tiler->width - share));
-    const IrNode *offset =
-        ir_add(ctx, ir_add(ctx, ir_mul_int(ctx, next, depth * tiler->width), start),
-               ir_mul_int(ctx, rule_position(scheduler, reduce), share));
-    IrVector index = {0}, fetches = {0};
-    while (index.count < tiler->packed->shape.count - 1)
-        ir_push(ctx, &index, ir_int64(ctx, 0));
-    for (int64_t done = 0; done < steps * share;
-         done += CACHE_LINE / dtype_bytes(tiler->packed->dtype)) {
-        const IrNode *element =
-            ir_load(ctx, tiler->packed,
-                    ir_list_append(ctx, ir_finish(index), ir_add_int(ctx, offset, done)));
-        ir_push(ctx, &fetches, fetch(ctx, element));
-    }
-    return ir_sequence(ctx, ir_finish(fetches));
-}
-
-/* Fetches the lines of large tensors that the tile's epilogue will write or read. The rows of a
- * tile are too short, and too far apart, for the CPU to foresee them. */
-static const IrNode *prefetch_epilogue(const Tiler *tiler, const IrNode *row) {
-    Scheduler *scheduler = tiler->scheduler;
-    IrContext *ctx = scheduler->ctx;
-    const Stage *stage = &tiler->stage;
-    const Contraction *contraction = &tiler->contraction;
-    int size = dtype_bytes(stage->output->dtype);
-    if (!contraction->rows.count ||
-        !rule_choose_flag(scheduler, stage, "tile_contraction.prefetch_results",
-                          stage_estimate(stage->output->shape) * size >
-                              0.25 * scheduler->target->level2_bytes))
-        return ir_nothing(ctx);
-    IrVector fetches = {0};
-    IR_EACH (IrLoad, load,
-             ir_list_append(ctx, ir_collect(ctx, stage->finish, IR_LOAD),
-                            ir_load(ctx, stage->output, stage->indices)))
-        if (ir_is_int(rule_stride(scheduler, load, stage_last(contraction->columns)), 1) &&
-            ir_contains(ctx, &load->node, axis_var(stage_last(contraction->rows))) &&
-            ir_is_pure(ir_buffer_offset(ctx, load->buffer, load->indices)))
-            ir_push(ctx, &fetches, fetch(ctx, &load->node));
-    const IrAxis *line =
-        rule_fixed_axis(scheduler, "line", ceil_div(tiler->width * size, CACHE_LINE));
-    const IrNode *column = ir_min(
-        ctx, ir_add(ctx, panel_start(tiler), ir_mul_int(ctx, axis_var(line), CACHE_LINE / size)),
-        ir_add_int(ctx, tiler->column_count, -1));
-    const IrNode *body =
-        rule_at(scheduler, ir_sequence(ctx, ir_finish(fetches)), contraction->rows, row);
-    body = rule_at(scheduler, body, contraction->columns, column);
-    return rule_loop(scheduler, IR_LOOP_SERIAL, tiler->row,
-                     rule_loop(scheduler, IR_LOOP_UNROLLED, line, body));
-}
-
 static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     IrList reduce = tiler->stage.reduce;
+    int64_t extent = ir_int_or(stage_last(reduce)->extent, INT32_MAX);
+    if (tiler->slice_extent) {
+        IrAxis first = *ir_as_axis(reduce.items[0]);
+        first.extent = tiler->slice_extent;
+        reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
+    }
     const IrAxis *inner = stage_last(reduce);
-    int64_t extent = ir_int_or(inner->extent, INT32_MAX);
     int64_t steps = rule_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
                                 extent < SHORT_LOOP ? extent : UNROLLED_STEPS,
                                 candidates_spread(ctx, 1, extent < 16 ? extent : 16));
@@ -351,7 +266,8 @@ static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
                   ir_substitute(ctx, update, axis_var(inner), ir_add(ctx, start, axis_var(step))));
     whole = ir_sequence(
         ctx,
-        IR_LIST(ctx, ir_substitute(ctx, prefetch(tiler, steps), axis_var(inner), start), whole));
+        IR_LIST(ctx, ir_substitute(ctx, tiler_fetch_panel(tiler, steps), axis_var(inner), start),
+                whole));
     const IrNode *body = rule_loop(scheduler, IR_LOOP_SERIAL, group, whole);
     if (!ir_is_int(rest->extent, 0)) {
         const IrNode *position = ir_add(ctx, ir_mul_int(ctx, group->extent, steps), axis_var(rest));
@@ -373,7 +289,7 @@ static const IrNode *store_element(const Tiler *tiler, const IrBuffer *totals,
     store = rule_at(scheduler, store, tiler->contraction.rows,
                     ir_add(ctx, tiler->first_row, axis_var(tiler->row)));
     return rule_at(scheduler, store, tiler->contraction.columns,
-                   ir_add(ctx, panel_start(tiler), column));
+                   ir_add(ctx, tiler_panel_start(tiler), column));
 }
 
 /* A cheap epilogue runs straight from the registers. Any other, and one at the edge of the columns,
@@ -390,7 +306,7 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
     const IrNode *save = over_tile(tiler, ir_store(ctx, copy, tile_index(tiler),
                                                    ir_load(ctx, tiler->totals, tile_index(tiler))));
     const IrNode *skipped =
-        arith_simplify(scheduler->arith, ir_sub(ctx, own_column(tiler), panel_start(tiler)));
+        arith_simplify(scheduler->arith, ir_sub(ctx, own_column(tiler), tiler_panel_start(tiler)));
     const IrNode *row =
         rule_loop(scheduler, IR_LOOP_VECTORIZED, column,
                   store_element(tiler, copy, ir_add(ctx, skipped, axis_var(column))));
@@ -410,6 +326,33 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
         ctx, is_whole,
         rule_loop(scheduler, IR_LOOP_UNROLLED, tiler->row, ir_if(ctx, is_own_row, row, NULL)),
         looped);
+}
+
+/* Each tile has lines of its own, so tiles that overlap at an edge never meet here. */
+static void add_partial_totals(Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrNode *height = ir_int64(ctx, tiler->height);
+    IrList shape =
+        IR_LIST(ctx, rule_count(tiler->scheduler, tiler_batch(tiler)), tiler->panel->extent,
+                ir_ceil_div(ctx, tiler->row_count, height), height, ir_int64(ctx, tiler->width));
+    tiler->partial = ir_buffer(ctx, "partial", ir_dtype(tiler->stage.total), shape, NULL);
+    ir_push(ctx, &tiler->scheduler->section->buffers, &tiler->partial->node);
+}
+
+static IrList partial_index(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return ir_list_concat(ctx,
+                          IR_LIST(ctx, rule_position(tiler->scheduler, tiler_batch(tiler)),
+                                  axis_var(tiler->panel), tiler->tile_number),
+                          tile_index(tiler));
+}
+
+/* `statement` in the slice of that `number`, and `otherwise` for each element in the others. */
+static const IrNode *in_slice(const Tiler *tiler, int64_t number, const IrNode *statement,
+                              const IrNode *otherwise) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return ir_if(ctx, ir_binary_int(ctx, IR_EQ, axis_var(tiler->slice), number), statement,
+                 otherwise ? over_tile(tiler, otherwise) : NULL);
 }
 
 static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
@@ -439,10 +382,22 @@ static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
     const IrNode *update =
         over_tile(tiler, ir_store(ctx, tiler->totals, index,
                                   ir_add(ctx, ir_load(ctx, tiler->totals, index), product)));
-    IrList parts = IR_LIST(ctx, prefetch_epilogue(tiler, row),
-                           over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init)),
-                           reduction_loops(tiler, update), epilogue(tiler, is_own_row));
-    return ir_allocate(ctx, tiler->totals, ir_sequence(ctx, parts));
+    const IrNode *fetches = tiler_fetch_results(tiler, row);
+    const IrNode *start = over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init));
+    const IrNode *loops = reduction_loops(tiler, update);
+    const IrNode *end = epilogue(tiler, is_own_row);
+    if (tiler->slice) {
+        IrList place = partial_index(tiler);
+        int64_t last = ir_int_or(tiler->slice->extent, 0) - 1;
+        fetches = fetches == ir_nothing(ctx) ? fetches : in_slice(tiler, last, fetches, NULL);
+        start = in_slice(tiler, 0, start,
+                         ir_store(ctx, tiler->totals, index, ir_load(ctx, tiler->partial, place)));
+        start = ir_sequence(ctx, IR_LIST(ctx, start, tiler_fetch_partial(tiler)));
+        end = in_slice(tiler, last, end,
+                       ir_store(ctx, tiler->partial, place, ir_load(ctx, tiler->totals, index)));
+    }
+    return ir_allocate(ctx, tiler->totals,
+                       ir_sequence(ctx, IR_LIST(ctx, fetches, start, loops, end)));
 }
 
 /* The tiles of one block and one panel. */
@@ -453,7 +408,8 @@ static const IrNode *tile_loop(Tiler *tiler, const IrNode *right) {
         rule_loop(scheduler, IR_LOOP_SERIAL, tiler->tile, tile_body(tiler, right));
     int vectors = (int)(tiler->width / tiler->lanes);
     tiler->skipped_vectors =
-        vectors - edge_vectors(ceil_div(ir_int_or(tiler->column_count, 0), tiler->lanes), vectors);
+        vectors -
+        tile_edge_vectors(ceil_div(ir_int_or(tiler->column_count, 0), tiler->lanes), vectors);
     if (!tiler->skipped_vectors)
         return whole;
     const IrNode *last = ir_add_int(ctx, tiler->panel->extent, -1),
@@ -501,6 +457,11 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
     tiler.width = (int64_t)shape.vectors * tiler.lanes;
     tiler.panel = rule_axis(scheduler, "panel",
                             ir_ceil_div(ctx, tiler.column_count, ir_int64(ctx, tiler.width)));
+    int64_t slices = choose_slices(&tiler);
+    if (slices > 1) {
+        cut_into_slices(&tiler, slices);
+        add_partial_totals(&tiler);
+    }
     choose_blocks(&tiler);
     int line_vectors = CACHE_LINE / scheduler->target->vector_bytes;
     bool has_strips = tiler.block_tiles == 1 && shape.vectors % line_vectors == 0 &&
@@ -518,8 +479,10 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
     if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
         rule_choose_flag(scheduler, &stage, "tile_contraction.panels_outside", false))
         tasks = stage_move_last(ctx, tasks, 0);
-    tasks = ir_list_concat(ctx, contraction.batch, tasks);
+    tasks = ir_list_concat(ctx, tiler_batch(&tiler), tasks);
     double work = stage_estimate(stage.spatial) * stage_estimate(stage.reduce) *
                   (contraction.rows.count ? 0.5 : 2);
-    rule_emit(scheduler, rule_task_nest(scheduler, &stage, tasks, work, rule_close(ctx, task)));
+    const IrNode *nest = rule_task_nest(scheduler, &stage, tasks, work, rule_close(ctx, task));
+    rule_emit(scheduler,
+              tiler.slice ? rule_loop(scheduler, IR_LOOP_SERIAL, tiler.slice, nest) : nest);
 }

@@ -18,9 +18,7 @@ static void add_fetches(Scheduler *scheduler, Fetcher *fetcher, const StencilNod
     int dimension = indices.count;
     if (dimension == stencil_rank(node)) {
         const IrNode *element = ir_load(ctx, node->stage.output, indices);
-        ir_push(ctx, &fetcher->fetches,
-                ir_evaluate(ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID,
-                                                    IR_LIST(ctx, element))));
+        ir_push(ctx, &fetcher->fetches, rule_fetch(ctx, element));
         return;
     }
     Span span = reach->along[dimension];
