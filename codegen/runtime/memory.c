@@ -16,9 +16,10 @@ static int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) &
 void *irc_system_allocate(Worker *worker, int64_t bytes) {
     /* Weights and large tensors are swept too quickly for the TLB to cover them in small pages. */
     int64_t unit = bytes >= 2 * (int64_t)HUGE_PAGE ? HUGE_PAGE : CACHE_LINE;
-    size_t size = (size_t)round_up(bytes ? bytes : 1, unit);
-    void *memory = aligned_alloc((size_t)unit, size);
-    if (!memory)
+    size_t size = (size_t)round_up(bytes ? bytes : 1, CACHE_LINE);
+    void *memory;
+    /* aligned_alloc would need a whole number of huge pages, up to half as much again. */
+    if (posix_memalign(&memory, (size_t)unit, size))
         irc_fail(worker, "out of memory: %ld bytes were needed", bytes);
     if (unit == HUGE_PAGE)
         madvise(memory, size, ADVISE_HUGE_PAGES);

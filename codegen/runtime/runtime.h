@@ -26,7 +26,7 @@ _Noreturn void _longjmp(JumpBuffer *buffer, int value);
 // NOLINTEND(bugprone-reserved-identifier)
 void *malloc(size_t size);
 void *calloc(size_t count, size_t size);
-void *aligned_alloc(size_t alignment, size_t size);
+int posix_memalign(void **memory, size_t alignment, size_t size);
 void free(void *memory);
 int madvise(void *memory, size_t size, int advice);
 void *memmove(void *to, const void *from, size_t size);

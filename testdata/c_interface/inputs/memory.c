@@ -3,7 +3,8 @@
 #include "expect.h"
 
 void *__real_malloc(size_t size), *__real_calloc(size_t count, size_t size);
-void *__real_aligned_alloc(size_t alignment, size_t size), __real_free(void *memory);
+int __real_posix_memalign(void **memory, size_t alignment, size_t size);
+void __real_free(void *memory);
 
 static long live, until_failure = -1;
 
@@ -12,8 +13,8 @@ void *__wrap_malloc(size_t size) { return is_granted() ? __real_malloc(size) : N
 void *__wrap_calloc(size_t count, size_t size) {
     return is_granted() ? __real_calloc(count, size) : NULL;
 }
-void *__wrap_aligned_alloc(size_t alignment, size_t size) {
-    return is_granted() ? __real_aligned_alloc(alignment, size) : NULL;
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
+    return is_granted() ? __real_posix_memalign(memory, alignment, size) : 1;
 }
 void __wrap_free(void *memory) {
     live -= memory != NULL;
