@@ -6,9 +6,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "support/cache_line.h"
 #include "tune/random.h"
 
-enum { POISON = 0xFF, CACHE_LINE = 64, STAGGER = 17 * CACHE_LINE };
+enum { POISON = 0xFF, STAGGER = 17 * CACHE_LINE };
 
 /* Whole pages, between two that fault. */
 typedef struct {

@@ -20,10 +20,10 @@
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/tile_shape.h"
+#include "support/cache_line.h"
 
 enum {
     MOST_BLOCK_ROWS = 4096,
-    CACHE_LINE = 64,
     UNROLLED_STEPS = 4,
     SHORT_LOOP = 8,
     CHEAP_EPILOGUE = 10,

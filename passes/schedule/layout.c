@@ -89,26 +89,15 @@ static IrList map_indices(IrContext *ctx, Layout *layout, IrList indices) {
     return ir_finish(mapped);
 }
 
-static const IrNode *move_load(IrRewriter *rewriter, const IrNode *node) {
+static const IrNode *move_access(IrRewriter *rewriter, const IrNode *node) {
     Layout *layout = rewriter->state;
     node = ir_rewrite_children(rewriter, node);
-    IrLoad load = *ir_as_load(node);
-    if (load.buffer != layout->from)
+    IrPlace place = ir_place_of(node);
+    if (place.buffer != layout->from)
         return node;
-    load.buffer = layout->to;
-    load.indices = map_indices(rewriter->ctx, layout, load.indices);
-    return layout->met_vector ? node : ir_commit(rewriter->ctx, &load.node);
-}
-
-static const IrNode *move_store(IrRewriter *rewriter, const IrNode *node) {
-    Layout *layout = rewriter->state;
-    node = ir_rewrite_children(rewriter, node);
-    IrStore store = *ir_as_store(node);
-    if (store.buffer != layout->from)
-        return node;
-    store.buffer = layout->to;
-    store.indices = map_indices(rewriter->ctx, layout, store.indices);
-    return layout->met_vector ? node : ir_commit(rewriter->ctx, &store.node);
+    place.buffer = layout->to;
+    place.indices = map_indices(rewriter->ctx, layout, place.indices);
+    return layout->met_vector ? node : ir_with_place(rewriter->ctx, node, place);
 }
 
 static IrList with_new_buffer(IrContext *ctx, const Layout *layout, IrList buffers) {
@@ -212,8 +201,8 @@ const IrBuffer *schedule_transform_layout(Schedule *schedule, const IrBuffer *bu
     layout.to = ir_as_buffer(ir_commit(ctx, &moved.node));
     IrRewriter rewriter = {.ctx = ctx,
                            .state = &layout,
-                           .on = {[IR_LOAD] = move_load,
-                                  [IR_STORE] = move_store,
+                           .on = {[IR_LOAD] = move_access,
+                                  [IR_STORE] = move_access,
                                   [IR_FOR] = move_in_scope,
                                   [IR_BLOCK] = move_block,
                                   [IR_ALLOCATE] = move_allocation}};

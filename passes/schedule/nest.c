@@ -253,11 +253,6 @@ static bool is_dropped(IrRewriter *rewriter, const IrBuffer *buffer) {
     return ir_list_find(*(IrList *)rewriter->state, &buffer->node) >= 0;
 }
 
-static const IrNode *keep(IrRewriter *rewriter, const IrNode *node) {
-    (void)rewriter;
-    return node;
-}
-
 static const IrNode *edit_allocate(IrRewriter *rewriter, const IrNode *node) {
     const IrAllocate *allocate = ir_as_allocate(node);
     return is_dropped(rewriter, allocate->buffer) ? ir_rewrite(rewriter, allocate->body)
@@ -287,7 +282,7 @@ void schedule_edit(Schedule *schedule, IrList from, IrList to, IrList buffers) {
     IrRewriter rewriter = {
         .ctx = schedule->ctx,
         .state = &buffers,
-        .on = {[IR_STORE] = keep, [IR_ALLOCATE] = edit_allocate, [IR_BLOCK] = edit_block}};
+        .on = {[IR_STORE] = ir_keep, [IR_ALLOCATE] = edit_allocate, [IR_BLOCK] = edit_block}};
     for (int i = 0; i < from.count; i++)
         ir_replace(&rewriter, from.items[i], to.items[i]);
     schedule_set_body(schedule, ir_rewrite(&rewriter, schedule->function->body));

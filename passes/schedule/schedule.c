@@ -36,16 +36,11 @@ static const IrNode *name_block(IrRewriter *rewriter, const IrNode *node) {
     return name == ir_name(node) ? node : ir_commit(ctx, &block.node);
 }
 
-static const IrNode *keep(IrRewriter *rewriter, const IrNode *node) {
-    (void)rewriter;
-    return node;
-}
-
 Schedule schedule_create(IrContext *ctx, const IrPrimFunc *function) {
     Schedule schedule = {.ctx = ctx, .function = function};
     Naming naming = {.taken = block_names(&schedule)};
     IrRewriter rewriter = {
-        .ctx = ctx, .state = &naming, .on = {[IR_BLOCK] = name_block, [IR_STORE] = keep}};
+        .ctx = ctx, .state = &naming, .on = {[IR_BLOCK] = name_block, [IR_STORE] = ir_keep}};
     schedule.function = ir_as_prim_func(ir_rewrite(&rewriter, &function->node));
     return schedule;
 }
