@@ -107,10 +107,12 @@ static void link_libdevice(Emitter *emitter) {
     /* LLVM's own handler would end the process at a damaged file. */
     LLVMContextSetDiagnosticHandler(emitter->llvm, ignore_diagnostic, NULL);
     LLVMModuleRef library;
-    bool has_failed = LLVMGetBitcodeModuleInContext2(
-        emitter->llvm, LLVMCreateMemoryBufferWithMemoryRange(file.data, file.size, "", false),
-        &library);
-    if (!has_failed) {
+    LLVMMemoryBufferRef bitcode =
+        LLVMCreateMemoryBufferWithMemoryRange(file.data, file.size, "", false);
+    bool has_failed = LLVMGetBitcodeModuleInContext2(emitter->llvm, bitcode, &library);
+    if (has_failed) {
+        LLVMDisposeMemoryBuffer(bitcode); /* Only a module takes the buffer over. */
+    } else {
         LLVMSetTarget(library, triple);
         LLVMSetModuleDataLayout(library, LLVMGetModuleDataLayout(emitter->module));
         /* The linker then reads only the functions that are used. */
