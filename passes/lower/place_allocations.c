@@ -7,6 +7,7 @@
  * a GPU's launch, for the buffers that each block or thread has a copy of. */
 #include "passes/lower/place_allocations.h"
 
+#include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
@@ -31,7 +32,7 @@ typedef struct {
     bool is_launched;
 } Descent;
 
-enum { LARGEST_PRIVATE_COPY = 256 };
+enum { LARGEST_PRIVATE_COPY = 256, MOST_COMPARED_ACCESSES = 32 };
 
 /* `plan->arith` holds the facts of `loop`. */
 static bool iterations_are_disjoint(Plan *plan, const LowerTemporary *temporary,
@@ -44,6 +45,21 @@ static bool iterations_are_disjoint(Plan *plan, const LowerTemporary *temporary,
             return true;
     }
     return false;
+}
+
+/* The slower, exact test, which also sees through a loop that was fused from several. */
+static bool iterations_never_meet(Plan *plan, const LowerTemporary *temporary, const IrFor *loop) {
+    IrAccesses all = ir_accesses(plan->ctx, &loop->node), own = {0};
+    VECTOR_EACH (const IrAccess, access, all)
+        if (access->buffer->data == temporary->buffer->data)
+            VECTOR_PUSH(plan->ctx->arena, &own, *access);
+    if (all.is_incomplete || own.count > MOST_COMPARED_ACCESSES)
+        return false;
+    IrPairs pairs = ir_conflicting_pairs(plan->ctx, plan->arith, &own);
+    VECTOR_EACH (const IrPair, pair, pairs)
+        if (ir_may_differ(plan->ctx, plan->arith, *pair, 0, 0))
+            return false;
+    return true;
 }
 
 static bool carries_nothing(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
@@ -145,7 +161,8 @@ static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScop
         return true;
     }
     if (loop && loop->loop_kind == IR_LOOP_PARALLEL &&
-        (temporary->escapes || !iterations_are_disjoint(plan, temporary, scope)))
+        (temporary->escapes || !(iterations_are_disjoint(plan, temporary, scope) ||
+                                 iterations_never_meet(plan, temporary, loop))))
         map_add(plan->ctx->arena, &plan->serial, loop);
     return false;
 }
