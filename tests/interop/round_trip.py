@@ -3,6 +3,7 @@
 For each file, in TVM 0.27's spelling, and for what a few passes make of it:
   1. TVM must read what irc prints; without passes, as the module that TVM reads from the file.
   2. irc must read TVM's reprint, and print a module that TVM finds equal to the reprinted one.
+     TVM is not asked to read its own reprint: it fails on a scalar type within a tuple.
 
 Usage: round_trip.py IRC FILE...
 """
@@ -30,7 +31,7 @@ def round_trip(irc, text, passes):
     if not passes:
         tvm.ir.assert_structural_equal(module, from_source(text))
     reprint = module.script(show_meta=True)
-    tvm.ir.assert_structural_equal(from_source(irc_print(irc, reprint)), from_source(reprint))
+    tvm.ir.assert_structural_equal(from_source(irc_print(irc, reprint)), module)
 
 
 def main(irc, *files):
