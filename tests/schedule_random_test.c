@@ -1,15 +1,20 @@
 /* Random steps, legal or not, on samples and generated kernels. Whatever is accepted must keep the
  * results, lowered too and on the simulated GPU, be found faultless, and print as a file that
  * replays it. IRC_RANDOM_SCHEDULES sets the number of seeds, and IRC_FIRST_SEED the first; it also
- * shows the steps. IRC_SCHEDULE_MODULES lists files, whose kernels then take half of the seeds. */
+ * shows the steps and their result. IRC_SCHEDULE_MODULES lists files, whose kernels then take half
+ * of the seeds. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "codegen/target.h"
+#include "ir/analysis/gpu_proof.h"
 #include "ir/analysis/proof.h"
 #include "ir/attribute.h"
 #include "ir/equal.h"
+#include "ir/gpu.h"
 #include "ir/graph.h"
+#include "ir/print.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/schedule/file.h"
@@ -164,6 +169,10 @@ static const IrNode *inner_pair(Chooser *chooser, const IrNode *var) {
     return halves ? ir_list_last(ir_as_array(halves)->items) : var;
 }
 
+static double work_of(const IrPrimFunc *kernel) {
+    return rule_statement_work(ctx, ir_sequence(ctx, ir_open_body(ctx, kernel->body).statements));
+}
+
 static void try_step(Chooser *chooser) {
     const StepInfo *step = random_step(chooser);
     IrList arguments = IR_EMPTY;
@@ -178,8 +187,12 @@ static void try_step(Chooser *chooser) {
     if (strcmp(step->name, "tensorize") == 0 && !below(chooser, 3))
         arguments = ir_list_with(ctx, arguments, 0, inner_pair(chooser, arguments.items[0]));
     Schedule before = chooser->schedule;
-    if (schedule_apply_step(&chooser->schedule, step, arguments))
+    if (schedule_apply_step(&chooser->schedule, step, arguments)) {
+        /* A stage that is recomputed deep in a nest would keep the interpreter for minutes. */
+        if (work_of(chooser->schedule.function) > fmax(10.0 * MOST_WORK, work_of(before.function)))
+            chooser->schedule = before;
         return;
+    }
     ck_assert_msg(chooser->schedule.function == before.function &&
                       chooser->schedule.steps.count == before.steps.count,
                   "%s was refused, but changed the schedule", step->name);
@@ -208,8 +221,7 @@ static const IrNode *listed_kernel(Chooser *chooser, Words paths) {
     const IrNode *kernel = pick(chooser, ir_collect(ctx, &module->node, IR_PRIM_FUNC));
     if (!kernel || ir_contains_kind(ctx, kernel, IR_CALL))
         return NULL;
-    IrList statements = ir_open_body(ctx, ir_as_prim_func(kernel)->body).statements;
-    return rule_statement_work(ctx, ir_sequence(ctx, statements)) < MOST_WORK ? kernel : NULL;
+    return work_of(ir_as_prim_func(kernel)) < MOST_WORK ? kernel : NULL;
 }
 
 /* A module that has the kernel first, and then the intrinsics. */
@@ -230,8 +242,26 @@ static const IrModule *choose_module(Chooser *chooser, int seed) {
     return ir_as_module(ir_commit(ctx, &module.node));
 }
 
+static void prove_for_gpu(IrContext *context, void *module) {
+    ir_refuse_provable_gpu_faults(context, module);
+}
+
+static bool has_too_many_threads(const IrModule *module, const Target *target) {
+    int64_t most[IR_NO_DIMENSION + 1] = {0}, threads = 1;
+    IR_EACH (IrFor, loop, ir_collect(ctx, module->functions.items[0], IR_FOR)) {
+        IrDimension along = ir_dimension_of(loop->thread);
+        most[along] = int_max(most[along], ir_int_or(loop->extent, 1));
+    }
+    for (IrDimension along = IR_THREAD_X; along <= IR_THREAD_Z; along++)
+        threads *= int_max(most[along], 1);
+    return threads > target->gpu->threads_per_block;
+}
+
+/* Leaves out what `irc compile` refuses as beyond a GPU. */
 static void check_on_gpu(const IrModule *module, const IrModule *scheduled) {
     Target target = target_parse(ctx, "cuda-sim");
+    if (has_too_many_threads(scheduled, &target) || !ir_try(ctx, prove_for_gpu, (void *)scheduled))
+        return;
     CodegenOptions options = {.target = &target, .prefix = "bound", .check_bounds = true};
     const Tensor *const *inputs = test_inputs(module, "main");
     const IrModule *lowered = test_apply_passes_for(&target, scheduled, "O0");
@@ -256,14 +286,15 @@ START_TEST(random_schedule_keeps_results) {
         try_step(&chooser);
     Replay job = {module, schedule_file_print(&chooser.schedule, function)};
     if (getenv("IRC_FIRST_SEED"))
-        fprintf(stderr, "# seed %d\n%s", _i, job.text);
+        fprintf(stderr, "# seed %d\n%s\n%s\n", _i, job.text,
+                ir_show(ctx, &chooser.schedule.function->node));
     ck_assert_msg(ir_try(ctx, replay, &job), "%.1000s\n%.2000s", ctx->error, job.text);
     const IrPrimFunc *replayed = ir_as_prim_func(job.module->functions.items[0]);
     ck_assert_msg(ir_equal(ctx, replayed->body, chooser.schedule.function->body),
                   "the replay differs:\n%.2000s", job.text);
     test_assert_schedule_holds(module, job.module);
     test_assert_schedule_holds(module, test_apply_passes(job.module, "lower"));
-    if (binds_threads(&chooser.schedule) && _i % 3 == 0)
+    if (binds_threads(&chooser.schedule))
         check_on_gpu(module, job.module);
 }
 END_TEST

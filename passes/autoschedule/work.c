@@ -35,6 +35,8 @@ double rule_statement_work(IrContext *ctx, const IrNode *statement) {
         return loop ? stage_estimate(IR_LIST(ctx, loop->extent)) *
                           rule_statement_work(ctx, loop->body)
                     : rule_statement_work(ctx, block->body);
+    if (ir_as_allocate(statement))
+        return rule_statement_work(ctx, ir_as_allocate(statement)->body);
     double work = 0;
     if (ir_as_sequence(statement))
         IR_EACH (IrNode, part, ir_as_sequence(statement)->statements)

@@ -32,15 +32,14 @@ static const IrNode *rewrite_view(IrRewriter *rewriter, const IrNode *node) {
     return ir_rewrite(rewriter, node);
 }
 
-const IrAllocate *gpu_make_global(IrContext *ctx, const IrAllocate *allocate) {
-    const IrBuffer *buffer = allocate->buffer;
+const IrNode *gpu_make_global(IrContext *ctx, const IrNode *root, const IrBuffer *buffer) {
     if (buffer->scope == ir_intern(ctx, "global"))
-        return allocate;
+        return root;
     const IrVar *data =
         ir_var(ctx, buffer->data->name, ir_pointer_type(ctx, buffer->dtype, "global"));
     IrRewriter rewriter = {.ctx = ctx, .state = (void *)data, .on = {[IR_BUFFER] = rewrite_view}};
     ir_replace(&rewriter, &buffer->data->node, &data->node);
-    return ir_as_allocate(ir_rewrite(&rewriter, &allocate->node));
+    return ir_rewrite(&rewriter, root);
 }
 
 /* A bound on the elements of `buffer` that the launcher can compute, or NULL. */
@@ -71,7 +70,7 @@ static const IrNode *move(Mover *mover, const IrAllocate *allocate, const IrNode
         start = ir_add(ctx, start, ir_mul(ctx, gpu_index(kernel, i), size));
         size = ir_mul(ctx, size, ir_binary_int(ctx, IR_MAX, gpu_extent(kernel, i), 0));
     }
-    allocate = gpu_make_global(ctx, allocate);
+    allocate = ir_as_allocate(gpu_make_global(ctx, &allocate->node, allocate->buffer));
     const IrBuffer *buffer = allocate->buffer;
     const IrBuffer *all = ir_buffer(ctx, arena_format(ctx->arena, "all_%s", buffer->name),
                                     buffer->dtype, IR_LIST(ctx, size), NULL);

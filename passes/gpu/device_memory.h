@@ -10,7 +10,7 @@ const IrNode *gpu_move_allocations(const GpuKernel *kernel, const Map *moved);
 /* Gives each allocation of the kernel a literal size, or moves it out if it has no small bound.
  * One that can do neither stays, for VerifyGPUCode to report. */
 const IrNode *gpu_bound_allocations(const GpuKernel *kernel);
-/* The allocation, and all views of it, in the global scope. */
-const IrAllocate *gpu_make_global(IrContext *ctx, const IrAllocate *allocate);
+/* Puts a buffer that `root` allocates, and all views of it, in the global scope. */
+const IrNode *gpu_make_global(IrContext *ctx, const IrNode *root, const IrBuffer *buffer);
 
 #endif

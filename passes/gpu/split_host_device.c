@@ -118,7 +118,7 @@ static const IrNode *settle_allocation(IrRewriter *rewriter, const IrNode *node)
                 lower_with_body(ctx, &allocate->node,
                                 gpu_rewrite_kernels(ctx, inside, allocate_within, &sinking)->body));
     }
-    return &gpu_make_global(ctx, allocate)->node;
+    return gpu_make_global(ctx, &allocate->node, allocate->buffer);
 }
 
 static const IrNode *note_allocations(const GpuKernel *kernel, void *settled) {

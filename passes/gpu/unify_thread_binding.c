@@ -15,6 +15,7 @@
 #include "ir/walk.h"
 #include "passes/gpu/cross_thread_reduction.h"
 #include "passes/gpu/device_memory.h"
+#include "passes/gpu/lasting_buffers.h"
 #include "passes/gpu/thread_sync.h"
 #include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"
@@ -406,7 +407,7 @@ static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest
 static const IrPrimFunc *unify_nests(IrContext *ctx, const IrPrimFunc *function, Request request) {
     IR_EACH (IrFor, loop, ir_collect(ctx, function->body, IR_FOR)) {
         if (loop->loop_kind == IR_LOOP_THREAD_BINDING && !lower_is_virtual_thread(loop)) {
-            function = lower_place_scratch(ctx, function);
+            function = gpu_globalize_lasting_buffers(ctx, lower_place_scratch(ctx, function));
             break;
         }
     }

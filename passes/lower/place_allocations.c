@@ -101,12 +101,8 @@ static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary, const Lo
 }
 
 static bool threads_meet_in(IrContext *ctx, const IrFor *loop) {
-    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
-        IR_EACH (IrAxis, axis, block->axes)
-            if (axis->axis_kind == IR_AXIS_REDUCE &&
-                ir_contains(ctx, axis->value, &loop->var->node))
-                return true;
-    return lower_has_operation(ctx, loop->body, IR_GPU_BARRIER);
+    return lower_drives_reduction(ctx, loop) ||
+           lower_has_operation(ctx, loop->body, IR_GPU_BARRIER);
 }
 
 static bool is_scratch_of(const Plan *plan, const LowerTemporary *temporary, const IrFor *loop) {

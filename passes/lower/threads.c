@@ -28,6 +28,15 @@ bool lower_has_operation(IrContext *ctx, const IrNode *root, IrGpuOperation oper
     return !ir_walk(ctx, root, stop_at_operation, &operation);
 }
 
+bool lower_drives_reduction(IrContext *ctx, const IrFor *loop) {
+    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
+        IR_EACH (IrAxis, axis, block->axes)
+            if (axis->axis_kind == IR_AXIS_REDUCE &&
+                ir_contains(ctx, axis->value, &loop->var->node))
+                return true;
+    return false;
+}
+
 bool lower_is_private(const IrBuffer *buffer) {
     return words_has_prefix(buffer->scope, "local") || ir_is_fragment(buffer);
 }

@@ -13,6 +13,8 @@ bool lower_is_virtual_thread(const IrFor *loop);
 /* Whether a statement is or holds a loop over blocks or real threads. */
 bool lower_has_launch(IrContext *ctx, const IrNode *statement);
 bool lower_has_operation(IrContext *ctx, const IrNode *root, IrGpuOperation operation);
+/* Whether the loop's variable feeds a reduce axis of a block within it. */
+bool lower_drives_reduction(IrContext *ctx, const IrFor *loop);
 
 /* Whether the buffer's scope gives each thread a copy of its own. */
 bool lower_is_private(const IrBuffer *buffer);

@@ -11,6 +11,7 @@
 #include "ir/walk.h"
 #include "passes/autoschedule/gpu/rules.h"
 #include "passes/lower/rewriting.h"
+#include "passes/lower/threads.h"
 
 /* A launch costs about as much as this many iterations on one thread. */
 enum { WIDE_NEST = 64, LARGEST_ANALYSED_SIZE = 4000 };
@@ -72,18 +73,8 @@ static bool has_return(IrContext *ctx, const IrNode *statement) {
     return false;
 }
 
-/* Such a loop carries nothing if a predicate leaves it one term, but as a thread it would ask for a
- * reduction across threads. */
-static bool drives_reduction(IrContext *ctx, const IrFor *loop) {
-    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
-        IR_EACH (IrAxis, axis, block->axes)
-            if (axis->axis_kind == IR_AXIS_REDUCE &&
-                ir_contains(ctx, axis->value, &loop->var->node))
-                return true;
-    return false;
-}
-
-/* Those loops of the nest that can be its outermost, and run at once. */
+/* Those loops of the nest that can be its outermost, and run at once. A reduction's loop carries
+ * nothing if a predicate leaves it one term, but as a thread it would ask for an allreduce. */
 static IrLoopSet find_threads(Planner *planner, IrList nest) {
     Scheduler *scheduler = planner->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -103,7 +94,7 @@ static IrLoopSet find_threads(Planner *planner, IrList nest) {
         if (ir_is_int(loop->extent, 1))
             continue;
         if ((is_outermost && loop->loop_kind == IR_LOOP_PARALLEL) ||
-            (!accesses.is_incomplete && !drives_reduction(ctx, loop) &&
+            (!accesses.is_incomplete && !lower_drives_reduction(ctx, loop) &&
              carries_nothing(scheduler, pairs, threads, i)))
             threads |= ir_only_loop(i);
         else

@@ -1,0 +1,56 @@
+/*     L = alloc(8, "local")                                    L = alloc(8, "global")
+ *     for k in thread_binding(32): L[i] += A[i, k]      =>     (the same)
+ *     B[i] = L[i] */
+#include "passes/gpu/lasting_buffers.h"
+
+#include "ir/attribute.h"
+#include "ir/walk.h"
+#include "passes/gpu/device_memory.h"
+#include "passes/lower/temporaries.h"
+#include "passes/lower/threads.h"
+
+static const IrNode *outermost_launch(const LowerScope *scope) {
+    const IrNode *launch = NULL;
+    for (; scope; scope = scope->parent)
+        launch =
+            lower_dimension_of(scope->statement) != IR_NO_DIMENSION ? scope->statement : launch;
+    return launch;
+}
+
+static bool spans_launches(const LowerTemporary *temporary) {
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses)
+        if (outermost_launch(access->scope) != outermost_launch(temporary->accesses.items[0].scope))
+            return true;
+    return false;
+}
+
+/* Whether several threads store to one element, other than to sum into it. */
+static bool is_scratch_store(IrContext *ctx, const LowerAccess *store) {
+    const IrNode *indices = ir_array(ctx, store->indices);
+    for (const LowerScope *scope = store->scope; scope; scope = scope->parent) {
+        const IrFor *loop = ir_as_for(scope->statement);
+        if (loop && loop->thread && !ir_is_int(loop->extent, 1) &&
+            !ir_contains(ctx, indices, &loop->var->node) && !lower_drives_reduction(ctx, loop))
+            return true;
+    }
+    return false;
+}
+
+static bool is_lasting(IrContext *ctx, const LowerTemporary *temporary) {
+    if (!lower_is_private(temporary->buffer) || ir_is_fragment(temporary->buffer) ||
+        temporary->escapes || !spans_launches(temporary))
+        return false;
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses)
+        if (access->is_write && is_scratch_store(ctx, access))
+            return false;
+    return true;
+}
+
+const IrPrimFunc *gpu_globalize_lasting_buffers(IrContext *ctx, const IrPrimFunc *function) {
+    LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
+    const IrNode *result = &temporaries.function->node;
+    VECTOR_EACH (LowerTemporary *, temporary, temporaries.all)
+        if (is_lasting(ctx, *temporary))
+            result = gpu_make_global(ctx, result, (*temporary)->buffer);
+    return result == &temporaries.function->node ? function : ir_as_prim_func(result);
+}
