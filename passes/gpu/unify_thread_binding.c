@@ -75,6 +75,12 @@ static void note_extent(Survey *survey, const IrFor *loop, IrDimension dimension
                    arena_format(ctx->arena, "the extent of %s, %s, is not known at the launch",
                                 loop->thread, ir_show(ctx, extent)));
     extent = is_exact ? extent : ir_int(ctx, ir_dtype(extent), most);
+    /* What stands beside the loop needs a thread, even if the loop is empty. */
+    if (!survey->holds_everything && !(survey->bound & gpu_only(dimension)) &&
+        arith_bounds(survey->arith, extent).min < 1) {
+        extent = ir_binary_int(ctx, IR_MAX, extent, 1);
+        is_exact = false;
+    }
     if (!known) {
         survey->first[dimension] = loop;
         survey->extents[dimension] = extent;
