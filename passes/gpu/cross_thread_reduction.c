@@ -43,6 +43,13 @@ static bool uses_any(IrContext *ctx, const IrNode *root, IrList parts) {
     return false;
 }
 
+static bool uses_only(IrContext *ctx, const IrNode *part, IrList allowed) {
+    IR_EACH (IrNode, var, ir_free_variables(ctx, part))
+        if (ir_list_find(allowed, var) < 0)
+            return false;
+    return true;
+}
+
 /* ---- The reducer ---- */
 
 static bool reads_results(const Reduction *reduction, const IrNode *node) {
@@ -224,13 +231,24 @@ static bool is_reduced_over(Reduction *reduction, const IrVar *var) {
     return false;
 }
 
+/* For `thread < extent`, that some thread passes it: a reduction over nothing stores no result. */
+static const IrNode *for_any_thread(const Reduction *reduction, const IrNode *condition) {
+    const IrBinary *test = ir_as_operation(condition, IR_LT);
+    const IrCast *cast = test ? ir_as_cast(test->left) : NULL;
+    if (!test || ir_list_find(reduction->allreduce.threads, cast ? cast->value : test->left) < 0)
+        return condition;
+    return ir_binary_int(reduction->ctx, IR_GT, test->right, 0);
+}
+
 static void add_to_guard(Reduction *reduction, const IrNode *condition) {
     IrContext *ctx = reduction->ctx;
     IrVector parts = {0};
     ir_split_conjunction(ctx, ir_rewrite(&reduction->values, condition), &parts);
-    IR_EACH (IrNode, part, parts)
-        if (!uses_any(ctx, part, ir_finish(reduction->reducing)))
-            reduction->guard = ir_and(ctx, reduction->guard, part);
+    IR_EACH (IrNode, part, parts) {
+        const IrNode *needed = for_any_thread(reduction, part);
+        if (!uses_any(ctx, needed, ir_finish(reduction->reducing)))
+            reduction->guard = ir_and(ctx, reduction->guard, needed);
+    }
 }
 
 static void add_reducing_loop(Reduction *reduction, const IrFor *loop) {
@@ -263,6 +281,9 @@ static void read_path(Reduction *reduction) {
         const IrIf *branch = ir_as_if(path.items[i]);
         if (loop && !is_reduced_over(reduction, loop->var))
             ir_push(ctx, &reduction->spatial, &loop->node);
+        else if (loop && ir_is_pure(loop->extent) &&
+                 uses_only(ctx, loop->extent, ir_free_variables(ctx, path.items[first])))
+            add_to_guard(reduction, ir_binary_int(ctx, IR_GT, loop->extent, 0));
         if (branch)
             add_to_guard(reduction, branch->then == path.items[i + 1]
                                         ? branch->condition
@@ -323,13 +344,6 @@ static const IrNode *store_totals(const Reduction *reduction, IrList partials, c
             : store_step(reduction, results, ir_finish(reduction->starts), partials);
     return ir_if(ctx, ir_and(ctx, reduction->guard, gpu_is_first_along(kernel, alike)), stores,
                  NULL);
-}
-
-static bool uses_only(IrContext *ctx, const IrNode *part, IrList allowed) {
-    IR_EACH (IrNode, var, ir_free_variables(ctx, part))
-        if (ir_list_find(allowed, var) < 0)
-            return false;
-    return true;
 }
 
 static const IrNode *replace_loops(Reduction *reduction, const Map *own) {
