@@ -66,7 +66,7 @@ static int64_t choose_slices(const Tiler *tiler) {
     double most =
         fmin(MOST_SLICES, (double)ir_int_or(ir_as_axis(stage->reduce.items[0])->extent, 1));
     return rule_choose(scheduler, stage, "tile_contraction.slices",
-                       share > 1.25 ? (int64_t)fmin(ceil(share), most) : 1,
+                       share > 1.5 ? (int64_t)fmin(ceil(share), most) : 1,
                        candidates_spread(scheduler->ctx, 1, (int64_t)fmin(ceil(4 * share), most)));
 }
 
