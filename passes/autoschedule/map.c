@@ -35,15 +35,16 @@ static const IrNode *unmasked_loop(Scheduler *scheduler, const IrAxis *lane, con
 }
 
 /* Masks are slow on some CPUs, so a short row rather ends with a vector that overlaps. */
-static const IrNode *vector_loop(Scheduler *scheduler, const IrAxis *axis, int lanes,
-                                 const IrNode *body) {
+static const IrNode *vector_loop(Scheduler *scheduler, const Stage *stage, const IrAxis *axis,
+                                 int lanes, const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
     int64_t extent = ir_int_or(axis->extent, INT32_MAX);
     bool is_padded = false;
     IR_EACH (IrNode, condition, rule_guards(ctx, body))
         is_padded |= ir_contains(ctx, condition, axis_var(axis));
     if (extent < lanes || (extent % lanes == 0 && (!is_padded || extent <= 4 * (int64_t)lanes)) ||
-        extent > CHUNK)
+        extent > CHUNK ||
+        (extent % lanes && !rule_choose_flag(scheduler, stage, "vectorize_map.overlap", true)))
         return unmasked_loop(scheduler, axis, body);
     const IrAxis *step = rule_fixed_axis(scheduler, "step", int_ceil_div(extent, lanes)),
                  *lane = rule_fixed_axis(scheduler, "lane", lanes);
@@ -92,7 +93,7 @@ static const IrNode *row_loop(Scheduler *scheduler, const Stage *stage, const Ir
         VECTOR_PUSH(ctx->arena, &counts, count);
     int64_t count = rule_choose(scheduler, stage, "vectorize_map.unroll", 1, counts);
     if (count == 1)
-        return vector_loop(scheduler, axis, lanes, body);
+        return vector_loop(scheduler, stage, axis, lanes, body);
     IrList axes = IR_LIST(ctx, &rule_fixed_axis(scheduler, "step", extent / count / lanes)->node,
                           &rule_fixed_axis(scheduler, "vector", count)->node,
                           &rule_fixed_axis(scheduler, "lane", lanes)->node);
