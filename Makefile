@@ -107,6 +107,10 @@ gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
 bench-images: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench.images --irc $(BUILD)/irc $(BENCH)
 
+.PHONY: bench-figures
+bench-figures: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/python -m bench.figures --irc $(BUILD)/irc $(BENCH)
+
 .PHONY: fuzz-schedules
 fuzz-schedules: $(BUILD)/tests/schedule_random_test
 	IRC_RANDOM_SCHEDULES=$${IRC_RANDOM_SCHEDULES:-10000} IRC_SCHEDULE_MODULES='$(wildcard $(MODULES))' $<
