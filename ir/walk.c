@@ -131,3 +131,10 @@ IrList ir_free_variables(IrContext *ctx, const IrNode *root) {
             ir_push(ctx, &free, use->key);
     return ir_finish(free);
 }
+
+bool ir_uses_only(IrContext *ctx, const IrNode *root, IrList allowed) {
+    IR_EACH (IrNode, var, ir_free_variables(ctx, root))
+        if (ir_list_find(allowed, var) < 0)
+            return false;
+    return true;
+}

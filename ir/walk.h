@@ -27,5 +27,7 @@ bool ir_has_statement(IrContext *ctx, const IrNode *root, bool (*test)(const IrN
 /* The variables and buffers that `root` uses and no node in it defines, in order of first use.
  * Symbolic dimensions have no defining node, so they are included. */
 IrList ir_free_variables(IrContext *ctx, const IrNode *root);
+/* Whether each of those is in `allowed`. */
+bool ir_uses_only(IrContext *ctx, const IrNode *root, IrList allowed);
 
 #endif

@@ -246,6 +246,7 @@ static void prove_for_gpu(IrContext *context, void *module) {
     ir_refuse_provable_gpu_faults(context, module);
 }
 
+/* Asking VerifyGPUCode instead would let a wrong refusal of its own pass unseen. */
 static bool has_too_many_threads(const IrModule *module, const Target *target) {
     int64_t most[IR_NO_DIMENSION + 1] = {0}, threads = 1;
     IR_EACH (IrFor, loop, ir_collect(ctx, module->functions.items[0], IR_FOR)) {

@@ -43,13 +43,6 @@ static bool uses_any(IrContext *ctx, const IrNode *root, IrList parts) {
     return false;
 }
 
-static bool uses_only(IrContext *ctx, const IrNode *part, IrList allowed) {
-    IR_EACH (IrNode, var, ir_free_variables(ctx, part))
-        if (ir_list_find(allowed, var) < 0)
-            return false;
-    return true;
-}
-
 /* ---- The reducer ---- */
 
 static bool reads_results(const Reduction *reduction, const IrNode *node) {
@@ -180,9 +173,8 @@ static void read_reducer(Reduction *reduction) {
         if (!combined.items[i])
             combined.items[i] =
                 ir_substitute_all(ctx, reduction->updates.items[i], operands, parameters);
-        IR_EACH (IrNode, var, ir_free_variables(ctx, combined.items[i]))
-            if (ir_list_find(parameters, var) < 0)
-                refuse(reduction, "its choice depends on more than its results and their terms");
+        if (!ir_uses_only(ctx, combined.items[i], parameters))
+            refuse(reduction, "its choice depends on more than its results and their terms");
     }
     allreduce->combined = ir_finish(combined);
     allreduce->identities = ir_finish(identities);
@@ -282,7 +274,7 @@ static void read_path(Reduction *reduction) {
         if (loop && !is_reduced_over(reduction, loop->var))
             ir_push(ctx, &reduction->spatial, &loop->node);
         else if (loop && ir_is_pure(loop->extent) &&
-                 uses_only(ctx, loop->extent, ir_free_variables(ctx, path.items[first])))
+                 ir_uses_only(ctx, loop->extent, ir_free_variables(ctx, path.items[first])))
             add_to_guard(reduction, ir_binary_int(ctx, IR_GT, loop->extent, 0));
         if (branch)
             add_to_guard(reduction, branch->then == path.items[i + 1]
@@ -381,8 +373,8 @@ static const IrNode *lower_reduction(const GpuKernel *kernel, const IrBlock *blo
     read_reducer(&reduction);
     const IrNode *body =
         ir_substitute(ctx, kernel->body, reduction.path.items[0], replace_loops(&reduction, own));
-    if (!uses_only(ctx, gpu_close_kernel(kernel, body),
-                   ir_free_variables(ctx, gpu_close_kernel(kernel, kernel->body))))
+    if (!ir_uses_only(ctx, gpu_close_kernel(kernel, body),
+                      ir_free_variables(ctx, gpu_close_kernel(kernel, kernel->body))))
         refuse(&reduction, "its results depend on something that its own loops define");
     return body;
 }

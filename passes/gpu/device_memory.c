@@ -47,10 +47,7 @@ static const IrNode *outer_bound(Mover *mover, const IrBuffer *buffer) {
     IrContext *ctx = mover->kernel->ctx;
     const IrNode *most =
         arith_interval(mover->kernel->arith, ir_buffer_span(ctx, buffer), &mover->ranges).max;
-    IR_EACH (IrNode, var, most ? ir_free_variables(ctx, most) : IR_EMPTY)
-        if (ir_list_find(mover->outer, var) < 0)
-            return NULL;
-    return most && ir_is_pure(most) ? most : NULL;
+    return most && ir_is_pure(most) && ir_uses_only(ctx, most, mover->outer) ? most : NULL;
 }
 
 static const IrNode *declare(IrContext *ctx, const IrAllocate *allocate) {

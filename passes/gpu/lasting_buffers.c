@@ -4,7 +4,6 @@
 #include "passes/gpu/lasting_buffers.h"
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
 #include "passes/gpu/device_memory.h"
 #include "passes/lower/temporaries.h"
 #include "passes/lower/threads.h"
@@ -26,11 +25,10 @@ static bool spans_launches(const LowerTemporary *temporary) {
 
 /* Whether several threads store to one element, other than to sum into it. */
 static bool is_scratch_store(IrContext *ctx, const LowerAccess *store) {
-    const IrNode *indices = ir_array(ctx, store->indices);
     for (const LowerScope *scope = store->scope; scope; scope = scope->parent) {
         const IrFor *loop = ir_as_for(scope->statement);
-        if (loop && loop->thread && !ir_is_int(loop->extent, 1) &&
-            !ir_contains(ctx, indices, &loop->var->node) && !lower_drives_reduction(ctx, loop))
+        if (loop && loop->thread && lower_is_repeated_by(ctx, store, loop) &&
+            !lower_drives_reduction(ctx, loop))
             return true;
     }
     return false;

@@ -1,5 +1,4 @@
-/* A thread's own memory ends with its launch, so a local buffer that outlasts one must be global.
- */
+/* A thread's own memory ends with its launch, so a local buffer that lasts longer must move. */
 #ifndef IRC_PASSES_GPU_LASTING_BUFFERS_H
 #define IRC_PASSES_GPU_LASTING_BUFFERS_H
 

@@ -51,13 +51,6 @@ typedef struct {
 
 /* ---- The extents of the launch ---- */
 
-static bool is_known_at_launch(const Survey *survey, const IrNode *extent) {
-    IR_EACH (IrNode, var, ir_free_variables(survey->ctx, extent))
-        if (ir_list_find(survey->outer, var) < 0)
-            return false;
-    return true;
-}
-
 static void note_fault(Survey *survey, const IrFor *loop, const char *fault) {
     survey->fault_span = survey->fault ? survey->fault_span : loop->node.span;
     survey->fault = survey->fault ? survey->fault : fault;
@@ -68,7 +61,7 @@ static void note_extent(Survey *survey, const IrFor *loop, IrDimension dimension
     IrContext *ctx = survey->ctx;
     const IrNode *extent = arith_simplify(survey->arith, loop->extent);
     const IrNode *known = survey->extents[dimension];
-    bool is_exact = is_known_at_launch(survey, extent);
+    bool is_exact = ir_uses_only(ctx, extent, survey->outer);
     int64_t most = arith_bounds(survey->arith, extent).max;
     if (!is_exact && most >= INT32_MAX)
         note_fault(survey, loop,

@@ -23,10 +23,8 @@ typedef struct {
 } Middle;
 
 static bool is_known_before(const Middle *middle, const IrNode *value) {
-    IR_EACH (IrNode, var, ir_free_variables(middle->ctx, value))
-        if (ir_list_find(middle->outer, var) < 0)
-            return false;
-    return lower_is_safe_anywhere(middle->ctx, value);
+    return ir_uses_only(middle->ctx, value, middle->outer) &&
+           lower_is_safe_anywhere(middle->ctx, value);
 }
 
 /* Narrows the middle to where `slack` is positive throughout the inner loops, if that is simple. */

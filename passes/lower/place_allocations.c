@@ -112,12 +112,10 @@ static bool is_scratch_of(const Plan *plan, const LowerTemporary *temporary, con
         ir_is_int(loop->extent, 1) ||
         (lower_is_within_block(dimension) && threads_meet_in(ctx, loop)))
         return false;
-    VECTOR_EACH (const LowerAccess, access, temporary->accesses) {
-        const IrNode *indices = ir_array(ctx, access->indices);
-        if (access->is_write &&
-            (!ir_is_pure(indices) || !ir_contains(ctx, indices, &loop->var->node)))
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses)
+        if (access->is_write && (lower_is_repeated_by(ctx, access, loop) ||
+                                 !ir_is_pure(ir_array(ctx, access->indices))))
             return true;
-    }
     return false;
 }
 

@@ -1,6 +1,7 @@
 /* Gathers the uses of all of a function's temporaries in one walk, and bounds them. */
 #include "passes/lower/temporaries.h"
 
+#include "ir/attribute.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/type_relation.h"
@@ -392,4 +393,9 @@ const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemp
     const IrNode *extent = ir_add_int(ctx, ir_sub(ctx, all.max, all.min), 1);
     const IrNode *min = ir_cast(ctx, ir_dtype(extent), all.min);
     return ir_range(ctx, arith_simplify(arith, min), arith_simplify(arith, extent));
+}
+
+bool lower_is_repeated_by(IrContext *ctx, const LowerAccess *access, const IrFor *loop) {
+    return !ir_is_int(loop->extent, 1) &&
+           !ir_contains(ctx, ir_array(ctx, access->indices), &loop->var->node);
 }

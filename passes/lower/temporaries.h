@@ -51,6 +51,8 @@ void lower_enter_scope(Arith *arith, const LowerScope *scope, const LowerScope *
 /* Whether `expression` uses a variable of the links from just inside `outer` down to `scope`. */
 bool lower_varies_within(IrContext *ctx, const IrNode *expression, const LowerScope *scope,
                          const LowerScope *outer);
+/* Whether `loop` has several iterations, and the access's indices do not tell them apart. */
+bool lower_is_repeated_by(IrContext *ctx, const LowerAccess *access, const IrFor *loop);
 
 /* The indices along one dimension that a single run of `scope`, whose facts `arith` holds, may
  * touch. Returns NULL if they are unknown. */
