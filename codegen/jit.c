@@ -45,6 +45,10 @@ static void load_library(IrContext *ctx, const char *name, const char *advice) {
 }
 
 static void add_object(Jit *jit, CodegenBytes object, const char *name) {
+    if (object.size > INT32_MAX)
+        ir_fail(jit->ctx, IR_NO_SPAN,
+                "irc cannot load 2 GiB of constants to run them itself; give the weights with -i, "
+                "not --params");
     LLVMMemoryBufferRef buffer =
         LLVMCreateMemoryBufferWithMemoryRange(object.data, object.size, name, false);
     require(jit,

@@ -53,6 +53,7 @@ typedef struct {
     const CodegenOptions *options;
     Map transforms; /* A function that transforms weights, to the function that they are for. */
     Device *device; /* NULL for a CPU. */
+    size_t tensor_bytes; /* Of the constants so far. */
 } Compilation;
 
 /* Emits one part. */
