@@ -63,8 +63,7 @@ static const char *make_file(IrContext *ctx, Linker *linker, const Target *targe
     Words inputs = {&object, 1, 1};
     if (kind == LINK_STATIC)
         run_tool(linker, IRC_LLVM_BIN "/llvm-ar", "rcsD", library, inputs, NULL);
-    /* Unloading OpenMP's runtime under its idle threads crashes, so a library that uses it stays.
-     */
+    /* Unloading OpenMP under its idle threads crashes, so a library that uses it stays. */
     if (kind == LINK_SHARED)
         run_tool(linker, c_compiler(ctx, target), "-shared -o", library, inputs,
                  target->threads == 1 ? "-lm" : "-fopenmp -lm -Wl,-z,nodelete");

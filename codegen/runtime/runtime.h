@@ -35,6 +35,7 @@ int vprintf(const char *format, va_list arguments);
 int pthread_mutex_lock(void *mutex);
 int pthread_mutex_unlock(void *mutex);
 int pthread_key_create(unsigned *key, void (*destroy)(void *));
+int pthread_key_delete(unsigned key);
 void *pthread_getspecific(unsigned key);
 int pthread_setspecific(unsigned key, const void *value);
 
@@ -140,6 +141,8 @@ const char *irc_last_error(void);
 void *irc_slot_get(ThreadSlot *slot);
 /* `destroy` is called at the thread's end. Returns false if there is no memory. */
 bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *));
+/* A process has few keys, so a library that is unloaded gives its own back. */
+void irc_slot_close(ThreadSlot *slot);
 
 /* value.c */
 Value *irc_box(Worker *worker, int64_t kind, int64_t dtype, int64_t count, void *data,

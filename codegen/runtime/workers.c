@@ -22,6 +22,11 @@ bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *)) {
     return has_key && pthread_setspecific(slot->key, value) == 0;
 }
 
+void irc_slot_close(ThreadSlot *slot) {
+    if (__atomic_exchange_n(&slot->has_key, false, __ATOMIC_ACQ_REL))
+        pthread_key_delete(slot->key);
+}
+
 int irc_report(const char *message) {
     char *buffer = irc_slot_get(&error_slot);
     buffer = buffer ? buffer : malloc(MESSAGE_BYTES);
@@ -104,7 +109,7 @@ void irc_free_team(Worker *worker) {
     worker->team_size = 0;
 }
 
-__attribute__((destructor)) void irc_free_workspace(void) {
+void irc_free_workspace(void) {
     for (Worker *worker; (worker = take_idle());) {
         irc_free_team(worker);
         if (HAS_GPU)
@@ -115,4 +120,9 @@ __attribute__((destructor)) void irc_free_workspace(void) {
     }
     free(irc_slot_get(&error_slot));
     irc_slot_put(&error_slot, NULL, free);
+}
+
+__attribute__((destructor)) static void unload(void) {
+    irc_free_workspace();
+    irc_slot_close(&error_slot);
 }

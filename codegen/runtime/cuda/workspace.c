@@ -7,6 +7,8 @@ int irc_set_stream(void *stream) {
     return irc_slot_put(&stream_slot, stream, NULL) ? 0 : irc_report("out of memory");
 }
 
+__attribute__((destructor)) static void close_stream_slot(void) { irc_slot_close(&stream_slot); }
+
 /* The GPU of the first tensor that lies on one, or -1. */
 static int find_ordinal(void *const *tensors, int64_t count) {
     for (int64_t i = 0; i < count; i++)
