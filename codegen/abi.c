@@ -22,8 +22,17 @@ static const char reserved_words[] =
     "thread_local throw true try typedef typeid typename typeof typeof_unqual union unix unsigned "
     "using virtual void volatile while xor xor_eq";
 
+/* The C library's headers make macros of some members of their structures. */
+static const char member_macros[] =
+    "d_fileno h_addr h_errno msg_cbytes sa_handler sa_sigaction st_atime st_ctime st_mtime";
+static const char *const member_macro_prefixes[] = {"ifa_", "ifc_", "ifr_", "s6_", "si_", "sigev_"};
+
 bool abi_is_reserved(const char *identifier) {
-    return words_contain(reserved_words, identifier) || words_has_suffix(identifier, "_t");
+    for (int i = 0; i < COUNT_OF(member_macro_prefixes); i++)
+        if (words_has_prefix(identifier, member_macro_prefixes[i]))
+            return true;
+    return words_contain(reserved_words, identifier) || words_contain(member_macros, identifier) ||
+           words_has_suffix(identifier, "_t");
 }
 
 const char *abi_identifier(Arena *arena, const char *text) {

@@ -153,8 +153,11 @@ static void call_c(Emitter *emitter, const char *symbol, HostValues values) {
     Arena *arena = emitter->ctx->arena;
     LlvmValues arguments = {0}, boxes = {0};
     describe_for_c(emitter, host_tuple(emitter, values), &arguments, &boxes);
-    LLVMValueRef status =
-        emit_call(emitter, abi_identifier(arena, symbol), emitter->int32, arguments);
+    const char *identifier = abi_identifier(arena, symbol);
+    LLVMValueRef known = LLVMGetNamedFunction(emitter->module, identifier);
+    if (known && !LLVMIsDeclaration(known))
+        host_fail_symbol_clash(emitter, identifier);
+    LLVMValueRef status = emit_call(emitter, identifier, emitter->int32, arguments);
     for (int i = 0; emitter->compilation->device && i < boxes.count; i++)
         if (boxes.items[i])
             host_runtime(emitter, "write_back", emitter->nothing,

@@ -93,11 +93,15 @@ static LLVMValueRef describe_entry(Emitter *emitter, const IrEntryPoint *entry) 
             emit_string(emitter, results), emit_record(emitter, names)));
 }
 
+_Noreturn void host_fail_symbol_clash(Emitter *emitter, const char *symbol) {
+    ir_fail(emitter->ctx, IR_NO_SPAN, "the module both calls and defines the C function '%s'",
+            symbol);
+}
+
 LLVMValueRef host_begin_export(Emitter *emitter, const char *symbol, LLVMTypeRef *types, int count,
                                Map *exports) {
     if (LLVMGetNamedFunction(emitter->module, symbol))
-        ir_fail(emitter->ctx, IR_NO_SPAN, "the module both calls and defines the C function '%s'",
-                symbol);
+        host_fail_symbol_clash(emitter, symbol);
     LLVMValueRef function = LLVMAddFunction(
         emitter->module, symbol, LLVMFunctionType(emitter->int32, types, (unsigned)count, false));
     map_add(emitter->ctx->arena, exports, ir_intern(emitter->ctx, symbol));

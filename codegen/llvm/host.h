@@ -86,6 +86,8 @@ const HostValue *host_builtin(Emitter *emitter, const IrCall *call);
 /* entry.c */
 /* Emits the C functions of a public function, and adds their symbols to `exports`. */
 void host_emit_entry_point(Emitter *emitter, const IrNode *function, Map *exports);
+/* For an external function that has the C name of an exported one. */
+_Noreturn void host_fail_symbol_clash(Emitter *emitter, const char *symbol);
 /* Starts an exported function that returns a status. */
 LLVMValueRef host_begin_export(Emitter *emitter, const char *symbol, LLVMTypeRef *types, int count,
                                Map *exports);
