@@ -1,5 +1,4 @@
 #include <string.h>
-#include <sys/stat.h>
 
 #include "cmd/build.h"
 #include "cmd/command.h"
@@ -55,14 +54,6 @@ static const char *input_stem(Arena *arena, const Options *options) {
     return has_name ? file_without_ending(arena, file_base_name(options->file)) : "model";
 }
 
-/* `input` may be NULL. */
-static void protect_input(IrContext *ctx, const char *output, const char *input) {
-    struct stat a, b;
-    if (input && stat(output, &a) == 0 && stat(input, &b) == 0 && S_ISREG(a.st_mode) &&
-        a.st_dev == b.st_dev && a.st_ino == b.st_ino)
-        ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", input);
-}
-
 static Words wanted_kinds(IrContext *ctx, const Options *options) {
     if (options->emit.count)
         return options->emit;
@@ -94,10 +85,7 @@ static Plan plan_outputs(IrContext *ctx, const Options *options) {
         plan.paths[kind] = options->output && kinds.count == 1
                                ? options->output
                                : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
-        protect_input(ctx, plan.paths[kind], options->file);
-        protect_input(ctx, plan.paths[kind], options->schedule);
-        VECTOR_EACH (const char *, weights, options->params)
-            protect_input(ctx, plan.paths[kind], *weights);
+        inputs_protect(ctx, options, plan.paths[kind]);
     }
     return plan;
 }
@@ -144,6 +132,9 @@ static void compile(IrContext *ctx, const Options *options) {
     Plan plan = plan_outputs(ctx, options);
     const char *name = options->name ? options->name : input_stem(ctx->arena, options);
     Build build = build_read(ctx, options, abi_identifier(ctx->arena, name));
+    if (options->entry)
+        command_find_entry(ctx, options, build.module);
+    inputs_warn_of_unknown_dimensions(ctx, options, build.module);
     build_lower(ctx, &build);
     CodegenOutput objects = {0};
     VECTOR(File) files = {0};

@@ -37,6 +37,6 @@ const Command command_graph = {
     .option_groups =
         OPTIONS_OUTPUT | OPTIONS_PASS_LIST | OPTIONS_PASSES | OPTIONS_ENTRY | OPTIONS_INPUTS,
     .default_passes = "group",
-    .check_usage = inputs_check_usage,
+    .check_usage = inputs_check_usage_and_output,
     .run = graph,
 };

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cmd/command.h"
@@ -18,9 +19,39 @@
 enum { DEFAULT_DIMENSION = 8 };
 static const double largest_made_bytes = 0x1p36;
 
-static void read_argument(IrContext *ctx, const char *argument, Map *tensors) {
+/* The FILE of an argument that is FILE or NAME=FILE. */
+static const char *path_of(const char *argument) {
     const char *equals = access(argument, F_OK) == 0 ? NULL : strchr(argument, '=');
-    const char *path = equals ? equals + 1 : argument;
+    return equals ? equals + 1 : argument;
+}
+
+bool inputs_are_here(Words files) {
+    VECTOR_EACH (const char *, file, files)
+        if (access(path_of(*file), F_OK) != 0)
+            return false;
+    return true;
+}
+
+/* `input` may be NULL. */
+static void protect_input(IrContext *ctx, const char *output, const char *input) {
+    struct stat a, b;
+    if (input && stat(output, &a) == 0 && stat(input, &b) == 0 && S_ISREG(a.st_mode) &&
+        a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+        ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", input);
+}
+
+void inputs_protect(IrContext *ctx, const Options *options, const char *output) {
+    protect_input(ctx, output, options->file);
+    protect_input(ctx, output, options->schedule);
+    protect_input(ctx, output, options->database);
+    VECTOR_EACH (const char *, weights, options->params)
+        protect_input(ctx, output, path_of(*weights));
+    VECTOR_EACH (const char *, tensors, options->inputs)
+        protect_input(ctx, output, path_of(*tensors));
+}
+
+static void read_argument(IrContext *ctx, const char *argument, Map *tensors) {
+    const char *path = path_of(argument), *equals = path == argument ? NULL : path - 1;
     NamedTensors found = {0};
     command_require(ctx, tensor_file_read(ctx->arena, path, &found));
     if (equals && found.count != 1)
@@ -102,19 +133,31 @@ void inputs_check_usage(IrContext *ctx, const Options *options) {
     parse_dimensions(ctx, options->dimensions);
 }
 
-static void warn_of_unknown_dimensions(const Maker *maker, IrSlots slots) {
-    Map names = {0};
-    VECTOR_EACH (const IrSlot, slot, slots)
-        IR_EACH (IrVar, var, ir_collect(maker->ctx, &slot->type->node, IR_VAR))
-            map_add(maker->ctx->arena, &names, var->name);
-    VECTOR_EACH (const MapEntry, size, maker->sizes)
+void inputs_check_usage_and_output(IrContext *ctx, const Options *options) {
+    inputs_check_usage(ctx, options);
+    if (options->output)
+        inputs_protect(ctx, options, options->output);
+}
+
+/* `subject` names where `root`'s variables are, for the message. */
+static void warn_of_dimensions_outside(IrContext *ctx, const Options *options, const IrNode *root,
+                                       const char *subject) {
+    Map sizes = parse_dimensions(ctx, options->dimensions), names = {0};
+    IR_EACH (IrVar, var, sizes.count ? ir_collect(ctx, root, IR_VAR) : IR_EMPTY)
+        map_add(ctx->arena, &names, var->name);
+    VECTOR_EACH (const MapEntry, size, sizes)
         if (!map_has(&names, size->key))
-            ir_report(maker->ctx, IR_NO_SPAN, "warning",
-                      "no parameter of '%s' has the dimension '%s'", ir_name(maker->function),
+            ir_report(ctx, IR_NO_SPAN, "warning", "no %s has the dimension '%s'", subject,
                       (const char *)size->key);
 }
 
+void inputs_warn_of_unknown_dimensions(IrContext *ctx, const Options *options,
+                                       const IrModule *module) {
+    warn_of_dimensions_outside(ctx, options, &module->node, "function");
+}
+
 static void learn_size(Maker *maker, const IrNode *declared, const IrNode *actual) {
+    declared = ir_as_cast(declared) ? ir_as_cast(declared)->value : declared;
     if (ir_as_var(declared) && actual)
         map_put(maker->ctx->arena, &maker->sizes, ir_name(declared), actual);
 }
@@ -203,22 +246,51 @@ static const Tensor *make_tensor(Maker *maker, const IrSlot *slot, bool is_weigh
     return tensor;
 }
 
-const Tensor *const *inputs_gather(IrContext *ctx, const Options *options,
-                                   const IrEntryPoint *entry) {
+/* The tensors that -i and --params give, or NULL for each other slot. Learns their sizes. */
+static const Tensor **find_given(Maker *maker, const Options *options, const IrEntryPoint *entry) {
+    IrContext *ctx = maker->ctx;
     Map inputs = inputs_read(ctx, options->inputs), weights = inputs_read(ctx, options->params);
     IrSlots slots = ir_entry_arguments(ctx, entry);
     const Tensor **tensors = ARENA_ARRAY(ctx->arena, const Tensor *, slots.count);
-    Maker maker = {ctx, entry->function, parse_dimensions(ctx, options->dimensions)};
-    warn_of_unknown_dimensions(&maker, slots);
     for (int i = 0; i < slots.count; i++) {
         const IrSlot *slot = &slots.items[i];
         tensors[i] = i >= entry->inputs.count ? inputs_find(&weights, slot) : NULL;
         tensors[i] = tensors[i] ? tensors[i] : inputs_find(&inputs, slot);
         if (tensors[i])
-            learn_sizes(&maker, slot->type, tensors[i]);
+            learn_sizes(maker, slot->type, tensors[i]);
         else if (options->inputs.count && !slot->is_written)
             inputs_fail_missing(ctx, "-i", &inputs, entry->function, slot);
     }
+    return tensors;
+}
+
+Words inputs_dimensions(IrContext *ctx, const Options *options, const IrEntryPoint *entry) {
+    Map stated = parse_dimensions(ctx, options->dimensions);
+    Maker maker = {ctx, entry->function, parse_dimensions(ctx, options->dimensions)};
+    find_given(&maker, options, entry);
+    Words dimensions = {0};
+    VECTOR_EACH (const MapEntry, known, maker.sizes) {
+        const char *name = known->key;
+        int64_t size = ir_int_or(map_get(&maker.sizes, name), 0);
+        if (map_has(&stated, name) && ir_int_or(map_get(&stated, name), 0) != size)
+            ir_fail(ctx, IR_NO_SPAN, "the inputs have %s=%" PRId64 ", but --dim gives another size",
+                    name, size);
+        if (size >= 0)
+            VECTOR_PUSH(ctx->arena, &dimensions,
+                        arena_format(ctx->arena, "%s=%" PRId64, name, size));
+    }
+    return dimensions;
+}
+
+const Tensor *const *inputs_gather(IrContext *ctx, const Options *options,
+                                   const IrEntryPoint *entry) {
+    IrList types = ir_list_concat(ctx, entry->input_types, entry->weight_types);
+    warn_of_dimensions_outside(
+        ctx, options, IR_NODE(ir_tuple_type(ctx, types)),
+        arena_format(ctx->arena, "parameter of '%s'", ir_name(entry->function)));
+    Maker maker = {ctx, entry->function, parse_dimensions(ctx, options->dimensions)};
+    const Tensor **tensors = find_given(&maker, options, entry);
+    IrSlots slots = ir_entry_arguments(ctx, entry);
     for (int i = 0; i < slots.count; i++)
         if (!tensors[i])
             tensors[i] = make_tensor(&maker, &slots.items[i], i >= entry->inputs.count);

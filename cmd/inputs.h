@@ -7,6 +7,8 @@
 
 /* Reads FILE and NAME=FILE.npy arguments into a map from interned names to tensors. */
 Map inputs_read(IrContext *ctx, Words files);
+/* Whether the files of all such arguments exist. */
+bool inputs_are_here(Words files);
 /* The tensor for a slot, under its name or its alias, or NULL. */
 const Tensor *inputs_find(const Map *tensors, const IrSlot *slot);
 /* Fails, saying that `option` gave no tensor for a slot of `function`. */
@@ -17,6 +19,15 @@ const IrType *inputs_type_of(IrContext *ctx, const Tensor *tensor, const IrType 
 
 /* Fails for a --dim that is not NAME=SIZE. */
 void inputs_check_usage(IrContext *ctx, const Options *options);
+/* Warns of a --dim that no function of the module has. */
+void inputs_warn_of_unknown_dimensions(IrContext *ctx, const Options *options,
+                                       const IrModule *module);
+/* Fails if `output` is a file that the command reads. */
+void inputs_protect(IrContext *ctx, const Options *options, const char *output);
+/* `inputs_check_usage`, and `inputs_protect` for -o. */
+void inputs_check_usage_and_output(IrContext *ctx, const Options *options);
+/* --dim, with the sizes that the tensors of -i have, as NAME=SIZE. Fails if they disagree. */
+Words inputs_dimensions(IrContext *ctx, const Options *options, const IrEntryPoint *entry);
 /* One tensor for each input and then each weight, from -i and --params. Without -i, the rest are
  * seeded random values. A buffer that a PrimFunc writes starts as zeros unless it is given. */
 const Tensor *const *inputs_gather(IrContext *ctx, const Options *options,

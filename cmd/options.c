@@ -33,7 +33,7 @@ static const OptionInfo option_table[] = {
     {OPTIONS_PASS_LIST, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
     {OPTIONS_PASS_LIST, 0, "list-operators", NULL, FLAG, AT(list_operators), "list the Relax operators"},
     {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
-     "write any of obj,header,shared,static,llvm,asm,schedule"},
+     "write any of obj,header,shared,static,llvm,asm,ptx,schedule"},
     {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
      "start C names with PREFIX, not with the name of FILE"},
     {OPTIONS_REDUCE, 0, "test", "COMMAND", TEXT, AT(test), "the shell command that must keep failing"},
@@ -46,7 +46,7 @@ static const OptionInfo option_table[] = {
     {OPTIONS_BENCH, 0, "profile", NULL, FLAG, AT(profile), "also print the time and rates of each kernel"},
     {OPTIONS_BENCH, 0, "runs", "N", COUNT, AT(runs), "time N calls, not as many as fit in a second"},
     {OPTIONS_PASSES, 't', "target", "TARGET", TEXT, AT(target_text),
-     "llvm (this CPU, the default), 'llvm -mcpu=... -mtriple=...'"},
+     "llvm (this CPU, the default), 'llvm -mcpu=...' or 'cuda -arch=...'"},
     {OPTIONS_CODE, 'O', "opt-level", "N", TEXT, AT(level),
      "-O0 lowers the program as written: no fusion, no schedule"},
     {OPTIONS_PASSES, 0, "threads", "N", COUNT, AT(threads),
@@ -251,7 +251,11 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
                         step->info->name);
         }
     }
-    if (options->schedule && !options->interprets)
+    if (options->schedule && options->interprets)
+        ir_report(ctx, IR_NO_SPAN, "warning",
+                  "the interpreter runs the module as it is written, without --schedule; give it "
+                  "the output of 'irc opt --schedule'");
+    else if (options->schedule)
         add_schedule_file(ctx, options);
 }
 

@@ -54,6 +54,6 @@ const Command command_run = {
         "  irc run model.ir --dim n=128 -t interp\n",
     .option_groups = OPTIONS_OUTPUT | OPTIONS_PASSES | OPTIONS_CODE | OPTIONS_ENTRY |
                      OPTIONS_INPUTS | OPTIONS_INTERPRETER,
-    .check_usage = inputs_check_usage,
+    .check_usage = inputs_check_usage_and_output,
     .run = run,
 };

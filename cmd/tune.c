@@ -76,16 +76,31 @@ static void find_entry(IrContext *ctx, void *state) {
 }
 
 /* A module with no clear entry is tuned all the same. */
-static const char *entry_name(IrContext *ctx, const Options *options, const IrModule *module) {
+static const IrNode *entry_of(IrContext *ctx, const Options *options, const IrModule *module) {
     EntrySearch search = {options, module};
     if (!ir_try(ctx, find_entry, &search) && options->entry)
         ir_throw(ctx, ctx->error);
     ctx->error = NULL;
-    return ir_as_function(search.entry) ? ir_name(search.entry) : NULL;
+    return search.entry;
+}
+
+/* The search must run at the sizes of the inputs that confirm its winners. A runner's inputs may
+ * be on its machine alone. */
+static Options with_sizes_of_inputs(IrContext *ctx, Options options, const IrModule *module,
+                                    const IrNode *function) {
+    if (!function || !options.inputs.count || (options.runner && !inputs_are_here(options.inputs)))
+        return options;
+    IrEntryPoint entry = ir_entry_point(ctx, module, function);
+    options.dimensions = options.target.estimates = inputs_dimensions(ctx, &options, &entry);
+    return options;
 }
 
 static void tune(IrContext *ctx, const Options *options) {
     Build build = build_read(ctx, options, "model");
+    inputs_warn_of_unknown_dimensions(ctx, options, build.module);
+    const IrNode *entry = entry_of(ctx, options, build.module);
+    Options sized = with_sizes_of_inputs(ctx, *options, build.module, entry);
+    options = &sized;
     TuneOptions tuning = {.database = options->database,
                           .runner = options->runner,
                           .trials = options->trials,
@@ -94,11 +109,8 @@ static void tune(IrContext *ctx, const Options *options) {
                           .trial_seconds = options->trial_seconds,
                           .arguments = worker_arguments(ctx->arena, options),
                           .dimensions = options->dimensions,
-                          .entry = entry_name(ctx, options, build.module)};
+                          .entry = ir_as_function(entry) ? ir_name(entry) : NULL};
     parse_shard(ctx, options->shard, &tuning);
-    /* The inputs are first used after the search, which is too late to hear of a misspelt file. */
-    if (!options->runner)
-        inputs_read(ctx, options->inputs);
     add_each(ctx->arena, &tuning.entry_arguments, "--input", options->inputs);
     if (options->inputs.count)
         add_each(ctx->arena, &tuning.entry_arguments, "--input", options->params);

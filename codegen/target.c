@@ -101,7 +101,19 @@ typedef struct {
     const char *kind, *triple, *cpu, *features, *architecture;
 } Request;
 
-static void set_key(Request *request, const char *key, const char *value) {
+/* TVM's other keys, which a target that is copied from it may have. */
+static const char unused_keys[] =
+    "tag keys device model libs host from_device target_device_type features system-lib runtime "
+    "link-params mfloat-abi mabi num-cores opt-level cl-opt jit vector-width max_num_threads "
+    "max_threads_per_block max_shared_memory_per_block registers_per_block thread_warp_size "
+    "l2_cache_size_bytes";
+
+static void warn_of_key(IrContext *ctx, const char *key) {
+    ir_report(ctx, IR_NO_SPAN, "warning",
+              "the target's key '%s' is ignored; mcpu, mtriple and mattr choose a CPU", key);
+}
+
+static void set_key(IrContext *ctx, Request *request, const char *key, const char *value) {
     if (strcmp(key, "kind") == 0)
         request->kind = value;
     else if (strcmp(key, "mtriple") == 0)
@@ -112,6 +124,9 @@ static void set_key(Request *request, const char *key, const char *value) {
         request->features = value;
     else if (strcmp(key, "arch") == 0)
         request->architecture = value;
+    else if (!words_contain(unused_keys, key) && !words_has_prefix(key, "fast-math") &&
+             !words_has_prefix(key, "feature."))
+        warn_of_key(ctx, key);
 }
 
 static Request read_options(IrContext *ctx, const char *text) {
@@ -122,9 +137,9 @@ static Request read_options(IrContext *ctx, const char *text) {
         if (key == words.items[i])
             ir_fail(ctx, IR_NO_SPAN, "expected -KEY=VALUE in the target, not '%s'", key);
         if (value)
-            set_key(&request, ir_intern_bytes(ctx, key, (size_t)(value - key)), value + 1);
+            set_key(ctx, &request, ir_intern_bytes(ctx, key, (size_t)(value - key)), value + 1);
         else if (i + 1 < words.count && words.items[i + 1][0] != '-')
-            set_key(&request, key, words.items[++i]);
+            set_key(ctx, &request, key, words.items[++i]);
     }
     return request;
 }
@@ -142,7 +157,7 @@ static Request read_json(IrContext *ctx, const char *text) {
         for (size_t i = 0; i < json_array_size(value); i++)
             if (json_is_string(json_array_get(value, i)))
                 text_format(&joined, "%s,", json_string_value(json_array_get(value, i)));
-        set_key(&request, key, joined.length ? text_string(&joined) : NULL);
+        set_key(ctx, &request, key, joined.length ? text_string(&joined) : NULL);
     }
     json_decref(root);
     return request;
@@ -302,6 +317,8 @@ Target target_parse(IrContext *ctx, const char *text) {
     bool is_json = text[strspn(text, " \t\n")] == '{';
     Request request = is_json ? read_json(ctx, text) : read_options(ctx, text);
     const Gpu *gpu = take_gpu(ctx, &request);
+    if (!gpu && request.architecture)
+        warn_of_key(ctx, "arch");
     /* A GPU's host code gains nothing from newer instructions, and may run on another machine. */
     if (gpu && !gpu->is_simulated && !request.triple)
         request.triple = host_triple(ctx);

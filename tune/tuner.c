@@ -17,18 +17,6 @@ static bool is_size_of(const char *dimension, const IrNode *symbol) {
     return strncmp(dimension, ir_name(symbol), length) == 0 && dimension[length] == '=';
 }
 
-static void warn_of_unknown_dimensions(const TuneSession *session) {
-    IrList variables = ir_collect(session->ctx, &session->pass->module->node, IR_VAR);
-    VECTOR_EACH (const char *, dimension, session->options->dimensions) {
-        bool is_known = false;
-        IR_EACH (IrNode, variable, variables)
-            is_known |= is_size_of(*dimension, variable);
-        if (!is_known)
-            ir_report(session->ctx, IR_NO_SPAN, "warning", "the module has no dimension '%.*s'",
-                      (int)strcspn(*dimension, "="), *dimension);
-    }
-}
-
 /* What --dim says of the task's symbolic variables, as the database holds it. */
 static const char *sizes_of(TuneSession *session, const TuneTask *task, Map *unsized) {
     IrContext *ctx = session->ctx;
@@ -196,7 +184,6 @@ TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
                            .worker = tune_worker_create(ctx, options->runner),
                            .started = clock_seconds()};
     session.deadline = options->seconds > 0 ? session.started + options->seconds : INFINITY;
-    warn_of_unknown_dimensions(&session);
     make_jobs(&session);
 
     tune_hold_interrupt();

@@ -12,6 +12,8 @@
 #include "support/text.h"
 #include "support/words.h"
 
+static const char options_hint[] = "; the choices depend on the target, --threads and --dim";
+
 static Decisions wanted_by(IrContext *ctx, ScheduleRuleSettings settings) {
     Decisions wanted = {0};
     VECTOR_EACH (const ScheduleRuleSetting, setting, settings) {
@@ -45,8 +47,8 @@ static void check_step(IrContext *ctx, Decisions made, const Decision *wanted, I
     }
     const char *step = decision_step(ctx, wanted);
     if (steps.length)
-        ir_fail(ctx, span, "there is no step '%s' for '%s', whose rules are: %s", step,
-                wanted->block, text_string(&steps));
+        ir_fail(ctx, span, "there is no step '%s' for '%s', whose rules are: %s%s", step,
+                wanted->block, text_string(&steps), options_hint);
     ir_fail(ctx, span, "%s is refused: '%s' is not a stage that the automatic rules schedule%s%s",
             step, wanted->block, blocks.length ? "; they schedule: " : "", text_string(&blocks));
 }
@@ -69,9 +71,9 @@ static void check_setting(IrContext *ctx, Decisions made, const Decision *wanted
     if (!decision)
         report_unasked(ctx, made, wanted, span);
     else if (decision->value != wanted->value)
-        ir_fail(ctx, span, "%s is refused: here '%s' takes one of %s, not %" PRId64,
+        ir_fail(ctx, span, "%s is refused: here '%s' takes one of %s, not %" PRId64 "%s",
                 decision_step(ctx, wanted), decision_parameter(wanted),
-                candidates_show(ctx, decision->candidates), wanted->value);
+                candidates_show(ctx, decision->candidates), wanted->value, options_hint);
 }
 
 /* The rules would write over loops that the file has shaped. */
