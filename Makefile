@@ -1,4 +1,4 @@
-# make builds build/irc. The README lists the other targets.
+# make builds build/irc. CONTRIBUTING.md lists the other targets.
 
 BUILD ?= build
 OPTIMIZE ?= -O2 -g

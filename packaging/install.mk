@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/^.define IRC_VERSION "\(.*\)"/\1/p' cmd/main.c)
-DOCUMENTS := README.md CONTRIBUTING.md LICENSE bench/README.md \
+DOCUMENTS := README.md CONTRIBUTING.md LICENSE bench/README.md bench/tuning/README.md \
 	$(filter-out %.awk %/__pycache__,$(wildcard docs/* examples/*))
 INSTALLED = $(DESTDIR)$(PREFIX)
 

@@ -108,7 +108,7 @@ def run_page(name, text, available, samples, targets):
 
 
 def markdown_pages():
-    for path in sorted({*ROOT.glob("*.md"), *ROOT.glob("*/*.md")}):
+    for path in sorted({*ROOT.glob("*.md"), *ROOT.glob("*/*.md"), *ROOT.glob("*/*/*.md")}):
         if not path.relative_to(ROOT).parts[0].startswith(("build", ".")):
             yield str(path.relative_to(ROOT)), path.read_text()
 
