@@ -205,6 +205,28 @@ static bool has_masks(IrContext *ctx, const Stage *stage) {
            is_padded_along(ctx, stage, column);
 }
 
+/* The step along `axis` in the dimension of `load` that depends on it; 0 if that is not plain. */
+static int64_t stride_along(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis) {
+    const IrNode *stride, *rest;
+    IR_EACH (IrNode, index, load->indices)
+        if (ir_contains(scheduler->ctx, index, axis_var(axis)) &&
+            arith_split_linear(scheduler->arith, index, axis->var, &stride, &rest))
+            return ir_int_or(stride, 0);
+    return 0;
+}
+
+/* The rows of a strided pool share no weights and few elements, so it does better to read a
+ * pixel's channels in order, if they make whole tiles. */
+static bool prefers_one_row(const Window *window, const IrAxis *row) {
+    Scheduler *scheduler = window->scheduler;
+    IrList loads = ir_collect(scheduler->ctx, window->stage->value, IR_LOAD);
+    return loads.count == 1 &&
+           ir_int_or(window->column_axis->extent, 1) % (TILE_VECTORS * (int64_t)window->lanes) ==
+               0 &&
+           stride_along(scheduler, ir_as_load(loads.items[0]), row) > 1 &&
+           stride_along(scheduler, ir_as_load(loads.items[0]), window->column_axis) == 1;
+}
+
 void rule_window(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     turn_weights(scheduler, stage);
@@ -220,10 +242,12 @@ void rule_window(Scheduler *scheduler, Stage *stage) {
     double work = rule_work(ctx, stage);
     /* A tile takes rows unless they are all that threads could share. */
     int64_t rows = 1;
-    if (outer.count && ir_int_or(stage_last(outer)->extent, 0) > 0)
-        rows = rule_choose(scheduler, stage, "reduce_across.rows",
-                           outer.count > rule_is_worth_threads(scheduler, work) ? TILE_VECTORS : 1,
+    if (outer.count && ir_int_or(stage_last(outer)->extent, 0) > 0) {
+        bool takes_rows = outer.count > rule_is_worth_threads(scheduler, work) &&
+                          !prefers_one_row(&window, stage_last(outer));
+        rows = rule_choose(scheduler, stage, "reduce_across.rows", takes_rows ? TILE_VECTORS : 1,
                            candidates_spread(ctx, 1, MOST_VECTORS));
+    }
     if (rows > 1) {
         window.row_axis = stage_last(outer);
         outer.count--;
