@@ -189,7 +189,7 @@ static const IrModule *with_random_schedule(Writer *writer, const IrModule *modu
     ir_editor_put(
         &editor,
         target->gpu
-            ? gpu_schedule_kernel(&pass, kernel, &scheduler.weights, false, &choices)
+            ? gpu_schedule_kernel(&scheduler, kernel, false, &choices)
             : auto_schedule_trace(&scheduler, kernel, choices.wanted, AUTO_EVERYTHING).result);
     return ir_editor_finish(&editor);
 }

@@ -160,3 +160,8 @@ const IrNode *op_call(IrContext *ctx, const char *name, IrList arguments, IrList
     IR_ASSERT(info);
     return op_apply(ctx, ctx->span, info, arguments, keywords);
 }
+
+const IrNode *op_formula(IrContext *ctx, const IrCall *call, IrList operands) {
+    Op op = {.ctx = ctx, .info = call->op, .span = call->node.span, .attributes = call->attributes};
+    return ir_cast(ctx, ir_dtype(&call->node), call->op->map(&op, operands.items));
+}

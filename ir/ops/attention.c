@@ -2,10 +2,11 @@
  * heads may share one head of keys and values. */
 #include <math.h>
 
-#include "ir/ops/reduce.h"
+#include "ir/ops/stage.h"
 
 enum { QUERY, KEY, VALUE, BIAS, QUERY_STARTS = BIAS, KEY_STARTS };
 enum { BATCH, POSITION, HEAD, FEATURE };
+enum { ROW_RANK = 3 };          /* The axes of the scores before the keys'. */
 enum { TVM_FORM, MASKED_FORM }; /* The variants. */
 
 static const IrNode *extent_of(const Op *op, int input, int axis) {
@@ -63,12 +64,42 @@ static const IrNode *read_shared(Op *op, int input, const IrNode *batch, const I
     return op_read(op, &op->inputs[input], IR_LIST(op->ctx, batch, position, shared, feature));
 }
 
+static const IrNode *score_scale(Op *op, DType dtype) {
+    const IrNode *features = extent_of(op, QUERY, FEATURE);
+    if (op_has(op, "scale"))
+        return ir_float(op->ctx, dtype, op_float(op, "scale"));
+    if (ir_as_int(features))
+        return ir_float(op->ctx, dtype, 1 / sqrt((double)ir_int_or(features, 1)));
+    return ir_math(op->ctx, IR_INTRINSIC_RSQRT, ir_cast(op->ctx, dtype, features));
+}
+
+/* A scale below 1 goes on the query, so that no product overflows unless its score does. A narrow
+ * query stays narrow, for tensor cores. */
+static bool scales_query(const Op *op) {
+    return op->inputs[QUERY].dtype.bits >= 32 &&
+           (!op_has(op, "scale") || fabs(op_float(op, "scale")) < 1);
+}
+
+/* With the axes (batch, head, query, feature). */
+static const IrNode *query_element(Op *op, IrList index) {
+    const IrNode *const *at = index.items;
+    return op_read(op, &op->inputs[QUERY], IR_LIST(op->ctx, at[0], at[2], at[1], at[3]));
+}
+
+static const OpTensor *scaled_query(Op *op) {
+    IrList shape = ir_list_with(op->ctx, score_shape(op), FEATURE, extent_of(op, QUERY, FEATURE));
+    OpStage *stage = op_stage(op, "query", shape);
+    return op_compute(stage, ir_mul(op->ctx, query_element(op, stage->index),
+                                    score_scale(op, op->inputs[QUERY].dtype)));
+}
+
 static const OpTensor *dot_products(Op *op) {
+    const OpTensor *scaled = scales_query(op) ? scaled_query(op) : NULL;
     OpStage *stage = op_stage(op, "products", score_shape(op));
     const IrNode *const *at = stage->index.items;
     const IrNode *feature = op_reduce_axis(stage, extent_of(op, QUERY, FEATURE));
-    IrList query = IR_LIST(op->ctx, at[0], at[2], at[1], feature);
-    return op_contract(stage, op_read(op, &op->inputs[QUERY], query),
+    IrList query = ir_list_with(op->ctx, stage->index, FEATURE, feature);
+    return op_contract(stage, scaled ? op_read(op, scaled, query) : query_element(op, query),
                        read_shared(op, KEY, at[0], at[3], at[1], feature));
 }
 
@@ -121,21 +152,14 @@ static const IrNode *is_visible(Op *op, const IrNode *query, const IrNode *key) 
     return visible;
 }
 
-static const IrNode *score_scale(Op *op, DType dtype) {
-    const IrNode *features = extent_of(op, QUERY, FEATURE);
-    if (op_has(op, "scale"))
-        return ir_float(op->ctx, dtype, op_float(op, "scale"));
-    if (ir_as_int(features))
-        return ir_float(op->ctx, dtype, 1 / sqrt((double)ir_int_or(features, 1)));
-    return ir_math(op->ctx, IR_INTRINSIC_RSQRT, ir_cast(op->ctx, dtype, features));
-}
-
 static const OpTensor *scores(Op *op) {
     IrContext *ctx = op->ctx;
     const OpTensor *products = dot_products(op);
     OpStage *stage = op_stage(op, "scores", products->shape);
     DType dtype = products->dtype;
-    const IrNode *score = ir_mul(ctx, op_read(op, products, stage->index), score_scale(op, dtype));
+    const IrNode *score = op_read(op, products, stage->index);
+    if (!scales_query(op))
+        score = ir_mul(ctx, score, score_scale(op, dtype));
     if (has_bias(op)) {
         const IrNode *bias = op_read_broadcast(op, &op->inputs[BIAS], stage->shape, stage->index);
         score = has_mask(op)
@@ -147,35 +171,70 @@ static const OpTensor *scores(Op *op) {
         stage, visible ? ir_select(ctx, visible, score, ir_float(ctx, dtype, -INFINITY)) : score);
 }
 
-/* A row's exponentials add up to 1 at least, unless it has none or they are all taken as zero. */
-static const IrNode *divisor(Op *op, const IrNode *sum, bool zeroes_rows) {
+/* The weight of a row's highest score. It is at most one over the number of keys, so that a sum of
+ * weighted values cannot overflow, and a power of two, so that it changes no rounding. */
+static const IrNode *peak_weight(Op *op, DType dtype) {
     IrContext *ctx = op->ctx;
-    const IrNode *may_be_zero =
-        zeroes_rows ? ir_bool(ctx, true)
-                    : op_simplify(op, ir_binary_int(ctx, IR_EQ, extent_of(op, KEY, POSITION), 0));
+    const IrNode *keys = extent_of(op, KEY, POSITION);
+    if (ir_as_int(keys))
+        return ir_float(ctx, dtype, ldexp(0.5, -ilogb((double)ir_int_or(keys, 0) + 1)));
+    const IrNode *bits = ir_sub(ctx, ir_int64(ctx, 64), ir_math(ctx, IR_INTRINSIC_CLZ, keys));
+    const IrNode *bound = ir_binary(ctx, IR_SHIFT_LEFT, ir_int64(ctx, 1), bits);
+    return ir_div(ctx, ir_float(ctx, dtype, 1), ir_cast(ctx, dtype, bound));
+}
+
+static bool zeroes_rows(const Op *op) {
+    return op->info->variant == MASKED_FORM && op_int(op, "zero_masked_rows");
+}
+
+static const OpTensor *reduce_rows(Op *op, const char *name, IrOperator combiner,
+                                   const OpTensor *tensor) {
+    OpStage *stage = op_stage(op, name, ir_list_slice(tensor->shape, 0, ROW_RANK));
+    stage->may_lose_nan = true; /* A NaN reaches the sum by itself. */
+    const IrNode *key = op_reduce_axis(stage, ir_list_last(tensor->shape));
+    return op_reduce(stage, combiner,
+                     op_read(op, tensor, ir_list_append(op->ctx, stage->index, key)));
+}
+
+/* The softmax of the scores, but for its division. */
+static const OpTensor *weigh(Op *op, const OpTensor *scores) {
+    IrContext *ctx = op->ctx;
+    const OpTensor *peaks = reduce_rows(op, "max", IR_MAX, scores);
+    OpStage *stage = op_stage(op, "exp", scores->shape);
+    const IrNode *peak = op_read(op, peaks, ir_list_slice(stage->index, 0, ROW_RANK));
+    if (zeroes_rows(op))
+        peak = ir_max(ctx, ir_lowest(ctx, peaks->dtype), peak);
+    const IrNode *lowered = ir_sub(ctx, op_read(op, scores, stage->index), peak);
+    return op_compute(stage, ir_mul(ctx, ir_math(ctx, IR_INTRINSIC_EXP, lowered),
+                                    peak_weight(op, scores->dtype)));
+}
+
+/* A row's weights add up to the peak's at least, unless it has none or they are all zero. */
+static const IrNode *divisor(Op *op, const IrNode *sum) {
+    const IrNode *has_keys = ir_binary_int(op->ctx, IR_GT, extent_of(op, KEY, POSITION), 0);
     /* The maximum keeps a NaN on its right. */
-    return ir_is_int(may_be_zero, 0) ? sum
-                                     : ir_max(ctx, ir_cast(ctx, ir_dtype(sum), may_be_zero), sum);
+    return !zeroes_rows(op) && op_prove(op, has_keys)
+               ? sum
+               : ir_max(op->ctx, peak_weight(op, ir_dtype(sum)), sum);
 }
 
 /* Dividing last touches each output once, and not each score. */
 static void attention_kernel(Op *op) {
     IrContext *ctx = op->ctx;
-    OpAxes keys = op_axes(op, scores(op), op_single_axis(op, 3, 4));
-    bool zeroes_rows = op->info->variant == MASKED_FORM && op_int(op, "zero_masked_rows");
-    OpExponentials weights = op_exponentials(&keys, zeroes_rows);
+    const OpTensor *weights = weigh(op, scores(op)),
+                   *sums = reduce_rows(op, "sum", IR_ADD, weights);
 
     OpStage *mix = op_stage(op, "mixed", op->result->shape);
     const IrNode *const *at = mix->index.items;
     const IrNode *key = op_reduce_axis(mix, extent_of(op, KEY, POSITION));
-    const OpTensor *mixed = op_contract(
-        mix, op_read(op, weights.values, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION], key)),
-        read_shared(op, VALUE, at[BATCH], key, at[HEAD], at[FEATURE]));
+    const OpTensor *mixed =
+        op_contract(mix, op_read(op, weights, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION], key)),
+                    read_shared(op, VALUE, at[BATCH], key, at[HEAD], at[FEATURE]));
 
     OpStage *stage = op_output_stage(op, 0);
     at = stage->index.items;
-    const IrNode *sum = op_read(op, weights.sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]));
-    op_compute(stage, ir_div(ctx, op_read(op, mixed, stage->index), divisor(op, sum, zeroes_rows)));
+    const IrNode *sum = op_read(op, sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]));
+    op_compute(stage, ir_div(ctx, op_read(op, mixed, stage->index), divisor(op, sum)));
 }
 
 static void normalize_attention(Op *op) {

@@ -44,6 +44,9 @@ typedef struct {
 } OpSpelling;
 OpSpelling op_spell(IrContext *ctx, const IrCall *call, IrSpelling spelling);
 
+/* One element of the result of an elementwise call, given a scalar for each of its operands. */
+const IrNode *op_formula(IrContext *ctx, const IrCall *call, IrList operands);
+
 /* Lowers a call to kernels, which go to builder->module. Returns the value that replaces the call,
  * after emitting any bindings that it needs. Returns NULL, having emitted nothing, for a builtin
  * (R.shape_of, R.memory.alloc_tensor...) and for a call that cannot be lowered. */

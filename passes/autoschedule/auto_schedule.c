@@ -114,6 +114,8 @@ static const IrNode *schedule_kernel(const AutoScheduler *automatic, const IrPri
                            .arith = arith_create(ctx),
                            .target = pass->target,
                            .strict_float = pass->strict_float,
+                           .leads_to_jump =
+                               graph_kernel_leads_to_jump(automatic->jumps, kernel->name),
                            .weights = &automatic->weights,
                            .ahead = &ahead,
                            .section = &rest,
@@ -133,7 +135,8 @@ static const IrNode *schedule_kernel(const AutoScheduler *automatic, const IrPri
 
 AutoScheduler auto_scheduler_create(const PassContext *pass) {
     return (AutoScheduler){pass, find_weight_buffers(pass, pass->module),
-                           find_overlapping_kernels(pass->ctx, pass->module)};
+                           find_overlapping_kernels(pass->ctx, pass->module),
+                           graph_find_jumps(pass->ctx, pass->module)};
 }
 
 bool auto_schedule_is_safe(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
@@ -154,7 +157,7 @@ AutoTrace auto_schedule_trace(const AutoScheduler *scheduler, const IrPrimFunc *
                        .loops = schedule_create(ctx, kernel)};
     trace.result =
         scheduler->pass->target->gpu
-            ? gpu_schedule_kernel(scheduler->pass, trace.loops.function, &scheduler->weights,
+            ? gpu_schedule_kernel(scheduler, trace.loops.function,
                                   map_has(&scheduler->overlapping, kernel), &trace.choices)
             : schedule_kernel(scheduler, trace.loops.function, extent, &trace);
     return trace;

@@ -3,6 +3,7 @@
 #define IRC_PASSES_AUTOSCHEDULE_AUTO_SCHEDULE_H
 
 #include "passes/autoschedule/choices.h"
+#include "passes/graph/jumps.h"
 #include "passes/pass.h"
 #include "passes/schedule/schedule.h"
 
@@ -10,6 +11,7 @@
 typedef struct {
     const PassContext *pass;
     Map weights, overlapping; /* See weights.h and overlap.h. */
+    const GraphJumps *jumps;
 } AutoScheduler;
 
 AutoScheduler auto_scheduler_create(const PassContext *pass);

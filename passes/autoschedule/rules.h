@@ -18,6 +18,7 @@ typedef struct {
     Arith *arith;
     const Target *target;
     bool strict_float;
+    bool leads_to_jump; /* A sum of the kernel does; see passes/graph/jumps.h. */
     const Map *weights; /* The set of buffers that are known before the inputs are. */
     bool is_in_parallel;
     Section *ahead;   /* Work on weights alone, which opens the kernel. */

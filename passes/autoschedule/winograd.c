@@ -474,7 +474,7 @@ static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input)
 bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
     IrContext *ctx = scheduler->ctx;
     Winograd winograd = {.scheduler = scheduler, .stage = *stage};
-    if (scheduler->strict_float || !winograd_match(&winograd) ||
+    if (scheduler->strict_float || scheduler->leads_to_jump || !winograd_match(&winograd) ||
         !ir_as_load(winograd.contraction.left) ||
         (padding && (ir_as_load(winograd.contraction.left)->buffer != padding->output ||
                      stage_loads(ctx, stage, padding->output).count > 1)) ||

@@ -1,6 +1,7 @@
 /* Regroups a product of three matrices where that takes fewer multiplications:
  *     R.matmul(R.matmul(a, b), c)    <=>    R.matmul(a, R.matmul(b, c))
- * A product of weights is free, since it can be computed ahead of the calls. */
+ * A product of weights is free, since it can be computed ahead of the calls. No pipeline runs this
+ * pass, since the product that it forms may overflow where the written one does not. */
 #include "passes/graph/operators.h"
 
 /* What a symbolic extent is taken to be. */
@@ -58,7 +59,8 @@ static const IrNode *regroup(GraphRewriter *rewriter, const IrCall *outer, int s
            c = factor(rewriter, matrices[2]);
     double costs[] = {multiply(ctx, multiply(ctx, a, b), c).cost,
                       multiply(ctx, a, multiply(ctx, b, c)).cost};
-    if (costs[1 - side] < 0 || costs[1 - side] >= costs[side])
+    if (costs[1 - side] < 0 || costs[1 - side] >= costs[side] ||
+        !graph_may_change_rounding(rewriter))
         return NULL;
     IrList pair = ir_list(ctx, matrices + 1 - side, 2);
     const IrNode *product =
@@ -76,7 +78,7 @@ static const IrNode *adjust(GraphRewriter *rewriter, const IrBinding *binding) {
 }
 
 static const IrModule *adjust_matmul_order(const PassContext *pass, const IrModule *module) {
-    return pass->strict_float ? module : graph_rewrite(pass, module, (GraphRules){.rule = adjust});
+    return graph_rewrite(pass, module, (GraphRules){.rule = adjust});
 }
 
 const PassInfo pass_adjust_matmul_order = {

@@ -1,7 +1,7 @@
-/* Spells out batch normalisation with its stored statistics, whatever `training` says:
- *     R.nn.batch_norm(x, gamma, beta, mean, variance)
- *     =>    ((x - mean) * (gamma / R.sqrt(variance + epsilon)) + beta, mean, variance)
- * Narrow floats are computed in float32, as the operator itself is. */
+/* Spells out batch normalisation that uses its stored statistics:
+ *     R.nn.batch_norm(x, gamma, beta, mean, variance, training=False)
+ *     =>    ((x - mean) * R.rsqrt(variance + epsilon) * gamma + beta, mean, variance)
+ * These are the operator's own steps, in float32 for narrow floats, so no result changes. */
 #include "ir/attribute.h"
 #include "passes/graph/operators.h"
 
@@ -27,7 +27,7 @@ static const IrNode *per_channel(GraphRewriter *rewriter, const IrCall *call, co
 static const IrNode *decompose(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     const IrCall *call = graph_match(rewriter, binding, "R.nn.batch_norm");
-    if (!call)
+    if (!call || ir_int_attribute(call->attributes, "training", true))
         return NULL;
     const IrNode *const *operands = call->arguments.items;
     DType given = ir_dtype(operands[DATA]);
@@ -39,15 +39,13 @@ static const IrNode *decompose(GraphRewriter *rewriter, const IrBinding *binding
 
     const IrNode *variance = convert(rewriter, operands[VARIANCE], dtype);
     variance = GRAPH_EMIT_CALL(rewriter, "variance", "R.add", variance, epsilon);
-    const IrNode *deviation = GRAPH_EMIT_CALL(rewriter, "deviation", "R.sqrt", variance);
-    const IrNode *gamma = ir_int_attribute(call->attributes, "scale", true)
-                              ? convert(rewriter, operands[GAMMA], dtype)
-                              : graph_number(ctx, dtype, 1);
-    const IrNode *scale = GRAPH_EMIT_CALL(rewriter, "scale", "R.divide", gamma, deviation);
+    const IrNode *inverse = GRAPH_EMIT_CALL(rewriter, "inverse_deviation", "R.rsqrt", variance);
 
     const IrNode *normal = convert(rewriter, operands[DATA], dtype);
     normal = per_channel(rewriter, call, "R.subtract", normal, operands[MEAN]);
-    normal = per_channel(rewriter, call, "R.multiply", normal, scale);
+    normal = per_channel(rewriter, call, "R.multiply", normal, inverse);
+    if (ir_int_attribute(call->attributes, "scale", true))
+        normal = per_channel(rewriter, call, "R.multiply", normal, operands[GAMMA]);
     if (ir_int_attribute(call->attributes, "center", true))
         normal = per_channel(rewriter, call, "R.add", normal, operands[BETA]);
     return ir_tuple(

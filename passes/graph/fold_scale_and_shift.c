@@ -1,152 +1,133 @@
-/* Folds per-channel arithmetic into the convolution or matmul before it:
- *     (conv(x, w) - mean) * scale + bias    =>    conv(x, w * scale) + (-mean * scale + bias)
- * The weights and every factor and term must be known ahead of the calls, so that
- * LiftTransformParams or FoldConstant takes the new arithmetic away.
+/* Makes the scales after a convolution or a matmul cheaper, where no value of a weight can make
+ * that overflow:
+ *     (matmul(x, w) + bias) * 0.125     =>    matmul(x, w * 0.125) + bias * 0.125
+ *     (conv(x, w) - mean) / sqrt(v)     =>    (conv(x, w) - mean) * (1 / sqrt(v))
+ * The new arithmetic is on values that are known ahead of the calls, so LiftTransformParams or
+ * FoldConstant takes it away.
  *
- * Each link of a chain is rebuilt from the contraction; the rewriter drops all but the last. */
-#include <string.h>
+ * Any other scale may be zero, tiny, huge or infinite, and would make NaN inside the sum. It stays
+ * as written, as do all additions, and costs little in the contraction's epilogue. */
+#include <math.h>
 
-#include "ir/attribute.h"
 #include "passes/graph/operators.h"
 
-/* A value as `contraction * scale + shift`. Either of the two may be NULL. */
-typedef struct {
-    const IrCall *contraction;
-    const IrNode *result; /* The variable of the contraction. */
-    int channel_axis, weight_axis;
-    const IrNode *scale, *shift;
-} Chain;
+/* A smaller factor could make weights subnormal that are far from it. */
+static const double SMALLEST_FOLDED_SCALE = 0x1p-16;
 
-/* The position of a letter in a layout; -1 if the layout splits an axis. */
-static int layout_axis(const IrCall *call, const char *key, char letter) {
-    const char *layout = ir_string_attribute(call->attributes, key);
-    const char *found = layout && !strpbrk(layout, "0123456789") ? strchr(layout, letter) : NULL;
-    return found ? (int)(found - layout) : -1;
-}
-
-static bool is_convolution(const IrCall *call) {
-    const IrNode *node = &call->node;
-    if (OP_IS_ANY(node, "R.nn.conv1d_transpose", "R.nn.conv2d_transpose"))
-        return ir_int_attribute(call->attributes, "groups", 1) == 1;
-    return OP_IS_ANY(node, "R.nn.conv1d", "R.nn.conv2d", "R.nn.conv3d");
-}
-
-static bool start_chain(GraphRewriter *rewriter, const IrNode *value, Chain *chain) {
+/* The call that gives `value`, if it multiplies an input by weights and sums in their dtype. */
+static const IrCall *as_contraction(GraphRewriter *rewriter, const IrNode *value) {
     const IrCall *call = graph_producer(rewriter, value, NULL);
-    if (!call || (!op_as_call(&call->node, "R.matmul") && !is_convolution(call)))
-        return false;
+    if (!OP_IS_ANY(IR_NODE(call), "R.matmul", "R.nn.conv1d", "R.nn.conv2d", "R.nn.conv3d",
+                   "R.nn.conv1d_transpose", "R.nn.conv2d_transpose", "R.nn.conv3d_transpose"))
+        return NULL;
     const IrNode *weight = call->arguments.items[1];
-    *chain = (Chain){call, value, call->node.type->rank - 1, weight->type->rank - 1, NULL, NULL};
-    if (is_convolution(call)) {
-        chain->channel_axis = layout_axis(call, "out_layout", 'C');
-        chain->weight_axis = layout_axis(call, "kernel_layout", 'O');
+    bool applies = graph_is_wide_float(ir_dtype(weight)) &&
+                   dtype_equal(ir_dtype(weight), ir_dtype(value)) &&
+                   graph_is_known_ahead(rewriter, weight) &&
+                   !graph_is_known_ahead(rewriter, call->arguments.items[0]);
+    return applies ? call : NULL;
+}
+
+/* Which operand of `call` is not known ahead, if the other is a tensor that is; or else -1. */
+static int varying_side(GraphRewriter *rewriter, const IrCall *call) {
+    for (int side = 0; side < 2; side++) {
+        const IrNode *other = call->arguments.items[1 - side];
+        if (ir_is_tensor(other) && graph_is_known_ahead(rewriter, other) &&
+            !graph_is_known_ahead(rewriter, call->arguments.items[side]))
+            return side;
     }
-    return chain->channel_axis >= 0 && chain->weight_axis >= 0 && weight->type->rank >= 2 &&
-           value->type == call->node.type && graph_element_count(value->type) != 0 &&
-           graph_is_wide_float(ir_dtype(weight)) &&
-           dtype_equal(ir_dtype(weight), ir_dtype(value)) &&
-           graph_is_known_ahead(rewriter, weight) &&
-           !graph_is_known_ahead(rewriter, call->arguments.items[0]);
+    return -1;
 }
 
-static bool find_chain(GraphRewriter *rewriter, const IrNode *value, Chain *chain) {
-    const Chain *known = map_get(rewriter->state, value);
-    if (known)
-        *chain = *known;
-    return graph_has_one_use(rewriter, value) && (known || start_chain(rewriter, value, chain));
-}
-
-static bool is_per_channel(GraphRewriter *rewriter, const Chain *chain, const IrNode *operand) {
-    if (!ir_is_tensor(operand) || !graph_is_known_ahead(rewriter, operand))
-        return false;
-    IrList shape = operand->type->shape, result = chain->result->type->shape;
-    int skipped = result.count - shape.count;
-    for (int i = 0; i < shape.count; i++)
-        if (!ir_is_int(shape.items[i], 1) && (i + skipped != chain->channel_axis ||
-                                              shape.items[i] != result.items[chain->channel_axis]))
-            return false;
-    return skipped >= 0;
-}
-
-/* Adds one link, of the operator `op`. */
-static void extend_chain(GraphRewriter *rewriter, Chain *chain, const char *op,
-                         const IrNode *operand) {
-    bool is_scaling = !strcmp(op, "R.multiply") || !strcmp(op, "R.divide");
-    if (chain->shift)
-        chain->shift = GRAPH_EMIT_CALL(rewriter, "shift", op, chain->shift, operand);
-    else if (!is_scaling)
-        chain->shift = strcmp(op, "R.add")
-                           ? GRAPH_EMIT_CALL(rewriter, "shift", "R.negative", operand)
-                           : operand;
-    if (!is_scaling)
-        return;
-    if (!chain->scale && !strcmp(op, "R.multiply")) {
-        chain->scale = operand;
-        return;
-    }
-    const IrNode *one = graph_number(rewriter->ctx, ir_dtype(operand), 1);
-    chain->scale =
-        GRAPH_EMIT_CALL(rewriter, "scale", op, chain->scale ? chain->scale : one, operand);
-}
-
-static const IrNode *build_chain(GraphRewriter *rewriter, const Chain *chain) {
+/* The call with `factor` applied to one of its operands. */
+static const IrNode *with_scaled(GraphRewriter *rewriter, const IrCall *call, IrList arguments,
+                                 int position, const IrNode *factor) {
     IrContext *ctx = rewriter->ctx;
-    const IrNode *product = chain->result;
-    if (chain->scale) {
-        IrList arguments = chain->contraction->arguments;
-        const IrNode *weight = arguments.items[1];
-        const IrNode *scale = graph_atom(
-            rewriter, "scale",
-            graph_along_axis(rewriter, chain->scale, chain->weight_axis, weight->type->rank));
-        const char *name = ir_as_var(weight) ? ir_name(weight) : "weight";
-        weight = GRAPH_EMIT_CALL(rewriter, arena_format(ctx->arena, "%s_scaled", name),
-                                 "R.multiply", weight, scale);
-        product =
-            graph_call_again(ctx, chain->contraction, ir_list_with(ctx, arguments, 1, weight));
-    }
-    if (!chain->shift)
-        return product;
-    product = graph_atom(rewriter, ir_name(chain->result), product);
-    return op_call(ctx, "R.add", IR_LIST(ctx, product, chain->shift), IR_EMPTY);
+    const IrNode *operand = arguments.items[position];
+    const char *name =
+        arena_format(ctx->arena, "%s_scaled", ir_as_var(operand) ? ir_name(operand) : "weight");
+    const IrNode *scaled = GRAPH_EMIT_CALL(rewriter, name, "R.multiply", operand, factor);
+    return graph_call_again(ctx, call, ir_list_with(ctx, arguments, position, scaled));
 }
 
-static const struct {
-    const char *op;
-    bool commutes;
-} links[] = {{"R.add", true}, {"R.subtract", false}, {"R.multiply", true}, {"R.divide", false}};
+static const IrNode *scale_weights(GraphRewriter *rewriter, const IrNode *value,
+                                   const IrNode *factor) {
+    const IrCall *call = as_contraction(rewriter, value);
+    if (!call || !graph_has_one_use(rewriter, value))
+        return NULL;
+    return with_scaled(rewriter, call, call->arguments, 1, factor);
+}
 
-static const IrNode *fold_link(GraphRewriter *rewriter, const IrBinding *binding, const char *op,
-                               const IrNode *value, const IrNode *operand, Chain chain) {
-    extend_chain(rewriter, &chain, op, operand);
-    map_put(rewriter->ctx->arena, rewriter->state, binding->var,
-            arena_copy(rewriter->ctx->arena, &chain, sizeof chain));
-    bool is_lone_shift = value == chain.result && !chain.scale;
-    return is_lone_shift ? NULL : build_chain(rewriter, &chain);
+static const IrNode *scale_weights_and_shift(GraphRewriter *rewriter, const IrNode *value,
+                                             const IrNode *factor) {
+    const IrCall *sum = graph_producer(rewriter, value, NULL);
+    if (!OP_IS_ANY(IR_NODE(sum), "R.add", "R.subtract"))
+        return scale_weights(rewriter, value, factor);
+    int side = varying_side(rewriter, sum);
+    const IrNode *product = side >= 0 && graph_has_one_use(rewriter, value)
+                                ? scale_weights(rewriter, sum->arguments.items[side], factor)
+                                : NULL;
+    if (!product)
+        return NULL;
+    product = graph_emit(rewriter, ir_name(sum->arguments.items[side]), product);
+    return with_scaled(rewriter, sum, ir_list_with(rewriter->ctx, sum->arguments, side, product),
+                       1 - side, factor);
+}
+
+/* A power of two changes no rounding, and one below 1 cannot overflow. */
+static const IrNode *fold_product(GraphRewriter *rewriter, const IrCall *call) {
+    int side = varying_side(rewriter, call);
+    const IrNode *factor = side < 0 ? NULL : call->arguments.items[1 - side];
+    const IrFloat *literal =
+        factor ? ir_as_float(ir_constant_literal(rewriter->ctx, factor)) : NULL;
+    if (!literal || !graph_is_power_of_two(literal->value) || literal->value > 1 ||
+        literal->value < SMALLEST_FOLDED_SCALE)
+        return NULL;
+    return scale_weights_and_shift(rewriter, call->arguments.items[side], factor);
+}
+
+/* Whether `value` is a contraction after at most `steps` steps of arithmetic with weights. */
+static bool follows_contraction(GraphRewriter *rewriter, const IrNode *value, int steps) {
+    const IrCall *call = graph_producer(rewriter, value, NULL);
+    if (!OP_IS_ANY(IR_NODE(call), "R.add", "R.subtract", "R.multiply"))
+        return as_contraction(rewriter, value) != NULL;
+    int side = varying_side(rewriter, call);
+    return steps && side >= 0 &&
+           follows_contraction(rewriter, call->arguments.items[side], steps - 1);
+}
+
+/* A square root has half of its operand's exponent, so its reciprocal is a normal number unless it
+ * is zero or infinite. The product then gives what the quotient gives, but for a rounding. */
+static const IrNode *fold_quotient(GraphRewriter *rewriter, const IrCall *call) {
+    enum { MOST_STEPS = 3 }; /* A bias, a mean and a scale. */
+    IrContext *ctx = rewriter->ctx;
+    const IrNode *dividend = call->arguments.items[0], *divisor = call->arguments.items[1];
+    const IrNode *root = graph_reshaped_operand(ctx, graph_producer(rewriter, divisor, NULL));
+    if (!graph_producer(rewriter, root ? root : divisor, "R.sqrt") ||
+        varying_side(rewriter, call) != 0 || !follows_contraction(rewriter, dividend, MOST_STEPS) ||
+        !graph_may_change_rounding(rewriter))
+        return NULL;
+    const IrNode *reciprocal = GRAPH_EMIT_CALL(rewriter, "reciprocal", "R.divide",
+                                               graph_number(ctx, ir_dtype(divisor), 1), divisor);
+    return op_call(ctx, "R.multiply", IR_LIST(ctx, dividend, reciprocal), IR_EMPTY);
 }
 
 static const IrNode *fold(GraphRewriter *rewriter, const IrBinding *binding) {
-    for (int i = 0; i < COUNT_OF(links); i++) {
-        const IrCall *call = graph_match(rewriter, binding, links[i].op);
-        for (int side = 0; call && side <= links[i].commutes; side++) {
-            const IrNode *value = call->arguments.items[side];
-            const IrNode *operand = call->arguments.items[1 - side];
-            Chain chain;
-            if (find_chain(rewriter, value, &chain) && is_per_channel(rewriter, &chain, operand))
-                return fold_link(rewriter, binding, links[i].op, value, operand, chain);
-        }
-    }
-    return NULL;
+    const IrCall *product = graph_match(rewriter, binding, "R.multiply");
+    const IrCall *quotient = graph_match(rewriter, binding, "R.divide");
+    if (product)
+        return fold_product(rewriter, product);
+    return quotient ? fold_quotient(rewriter, quotient) : NULL;
 }
 
 static const IrModule *fold_scale_and_shift(const PassContext *pass, const IrModule *module) {
-    if (pass->strict_float)
-        return module;
-    return graph_rewrite(pass, module, (GraphRules){.rule = fold, .state = &(Map){0}});
+    return pass->strict_float ? module : graph_rewrite(pass, module, (GraphRules){.rule = fold});
 }
 
 const PassInfo pass_fold_scale_and_shift = {
     .name = "FoldScaleAndShift",
     .aliases = "FoldBatchnormToConv2D",
-    .summary = "Folds per-channel arithmetic into the weights and bias of a convolution or matmul.",
+    .summary =
+        "Moves the work of scaling a convolution or matmul to its weights, where that is safe.",
     .on_module = fold_scale_and_shift,
 };

@@ -322,10 +322,17 @@ static const IrNode *fuse(GraphRewriter *rewriter, const IrBinding *binding) {
     const IrCall *last = graph_match(rewriter, binding, "R.matmul");
     Attention attention = {.rewriter = rewriter};
     if (!last || !graph_is_wide_float(ir_dtype(&last->node)) || !is_batched(ctx, last) ||
-        !match_weights(&attention, last->arguments.items[0]) || !is_closed(&attention, last))
+        !match_weights(&attention, last->arguments.items[0]) || !is_closed(&attention, last) ||
+        !graph_may_change_rounding(rewriter))
         return NULL;
-    const IrNode *query = without_scales(&attention, attention.product->arguments.items[0], false);
-    const IrNode *key = without_scales(&attention, attention.product->arguments.items[1], false);
+    const IrNode *query = attention.product->arguments.items[0];
+    const IrNode *key = attention.product->arguments.items[1];
+    /* The operator scales the query by a factor below 1, and the scores by any other. Its terms
+     * are then no larger than the written ones, unless the written scores are scaled up. */
+    if (fabs(attention.scale) <= 1) {
+        query = without_scales(&attention, query, false);
+        key = without_scales(&attention, key, false);
+    }
     const IrNode *value = last->arguments.items[1];
     /* A product with a weight is faster alone, where the weight is packed ahead of time. */
     if (graph_is_known_ahead(rewriter, key) || graph_is_known_ahead(rewriter, value) ||
@@ -345,7 +352,7 @@ static const IrNode *fuse(GraphRewriter *rewriter, const IrBinding *binding) {
 }
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
-    return pass->strict_float ? module : graph_rewrite(pass, module, (GraphRules){.rule = fuse});
+    return graph_rewrite(pass, module, (GraphRules){.rule = fuse});
 }
 
 const PassInfo pass_fuse_attention = {

@@ -1,5 +1,7 @@
 #include "passes/graph/operators.h"
 
+#include <math.h>
+
 #include "ir/attribute.h"
 #include "ir/type_relation.h"
 
@@ -22,6 +24,8 @@ const IrNode *graph_allocation(IrContext *ctx, const IrType *type) {
     call.node.type = type; /* Keeps the virtual device. */
     return ir_commit(ctx, &call.node);
 }
+
+bool graph_is_power_of_two(double value) { return frexp(value, &(int){0}) == 0.5; }
 
 static int axis_at(IrList axes, int index) { return (int)ir_as_int(axes.items[index])->value; }
 

@@ -17,6 +17,8 @@ const IrNode *graph_allocation(IrContext *ctx, const IrType *type);
 static inline bool graph_is_wide_float(DType dtype) {
     return dtype_is_float(dtype) && dtype.bits >= 32;
 }
+/* Whether `value` is a positive power of two, by which a product is exact within range. */
+bool graph_is_power_of_two(double value);
 
 /* Whether two lists of extents are sure to be equal. */
 bool graph_shapes_agree(IrContext *ctx, IrList a, IrList b);

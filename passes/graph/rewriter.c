@@ -2,16 +2,19 @@
 
 #include "ir/rewrite.h"
 #include "ir/type_relation.h"
+#include "passes/graph/jumps.h"
 #include "passes/graph/weights.h"
 
 typedef struct {
     GraphRewriter graph; /* First, so that the helpers of rules can get back to the whole. */
     GraphRule *rule;
     IrRewriter *nodes;
-    IrVector entered; /* The keys of `visible`, in the order that they came into scope. */
-    int recorded;     /* How many of the builder's bindings are in `definitions`. */
-    int depth;        /* Of the scope at hand. */
-    Map unused;       /* The variables that were dead before any rule ran. */
+    IrVector entered;         /* The keys of `visible`, in the order that they came into scope. */
+    int recorded;             /* How many of the builder's bindings are in `definitions`. */
+    int depth;                /* Of the scope at hand. */
+    Map unused;               /* The variables that were dead before any rule ran. */
+    const IrVar *written;     /* The variable of the binding at hand, as the pass found it. */
+    const GraphJumps **jumps; /* Of the whole module; found when a rule first asks. */
 } Traversal;
 
 bool graph_is_shaped_tensor(const IrNode *value) {
@@ -78,6 +81,15 @@ bool graph_is_known_ahead(GraphRewriter *rewriter, const IrNode *value) {
     if (((Traversal *)rewriter)->depth > 1)
         return ir_constant_literal(rewriter->ctx, value) != NULL;
     return graph_uses_only(rewriter->ctx, value, &rewriter->ahead);
+}
+
+bool graph_may_change_rounding(GraphRewriter *rewriter) {
+    const Traversal *traversal = (Traversal *)rewriter;
+    if (rewriter->pass->strict_float)
+        return false;
+    if (!*traversal->jumps)
+        *traversal->jumps = graph_find_jumps(rewriter->ctx, rewriter->pass->module);
+    return !graph_leads_to_jump(*traversal->jumps, traversal->written);
 }
 
 static void enter(Traversal *traversal, const IrNode *var, GraphOrigin origin) {
@@ -170,6 +182,7 @@ static void rewrite_binding(IrRewriter *rewriter, const IrBinding *original) {
         map_add(ctx->arena, &traversal->unused, binding->var);
     ctx->span = binding->node.span;
     graph->builder.in_dataflow = binding->in_dataflow;
+    traversal->written = original->var;
     const IrNode *value = traversal->rule(graph, binding);
     if (value)
         rebind(rewriter, &original->var->node, binding, value);
@@ -230,11 +243,13 @@ const IrModule *graph_rewrite(const PassContext *pass, const IrModule *module, G
     current.module = module;
     IrModuleEditor editor = ir_edit_module(ctx, module);
     Map overwritten = graph_find_overwritten(ctx, module);
+    const GraphJumps *jumps = NULL;
     IR_EACH (IrNode, node, module->functions) {
         const IrFunction *function = ir_as_function(node);
         if (!function)
             continue;
         Traversal traversal = {.rule = rules.rule,
+                               .jumps = &jumps,
                                .graph = {.ctx = ctx,
                                          .pass = &current,
                                          .state = rules.state,

@@ -61,6 +61,9 @@ bool graph_has_one_use(const GraphRewriter *rewriter, const IrNode *var);
 /* Whether the atom `value` depends only on weights and constants, so that LiftTransformParams or
  * FoldConstant can compute it ahead of the calls. */
 bool graph_is_known_ahead(GraphRewriter *rewriter, const IrNode *value);
+/* Whether a rule may give the binding at hand a value that is rounded at other places. It may not
+ * with --strict-float, or if the value leads to a jump, as jumps.h defines that. */
+bool graph_may_change_rounding(GraphRewriter *rewriter);
 
 /* Whether `value` is a tensor whose shape and dtype are known. */
 bool graph_is_shaped_tensor(const IrNode *value);

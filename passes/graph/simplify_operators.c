@@ -2,13 +2,12 @@
  *     R.permute_dims(R.permute_dims(x))    =>    x
  *     R.nn.conv2d(R.nn.pad(x, ...), w)     =>    R.nn.conv2d(x, w, padding=...)
  *     R.power(x, R.const(2.0))             =>    R.multiply(x, x)
- *     R.divide(x, weight)                  =>    R.multiply(x, R.divide(R.const(1.0), weight))
- * Only the last changes a result, by a rounding. */
+ *     R.divide(x, R.const(4.0))            =>    R.multiply(x, R.const(0.25))
+ * None of them changes a result. */
 #include <math.h>
 #include <string.h>
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
 #include "passes/graph/operators.h"
 
 static const IrNode *first_operand(const IrCall *call) { return call->arguments.items[0]; }
@@ -58,23 +57,17 @@ static const IrNode *simplify_power(GraphRewriter *rewriter, const IrBinding *bi
     return op_call(ctx, "R.multiply", IR_LIST(ctx, base, base), IR_EMPTY);
 }
 
+/* Only the reciprocal of a power of two is exact. */
 static const IrNode *simplify_division(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     const IrCall *call = ir_as_call(binding->value);
-    const IrNode *dividend = first_operand(call), *divisor = call->arguments.items[1];
+    const IrFloat *divisor = ir_as_float(ir_constant_literal(ctx, call->arguments.items[1]));
     DType dtype = ir_dtype(&call->node);
-    const Map *exact = rewriter->state;
-    if (rewriter->pass->strict_float || !graph_is_wide_float(dtype) || !ir_is_tensor(divisor) ||
-        map_has(exact, binding->var) || !graph_is_known_ahead(rewriter, divisor) ||
-        graph_is_known_ahead(rewriter, dividend))
+    if (!divisor || !graph_is_wide_float(dtype) || !graph_is_power_of_two(fabs(divisor->value)) ||
+        !isnormal((float)(1 / divisor->value)))
         return NULL;
-    const IrFloat *literal = ir_as_float(ir_constant_literal(ctx, divisor));
-    if (literal && !isnormal(dtype_round(DTYPE_FLOAT32, 1 / literal->value)))
-        return NULL;
-    const IrNode *reciprocal = literal ? graph_number(ctx, dtype, 1 / literal->value)
-                                       : GRAPH_EMIT_CALL(rewriter, "reciprocal", "R.divide",
-                                                         graph_number(ctx, dtype, 1), divisor);
-    return op_call(ctx, "R.multiply", IR_LIST(ctx, dividend, reciprocal), IR_EMPTY);
+    const IrNode *reciprocal = graph_number(ctx, dtype, 1 / divisor->value);
+    return op_call(ctx, "R.multiply", IR_LIST(ctx, first_operand(call), reciprocal), IR_EMPTY);
 }
 
 static bool pads_with_zeros(const IrCall *pad) {
@@ -131,39 +124,12 @@ static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding)
     return graph_merge_reshapes(rewriter, binding);
 }
 
-/* Whether a value can jump when an operand is off by one rounding, as floor(49 / 49) would. */
-static bool may_jump(const IrNode *value) {
-    if (OP_IS_ANY(value, "R.floor", "R.ceil", "R.round", "R.trunc", "R.sign", "R.floor_divide",
-                  "R.mod", "R.floor_mod"))
-        return true;
-    const IrCall *call = ir_as_call(value);
-    if (ir_as_kernel_call(value) || (call && !call->op))
-        return true;
-    return call && ir_is_tensor(value) && !dtype_is_float(ir_dtype(value));
-}
-
-/* Finds the variables that reach a jump. A contraction on the way rounds as it likes already. */
-static void find_exact(GraphRewriter *rewriter) {
-    IrContext *ctx = rewriter->ctx;
-    Map *exact = rewriter->state;
-    IrList bindings = ir_collect(ctx, &rewriter->function->node, IR_BINDING);
-    for (int i = bindings.count - 1; i >= 0; i--) {
-        const IrBinding *binding = ir_as_binding(bindings.items[i]);
-        const IrNode *value = binding->value;
-        bool is_contraction = OP_IS_ANY(value, "R.matmul", "R.nn.conv2d");
-        if (!is_contraction && (map_has(exact, binding->var) || may_jump(value)))
-            IR_EACH (IrNode, operand, graph_operands(ctx, value))
-                map_add(ctx->arena, exact, operand);
-    }
-}
-
 static const IrModule *simplify_operators(const PassContext *pass, const IrModule *module) {
-    return graph_rewrite(pass, module,
-                         (GraphRules){.rule = simplify, .prepare = find_exact, .state = &(Map){0}});
+    return graph_rewrite(pass, module, (GraphRules){.rule = simplify});
 }
 
 const PassInfo pass_simplify_operators = {
     .name = "SimplifyOperators",
-    .summary = "Merges permutations and reshapes, drops identities, and multiplies by reciprocals.",
+    .summary = "Merges permutations and reshapes, drops identities, and absorbs padding.",
     .on_module = simplify_operators,
 };

@@ -7,8 +7,6 @@
 #include "ir/walk.h"
 #include "passes/autoschedule/gpu/loops.h"
 #include "passes/autoschedule/gpu/rules.h"
-#include "passes/autoschedule/overlap.h"
-#include "passes/autoschedule/weights.h"
 #include "passes/lower/place_allocations.h"
 
 static bool has_threads(IrContext *ctx, const IrPrimFunc *kernel) {
@@ -64,8 +62,9 @@ static const IrPrimFunc *with_distinct_buffers(Scheduler *scheduler, const IrPri
     return kernel;
 }
 
-const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *kernel,
-                                  const Map *weights, bool may_overlap, Choices *choices) {
+const IrNode *gpu_schedule_kernel(const AutoScheduler *automatic, const IrPrimFunc *kernel,
+                                  bool may_overlap, Choices *choices) {
+    const PassContext *pass = automatic->pass;
     IrContext *ctx = pass->ctx;
     ctx->span = kernel->node.span;
     if (has_threads(ctx, kernel) || !(ir_contains_kind(ctx, kernel->body, IR_STORE) ||
@@ -86,6 +85,8 @@ const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *ker
                            .arith = arith_create(ctx),
                            .target = &target,
                            .strict_float = pass->strict_float,
+                           .leads_to_jump =
+                               graph_kernel_leads_to_jump(automatic->jumps, kernel->name),
                            .weights = &no_weights,
                            .ahead = &ahead,
                            .section = &rest,
@@ -94,8 +95,8 @@ const IrNode *gpu_schedule_kernel(const PassContext *pass, const IrPrimFunc *ker
     Pipeline pipeline;
     int mark = arith_mark(scheduler.arith);
     if (!may_overlap && pipeline_read(ctx, scheduler.arith, prepared, &pipeline)) {
-        if (!writes_weights(&pipeline, weights))
-            scheduler.weights = weights;
+        if (!writes_weights(&pipeline, &automatic->weights))
+            scheduler.weights = &automatic->weights;
         prepared = with_distinct_buffers(&scheduler, prepared, &pipeline);
         gpu_schedule_stages(&scheduler, pipeline, prepared->body);
     } else {
@@ -131,14 +132,14 @@ static Map find_device_functions(IrContext *ctx, const IrModule *module) {
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
-    Map weights = find_weight_buffers(pass, module),
-        overlapping = find_overlapping_kernels(ctx, module),
-        device_functions = find_device_functions(ctx, module);
+    AutoScheduler scheduler = auto_scheduler_create(pass);
+    Map device_functions = find_device_functions(ctx, module);
     IrModuleEditor editor = ir_edit_module(ctx, module);
     IR_EACH (IrNode, function, module->functions)
         if (ir_as_prim_func(function) && !map_has(&device_functions, function))
-            ir_editor_put(&editor, gpu_schedule_kernel(pass, ir_as_prim_func(function), &weights,
-                                                       map_has(&overlapping, function), NULL));
+            ir_editor_put(&editor,
+                          gpu_schedule_kernel(&scheduler, ir_as_prim_func(function),
+                                              map_has(&scheduler.overlapping, function), NULL));
     return ir_editor_finish(&editor);
 }
 

@@ -109,7 +109,8 @@ bool gpu_rule_winograd(Scheduler *scheduler, const Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     Winograd winograd = {.scheduler = scheduler, .stage = *stage};
     Contraction contraction;
-    if (scheduler->strict_float || !contraction_match(ctx, stage, &contraction))
+    if (scheduler->strict_float || scheduler->leads_to_jump ||
+        !contraction_match(ctx, stage, &contraction))
         return false;
     /* The filters are the columns, even of an output that has them before its pixels. */
     if (contraction.rows.count == 1)
