@@ -14,6 +14,7 @@ import numpy as np
 from bench.dltensor import DLTensor, aligned
 
 TVMSCRIPT, ONNX, PYTORCH, ARRAYS = "model.ir", "model.onnx", "model.pt", "arrays.npz"
+BASELINE = "baseline"
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Job:
     threads: int
     irc: Path
     irc_options: list[str]
+    baseline: Path | None = None
 
 
 @dataclass
@@ -50,10 +52,11 @@ def tensor_parameters(header: str, function: str) -> list[tuple[bool, str]] | No
     return [(bool(const), name) for const, name in found]
 
 
-def load_irc(job: Job) -> Loaded:
+def load_irc(job: Job, is_baseline: bool = False) -> Loaded:
     """Compiles a shared library, and calls it as a user's program would."""
-    path = job.folder / f"model-{job.threads}.so"
-    command = [str(job.irc), "compile", str(job.source), "--name=model", "--emit=shared,header"]
+    irc, stem = (job.baseline, BASELINE) if is_baseline else (job.irc, "model")
+    path = job.folder / f"{stem}-{job.threads}.so"
+    command = [str(irc), "compile", str(job.source), "--name=model", "--emit=shared,header"]
     command += [f"--threads={job.threads}", "-o", str(path), *job.irc_options]
     start = time.perf_counter()
     subprocess.run(command, check=True)
@@ -160,6 +163,7 @@ class Engine:
 
 ENGINES = {
     "irc": Engine(load_irc, {ARRAYS}, unloads=False),
+    BASELINE: Engine(lambda job: load_irc(job, is_baseline=True), {ARRAYS}, unloads=False),
     "onnxruntime": Engine(load_onnxruntime, {ONNX, ARRAYS}),
     "pytorch": Engine(load_pytorch, {PYTORCH}),
     "tvm": Engine(load_tvm, {TVMSCRIPT, ARRAYS}),

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from bench import document, report
-from bench.engines import ENGINES, TVMSCRIPT, Job
+from bench.engines import BASELINE, ENGINES, TVMSCRIPT, Job
 from bench.worker import EngineError, Pool
 from bench.workload import Workload, export
 
@@ -45,6 +45,7 @@ def parse_options(groups: Groups) -> argparse.Namespace:
     add("--seconds", type=float, default=0.1, help="for each engine in each round")
     add("--ir", type=Path, help="TVMScript to compile in place of the one workload's export")
     add("--irc", type=Path, default=BUILD / "irc")
+    add("--baseline", type=Path, help="another build of irc, to time in the same rounds")
     add("--irc-option", action="append", default=[], help="passed on to irc compile")
     add("--cache", type=Path, default=BUILD / "bench", help="the folder for exported models")
     add("--json", type=Path, help="also write the measurements to this file")
@@ -52,8 +53,10 @@ def parse_options(groups: Groups) -> argparse.Namespace:
     add("--export-only", action="store_true", help="fill the cache, and time nothing")
     options = parser.parse_args()
 
-    options.engines = list(dict.fromkeys(["irc", *options.peers.split(",")]))
-    if set(options.engines) - set(ENGINES) or not set(options.engines) & set(report.PEERS):
+    builds = {"irc": options.irc} | ({BASELINE: options.baseline} if options.baseline else {})
+    options.engines = list(dict.fromkeys([*builds, *options.peers.split(",")]))
+    peers = set(options.engines) - set(builds)
+    if peers - {*report.PEERS, "tvm"} or not peers & set(report.PEERS):
         parser.error("--peers takes onnxruntime, pytorch or both, and may add tvm")
     if min(options.rounds, *options.threads) < 1:
         parser.error("--rounds and --threads must be positive")
@@ -66,8 +69,9 @@ def parse_options(groups: Groups) -> argparse.Namespace:
         options.chosen |= dict.fromkeys(matches)
     if options.ir and len(options.chosen) != 1:
         parser.error("--ir needs exactly one workload")
-    if not options.irc.is_file():
-        parser.error(f"{options.irc} does not exist; run make first")
+    for path in builds.values():
+        if not path.is_file():
+            parser.error(f"{path} does not exist; run make first")
     if options.document and not document.has_table(options.document):
         parser.error(f"{options.document} must have the lines {document.START} and {document.END}")
     return options
@@ -147,6 +151,7 @@ def measure(
         source = prepare(workload, folder, options)
         for threads in [] if options.export_only else options.threads:
             job = Job(folder, source, threads, options.irc.resolve(), options.irc_option)
+            job.baseline = options.baseline and options.baseline.resolve()
             try:
                 times = time_engines(workload, job, pool, options)
             except EngineError as error:

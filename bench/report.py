@@ -1,7 +1,10 @@
 """The table of results."""
 
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from bench.engines import BASELINE
 
 PEERS = ("onnxruntime", "pytorch")
 NAME_WIDTH, WIDTH = 24, 12
@@ -57,13 +60,24 @@ def row(engines: list[str], result: Measurement) -> str:
     return line(result.workload, [str(result.threads), *times, f"{result.ratio:.2f}", *builds])
 
 
-def summary(results: list[Measurement]) -> str:
-    lines = [line("ratios", ["threads", "geomean", "worst"])]
+def ratio_table(
+    title: str, results: list[Measurement], ratio: Callable[[Measurement], float]
+) -> str:
+    lines = [line(title, ["threads", "geomean", "worst"])]
     for key in dict.fromkeys((result.group, result.threads) for result in results):
-        ratios = [result.ratio for result in results if (result.group, result.threads) == key]
+        ratios = [ratio(result) for result in results if (result.group, result.threads) == key]
         mean = statistics.geometric_mean(ratios)
-        lines.append(line(key[0], [str(key[1]), f"{mean:.2f}", f"{max(ratios):.2f}"]))
+        lines.append(line(key[0], [str(key[1]), f"{mean:.3f}", f"{max(ratios):.2f}"]))
     return "\n".join(lines)
+
+
+def summary(results: list[Measurement]) -> str:
+    text = ratio_table("ratios", results, lambda result: result.ratio)
+    if BASELINE in results[0].seconds:
+        text += "\n\n" + ratio_table(
+            "over the baseline", results, lambda r: r.seconds["irc"] / r.seconds[BASELINE]
+        )
+    return text
 
 
 def peak_shares(results: list[Measurement], peak: float) -> str:

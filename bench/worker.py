@@ -26,6 +26,7 @@ class Worker:
         self.engine = engine
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         environment |= dict.fromkeys(("OMP_NUM_THREADS", "TVM_NUM_THREADS"), str(threads))
+        environment["ORT_DISABLE_TELEMETRY"] = "1"
         command = [sys.executable, "-m", "bench.worker", engine]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
