@@ -21,7 +21,6 @@ Build build_start(const Options *options, const char *prefix) {
         .options = options,
         .codegen = {.target = &options->target,
                     .prefix = prefix,
-                    .strict_float = options->strict_float,
                     .check_bounds = options->check_bounds},
     };
 }

@@ -18,7 +18,6 @@ IrList codegen_size_variables(IrContext *ctx, const IrPrimFunc *kernel);
 typedef struct {
     const Target *target;
     const char *prefix;             /* Of every exported symbol; a C identifier. */
-    bool strict_float;              /* Forbid fused multiply-add. */
     bool check_bounds;              /* Check every access at run time. */
     bool exports_ffi;               /* Also TVM-FFI's symbols, which have no prefix. */
     bool hurries;                   /* Spend no time on optimising anything but the kernels. */

@@ -248,8 +248,11 @@ static void add_features(IrContext *ctx, Target *target, const char *list) {
 /* Features apply in order, as LLVM applies them. */
 static void choose_x86_vectors(IrContext *ctx, Target *target) {
     int widest = COUNT_OF(x86_vectors);
+    bool has_fma = false;
     Words features = words_split(ctx->arena, target->features, ",");
     VECTOR_EACH (const char *, feature, features) {
+        if (strcmp(*feature + 1, "fma") == 0)
+            has_fma = **feature == '+';
         for (int i = 0; i < COUNT_OF(x86_vectors); i++) {
             if (strcmp(*feature + 1, x86_vectors[i].feature) != 0)
                 continue;
@@ -260,6 +263,7 @@ static void choose_x86_vectors(IrContext *ctx, Target *target) {
         }
     }
     bool is_baseline = widest == COUNT_OF(x86_vectors);
+    target->lacks_fma = is_baseline || !has_fma;
     target->vector_bytes = is_baseline ? 16 : x86_vectors[widest].bytes;
     target->vector_registers = is_baseline ? 16 : x86_vectors[widest].registers;
 }

@@ -28,7 +28,7 @@ typedef enum {
     X(COPYSIGN, "copysign", 2, FLOAT, 0) X(NEXTAFTER, "nextafter", 2, FLOAT, 0) \
     X(FLOOR, "floor", 1, FLOAT, 0) X(CEIL, "ceil", 1, FLOAT, 0) X(TRUNC, "trunc", 1, FLOAT, 0) \
     X(ROUND, "round", 1, FLOAT, 0) X(NEARBYINT, "nearbyint", 1, FLOAT, 0) \
-    X(FABS, "fabs", 1, FLOAT, 0) \
+    X(FABS, "fabs", 1, FLOAT, 0) X(FMA, "fma", 3, FLOAT, 0) \
     X(ISNAN, "isnan", 1, TEST, 0) X(ISINF, "isinf", 1, TEST, 0) X(ISFINITE, "isfinite", 1, TEST, 0) \
     X(BITWISE_NOT, "bitwise_not", 1, INTEGER, 0) X(POPCOUNT, "popcount", 1, INTEGER, 0) \
     X(CLZ, "clz", 1, INTEGER, 0) X(LIKELY, "likely", 1, NUMBER, 0) \

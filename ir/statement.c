@@ -1,5 +1,7 @@
 #include "ir/statement.h"
 
+#include "ir/walk.h"
+
 const IrBuffer *ir_buffer(IrContext *ctx, const char *name, DType dtype, IrList shape,
                           const char *scope) {
     scope = scope ? scope : "global";
@@ -46,6 +48,14 @@ const IrNode *ir_buffer_span(IrContext *ctx, const IrBuffer *buffer) {
         ir_push(ctx, &last, ir_add_int(ctx, extent, -1));
     const IrNode *end = ir_add_int(ctx, ir_buffer_offset(ctx, buffer, ir_finish(last)), 1);
     return ir_select(ctx, ir_binary_int(ctx, IR_GT, count, 0), end, ir_int64(ctx, 0));
+}
+
+static bool is_pointer_let(const IrNode *node) {
+    return ir_as_let(node) && dtype_is_handle(ir_dtype(ir_as_let(node)->value));
+}
+
+bool ir_copies_pointer(IrContext *ctx, const IrNode *body) {
+    return ir_has_statement(ctx, body, is_pointer_let);
 }
 
 const IrRange *ir_range(IrContext *ctx, const IrNode *min, const IrNode *extent) {

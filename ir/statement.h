@@ -16,6 +16,8 @@ const IrNode *ir_buffer_span(IrContext *ctx, const IrBuffer *buffer);
 static inline const IrNode *ir_identity_of(const IrNode *node) {
     return ir_as_buffer(node) ? IR_NODE(ir_as_buffer(node)->data) : node;
 }
+/* Whether a let in `body` holds a pointer, which may then alias any buffer. */
+bool ir_copies_pointer(IrContext *ctx, const IrNode *body);
 const IrRange *ir_range(IrContext *ctx, const IrNode *min, const IrNode *extent);
 
 /* What a load or a store addresses. With these, one handler serves both kinds. */

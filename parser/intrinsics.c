@@ -132,6 +132,13 @@ static Value binary(Translator *self, const Call *call) {
     return VALUE_OF(ir_intrinsic(self->ctx, call->variant, ir_list(self->ctx, operands, 2)));
 }
 
+static Value multiply_add(Translator *self, const Call *call) {
+    const IrNode *operands[3];
+    convert_pair(self, call->arguments, operands);
+    operands[2] = convert_scalar(self, call->arguments[2]);
+    return VALUE_OF(ir_intrinsic(self->ctx, IR_INTRINSIC_FMA, ir_list(self->ctx, operands, 3)));
+}
+
 /* Spells out A.access_ptr("rw") as TVM does. */
 static Value access_pointer(Translator *self, const Call *call) {
     IrContext *ctx = self->ctx;
@@ -160,6 +167,7 @@ const Builtin intrinsic_builtins[] = {
     {"T.call_pure_extern", "* **", typed, ANYWHERE, IR_INTRINSIC_CALL_PURE_EXTERN},
     {"T.address_of", "element dtype?", on_element, ANYWHERE, IR_INTRINSIC_ADDRESS_OF},
     {"T.prefetch_element", "element", on_element, ANYWHERE, IR_INTRINSIC_PREFETCH},
+    {"T.fma", "x y z dtype?", multiply_add, ANYWHERE},
     {"T.power", "x y dtype?", binary, ANYWHERE, IR_INTRINSIC_POW},
     {".access_ptr", "buffer access_mask ptr_type? content_lanes? offset? extent?", access_pointer},
     {0},

@@ -20,7 +20,7 @@ typedef struct {
     const char *aliases;      /* Separated by spaces; may be NULL. */
     const char *summary;      /* One sentence. */
     const char *options;      /* Their names, separated by spaces; "*" takes any; may be NULL. */
-    bool is_required;         /* Code generation depends on it, so `compile` cannot leave it out. */
+    bool is_required;         /* Right code depends on it, so `compile` cannot leave it out. */
     bool is_required_for_gpu; /* The same, for those targets only. */
     /* One of these is set. The last two run on each function of their kind. */
     const IrModule *(*on_module)(const PassContext *pass, const IrModule *module);

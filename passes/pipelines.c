@@ -38,14 +38,15 @@ const PassPipeline pass_pipelines[] = {
      .summary = "Turns blocks into plain loops over flat buffers.",
      .passes = "LowerInitBlock, PlanAndUpdateBufferAllocationLocation, ConvertBlocksToOpaque,"
                "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock, FlattenBuffer,"
-               "Simplify, VectorizeLoop, Simplify, UnrollLoop, RemoveNoOp",
+               "Simplify, VectorizeLoop, Simplify, SplitLongSums, FuseMultiplyAdd, UnrollLoop,"
+               "RemoveNoOp",
      .gpu_passes = "LowerCrossThreadReduction, LowerInitBlock, ConvertBlocksToOpaque,"
                    "UnifyThreadBinding, PlanAndUpdateBufferAllocationLocation,"
                    "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock,"
                    "LowerThreadAllreduce, InjectVirtualThread, FlattenBuffer, MarkUnrolledLoops,"
                    "Simplify, MergeSharedMemoryAllocations, ThreadSync, VectorizeLoop, Simplify,"
-                   "MarkUnrolledLoops, NarrowDataType, UnrollLoop, RemoveNoOp, SplitHostDevice,"
-                   "VerifyGPUCode"},
+                   "SplitLongSums, FuseMultiplyAdd, MarkUnrolledLoops, NarrowDataType, UnrollLoop,"
+                   "RemoveNoOp, SplitHostDevice, VerifyGPUCode"},
     {.name = "zero",
      .summary = "TVM's pipeline of that name.",
      .passes = "LegalizeOps, AnnotateTIROpPattern, FoldConstant, FuseOps, FuseTIR"},

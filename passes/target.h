@@ -24,6 +24,7 @@ typedef struct {
     int vector_bytes, vector_registers;
     bool has_one_multiplier; /* It starts one vector multiply-add, and one load, a cycle; others
                                 two. */
+    bool lacks_fma;
     int level1_bytes, level2_bytes; /* The data caches of one core. */
     int threads;                    /* 0 leaves the number to OpenMP at run time. */
     Words estimates;                /* NAME=SIZE: likely values of symbolic sizes. */
@@ -31,6 +32,11 @@ typedef struct {
 
 /* The target's GPU. A pass for GPUs that is run for a CPU takes sm_80. */
 Gpu target_gpu(const Target *target);
+
+/* Whether kernels have an instruction for fused multiply-add. */
+static inline bool target_has_fma(const Target *target) {
+    return target->gpu || !target->lacks_fma;
+}
 
 /* The elements of `dtype` in one vector register. Narrow types are computed at 32 bits. */
 static inline int target_lanes(const Target *target, DType dtype) {

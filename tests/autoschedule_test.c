@@ -244,10 +244,8 @@ static void compile_and_run(IrContext *context, void *state) {
     const IrModule *module =
         pass_manager_run(&manager, pass_list_parse(context, "default"), trial->module);
     const IrNode *function = ir_find_function(context, module, "main");
-    CodegenOptions options = {.target = &trial->target,
-                              .prefix = "layer",
-                              .strict_float = trial->strict_float,
-                              .check_bounds = trial->target.threads == 3};
+    CodegenOptions options = {
+        .target = &trial->target, .prefix = "layer", .check_bounds = trial->target.threads == 3};
     Program *program = program_load(context, module, function, &options);
     program_bind(program, trial->inputs);
     program_run(program);

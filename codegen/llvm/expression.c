@@ -186,10 +186,7 @@ static LLVMValueRef emit_binary(Emitter *emitter, const IrBinary *binary) {
     /* NVPTX divides and multiplies back, which is far from exact. */
     if (op == IR_MOD && emitter->is_on_device)
         return emit_library_call(emitter, "fmod", dtype, LLVM_VALUES(a, b));
-    LLVMValueRef result = LLVMBuildBinOp(emitter->builder, float_opcodes[op], a, b, "");
-    if (!emitter->options->strict_float && op <= IR_MUL && LLVMIsAInstruction(result))
-        LLVMSetFastMathFlags(result, LLVMFastMathAllowContract);
-    return narrow(emitter, result, dtype);
+    return narrow(emitter, LLVMBuildBinOp(emitter->builder, float_opcodes[op], a, b, ""), dtype);
 }
 
 void emit_forget(Emitter *emitter, int count) {

@@ -14,7 +14,7 @@ static const char *const llvm_names[IR_INTRINSIC_OTHER + 1] = {
     [IR_INTRINSIC_FLOOR] = "llvm.floor",    [IR_INTRINSIC_CEIL] = "llvm.ceil",
     [IR_INTRINSIC_TRUNC] = "llvm.trunc",    [IR_INTRINSIC_ROUND] = "llvm.rint",
     [IR_INTRINSIC_NEARBYINT] = "llvm.rint", [IR_INTRINSIC_COPYSIGN] = "llvm.copysign",
-    [IR_INTRINSIC_POPCOUNT] = "llvm.ctpop",
+    [IR_INTRINSIC_POPCOUNT] = "llvm.ctpop", [IR_INTRINSIC_FMA] = "llvm.fma",
 };
 
 static LLVMValueRef call_overloaded(Emitter *emitter, const char *name, LlvmValues arguments) {
@@ -57,7 +57,7 @@ static bool has_avx512(const Emitter *emitter) {
                                          (unsigned)strlen(key));
 }
 
-/* `dtype` is float32 or float64. */
+/* `dtype` is float32 or float64, unless the function is one instruction. */
 static LLVMValueRef float_function(Emitter *emitter, IrIntrinsicKind intrinsic, DType dtype,
                                    LlvmValues arguments) {
     LLVMBuilderRef builder = emitter->builder;
@@ -126,6 +126,10 @@ static LLVMValueRef emit_float_function(Emitter *emitter, const IrIntrinsic *cal
     DType dtype = ir_dtype(&call->node);
     if (call->intrinsic == IR_INTRINSIC_NEXTAFTER && dtype.bits == 16)
         return next_half(emitter, dtype, arguments.items[0], arguments.items[1]);
+    /* A GPU has this instruction for float16 too. */
+    if (call->intrinsic == IR_INTRINSIC_FMA && emitter->is_on_device &&
+        dtype.code == DTYPE_CODE_FLOAT)
+        return float_function(emitter, call->intrinsic, dtype, arguments);
     DType wide = widen(emitter, dtype, arguments);
     return emit_conversion(emitter, float_function(emitter, call->intrinsic, wide, arguments), wide,
                            dtype);

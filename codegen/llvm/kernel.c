@@ -81,13 +81,9 @@ void emit_return(Emitter *emitter, LLVMValueRef value, DType dtype) {
                                            : emit_conversion(emitter, value, dtype, result));
 }
 
-static bool copies_pointer(const IrNode *node) {
-    return ir_as_let(node) && dtype_is_handle(ir_dtype(ir_as_let(node)->value));
-}
-
 bool emit_has_distinct_pointers(IrContext *ctx, const IrPrimFunc *kernel) {
     return ir_int_attribute(kernel->attributes, IR_KEY_NOALIAS, 0) &&
-           !ir_has_statement(ctx, kernel->body, copies_pointer);
+           !ir_copies_pointer(ctx, kernel->body);
 }
 
 void emit_begin_prim_func(Emitter *emitter, const IrPrimFunc *kernel, const char *symbol,

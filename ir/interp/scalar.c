@@ -223,6 +223,14 @@ Scalar scalar_intrinsic(IrIntrinsicKind intrinsic, DType dtype, Scalar first, Sc
     return with_flaws(apply_intrinsic(intrinsic, dtype, first, second), first.flaws | second.flaws);
 }
 
+/* Rounding a double's result again could miss a float's by one bit. */
+Scalar scalar_multiply_add(DType dtype, Scalar left, Scalar right, Scalar addend) {
+    double result = dtype.bits == 64
+                        ? fma(left.real, right.real, addend.real)
+                        : fmaf((float)left.real, (float)right.real, (float)addend.real);
+    return with_flaws(rounded(dtype, result), left.flaws | right.flaws | addend.flaws);
+}
+
 Scalar scalar_reduce(IrIntrinsicKind intrinsic, DType dtype, Scalar total, Scalar lane) {
     IrOperator op = intrinsic == IR_INTRINSIC_REDUCE_ADD   ? IR_ADD
                     : intrinsic == IR_INTRINSIC_REDUCE_MUL ? IR_MUL

@@ -10,6 +10,7 @@ Scalar scalar_binary(IrOperator op, DType dtype, Scalar left, Scalar right);
 Scalar scalar_cast(DType to, DType from, Scalar value);
 /* For an intrinsic that works lane by lane; `second` is ignored by those that take one argument. */
 Scalar scalar_intrinsic(IrIntrinsicKind intrinsic, DType dtype, Scalar first, Scalar second);
+Scalar scalar_multiply_add(DType dtype, Scalar left, Scalar right, Scalar addend);
 /* One step of an intrinsic that reduces a vector. */
 Scalar scalar_reduce(IrIntrinsicKind intrinsic, DType dtype, Scalar total, Scalar lane);
 

@@ -99,6 +99,8 @@ static Scalar evaluate_lanewise(Frame *frame, const Term *term, int lane) {
     DType dtype = term->operands[0]->dtype;
     Scalar first = operand(frame, term, 0, lane);
     Scalar second = term->count > 1 ? operand(frame, term, 1, lane) : first;
+    if (term->constant.integer == IR_INTRINSIC_FMA)
+        return scalar_multiply_add(dtype, first, second, operand(frame, term, 2, lane));
     return scalar_intrinsic((IrIntrinsicKind)term->constant.integer, dtype, first, second);
 }
 

@@ -170,6 +170,9 @@ static void scan_kernel(Op *op) {
     int axis = op_has(op, "axis") ? op_axis(op, "axis", shape.count) : 0;
     IrList lines = ir_list_without(ctx, shape, axis);
     DType dtype = op_wide_dtype(op->result->dtype);
+    /* Each partial sum is a result, so no order of summation can keep their error from growing. */
+    if (combiner == IR_ADD && dtype_is_float(dtype))
+        dtype = DTYPE_FLOAT64;
     const OpTensor *running =
         op_compute(op_stage(op, "running", lines), op_identity(ctx, combiner, dtype));
 

@@ -390,11 +390,18 @@ static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
         IrList place = partial_index(tiler);
         int64_t last = ir_int_or(tiler->slice->extent, 0) - 1;
         fetches = fetches == ir_nothing(ctx) ? fetches : in_slice(tiler, last, fetches, NULL);
+        const IrNode *earlier = ir_load(ctx, tiler->partial, place),
+                     *total = ir_load(ctx, tiler->totals, index), *nothing = ir_nothing(ctx);
+        /* A slice that starts from zero is more accurate, but that changes the order of the sum. */
+        bool continues = scheduler->strict_float;
         start = in_slice(tiler, 0, start,
-                         ir_store(ctx, tiler->totals, index, ir_load(ctx, tiler->partial, place)));
+                         ir_store(ctx, tiler->totals, index,
+                                  continues ? earlier : ir_int(ctx, tiler->totals->dtype, 0)));
         start = ir_sequence(ctx, IR_LIST(ctx, start, tiler_fetch_partial(tiler)));
-        end = in_slice(tiler, last, end,
-                       ir_store(ctx, tiler->partial, place, ir_load(ctx, tiler->totals, index)));
+        const IrNode *join = ir_store(ctx, tiler->totals, index, ir_add(ctx, earlier, total));
+        end = in_slice(tiler, last, end, ir_store(ctx, tiler->partial, place, total));
+        end = ir_sequence(
+            ctx, IR_LIST(ctx, continues ? nothing : in_slice(tiler, 0, nothing, join), end));
     }
     return ir_allocate(ctx, tiler->totals,
                        ir_sequence(ctx, IR_LIST(ctx, fetches, start, loops, end)));
