@@ -210,39 +210,43 @@ static bool choose_algorithm(Winograd *winograd) {
 }
 
 /* sum + factor * value, where `sum` may be NULL. */
-static const IrNode *add_multiple(IrContext *ctx, const IrNode *sum, double factor,
+static const IrNode *add_multiple(const Scheduler *scheduler, const IrNode *sum, double factor,
                                   const IrNode *value) {
+    IrContext *ctx = scheduler->ctx;
     if (factor == 0 || !value)
         return sum;
     if (fabs(factor) == 1 && (sum || factor > 0))
         return sum ? ir_binary(ctx, factor > 0 ? IR_ADD : IR_SUB, sum, value) : value;
-    value = ir_mul(ctx, value, ir_float(ctx, DTYPE_FLOAT32, factor));
+    const IrNode *literal = ir_float(ctx, DTYPE_FLOAT32, factor);
+    if (sum && target_has_fma(scheduler->target))
+        return ir_intrinsic(ctx, IR_INTRINSIC_FMA, IR_LIST(ctx, value, literal, sum));
+    value = ir_mul(ctx, value, literal);
     return sum ? ir_add(ctx, sum, value) : value;
 }
 
 /* The rows for opposite points share their even part and, but for its sign, their odd part. */
-static const IrNode *spread_row(IrContext *ctx, const double *row, IrList values) {
+static const IrNode *spread_row(const Scheduler *scheduler, const double *row, IrList values) {
     const IrNode *sum = NULL;
     for (int parity = 0; parity < 2; parity++) {
         const IrNode *part = NULL;
         double scale = 0;
         for (int i = values.count - 2 + parity; i >= 0; i -= 2) {
             scale = scale != 0 ? scale : row[i];
-            part = add_multiple(ctx, part, scale != 0 ? row[i] / scale : 0, values.items[i]);
+            part = add_multiple(scheduler, part, scale != 0 ? row[i] / scale : 0, values.items[i]);
         }
-        sum = add_multiple(ctx, sum, scale, part);
+        sum = add_multiple(scheduler, sum, scale, part);
     }
     return sum;
 }
 
 /* Every row uses the sum or the difference of the values at opposite points. */
-static const IrNode *gather_row(IrContext *ctx, const double *row, IrList values) {
-    const IrNode *sum = add_multiple(ctx, NULL, row[0], values.items[0]);
+static const IrNode *gather_row(const Scheduler *scheduler, const double *row, IrList values) {
+    const IrNode *sum = add_multiple(scheduler, NULL, row[0], values.items[0]);
     for (int i = 1; i + 1 < values.count; i += 2)
         sum = add_multiple(
-            ctx, sum, row[i],
-            add_multiple(ctx, values.items[i], row[i + 1] / row[i], values.items[i + 1]));
-    return add_multiple(ctx, sum, row[values.count - 1], ir_list_last(values));
+            scheduler, sum, row[i],
+            add_multiple(scheduler, values.items[i], row[i + 1] / row[i], values.items[i + 1]));
+    return add_multiple(scheduler, sum, row[values.count - 1], ir_list_last(values));
 }
 
 const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass pass) {
@@ -252,8 +256,9 @@ const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass p
     for (int i = 0; i < algorithm->points; i++)
         ir_push(ctx, &values, IR_NODE(ir_scalar_var(ctx, "x", DTYPE_FLOAT32)));
     for (int i = 0; i < (is_input ? algorithm->points : algorithm->results); i++) {
-        const IrNode *value = is_input ? spread_row(ctx, algorithm->input[i], ir_finish(values))
-                                       : gather_row(ctx, algorithm->output[i], ir_finish(values));
+        const IrNode *value =
+            is_input ? spread_row(winograd->scheduler, algorithm->input[i], ir_finish(values))
+                     : gather_row(winograd->scheduler, algorithm->output[i], ir_finish(values));
         ir_push(ctx, &stores,
                 ir_substitute_all(ctx, pass.store, IR_LIST(ctx, pass.point, pass.result),
                                   IR_LIST(ctx, ir_int64(ctx, i), value)));
@@ -318,8 +323,8 @@ static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side
     return rule_loop(scheduler, IR_LOOP_SERIAL, chunk, ir_allocate(ctx, halfway, body));
 }
 
-/* Where `point` lies in the image, down and across. With a dilation of d, d tiles interleave. */
-static IrList image_position(const Winograd *winograd, const Point *point) {
+/* With a dilation of d, d tiles interleave. */
+IrList winograd_position(const Winograd *winograd, const IrAxis *down, const IrAxis *across) {
     IrContext *ctx = winograd->scheduler->ctx;
     IrList tiles = ir_axis_vars(ctx, winograd->tile_axes);
     IrVector position = {0};
@@ -330,7 +335,7 @@ static IrList image_position(const Winograd *winograd, const Point *point) {
             ir_add(ctx,
                    ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, tile, dilation),
                               winograd->algorithm->results),
-                   axis_var(i ? point->across : point->down));
+                   axis_var(i ? across : down));
         ir_push(ctx, &position,
                 ir_add(ctx, ir_mul_int(ctx, step, dilation),
                        ir_binary_int(ctx, IR_FLOOR_MOD, tile, dilation)));
@@ -338,7 +343,7 @@ static IrList image_position(const Winograd *winograd, const Point *point) {
     return ir_finish(position);
 }
 
-static const IrNode *at_position(const Winograd *winograd, const IrNode *node, IrList position) {
+const IrNode *winograd_at(const Winograd *winograd, const IrNode *node, IrList position) {
     IrContext *ctx = winograd->scheduler->ctx;
     return ir_substitute_all(
         ctx, node, IR_LIST(ctx, axis_var(winograd->sides[0]), axis_var(winograd->sides[1])),
@@ -351,6 +356,19 @@ static const IrNode *is_within(const Winograd *winograd, IrList position, int si
         winograd->scheduler->arith,
         ir_lt(ctx, position.items[side],
               ir_add_int(ctx, winograd->sides[side]->extent, margin * winograd->dilations[side])));
+}
+
+const IrNode *winograd_has_result(const Winograd *winograd, IrList position) {
+    return ir_and(winograd->scheduler->ctx, is_within(winograd, position, 0, 0),
+                  is_within(winograd, position, 1, 0));
+}
+
+const IrNode *winograd_pixel(const Winograd *winograd, IrList position) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    const IrNode *exists = ir_and(ctx, is_within(winograd, position, 0, WINDOW - 1),
+                                  is_within(winograd, position, 1, WINDOW - 1));
+    return ir_if_then_else(ctx, exists, winograd_at(winograd, winograd->input, position),
+                           ir_float(ctx, DTYPE_FLOAT32, 0));
 }
 
 static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *body) {
@@ -366,12 +384,8 @@ static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *bod
 WinogradSide winograd_input_side(Winograd *winograd) {
     IrContext *ctx = winograd->scheduler->ctx;
     Point point = new_point(winograd, winograd->channel, winograd->algorithm->points);
-    IrList position = image_position(winograd, &point);
-    const IrNode *exists = ir_and(ctx, is_within(winograd, position, 0, WINDOW - 1),
-                                  is_within(winograd, position, 1, WINDOW - 1));
     const IrNode *source =
-        ir_if_then_else(ctx, exists, at_position(winograd, winograd->input, position),
-                        ir_float(ctx, DTYPE_FLOAT32, 0));
+        winograd_pixel(winograd, winograd_position(winograd, point.down, point.across));
     return (WinogradSide){point, true, source,
                           ir_store(ctx, winograd->spread, point_index(ctx, &point), point.result),
                           NULL};
@@ -393,9 +407,9 @@ WinogradSide winograd_output_side(Winograd *winograd) {
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &winograd->stage;
     Point point = new_point(winograd, winograd->filter, winograd->algorithm->results);
-    IrList position = image_position(winograd, &point);
+    IrList position = winograd_position(winograd, point.down, point.across);
     bool starts_at_zero = ir_as_float(stage->init) && ir_as_float(stage->init)->value == 0;
-    const IrNode *store = at_position(
+    const IrNode *store = winograd_at(
         winograd,
         rule_finish(scheduler, stage,
                     starts_at_zero ? point.result : ir_add(ctx, point.result, stage->init)),
@@ -405,11 +419,54 @@ WinogradSide winograd_output_side(Winograd *winograd) {
                           store, is_within(winograd, position, 0, 0)};
 }
 
+/* The tile's results as an ordinary convolution of a copy of its pixels. */
+static const IrNode *compute_directly(Winograd *winograd, const WinogradSide *side) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    Section section = {0};
+    Scheduler inner = rule_enter(winograd->scheduler, &section, true);
+    inner.choices = NULL;
+    WinogradSide input = winograd_input_side(winograd);
+    Stage pixels = {.name = "pixels",
+                    .span = winograd->stage.span,
+                    .spatial = IR_LIST(ctx, &input.point.down->node, &input.point.across->node,
+                                       &winograd->channel->node),
+                    .value = input.source};
+    stage_add_output(ctx, &pixels);
+    rule_map(&inner, pixels);
+
+    const IrAxis *down = side->point.down,
+                 *across = rule_fixed_axis(&inner, "across", winograd->algorithm->results);
+    IrList index = IR_LIST(ctx, ir_add(ctx, axis_var(down), axis_var(winograd->offsets[0])),
+                           ir_add(ctx, axis_var(across), axis_var(winograd->offsets[1])),
+                           axis_var(winograd->channel));
+    Contraction contraction = {.left = ir_load(ctx, pixels.output, index),
+                               .right = winograd->contraction.right,
+                               .rows = IR_LIST(ctx, &down->node, &across->node),
+                               .columns = winograd->contraction.columns};
+    Stage sums = winograd->stage;
+    sums.name = "direct";
+    sums.spatial = ir_list_concat(ctx, contraction.rows, contraction.columns);
+    sums.init = ir_float(ctx, DTYPE_FLOAT32, 0);
+    sums.finish = sums.total;
+    stage_add_output(ctx, &sums);
+    rule_tile(&inner, sums, contraction);
+
+    const IrNode *store = ir_substitute_all(
+        ctx, side->store, IR_LIST(ctx, axis_var(side->point.across), side->point.result),
+        IR_LIST(ctx, axis_var(across), ir_load(ctx, sums.output, sums.indices)));
+    store = rule_loop(&inner, IR_LOOP_VECTORIZED, winograd->filter, store);
+    rule_emit(&inner, rule_nest(&inner, IR_LOOP_SERIAL, contraction.rows,
+                                ir_if(ctx, side->has_row, store, NULL)));
+    ir_push_all(ctx, &section.buffers, IR_LIST(ctx, &pixels.output->node, &sums.output->node));
+    return rule_close(ctx, section);
+}
+
 static void gather_output(Winograd *winograd, const IrNode *first_tile) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     WinogradSide side = winograd_output_side(winograd);
-    const IrNode *body = transform_tile(winograd, &side);
+    const IrNode *transform = transform_tile(winograd, &side),
+                 *body = winograd_guard(winograd, transform, compute_directly(winograd, &side));
     const IrNode *number = ir_add(ctx, first_tile, axis_var(side.point.tile));
     body = ir_if(ctx, ir_lt(ctx, number, rule_count(scheduler, winograd->tile_axes)),
                  rule_at(scheduler, body, winograd->tile_axes, number), NULL);
@@ -439,11 +496,11 @@ Stage winograd_products(Winograd *winograd, Contraction *out) {
                 ctx, winograd->contraction.right,
                 IR_LIST(ctx, axis_var(winograd->offsets[0]), axis_var(winograd->offsets[1])),
                 IR_LIST(ctx, ir_int64(ctx, i), ir_int64(ctx, j)));
-            row = add_multiple(ctx, row, 1,
+            row = add_multiple(scheduler, row, 1,
                                ir_mul(ctx, element, weight_factor(winograd, point.across, j)));
         }
-        weight =
-            add_multiple(ctx, weight, 1, ir_mul(ctx, row, weight_factor(winograd, point.down, i)));
+        weight = add_multiple(scheduler, weight, 1,
+                              ir_mul(ctx, row, weight_factor(winograd, point.down, i)));
     }
     Contraction contraction = {ir_load(ctx, winograd->spread, point_index(ctx, &point)), weight,
                                IR_LIST(ctx, &point.down->node, &point.across->node),
@@ -483,6 +540,7 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
     const IrNode *input = winograd.input;
     winograd.input = with_channels_last(
         &winograd, padding ? stage_element(ctx, padding, ir_as_load(input)->indices) : input);
+    winograd_measure(&winograd, rule_stage);
 
     const IrAxis *block = rule_axis(scheduler, "block",
                                     ir_ceil_div(ctx, rule_count(scheduler, winograd.tile_axes),

@@ -27,11 +27,20 @@ typedef struct {
     const IrNode *tile_count;          /* Of the block at hand, or NULL if every block is full. */
     const IrNode *input;               /* At the position `sides`, with `offsets` at zero. */
     const IrBuffer *spread, *products; /* By point down, point across, tile and channel. */
+    const IrBuffer *pixel_peaks, *weight_peak;
 } Winograd;
 
 /* Given the scheduler and the stage, finds the axes and the input of a 3x3 convolution. */
 bool winograd_match(Winograd *winograd);
 IrList winograd_tile_axes(Winograd *winograd, const Algorithm *algorithm);
+
+/* Where a pixel of the tile that `tile_axes` name lies in the image, down and across. */
+IrList winograd_position(const Winograd *winograd, const IrAxis *down, const IrAxis *across);
+/* `node`, a part of the stage, for the result at that position. */
+const IrNode *winograd_at(const Winograd *winograd, const IrNode *node, IrList position);
+const IrNode *winograd_has_result(const Winograd *winograd, IrList position);
+/* The input at that position, or zero past its edge. */
+const IrNode *winograd_pixel(const Winograd *winograd, IrList position);
 
 /* One pass of a transform: reads `source` at each value of `point`, and runs `store` for each row
  * of the matrix, with `point` as the row and `result` as its value. */
@@ -58,5 +67,13 @@ typedef struct {
 WinogradSide winograd_input_side(Winograd *winograd);
 Stage winograd_products(Winograd *winograd, Contraction *out);
 WinogradSide winograd_output_side(Winograd *winograd);
+
+/* winograd_guard.c */
+/* Emits, by `rule`, the stages whose results the guard reads. */
+typedef void StageRule(Scheduler *scheduler, Stage stage);
+void winograd_measure(Winograd *winograd, StageRule *rule);
+/* Runs `transform` if the algorithm is accurate for the tile, and else `direct`. */
+const IrNode *winograd_guard(const Winograd *winograd, const IrNode *transform,
+                             const IrNode *direct);
 
 #endif

@@ -1,6 +1,7 @@
-/* Winograd's convolution as three launches: the input's transform, a batch of matrix products, and
- * the output's transform with the epilogue. A thread transforms one tile of one channel, in its
- * registers. The two extra launches repay themselves only on a large convolution. */
+/* Winograd's convolution as four launches: the pixels' peaks, the input's transform, a batch of
+ * matrix products, and the output's transform with the epilogue. A thread transforms one tile of
+ * one channel, in its registers. The extra launches repay themselves only on a large convolution.
+ */
 #include "passes/autoschedule/winograd.h"
 
 #include "passes/autoschedule/gpu/rules.h"
@@ -18,7 +19,7 @@ static bool choose_algorithm(Winograd *winograd) {
                points = algorithm->points * algorithm->points;
         double bytes = 4 * points * (1.5 * tiles * (channels + filters) + channels * filters);
         double cycles = gpu_tile_cycles(scheduler, points, tiles, filters, channels) +
-                        2 * GPU_LAUNCH_CYCLES + bytes / GPU_MEMORY_RATE / gpu_processors(scheduler);
+                        3 * GPU_LAUNCH_CYCLES + bytes / GPU_MEMORY_RATE / gpu_processors(scheduler);
         if (cycles < best) {
             best = cycles;
             results = algorithm->results;
@@ -62,6 +63,28 @@ static Points add_points(Winograd *winograd, const char *name, const IrAxis *cha
     return points;
 }
 
+/* The thread's results, each as an ordinary sum. */
+static const IrNode *compute_directly(Winograd *winograd, const WinogradSide *side) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Point *point = &side->point;
+    IrList position = winograd_position(winograd, point->down, point->across);
+    const IrBuffer *sum = rule_buffer(scheduler, "direct", DTYPE_FLOAT32, (int64_t[]){1, 0});
+    IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
+    const IrNode *total = ir_load(ctx, sum, index),
+                 *term = winograd_at(winograd, winograd->stage.value, position);
+    IrList steps = IR_LIST(ctx, ir_store(ctx, sum, index, ir_float(ctx, DTYPE_FLOAT32, 0)),
+                           rule_nest(scheduler, IR_LOOP_SERIAL, winograd->stage.reduce,
+                                     ir_store(ctx, sum, index, ir_add(ctx, total, term))),
+                           ir_substitute(ctx, side->store, point->result, total));
+    const IrNode *is_result = ir_and(
+        ctx, ir_binary_int(ctx, IR_LT, axis_var(point->across), winograd->algorithm->results),
+        winograd_has_result(winograd, position));
+    return rule_nest(scheduler, IR_LOOP_SERIAL,
+                     IR_LIST(ctx, &point->down->node, &point->across->node),
+                     ir_if(ctx, is_result, ir_allocate(ctx, sum, ir_sequence(ctx, steps)), NULL));
+}
+
 static void launch_transform(Winograd *winograd, WinogradSide side, Points points) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -87,6 +110,8 @@ static void launch_transform(Winograd *winograd, WinogradSide side, Points point
                             rule_loop(scheduler, IR_LOOP_UNROLLED, point->down,
                                       ir_if(ctx, side.has_row, across, NULL)));
     const IrNode *body = ir_allocate(ctx, halfway, ir_sequence(ctx, passes));
+    if (!side.is_input)
+        body = winograd_guard(winograd, body, compute_directly(winograd, &side));
     gpu_emit_each(scheduler,
                   kept_order(ctx, points, IR_LIST(ctx, &point->tile->node, &point->channel->node)),
                   rule_at(scheduler, body, winograd->tile_axes, axis_var(point->tile)));
@@ -127,6 +152,7 @@ bool gpu_rule_winograd(Scheduler *scheduler, const Stage *stage) {
                                ir_as_load(ir_load(ctx, stage->output, stage->indices)));
     winograd.spread = input.named;
     winograd.products = output.named;
+    winograd_measure(&winograd, gpu_rule_stage);
     launch_transform(&winograd, winograd_input_side(&winograd), input);
     launch_products(&winograd, input, output);
     launch_transform(&winograd, winograd_output_side(&winograd), output);
