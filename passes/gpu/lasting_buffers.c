@@ -5,6 +5,7 @@
 
 #include "ir/attribute.h"
 #include "passes/gpu/device_memory.h"
+#include "passes/gpu/own_totals.h"
 #include "passes/lower/temporaries.h"
 #include "passes/lower/threads.h"
 
@@ -23,12 +24,12 @@ static bool spans_launches(const LowerTemporary *temporary) {
     return false;
 }
 
-/* Whether several threads store to one element, other than to sum into it. */
-static bool is_scratch_store(IrContext *ctx, const LowerAccess *store) {
+/* Whether several threads store to one element, other than to sum into it together. */
+static bool is_scratch_store(IrContext *ctx, const IrBuffer *buffer, const LowerAccess *store) {
     for (const LowerScope *scope = store->scope; scope; scope = scope->parent) {
         const IrFor *loop = ir_as_for(scope->statement);
         if (loop && loop->thread && lower_is_repeated_by(ctx, store, loop) &&
-            !lower_drives_reduction(ctx, loop))
+            (!lower_drives_reduction(ctx, loop) || gpu_restarts_in_each_thread(ctx, loop, buffer)))
             return true;
     }
     return false;
@@ -39,7 +40,7 @@ static bool is_lasting(IrContext *ctx, const LowerTemporary *temporary) {
         temporary->escapes || !spans_launches(temporary))
         return false;
     VECTOR_EACH (const LowerAccess, access, temporary->accesses)
-        if (access->is_write && is_scratch_store(ctx, access))
+        if (access->is_write && is_scratch_store(ctx, temporary->buffer, access))
             return false;
     return true;
 }

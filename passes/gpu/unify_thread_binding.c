@@ -16,6 +16,7 @@
 #include "passes/gpu/cross_thread_reduction.h"
 #include "passes/gpu/device_memory.h"
 #include "passes/gpu/lasting_buffers.h"
+#include "passes/gpu/own_totals.h"
 #include "passes/gpu/thread_sync.h"
 #include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"
@@ -40,6 +41,7 @@ typedef struct {
     GpuKernel kernel;
     const Survey *survey;
     GpuDimensions bound;
+    const IrFor *innermost[IR_NO_DIMENSION]; /* The loop along each, as it was written. */
     Map virtual_threads; /* From a tag to the loop around the statement at hand. */
     Map own;             /* The `data` of the temporaries that each thread has a copy of. */
     Map moved;           /* Those that threads share, for `gpu_move_allocations`. */
@@ -224,6 +226,19 @@ static GpuDimensions threads_of(const Unifier *unifier, const IrNode *value) {
     return dimensions;
 }
 
+/* The threads that each have their own result of a store in `block`. */
+static GpuDimensions separate_threads(const Unifier *unifier, const IrBlock *block,
+                                      const IrStore *store) {
+    GpuDimensions separate =
+        (GpuDimensions)map_get_int(&unifier->allocated_in, store->buffer->data);
+    for (IrDimension along = IR_THREAD_X; along <= IR_THREAD_Z; along++) {
+        const IrFor *loop = unifier->innermost[along];
+        if (loop && gpu_has_own_total(unifier->kernel.ctx, loop, block, store))
+            separate |= gpu_only(along);
+    }
+    return separate;
+}
+
 /* The threads across which a block reduces. Those that each have their own result do not count. */
 static GpuDimensions reducing_threads(IrRewriter *rewriter, const IrBlock *block) {
     IrContext *ctx = rewriter->ctx;
@@ -237,7 +252,7 @@ static GpuDimensions reducing_threads(IrRewriter *rewriter, const IrBlock *block
     if (!reducing || ir_contains_kind(ctx, block->body, IR_BLOCK))
         return 0;
     IR_EACH (IrStore, store, ir_collect(ctx, block->body, IR_STORE))
-        separate &= (GpuDimensions)map_get_int(&unifier->allocated_in, store->buffer->data);
+        separate &= separate_threads(unifier, block, store);
     return reducing & ~separate;
 }
 
@@ -292,12 +307,15 @@ static const IrNode *rewrite_launch(IrRewriter *rewriter, const IrFor *loop) {
         ir_fail(ctx, loop->node.span, "a thread cannot break or continue a loop over %s",
                 loop->thread);
     GpuDimensions bound = unifier->bound;
+    const IrFor *outer = unifier->innermost[dimension];
     unifier->bound |= gpu_only(dimension);
+    unifier->innermost[dimension] = loop;
     const IrNode *launched =
         unifier->survey->is_exact[dimension] ? NULL : gpu_extent(&unifier->kernel, dimension);
     const IrNode *body =
         rewrite_body_at(rewriter, loop, gpu_index(&unifier->kernel, dimension), launched);
     unifier->bound = bound;
+    unifier->innermost[dimension] = outer;
     return lower_has_launch(ctx, loop->body) ? body : gpu_mark_phase(ctx, body);
 }
 
@@ -318,7 +336,7 @@ static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
     if (lower_is_virtual_thread(&loop))
         return rewrite_virtual_thread(rewriter, ir_as_for(node));
     if (lower_dimension_of(node) != IR_NO_DIMENSION && !map_has(&unifier->survey->serial, node))
-        return rewrite_launch(rewriter, &loop);
+        return rewrite_launch(rewriter, ir_as_for(node));
     if (loop.thread || loop.loop_kind == IR_LOOP_PARALLEL) {
         loop.loop_kind = IR_LOOP_SERIAL;
         loop.thread = NULL;

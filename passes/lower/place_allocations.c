@@ -100,17 +100,19 @@ static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary, const Lo
            !lower_has_launch(plan->ctx, ir_as_for(scope->statement)->body);
 }
 
-static bool threads_meet_in(IrContext *ctx, const IrFor *loop) {
-    return lower_drives_reduction(ctx, loop) ||
-           lower_has_operation(ctx, loop->body, IR_GPU_BARRIER);
+static bool threads_meet_in(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+    const IrFor *loop = ir_as_for(scope->statement);
+    return lower_has_operation(plan->ctx, loop->body, IR_GPU_BARRIER) ||
+           (lower_drives_reduction(plan->ctx, loop) && !carries_nothing(plan, temporary, scope));
 }
 
-static bool is_scratch_of(const Plan *plan, const LowerTemporary *temporary, const IrFor *loop) {
+static bool is_scratch_of(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
     IrContext *ctx = plan->ctx;
+    const IrFor *loop = ir_as_for(scope->statement);
     IrDimension dimension = lower_dimension_of(IR_NODE(loop));
     if (dimension == IR_NO_DIMENSION || loop->loop_kind != IR_LOOP_THREAD_BINDING ||
         ir_is_int(loop->extent, 1) ||
-        (lower_is_within_block(dimension) && threads_meet_in(ctx, loop)))
+        (lower_is_within_block(dimension) && threads_meet_in(plan, temporary, scope)))
         return false;
     VECTOR_EACH (const LowerAccess, access, temporary->accesses)
         if (access->is_write && (lower_is_repeated_by(ctx, access, loop) ||
@@ -141,7 +143,7 @@ static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScop
     const IrFor *loop = ir_as_for(scope->statement);
     const IrBuffer *buffer = temporary->buffer;
     if (plan->only_scratch) {
-        bool is_scratch = is_moving && is_scratch_of(plan, temporary, loop);
+        bool is_scratch = is_moving && is_scratch_of(plan, temporary, scope);
         descent->home = is_scratch ? &loop->node : descent->home;
         return is_scratch ||
                (is_moving && loop && (loop->thread || carries_nothing(plan, temporary, scope)));
