@@ -1,4 +1,4 @@
-/* Refuses a kernel that the GPU cannot launch. Sizes are first simplified with the ranges of the
+/* Refuses a kernel that the GPU cannot run. Sizes are first simplified with the ranges of the
  * threads and loops around them, which makes most of them literals. */
 #include <inttypes.h>
 #include <math.h>
@@ -114,8 +114,61 @@ static const IrNode *check_nest(IrContext *ctx, Arith *arith, const IrNode *nest
     return nest;
 }
 
+/* ---- Fragments ---- */
+
+typedef struct {
+    IrContext *ctx;
+    Map fragments; /* From a `data` to its first buffer. */
+    IrSpan span;   /* Of the statement at hand. */
+} FragmentUses;
+
+static bool takes_fragment(const IrNode *call, int position) {
+    IrGpuOperation operation = ir_gpu_operation(call);
+    if (operation == IR_GPU_MULTIPLY)
+        return position % 2 == 0;
+    return operation >= IR_GPU_FILL_FRAGMENT && operation <= IR_GPU_STORE_MATRIX && position == 0;
+}
+
+static void refuse_fragment(const FragmentUses *uses, const IrNode *memory) {
+    const IrBuffer *buffer = map_get(&uses->fragments, ir_identity_of(memory));
+    if (buffer)
+        ir_fail(uses->ctx, uses->span,
+                "'%s' has the scope %s, so only the tensor cores' intrinsics can use it; "
+                "tensorize this statement, or choose another scope",
+                buffer->name, buffer->scope);
+}
+
+/* A warp spreads a fragment over its lanes in a secret order, so its elements have no addresses. */
+static IrWalkStep check_fragment_use(const IrNode *node, void *state) {
+    FragmentUses *uses = state;
+    if (ir_is_statement(node) && node->span.end)
+        uses->span = node->span;
+    if (ir_as_load(node) || ir_as_store(node))
+        refuse_fragment(
+            uses, IR_NODE(ir_as_load(node) ? ir_as_load(node)->buffer : ir_as_store(node)->buffer));
+    if (ir_as_let(node))
+        refuse_fragment(uses, ir_as_let(node)->value);
+    IrList arguments = ir_as_intrinsic(node) ? ir_as_intrinsic(node)->arguments
+                       : ir_as_call(node)    ? ir_as_call(node)->arguments
+                                             : IR_EMPTY;
+    for (int i = 0; i < arguments.count; i++)
+        if (!takes_fragment(node, i))
+            refuse_fragment(uses, arguments.items[i]);
+    return IR_WALK_ENTER;
+}
+
+static void check_fragments(IrContext *ctx, const IrPrimFunc *function) {
+    FragmentUses uses = {ctx, .span = function->node.span};
+    IR_EACH (IrBuffer, buffer, ir_collect(ctx, function->body, IR_BUFFER))
+        if (ir_is_fragment(buffer) && !map_has(&uses.fragments, buffer->data))
+            map_put(ctx->arena, &uses.fragments, buffer->data, buffer);
+    if (uses.fragments.count)
+        ir_walk(ctx, function->body, check_fragment_use, &uses);
+}
+
 static const IrNode *verify(const PassContext *pass, const IrPrimFunc *function) {
     Gpu gpu = target_gpu(pass->target);
+    check_fragments(pass->ctx, function);
     gpu_rewrite_nests(pass->ctx, gpu_unify_thread_binding(pass, function), check_nest, &gpu);
     return &function->node;
 }
