@@ -7,9 +7,17 @@
 
 static const char *name_of(IrContext *ctx, DType dtype) { return dtype_name(ctx->arena, dtype); }
 
+void ir_expect_value(IrContext *ctx, IrSpan span, const IrNode *value) {
+    /* A call of a PrimFunc that returns nothing has the type of an empty tuple. */
+    if (ir_is_scalar(value) ? dtype_is_void(ir_dtype(value))
+                            : ir_as_call(value) && value->type == ir_tuple_type(ctx, IR_EMPTY))
+        ir_fail(ctx, span, "%s is void, so it cannot be used as a value", ir_show(ctx, value));
+}
+
 /* The dtype of an operand, which must be a scalar or a vector. */
 static DType operand(IrContext *ctx, IrSpan span, const IrNode *value) {
     IR_ASSERT(value);
+    ir_expect_value(ctx, span, value);
     if (!ir_is_scalar(value))
         ir_fail(ctx, span, "expected a scalar, but got %s", ir_show(ctx, value));
     return ir_dtype(value);
@@ -47,7 +55,7 @@ static bool accepts(IrOperator op, DType dtype) {
         return dtype_is_bool(dtype);
     if (op == IR_FLOOR_DIV || op == IR_FLOOR_MOD || op >= IR_BIT_AND)
         return dtype_is_integer(dtype) || dtype_is_bool(dtype);
-    return !dtype_is_void(dtype) && (!dtype_is_handle(dtype) || op == IR_EQ || op == IR_NE);
+    return !dtype_is_handle(dtype) || op == IR_EQ || op == IR_NE;
 }
 
 static DType check_binary(IrContext *ctx, IrSpan span, const IrBinary *binary) {
@@ -114,6 +122,8 @@ static const IrType *check_intrinsic(IrContext *ctx, IrSpan span, IrIntrinsic *c
     if (info->arity >= 0 && call->arguments.count != info->arity)
         ir_fail(ctx, span, "T.%s takes %d argument%s, but is given %d", info->name, info->arity,
                 info->arity == 1 ? "" : "s", call->arguments.count);
+    IR_EACH (IrNode, argument, call->arguments)
+        ir_expect_value(ctx, span, argument);
     if (info->signature == IR_SIGNATURE_GIVEN)
         return call->node.type;
     DType dtype = operand(ctx, span, call->arguments.items[0]);
@@ -121,7 +131,7 @@ static const IrType *check_intrinsic(IrContext *ctx, IrSpan span, IrIntrinsic *c
         expect_same(ctx, span, "the arguments", dtype, operand(ctx, span, argument));
     bool wants_float =
         info->signature == IR_SIGNATURE_FLOAT || info->signature == IR_SIGNATURE_TEST;
-    if (dtype_is_handle(dtype) || dtype_is_void(dtype) || (wants_float && !dtype_is_float(dtype)) ||
+    if (dtype_is_handle(dtype) || (wants_float && !dtype_is_float(dtype)) ||
         (info->signature == IR_SIGNATURE_INTEGER && dtype_is_float(dtype)))
         ir_fail(ctx, span, "T.%s cannot be applied to %s", info->name, name_of(ctx, dtype));
     if (info->signature == IR_SIGNATURE_TEST)

@@ -89,4 +89,7 @@ const IrNode *ir_math(IrContext *ctx, IrIntrinsicKind intrinsic, const IrNode *a
 const IrNode *ir_typed_intrinsic(IrContext *ctx, IrIntrinsicKind intrinsic, DType result,
                                  IrList arguments);
 
+/* Fails if `value` is a call in TensorIR that gives nothing. */
+void ir_expect_value(IrContext *ctx, IrSpan span, const IrNode *value);
+
 #endif

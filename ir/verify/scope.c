@@ -98,6 +98,8 @@ static IrWalkStep check_part(const IrNode *node, void *state) {
         return IR_WALK_SKIP;
     case IR_CALL:
         if (ir_as_prim_func(verifier->function) && ir_as_global(ir_as_call(node)->callee)) {
+            IR_EACH (IrNode, argument, ir_as_call(node)->arguments)
+                ir_expect_value(verifier->ctx, verifier->ctx->span, argument);
             verify_call(verifier, ir_as_call(node));
             return IR_WALK_ENTER;
         }
