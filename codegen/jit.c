@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
+#include <pthread.h>
 
 #include "codegen/simulator/simulator.h"
 #include "codegen/target.h"
@@ -44,6 +45,15 @@ static void load_library(IrContext *ctx, const char *name, const char *advice) {
         ir_fail(ctx, IR_NO_SPAN, "%s%s", dlerror(), advice);
 }
 
+/* glibc links this function into each program, so the JIT cannot find it in a library. */
+static void define_pthread_atfork(Jit *jit) {
+    LLVMOrcCSymbolMapPair symbol = {
+        LLVMOrcLLJITMangleAndIntern(jit->orc, "pthread_atfork"),
+        {(uintptr_t)pthread_atfork, {LLVMJITSymbolGenericFlagsExported}}};
+    require(jit, LLVMOrcJITDylibDefine(LLVMOrcLLJITGetMainJITDylib(jit->orc),
+                                       LLVMOrcAbsoluteSymbols(&symbol, 1)));
+}
+
 static void add_object(Jit *jit, CodegenBytes object, const char *name) {
     if (object.size > INT32_MAX)
         ir_fail(jit->ctx, IR_NO_SPAN,
@@ -72,6 +82,7 @@ Jit *jit_load(IrContext *ctx, const CodegenOptions *options, CodegenOutput objec
     arena_defer(ctx->arena, unload, jit);
     LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(jit->orc), record_error,
                                             jit);
+    define_pthread_atfork(jit);
     if (jit->simulator) {
         add_object(jit, simulated, options->prefix);
         simulator_attach(jit->simulator, (const void *)jit_find(jit, SIMULATOR_TABLE));

@@ -4,7 +4,6 @@
 void GOMP_parallel(void (*run)(void *), void *state, unsigned threads, unsigned flags);
 int omp_get_max_threads(void);
 int omp_get_thread_num(void);
-int getpid(void);
 
 /* A share is taken in this many pieces. */
 enum { PIECES = 16 };
@@ -47,19 +46,10 @@ static void grow_team(Worker *worker, int size) {
         worker->team[i].is_in_team = true;
 }
 
-/* A forked child has none of its parent's threads, and OpenMP would wait for them for ever. */
-static bool has_lost_threads(void) {
-    static int first_launcher;
-    int self = getpid(), first = __atomic_load_n(&first_launcher, __ATOMIC_RELAXED);
-    if (!first)
-        __atomic_store_n(&first_launcher, self, __ATOMIC_RELAXED);
-    return first && first != self;
-}
-
 /* With 0 threads, OpenMP chooses. */
 void irc_parallel(Worker *worker, Task *task, void *captures, int64_t count, int64_t threads) {
     int size = threads ? (int)threads : omp_get_max_threads();
-    if (count <= 1 || size == 1 || worker->is_in_team || has_lost_threads()) {
+    if (count <= 1 || size == 1 || worker->is_in_team || irc_has_lost_threads()) {
         task(worker, captures, 0, count);
         return;
     }

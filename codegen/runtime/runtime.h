@@ -34,6 +34,8 @@ int vsnprintf(char *text, size_t size, const char *format, va_list arguments);
 int vprintf(const char *format, va_list arguments);
 int pthread_mutex_lock(void *mutex);
 int pthread_mutex_unlock(void *mutex);
+int pthread_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+uintptr_t pthread_self(void);
 int pthread_key_create(unsigned *key, void (*destroy)(void *));
 int pthread_key_delete(unsigned key);
 void *pthread_getspecific(unsigned key);
@@ -135,6 +137,8 @@ int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, con
 int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entry *entry,
                     void **arguments);
 void irc_free_team(Worker *worker);
+/* Whether this thread came through a fork that may have left its OpenMP threads behind. */
+bool irc_has_lost_threads(void);
 /* Keeps the message for this thread, and returns 1. */
 int irc_report(const char *message);
 const char *irc_last_error(void);

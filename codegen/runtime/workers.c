@@ -122,7 +122,42 @@ void irc_free_workspace(void) {
     irc_slot_put(&error_slot, NULL, free);
 }
 
-__attribute__((destructor)) static void unload(void) {
+/* ---- Forking, loading and unloading ---- */
+
+/* glibc's record that the process has never started a thread. Older versions lack it. */
+extern char __libc_single_threaded __attribute__((weak)); // NOLINT(bugprone-reserved-identifier)
+
+/* OpenMP keeps a pool for each thread that starts parallel loops, in any library. A child has only
+ * the thread that forked, which would wait for its pool for ever. Its new threads are unaffected.
+ */
+static uintptr_t forked_thread;
+static bool parent_had_threads;
+
+bool irc_has_lost_threads(void) { return forked_thread == pthread_self(); }
+
+/* Holds the mutex across the fork, since no other thread could release it in the child. */
+static void before_fork(void) {
+    pthread_mutex_lock(&mutex);
+    parent_had_threads = !&__libc_single_threaded || !__libc_single_threaded;
+}
+
+static void after_fork(void) { pthread_mutex_unlock(&mutex); }
+
+static void after_fork_in_child(void) {
+    if (parent_had_threads)
+        forked_thread = pthread_self();
+    after_fork();
+}
+
+/* The C library drops these handlers when a shared library is unloaded. */
+static void load(void) { pthread_atfork(before_fork, after_fork, after_fork_in_child); }
+
+static void unload(void) {
     irc_free_workspace();
     irc_slot_close(&error_slot);
 }
+
+/* Through its C interface, LLVM would put a constructor in .ctors, which lld's programs never run.
+ */
+__attribute__((used, section(".init_array"))) static void (*on_load)(void) = load;
+__attribute__((used, section(".fini_array"))) static void (*on_unload)(void) = unload;

@@ -3,6 +3,7 @@
 #include "expect.h"
 
 #include <dlfcn.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 int main(void) {
@@ -15,4 +16,8 @@ int main(void) {
         EXPECT(strstr(last_error(), "argument 'x'"));
         dlclose(library);
     }
+    if (fork() == 0)
+        return 0;
+    int status;
+    EXPECT(wait(&status) > 0 && status == 0);
 }
