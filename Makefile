@@ -67,7 +67,10 @@ $(BUILD)/runtime/%.bc: $(shell find codegen/runtime -name '*.[ch]') codegen/dlpa
 		$(RUNTIME_FLAGS_$(*:_cuda=)) $(if $(findstring cuda,$*),-DHAS_GPU) $(WARNINGS) \
 		-I$(CURDIR) -emit-llvm -c $(abspath $(RUNTIME_SOURCES))
 	$(LLVM_BIN)/llvm-link $(patsubst %.c,$(@:.bc=)/%.bc,$(notdir $(RUNTIME_SOURCES))) -o $@
-$(BUILD)/codegen/llvm/runtime.o: $(RUNTIMES:%=$(BUILD)/runtime/%.bc)
+$(BUILD)/runtime/x86_64_half.bc: codegen/runtime/x86_64/half.c
+	@mkdir -p $(@D)
+	$(LLVM_BIN)/clang --target=x86_64-linux-gnu $(RUNTIME_FLAGS) $(WARNINGS) -emit-llvm -c $< -o $@
+$(BUILD)/codegen/llvm/runtime.o: $(RUNTIMES:%=$(BUILD)/runtime/%.bc) $(BUILD)/runtime/x86_64_half.bc
 
 $(filter $(BUILD)/parser/%,$(OBJECTS)): | $(GENERATED)
 

@@ -17,6 +17,7 @@ static LLVMTypeRef element_type(Emitter *emitter, DType dtype, bool in_memory) {
         return LLVMFloatTypeInContext(llvm);
     if (dtype.code != DTYPE_CODE_FLOAT)
         return LLVMIntTypeInContext(llvm, dtype.bits);
+    emitter->uses_half |= dtype.bits == 16;
     return dtype.bits == 16   ? LLVMHalfTypeInContext(llvm)
            : dtype.bits == 32 ? LLVMFloatTypeInContext(llvm)
                               : LLVMDoubleTypeInContext(llvm);
@@ -261,10 +262,11 @@ LLVMValueRef emit_llvm_intrinsic(Emitter *emitter, const char *name, LLVMTypeRef
                           arguments.items, (unsigned)arguments.count, "");
 }
 
-void emit_attribute(Emitter *emitter, LLVMValueRef function, LLVMAttributeIndex index,
+void emit_attribute(Emitter *emitter, LLVMValueRef function_or_call, LLVMAttributeIndex index,
                     const char *name) {
     unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
-    LLVMAddAttributeAtIndex(function, index, LLVMCreateEnumAttribute(emitter->llvm, kind, 0));
+    (LLVMIsACallInst(function_or_call) ? LLVMAddCallSiteAttribute : LLVMAddAttributeAtIndex)(
+        function_or_call, index, LLVMCreateEnumAttribute(emitter->llvm, kind, 0));
 }
 
 void emit_text_attribute(Emitter *emitter, LLVMValueRef function, const char *key,

@@ -178,6 +178,8 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     if (gpu)
         cuda_emit_image(host, gpu->is_simulated ? (CodegenBytes){"", 0} : device);
     settle_linkage(ctx, &batch, &exports);
+    for (int i = 0; i < batch.count; i++)
+        emit_half_conversions(&batch.parts[i].module.emitter);
     finish_in_parallel(&batch);
 
     CodegenBytes *outputs = ARENA_ARRAY(ctx->arena, CodegenBytes, batch.count);

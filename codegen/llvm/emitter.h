@@ -69,6 +69,7 @@ typedef struct {
     Map constants; /* A string or a tensor to its global. */
     Map adapters;  /* The PrimFuncs that need a Relax function around them. */
     Frame frame;
+    bool uses_half; /* The module has a value of type float16. */
 } Emitter;
 
 #define LLVM_VALUES(...) \
@@ -120,7 +121,7 @@ LLVMValueRef emit_runtime_call(Emitter *emitter, const char *name, LLVMTypeRef r
 LLVMValueRef emit_llvm_intrinsic(Emitter *emitter, const char *name, LLVMTypeRef *overloads,
                                  int overload_count, LlvmValues arguments);
 LLVMValueRef emit_declaration(Emitter *emitter, const char *symbol, LLVMTypeRef type);
-void emit_attribute(Emitter *emitter, LLVMValueRef function, LLVMAttributeIndex index,
+void emit_attribute(Emitter *emitter, LLVMValueRef function_or_call, LLVMAttributeIndex index,
                     const char *name);
 void emit_text_attribute(Emitter *emitter, LLVMValueRef function, const char *key,
                          const char *value);

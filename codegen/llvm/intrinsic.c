@@ -219,6 +219,19 @@ LLVMValueRef emit_integer_argument(Emitter *emitter, const IrIntrinsic *call, in
     return emit_size(emitter, argument);
 }
 
+/* On x86-64, clang relies on the caller to widen a bool, a char or a short to 32 bits. */
+static LLVMValueRef widen_arguments(Emitter *emitter, LLVMValueRef call, IrList arguments) {
+    for (int i = 0; i < arguments.count; i++) {
+        DType dtype =
+            ir_is_scalar(arguments.items[i]) ? ir_dtype(arguments.items[i]) : DTYPE_HANDLE;
+        if (dtype.lanes == 1 && dtype.bits < 32 &&
+            (dtype_is_integer(dtype) || dtype_is_bool(dtype)))
+            emit_attribute(emitter, call, (unsigned)i + 1,
+                           dtype_is_signed(dtype) ? "signext" : "zeroext");
+    }
+    return call;
+}
+
 static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call) {
     IrContext *ctx = emitter->ctx;
     const IrString *symbol = call->arguments.count ? ir_as_string(call->arguments.items[0]) : NULL;
@@ -229,8 +242,10 @@ static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call
         ir_as_prim_func(ir_find_function(ctx, emitter->compilation->module, symbol->text));
     LLVMTypeRef type = emit_type(emitter, ir_dtype(&call->node));
     if (!kernel)
-        return emit_call(emitter, c_symbol(emitter, symbol->text), type,
-                         emit_each(emitter, arguments, emit_expression));
+        return widen_arguments(emitter,
+                               emit_call(emitter, c_symbol(emitter, symbol->text), type,
+                                         emit_each(emitter, arguments, emit_expression)),
+                               arguments);
     LLVMValueRef result = emit_nested_kernel_call(emitter, kernel, arguments);
     if (type == emitter->nothing)
         return result;

@@ -1,6 +1,7 @@
 #include "codegen/llvm/runtime.h"
 
 #include <llvm-c/BitReader.h>
+#include <llvm-c/Linker.h>
 #include <string.h>
 
 #include "codegen/llvm/features.h"
@@ -16,20 +17,40 @@ EMBED(x86_64);
 EMBED(aarch64);
 EMBED(x86_64_cuda);
 EMBED(aarch64_cuda);
+EMBED(x86_64_half);
+
+static LLVMModuleRef read_bitcode(Emitter *emitter, const char *begin, const char *end) {
+    LLVMMemoryBufferRef bitcode = LLVMCreateMemoryBufferWithMemoryRange(
+        begin, (uintptr_t)end - (uintptr_t)begin, emitter->options->prefix, false);
+    LLVMModuleRef module;
+    bool has_failed = LLVMParseBitcodeInContext2(emitter->llvm, bitcode, &module);
+    LLVMDisposeMemoryBuffer(bitcode);
+    IR_ASSERT(!has_failed);
+    return module;
+}
+
+static bool is_x86(const Emitter *emitter) {
+    return words_has_prefix(emitter->options->target->triple, "x86_64");
+}
+
+void emit_half_conversions(Emitter *emitter) {
+    if (!emitter->uses_half || !is_x86(emitter))
+        return;
+    LLVMModuleRef conversions = read_bitcode(emitter, x86_64_half_begin, x86_64_half_end);
+    /* LLVM warns of any difference, even in the vendor. */
+    LLVMSetTarget(conversions, LLVMGetTarget(emitter->module));
+    bool has_failed = LLVMLinkModules2(emitter->module, conversions);
+    IR_ASSERT(!has_failed);
+}
 
 void emit_runtime(Emitter *emitter, Map *exports) {
     IrContext *ctx = emitter->ctx;
-    bool is_x86 = words_has_prefix(emitter->options->target->triple, "x86_64");
     const char *const ends[2][2][2] = {
         {{aarch64_begin, aarch64_end}, {aarch64_cuda_begin, aarch64_cuda_end}},
         {{x86_64_begin, x86_64_end}, {x86_64_cuda_begin, x86_64_cuda_end}}};
     bool has_gpu = emitter->options->target->gpu != NULL;
-    const char *begin = ends[is_x86][has_gpu][0], *end = ends[is_x86][has_gpu][1];
-    LLVMMemoryBufferRef bitcode = LLVMCreateMemoryBufferWithMemoryRange(
-        begin, (uintptr_t)end - (uintptr_t)begin, emitter->options->prefix, false);
-    bool has_failed = LLVMParseBitcodeInContext2(emitter->llvm, bitcode, &emitter->module);
-    LLVMDisposeMemoryBuffer(bitcode);
-    IR_ASSERT(!has_failed);
+    const char *const *chosen = ends[is_x86(emitter)][has_gpu];
+    emitter->module = read_bitcode(emitter, chosen[0], chosen[1]);
     emit_needed_features(emitter);
     for (LLVMValueRef function = LLVMGetFirstFunction(emitter->module); function;
          function = LLVMGetNextFunction(function)) {

@@ -7,5 +7,7 @@
 /* Makes the runtime the emitter's module, with the prefix in its symbols. Adds those that belong to
  * the C interface to `exports`. */
 void emit_runtime(Emitter *emitter, Map *exports);
+/* Gives a finished module its own copy of the float16 conversions that LLVM may call from it. */
+void emit_half_conversions(Emitter *emitter);
 
 #endif
