@@ -44,6 +44,8 @@ static void bench(IrContext *ctx, const Options *options) {
     double compile_seconds = clock_seconds() - started;
     IrEntryPoint entry =
         ir_entry_point(ctx, build.module, command_find_entry(ctx, options, build.module));
+    inputs_check_dimensions(ctx, options, build.module, DIMENSIONS_ARE_MEASURED);
+    inputs_check_names(ctx, options, &entry);
     const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
 
     Profile *profile = profile_create(ctx);

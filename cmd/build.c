@@ -4,7 +4,6 @@
 
 #include "cmd/command.h"
 #include "cmd/crash.h"
-#include "cmd/inputs.h"
 #include "cmd/params.h"
 #include "cmd/pipeline.h"
 #include "ir/analysis/gpu_proof.h"
@@ -32,10 +31,8 @@ Build build_read(IrContext *ctx, const Options *options, const char *prefix) {
     ir_refuse_provable_faults(ctx, build.module);
     if (options->target.gpu)
         ir_refuse_provable_gpu_faults(ctx, build.module);
-    if (options->params.count) {
-        build.weights = inputs_read(ctx, options->params);
-        build.module = params_mark(ctx, build.module, &build.weights);
-    }
+    if (options->params.count)
+        build.module = params_mark(ctx, build.module, options);
     return build;
 }
 
@@ -56,7 +53,7 @@ void build_lower(IrContext *ctx, Build *build) {
     double started = begin_step(ctx, build);
     build->module = params_embed_constants(ctx, build->module, &build->codegen);
     if (build->options->params.count)
-        build->module = params_embed(ctx, build->module, &build->weights, &build->codegen);
+        build->module = params_embed(ctx, build->module, &build->options->weights, &build->codegen);
     end_step(build, started, "preparing the weights");
 }
 

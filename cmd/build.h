@@ -8,14 +8,13 @@
 typedef struct {
     const Options *options;
     CodegenOptions codegen;
-    Map weights;                 /* From --params. */
     const IrModule *module;      /* As it was read, and after `build_lower` as it is compiled. */
     const IrModule *unscheduled; /* As the automatic rules found it, if they ran. */
 } Build;
 
 /* A build that has no module yet. */
 Build build_start(const Options *options, const char *prefix);
-/* Reads the module and the weights. */
+/* Reads the module, and marks the weights of --params in it. */
 Build build_read(IrContext *ctx, const Options *options, const char *prefix);
 /* Runs the pipeline and embeds the weights. */
 void build_lower(IrContext *ctx, Build *build);

@@ -9,9 +9,11 @@
 #include "cmd/inputs.h"
 #include "codegen/program.h"
 #include "codegen/target.h"
+#include "ir/gpu.h"
 #include "ir/graph.h"
 #include "ir/interp/interp.h"
 #include "ir/type_relation.h"
+#include "ir/walk.h"
 #include "passes/manager.h"
 
 /* With more elements than this in its arguments, a module runs as -O0 code. */
@@ -22,6 +24,7 @@ typedef struct {
     const IrModule *module;
     const char *name;
     IrEntryPoint signature; /* Says which of a PrimFunc's buffers are results. */
+    const Target *target;
     const Tensor *const *arguments, *const *results;
 } Trial;
 
@@ -38,10 +41,23 @@ static bool is_small(IrContext *ctx, const Trial *trial) {
     return elements <= INTERPRETED_ELEMENTS;
 }
 
+/* A CPU runs thread loops in order, which is right only while the threads do not work together. */
+static IrWalkStep stop_at_gpu_code(const IrNode *node, void *state) {
+    (void)state;
+    bool is_launch = ir_as_for(node) && ir_as_for(node)->loop_kind == IR_LOOP_LAUNCH_THREAD;
+    return is_launch || ir_gpu_operation(node) != IR_GPU_NONE ? IR_WALK_STOP : IR_WALK_ENTER;
+}
+
 static const Tensor *const *run_compiled(IrContext *ctx, const Trial *trial) {
     Target host = target_parse(ctx, "llvm");
+    if (!ir_walk(ctx, &trial->module->node, stop_at_gpu_code, NULL)) {
+        Gpu gpu = target_gpu(trial->target);
+        gpu.is_simulated = true;
+        host.gpu = arena_copy(ctx->arena, &gpu, sizeof gpu);
+    }
     PassManager manager = {.ctx = ctx, .target = &host};
-    const IrModule *lowered = pass_manager_run(&manager, pass_list_parse(ctx, "O0"), trial->module);
+    const IrModule *lowered =
+        pass_manager_run(&manager, pass_list_parse_for(ctx, "O0", &host), trial->module);
     CodegenOptions options = {.target = &host, .prefix = "model", .check_bounds = true};
     Program *program =
         program_load(ctx, lowered, ir_find_function(ctx, lowered, trial->name), &options);
@@ -62,6 +78,8 @@ static const Tensor *const *interpret(IrContext *ctx, const Trial *trial, const 
         if (trial->signature.inputs.items[i].is_written)
             VECTOR_PUSH(ctx->arena, &results, tensor);
     }
+    if (now.results.count)
+        VECTOR_PUSH(ctx->arena, &results, *given);
     return results.items;
 }
 
@@ -88,8 +106,9 @@ static bool try_quietly(IrContext *ctx, Trial *trial) {
 /* Makes what `module` computes on arguments for `signature` the results to keep. */
 static void expect(Checker *checker, const IrModule *module, IrEntryPoint signature) {
     IrContext *ctx = checker->ctx;
-    checker->expected = (Trial){module, ir_name(signature.function), signature,
-                                .arguments = inputs_gather(ctx, checker->options, &signature)};
+    checker->expected =
+        (Trial){module, ir_name(signature.function), signature, &checker->options->target,
+                .arguments = inputs_gather(ctx, checker->options, &signature)};
     if (!try_quietly(ctx, &checker->expected))
         ir_throw(ctx,
                  arena_format(
@@ -102,7 +121,9 @@ static void expect(Checker *checker, const IrModule *module, IrEntryPoint signat
 Checker *checker_create(IrContext *ctx, const Options *options, const IrModule *module) {
     Checker *checker =
         arena_copy(ctx->arena, &(Checker){.ctx = ctx, .options = options}, sizeof(Checker));
-    expect(checker, module, ir_entry_point(ctx, module, command_find_entry(ctx, options, module)));
+    IrEntryPoint entry = ir_entry_point(ctx, module, command_find_entry(ctx, options, module));
+    inputs_check_names(ctx, options, &entry);
+    expect(checker, module, entry);
     return checker;
 }
 

@@ -54,6 +54,19 @@ const IrNode *command_find_entry(IrContext *ctx, const Options *options, const I
             name, names.length ? "; --entry takes: " : "", text_string(&names));
 }
 
+void command_check_ending(IrContext *ctx, const char *path, const char *content,
+                          const char *endings) {
+    static const char well_known[] =
+        "a bc bmp c csv cu cubin dll dot dylib eps gguf gif gv gz h h5 html ir jpeg jpg json ll "
+        "mat "
+        "npy npz o obj onnx pdf pickle pkl png ps pt pth ptx py s safetensors schedule so svg tar "
+        "tif tiff txt webp zip";
+    const char *ending = path ? file_ending(ctx->arena, path) : "";
+    if (*ending && words_contain(well_known, ending) && !words_contain(endings, ending))
+        ir_fail(ctx, IR_NO_SPAN, "cannot write %s as '%s'; the ending may be: %s", content, path,
+                endings);
+}
+
 void command_write_text(IrContext *ctx, const char *path, const char *text) {
     command_require(ctx, file_write(ctx->arena, (File){path ? path : "-", text, strlen(text)}));
 }

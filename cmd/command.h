@@ -7,6 +7,8 @@
 
 typedef enum { STATUS_SUCCESS, STATUS_FAILURE, STATUS_USAGE, STATUS_BUG = 70 } ExitStatus;
 
+#define COMMAND_MODULE_ENDINGS "ir py txt"
+
 typedef struct {
     const char *name;
     const char *usage;       /* What follows the name. */
@@ -28,6 +30,9 @@ const IrModule *command_read_module(IrContext *ctx, const Options *options);
 const IrNode *command_find_entry(IrContext *ctx, const Options *options, const IrModule *module);
 /* Fails with the message that a function of support/ returned, unless it is NULL. */
 void command_require(IrContext *ctx, const char *error);
+/* Fails if `path`, which may be NULL, ends like a well-known format that is not among `endings`. */
+void command_check_ending(IrContext *ctx, const char *path, const char *content,
+                          const char *endings);
 /* Writes a whole file. A NULL path is standard output. */
 void command_write_text(IrContext *ctx, const char *path, const char *text);
 

@@ -20,11 +20,16 @@ typedef enum {
 
 static const struct {
     const char *name, *ending;
+    const char *other_endings; /* Well-known ones that also suit it. */
 } emit_kinds[] = {
-    [EMIT_OBJECT] = {"obj", ".o"},    [EMIT_SHARED] = {"shared", ".so"},
-    [EMIT_STATIC] = {"static", ".a"}, [EMIT_HEADER] = {"header", ".h"},
-    [EMIT_LLVM] = {"llvm", ".ll"},    [EMIT_ASSEMBLY] = {"asm", ".s"},
-    [EMIT_PTX] = {"ptx", ".ptx"},     [EMIT_SCHEDULE] = {"schedule", ".schedule"},
+    [EMIT_OBJECT] = {"obj", ".o", " obj"},
+    [EMIT_SHARED] = {"shared", ".so", ""},
+    [EMIT_STATIC] = {"static", ".a", ""},
+    [EMIT_HEADER] = {"header", ".h", " txt"},
+    [EMIT_LLVM] = {"llvm", ".ll", " ir txt"},
+    [EMIT_ASSEMBLY] = {"asm", ".s", " txt"},
+    [EMIT_PTX] = {"ptx", ".ptx", " s txt"},
+    [EMIT_SCHEDULE] = {"schedule", ".schedule", " py txt"},
 };
 enum { EMIT_KIND_COUNT = COUNT_OF(emit_kinds) };
 
@@ -86,6 +91,9 @@ static Plan plan_outputs(IrContext *ctx, const Options *options) {
                                ? options->output
                                : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
         inputs_protect(ctx, options, plan.paths[kind]);
+        command_check_ending(ctx, plan.paths[kind], arena_format(ctx->arena, "--emit=%s", *name),
+                             arena_format(ctx->arena, "%s%s", emit_kinds[kind].ending + 1,
+                                          emit_kinds[kind].other_endings));
     }
     return plan;
 }
@@ -97,6 +105,7 @@ static void check_usage(IrContext *ctx, const Options *options) {
         ir_fail(ctx, IR_NO_SPAN, "the simulator only runs modules; compile with -t cuda");
     plan_outputs(ctx, options);
     inputs_check_usage(ctx, options);
+    inputs_warn_if_unread(ctx, options);
 }
 
 /* Only a shared library has TVM-FFI's symbols, which would clash between two models' objects. */
@@ -134,7 +143,7 @@ static void compile(IrContext *ctx, const Options *options) {
     Build build = build_read(ctx, options, abi_identifier(ctx->arena, name));
     if (options->entry)
         command_find_entry(ctx, options, build.module);
-    inputs_warn_of_unknown_dimensions(ctx, options, build.module);
+    inputs_check_dimensions(ctx, options, build.module, DIMENSIONS_ARE_HINTS);
     build_lower(ctx, &build);
     CodegenOutput objects = {0};
     VECTOR(File) files = {0};

@@ -50,18 +50,34 @@ void inputs_protect(IrContext *ctx, const Options *options, const char *output) 
         protect_input(ctx, output, path_of(*tensors));
 }
 
+static const char *stem_of(IrContext *ctx, const char *path) {
+    return ir_intern(ctx, file_without_ending(ctx->arena, file_base_name(path)));
+}
+
+/* The name in NAME=FILE or NAME.npy; NULL for any other argument. */
+static const char *name_of(IrContext *ctx, const char *argument) {
+    const char *path = path_of(argument);
+    if (path != argument)
+        return ir_intern_bytes(ctx, argument, (size_t)(path - 1 - argument));
+    return strcmp(file_ending(ctx->arena, path), "npy") == 0 ? stem_of(ctx, path) : NULL;
+}
+
 static void read_argument(IrContext *ctx, const char *argument, Map *tensors) {
-    const char *path = path_of(argument), *equals = path == argument ? NULL : path - 1;
+    const char *path = path_of(argument);
     NamedTensors found = {0};
     command_require(ctx, tensor_file_read(ctx->arena, path, &found));
-    if (equals && found.count != 1)
+    if (path != argument && found.count != 1)
         ir_fail(ctx, IR_NO_SPAN, "NAME=FILE needs a file of one tensor, but '%s' has %d", path,
                 found.count);
     VECTOR_EACH (const NamedTensor, named, found) {
-        const char *name =
-            named->name ? named->name : file_without_ending(ctx->arena, file_base_name(path));
-        name = equals ? arena_string(ctx->arena, argument, (size_t)(equals - argument)) : name;
-        map_put(ctx->arena, tensors, ir_intern(ctx, name), named->tensor);
+        const char *name = path != argument ? name_of(ctx, argument)
+                           : named->name    ? ir_intern(ctx, named->name)
+                                            : stem_of(ctx, path);
+        const Tensor *earlier = map_get(tensors, name);
+        if (earlier && path == argument && !tensor_identical(earlier, named->tensor))
+            ir_report(ctx, IR_NO_SPAN, "warning", "'%s' replaces the earlier tensor '%s'", path,
+                      name);
+        map_put(ctx->arena, tensors, name, named->tensor);
     }
 }
 
@@ -75,6 +91,40 @@ Map inputs_read(IrContext *ctx, Words files) {
 const Tensor *inputs_find(const Map *tensors, const IrSlot *slot) {
     const Tensor *tensor = map_get(tensors, slot->name);
     return tensor || !slot->alias ? tensor : map_get(tensors, slot->alias);
+}
+
+static const IrSlot *slot_named(IrSlots slots, const char *name) {
+    VECTOR_EACH (const IrSlot, slot, slots)
+        if (slot->name == name || slot->alias == name)
+            return slot;
+    return NULL;
+}
+
+void inputs_require_slots(IrContext *ctx, const char *option, Words files, IrSlots slots,
+                          const char *role) {
+    VECTOR_EACH (const char *, file, files) {
+        const char *name = name_of(ctx, *file), *closest = NULL;
+        if (!name || slot_named(slots, name))
+            continue;
+        VECTOR_EACH (const IrSlot, slot, slots)
+            closest = text_closer(name, closest, slot->name);
+        ir_fail(ctx, IR_NO_SPAN, "%s %s: no %s is called '%s'%s", option, *file, role, name,
+                words_suggestion(ctx->arena, closest));
+    }
+}
+
+static _Noreturn void fail_given_twice(IrContext *ctx, const char *name) {
+    ir_fail(ctx, IR_NO_SPAN, "both -i and --params give '%s'; leave it out of one", name);
+}
+
+void inputs_check_names(IrContext *ctx, const Options *options, const IrEntryPoint *entry) {
+    inputs_require_slots(ctx, "-i", options->inputs, ir_entry_arguments(ctx, entry),
+                         arena_format(ctx->arena, "parameter of '%s'", ir_name(entry->function)));
+    VECTOR_EACH (const char *, file, options->inputs) {
+        const char *name = name_of(ctx, *file);
+        if (name && slot_named(entry->weights, name) && map_has(&options->weights, name))
+            fail_given_twice(ctx, name);
+    }
 }
 
 _Noreturn void inputs_fail_missing(IrContext *ctx, const char *option, const Map *tensors,
@@ -110,8 +160,8 @@ const IrType *inputs_type_of(IrContext *ctx, const Tensor *tensor, const IrType 
 /* Sizes go by name, since a function and its transform each have variables of their own. */
 typedef struct {
     IrContext *ctx;
-    const IrNode *function;
-    Map sizes; /* The name of a symbolic variable to a literal. */
+    Map stated; /* By --dim: the name of a symbolic variable to a literal. */
+    Map sizes;  /* Likewise, from the given tensors and then from --dim or the default. */
 } Maker;
 
 static Map parse_dimensions(IrContext *ctx, Words dimensions) {
@@ -139,21 +189,46 @@ void inputs_check_usage_and_output(IrContext *ctx, const Options *options) {
         inputs_protect(ctx, options, options->output);
 }
 
-/* `subject` names where `root`'s variables are, for the message. */
-static void warn_of_dimensions_outside(IrContext *ctx, const Options *options, const IrNode *root,
-                                       const char *subject) {
-    Map sizes = parse_dimensions(ctx, options->dimensions), names = {0};
-    IR_EACH (IrVar, var, sizes.count ? ir_collect(ctx, root, IR_VAR) : IR_EMPTY)
-        map_add(ctx->arena, &names, var->name);
-    VECTOR_EACH (const MapEntry, size, sizes)
-        if (!map_has(&names, size->key))
-            ir_report(ctx, IR_NO_SPAN, "warning", "no %s has the dimension '%s'", subject,
-                      (const char *)size->key);
+void inputs_warn_if_unread(IrContext *ctx, const Options *options) {
+    if (options->inputs.count && !options->check_each)
+        ir_report(ctx, IR_NO_SPAN, "warning", "this command reads -i only with --check-each");
 }
 
-void inputs_warn_of_unknown_dimensions(IrContext *ctx, const Options *options,
-                                       const IrModule *module) {
-    warn_of_dimensions_outside(ctx, options, &module->node, "function");
+/* The names of the integer variables in `root` that no loop or block defines. */
+static Map dimension_names(IrContext *ctx, const IrNode *root) {
+    Map counters = {0}, names = {0};
+    IR_EACH (IrFor, loop, ir_collect(ctx, root, IR_FOR))
+        map_add(ctx->arena, &counters, loop->var);
+    IR_EACH (IrAxis, axis, ir_collect(ctx, root, IR_AXIS))
+        map_add(ctx->arena, &counters, axis->var);
+    IR_EACH (IrNode, var, ir_collect(ctx, root, IR_VAR))
+        if (ir_is_scalar(var) && dtype_is_integer(ir_dtype(var)) && !map_has(&counters, var))
+            map_add(ctx->arena, &names, ir_name(var));
+    return names;
+}
+
+/* `subject` names where `root`'s variables are, for the message. */
+static void check_dimensions_in(IrContext *ctx, const Map *stated, const IrNode *root,
+                                const char *subject, DimensionUse use) {
+    Map names = stated->count ? dimension_names(ctx, root) : (Map){0};
+    VECTOR_EACH (const MapEntry, size, *stated) {
+        if (map_has(&names, size->key))
+            continue;
+        const char *name = size->key, *closest = NULL;
+        VECTOR_EACH (const MapEntry, known, names)
+            closest = text_closer(name, closest, known->key);
+        const char *message = arena_format(ctx->arena, "no %s has the dimension '%s'%s", subject,
+                                           name, words_suggestion(ctx->arena, closest));
+        if (use == DIMENSIONS_ARE_MEASURED)
+            ir_fail(ctx, IR_NO_SPAN, "%s", message);
+        ir_report(ctx, IR_NO_SPAN, "warning", "%s", message);
+    }
+}
+
+void inputs_check_dimensions(IrContext *ctx, const Options *options, const IrModule *module,
+                             DimensionUse use) {
+    Map stated = parse_dimensions(ctx, options->dimensions);
+    check_dimensions_in(ctx, &stated, &module->node, "function", use);
 }
 
 static void learn_size(Maker *maker, const IrNode *declared, const IrNode *actual) {
@@ -249,13 +324,17 @@ static const Tensor *make_tensor(Maker *maker, const IrSlot *slot, bool is_weigh
 /* The tensors that -i and --params give, or NULL for each other slot. Learns their sizes. */
 static const Tensor **find_given(Maker *maker, const Options *options, const IrEntryPoint *entry) {
     IrContext *ctx = maker->ctx;
-    Map inputs = inputs_read(ctx, options->inputs), weights = inputs_read(ctx, options->params);
+    Map inputs = inputs_read(ctx, options->inputs);
     IrSlots slots = ir_entry_arguments(ctx, entry);
     const Tensor **tensors = ARENA_ARRAY(ctx->arena, const Tensor *, slots.count);
     for (int i = 0; i < slots.count; i++) {
         const IrSlot *slot = &slots.items[i];
-        tensors[i] = i >= entry->inputs.count ? inputs_find(&weights, slot) : NULL;
-        tensors[i] = tensors[i] ? tensors[i] : inputs_find(&inputs, slot);
+        const Tensor *input = inputs_find(&inputs, slot),
+                     *weight =
+                         i >= entry->inputs.count ? inputs_find(&options->weights, slot) : NULL;
+        if (input && weight && !tensor_identical(input, weight))
+            fail_given_twice(ctx, slot->name);
+        tensors[i] = weight ? weight : input;
         if (tensors[i])
             learn_sizes(maker, slot->type, tensors[i]);
         else if (options->inputs.count && !slot->is_written)
@@ -264,32 +343,47 @@ static const Tensor **find_given(Maker *maker, const Options *options, const IrE
     return tensors;
 }
 
+/* Adds the sizes of --dim to those of the tensors. Returns a message if they disagree. */
+static const char *add_stated_sizes(Maker *maker) {
+    const char *conflict = NULL;
+    VECTOR_EACH (const MapEntry, stated, maker->stated) {
+        int64_t size = ir_int_or(stated->value, 0);
+        if (!map_has(&maker->sizes, stated->key))
+            map_put(maker->ctx->arena, &maker->sizes, stated->key, stated->value);
+        int64_t actual = ir_int_or(map_get(&maker->sizes, stated->key), 0);
+        if (actual != size)
+            conflict = arena_format(maker->ctx->arena,
+                                    "the inputs have %s=%" PRId64 ", but --dim gives another size",
+                                    (const char *)stated->key, actual);
+    }
+    return conflict;
+}
+
 Words inputs_dimensions(IrContext *ctx, const Options *options, const IrEntryPoint *entry) {
-    Map stated = parse_dimensions(ctx, options->dimensions);
-    Maker maker = {ctx, entry->function, parse_dimensions(ctx, options->dimensions)};
+    Maker maker = {ctx, parse_dimensions(ctx, options->dimensions)};
     find_given(&maker, options, entry);
+    command_require(ctx, add_stated_sizes(&maker));
     Words dimensions = {0};
     VECTOR_EACH (const MapEntry, known, maker.sizes) {
-        const char *name = known->key;
-        int64_t size = ir_int_or(map_get(&maker.sizes, name), 0);
-        if (map_has(&stated, name) && ir_int_or(map_get(&stated, name), 0) != size)
-            ir_fail(ctx, IR_NO_SPAN, "the inputs have %s=%" PRId64 ", but --dim gives another size",
-                    name, size);
+        int64_t size = ir_int_or(known->value, 0);
         if (size >= 0)
             VECTOR_PUSH(ctx->arena, &dimensions,
-                        arena_format(ctx->arena, "%s=%" PRId64, name, size));
+                        arena_format(ctx->arena, "%s=%" PRId64, (const char *)known->key, size));
     }
     return dimensions;
 }
 
 const Tensor *const *inputs_gather(IrContext *ctx, const Options *options,
                                    const IrEntryPoint *entry) {
+    Maker maker = {ctx, parse_dimensions(ctx, options->dimensions)};
     IrList types = ir_list_concat(ctx, entry->input_types, entry->weight_types);
-    warn_of_dimensions_outside(
-        ctx, options, IR_NODE(ir_tuple_type(ctx, types)),
-        arena_format(ctx->arena, "parameter of '%s'", ir_name(entry->function)));
-    Maker maker = {ctx, entry->function, parse_dimensions(ctx, options->dimensions)};
+    check_dimensions_in(ctx, &maker.stated, IR_NODE(ir_tuple_type(ctx, types)),
+                        arena_format(ctx->arena, "parameter of '%s'", ir_name(entry->function)),
+                        DIMENSIONS_ARE_HINTS);
     const Tensor **tensors = find_given(&maker, options, entry);
+    const char *conflict = add_stated_sizes(&maker);
+    if (conflict)
+        ir_report(ctx, IR_NO_SPAN, "warning", "%s", conflict);
     IrSlots slots = ir_entry_arguments(ctx, entry);
     for (int i = 0; i < slots.count; i++)
         if (!tensors[i])

@@ -19,9 +19,17 @@ const IrType *inputs_type_of(IrContext *ctx, const Tensor *tensor, const IrType 
 
 /* Fails for a --dim that is not NAME=SIZE. */
 void inputs_check_usage(IrContext *ctx, const Options *options);
-/* Warns of a --dim that no function of the module has. */
-void inputs_warn_of_unknown_dimensions(IrContext *ctx, const Options *options,
-                                       const IrModule *module);
+/* For a command that runs the module only under --check-each. */
+void inputs_warn_if_unread(IrContext *ctx, const Options *options);
+/* A --dim that no function has gets a warning, or an error if timings would be of another size. */
+typedef enum { DIMENSIONS_ARE_HINTS, DIMENSIONS_ARE_MEASURED } DimensionUse;
+void inputs_check_dimensions(IrContext *ctx, const Options *options, const IrModule *module,
+                             DimensionUse use);
+/* Fails if one of `files` is NAME=FILE or NAME.npy, and no slot has that name. */
+void inputs_require_slots(IrContext *ctx, const char *option, Words files, IrSlots slots,
+                          const char *role);
+/* Fails for a tensor that -i names, but that the function would not get. */
+void inputs_check_names(IrContext *ctx, const Options *options, const IrEntryPoint *entry);
 /* Fails if `output` is a file that the command reads. */
 void inputs_protect(IrContext *ctx, const Options *options, const char *output);
 /* `inputs_check_usage`, and `inputs_protect` for -o. */

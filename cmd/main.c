@@ -6,6 +6,7 @@
 
 #include "cmd/command.h"
 #include "cmd/crash.h"
+#include "cmd/inputs.h"
 #include "cmd/interrupt.h"
 #include "ir/ops/op.h"
 #include "passes/pipelines.h"
@@ -98,8 +99,8 @@ static void read_command_line(IrContext *ctx, void *state) {
 }
 
 static void run_command(IrContext *ctx, void *state) {
-    const Invocation *invocation = state;
-    const Options *options = &invocation->options;
+    Invocation *invocation = state;
+    Options *options = &invocation->options;
     if (options->help) {
         print_help(invocation->command);
     } else if (options->list_passes) {
@@ -110,6 +111,8 @@ static void run_command(IrContext *ctx, void *state) {
         VECTOR_EACH (const PassStep, step, options->passes)
             puts(pass_step_text(ctx, *step));
     } else if (invocation->command) {
+        options_warn_of_idle(ctx, options);
+        options->weights = inputs_read(ctx, options->params);
         invocation->command->run(ctx, options);
     }
     crash_enter((CrashScene){0});

@@ -4,8 +4,18 @@
 #include "ir/print.h"
 
 static void opt(IrContext *ctx, const Options *options) {
-    const IrModule *module = pipeline_run(ctx, options, command_read_module(ctx, options), NULL);
+    const IrModule *module = command_read_module(ctx, options);
+    if (options->entry)
+        command_find_entry(ctx, options, module);
+    inputs_check_dimensions(ctx, options, module, DIMENSIONS_ARE_HINTS);
+    module = pipeline_run(ctx, options, module, NULL);
     command_write_text(ctx, options->output, ir_print_module(ctx, module));
+}
+
+static void check_usage(IrContext *ctx, const Options *options) {
+    inputs_check_usage(ctx, options);
+    inputs_warn_if_unread(ctx, options);
+    command_check_ending(ctx, options->output, "a module", COMMAND_MODULE_ENDINGS);
 }
 
 const Command command_opt = {
@@ -19,6 +29,6 @@ const Command command_opt = {
                    "  irc opt model.ir --passes=default --dump-diff -o /dev/null\n",
     .option_groups =
         OPTIONS_OUTPUT | OPTIONS_PASS_LIST | OPTIONS_PASSES | OPTIONS_ENTRY | OPTIONS_INPUTS,
-    .check_usage = inputs_check_usage,
+    .check_usage = check_usage,
     .run = opt,
 };

@@ -117,6 +117,9 @@ static void store(IrContext *ctx, Options *options, const OptionInfo *option, co
     case TEXT:
         if (!*value)
             ir_fail(ctx, IR_NO_SPAN, "the option '--%s' needs a value", option->name);
+        if (*(const char **)field && words_contain("output schedule database", option->name))
+            ir_report(ctx, IR_NO_SPAN, "warning", "--%s takes one file, so '%s' is ignored",
+                      option->name, *(const char **)field);
         *(const char **)field = value;
         break;
     case COUNT:
@@ -257,6 +260,41 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
                   "the output of 'irc opt --schedule'");
     else if (options->schedule)
         add_schedule_file(ctx, options);
+}
+
+static bool runs_pass(const Options *options, const PassInfo *pass) {
+    VECTOR_EACH (const PassStep, step, options->passes)
+        if (step->info == pass)
+            return true;
+    return false;
+}
+
+static void warn_of_absent_passes(IrContext *ctx, const Options *options, Words names) {
+    VECTOR_EACH (const char *, name, names)
+        if (!runs_pass(options, pass_named(ctx, *name)))
+            ir_report(ctx, IR_NO_SPAN, "warning", "%s does not run, so there is no dump of it",
+                      *name);
+}
+
+void options_warn_of_idle(IrContext *ctx, const Options *options) {
+    bool dumps = options->dump_before.count || options->dump_after.count || options->dump_after_all;
+    const struct {
+        bool is_idle;
+        const char *message;
+    } cases[] = {
+        {options->dump_folder && !dumps,
+         "--dump-dir does nothing without --dump-before, --dump-after or --dump-after-all"},
+        {options->interprets && (options->check_each || options->dump_after_all ||
+                                 options->dump_diff || options->time_passes),
+         "the interpreter runs no passes, so there are none to check, dump or time"},
+        {options->database && (options->target.gpu || !runs_pass(options, &pass_auto_schedule)),
+         "--database does nothing without the pass AutoSchedule for a CPU"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        if (cases[i].is_idle)
+            ir_report(ctx, IR_NO_SPAN, "warning", "%s", cases[i].message);
+    warn_of_absent_passes(ctx, options, options->dump_before);
+    warn_of_absent_passes(ctx, options, options->dump_after);
 }
 
 Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,

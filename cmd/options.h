@@ -34,11 +34,14 @@ typedef struct {
     Target target;
     bool interprets;
     PassList passes; /* Without the disabled ones. */
+    Map weights;     /* The tensors of --params by name, read just before the command runs. */
 } Options;
 
 /* Reads the arguments of a command; the first is its name. Fails for bad usage. */
 Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,
                       char **arguments);
+/* Warns of each option that can have no effect beside the others. */
+void options_warn_of_idle(IrContext *ctx, const Options *options);
 void options_print_help(unsigned groups);
 /* Whether one of `names`, which are passes or their aliases, names `pass`. */
 bool options_name_pass(IrContext *ctx, Words names, const PassInfo *pass);

@@ -84,21 +84,26 @@ static const Tensor *const *find_weights(IrContext *ctx, const IrEntryPoint *ent
     return weights.items;
 }
 
-const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Map *tensors) {
+const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Options *options) {
+    const Map *tensors = &options->weights;
     IR_EACH (IrNode, function, module->functions)
         if (ir_is_entry_point(function) && ir_as_function(function) &&
             !ir_attribute(ir_function_attributes(function), IR_KEY_NUM_INPUT))
             module = mark_given(ctx, module, ir_as_function(function), tensors);
     bool has_weights = false;
+    IrSlots weights = {0};
     IR_EACH (IrNode, function, module->functions) {
         if (!takes_weights(function))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
         find_weights(ctx, &entry, tensors);
         has_weights = true;
+        VECTOR_EACH (const IrSlot, slot, entry.weights)
+            VECTOR_PUSH(ctx->arena, &weights, *slot);
     }
     if (!has_weights)
         ir_fail(ctx, IR_NO_SPAN, "--params names no parameter of a public Relax function");
+    inputs_require_slots(ctx, "--params", options->params, weights, "weight");
     return module;
 }
 

@@ -5,11 +5,12 @@
 #ifndef IRC_CMD_PARAMS_H
 #define IRC_CMD_PARAMS_H
 
+#include "cmd/options.h"
 #include "codegen/codegen.h"
 
 /* Before the passes. In each public function without num_input, the parameters that `tensors` (from
  * names) has become weights. Fails if a weight is missing or does not fit its type. */
-const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Map *tensors);
+const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Options *options);
 /* After the passes. Each function's weights become constants, and leave its signature. */
 const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *tensors,
                              const CodegenOptions *options);

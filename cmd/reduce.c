@@ -172,6 +172,7 @@ static void reduce(IrContext *ctx, const Options *options) {
 static void check_usage(IrContext *ctx, const Options *options) {
     if (!options->test)
         ir_fail(ctx, IR_NO_SPAN, "reduce needs --test COMMAND");
+    command_check_ending(ctx, options->output, "a module", COMMAND_MODULE_ENDINGS);
 }
 
 const Command command_reduce = {

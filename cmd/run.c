@@ -19,10 +19,11 @@ static void run(IrContext *ctx, const Options *options) {
     Build build = build_read(ctx, options, "model");
     const IrNode *function = command_find_entry(ctx, options, build.module);
     IrEntryPoint entry = ir_entry_point(ctx, build.module, function);
-    if (ir_as_prim_func(function) && ir_as_prim_func(function)->result)
-        ir_report(
-            ctx, function->span, "warning",
-            "a PrimFunc's results are the buffers that it writes, so what it returns is dropped");
+    if (ir_as_prim_func(function) && ir_as_prim_func(function)->result &&
+        dtype_is_handle(ir_as_prim_func(function)->result->dtype))
+        ir_report(ctx, function->span, "warning", "the handle that '%s' returns is dropped",
+                  ir_name(function));
+    inputs_check_names(ctx, options, &entry);
     const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
     const Tensor *const *tensors = options->interprets
                                        ? interp_run(ctx, build.module, function, arguments)
@@ -32,28 +33,31 @@ static void run(IrContext *ctx, const Options *options) {
         VECTOR_PUSH(ctx->arena, &results,
                     (NamedTensor){arena_format(ctx->arena, "out%d", i), tensors[i]});
     if (options->output) {
-        File file = {.path = options->output};
-        command_require(ctx, safetensors_encode(ctx->arena, results, &file));
-        command_require(ctx, file_write(ctx->arena, file));
+        command_require(ctx, tensor_file_write(ctx->arena, options->output, results));
         return;
     }
     VECTOR_EACH (const NamedTensor, result, results)
         printf("%s: %s\n", result->name, elements_summary(ctx->arena, result->tensor));
 }
 
+static void check_usage(IrContext *ctx, const Options *options) {
+    inputs_check_usage_and_output(ctx, options);
+    command_check_ending(ctx, options->output, "tensors", "safetensors npz npy");
+}
+
 const Command command_run = {
     .name = "run",
-    .usage = "FILE [-t TARGET] [-O0] [--entry NAME] [-i TENSORS]... [-o OUT.safetensors]",
+    .usage = "FILE [-t TARGET] [-O0] [--entry NAME] [-i TENSORS]... [-o OUT]",
     .summary = "compile a module and call one of its functions",
     .description =
         "Matches tensors to parameters by name, and prints a summary of each result or writes\n"
-        "them to OUT as out0, out1... With -t interp the reference interpreter runs the module\n"
-        "as it is written, and checks every access.\n"
+        "them as out0, out1... to OUT.safetensors, OUT.npz or OUT.npy. With -t interp the\n"
+        "reference interpreter runs the module as it is written, and checks every access.\n"
         "\n"
         "  irc run model.ir -i weights.safetensors -i x=image.npy -o logits.safetensors\n"
         "  irc run model.ir --dim n=128 -t interp\n",
     .option_groups = OPTIONS_OUTPUT | OPTIONS_PASSES | OPTIONS_CODE | OPTIONS_ENTRY |
                      OPTIONS_INPUTS | OPTIONS_INTERPRETER,
-    .check_usage = inputs_check_usage_and_output,
+    .check_usage = check_usage,
     .run = run,
 };

@@ -91,13 +91,14 @@ static Options with_sizes_of_inputs(IrContext *ctx, Options options, const IrMod
     if (!function || !options.inputs.count || (options.runner && !inputs_are_here(options.inputs)))
         return options;
     IrEntryPoint entry = ir_entry_point(ctx, module, function);
+    inputs_check_names(ctx, &options, &entry);
     options.dimensions = options.target.estimates = inputs_dimensions(ctx, &options, &entry);
     return options;
 }
 
 static void tune(IrContext *ctx, const Options *options) {
     Build build = build_read(ctx, options, "model");
-    inputs_warn_of_unknown_dimensions(ctx, options, build.module);
+    inputs_check_dimensions(ctx, options, build.module, DIMENSIONS_ARE_MEASURED);
     const IrNode *entry = entry_of(ctx, options, build.module);
     Options sized = with_sizes_of_inputs(ctx, *options, build.module, entry);
     options = &sized;

@@ -1,6 +1,7 @@
 #define _XOPEN_SOURCE 700 /* realpath, nftw */
 #include "support/file.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -173,4 +174,12 @@ const char *file_base_name(const char *path) {
 const char *file_without_ending(Arena *arena, const char *path) {
     const char *base = file_base_name(path), *dot = strrchr(base, '.');
     return dot && dot != base ? arena_string(arena, path, (size_t)(dot - path)) : path;
+}
+
+const char *file_ending(Arena *arena, const char *path) {
+    const char *dot = path + strlen(file_without_ending(arena, path));
+    char *ending = arena_format(arena, "%s", *dot ? dot + 1 : "");
+    for (char *at = ending; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return ending;
 }

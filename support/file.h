@@ -27,5 +27,7 @@ const char *file_make_scratch_folder(Arena *arena, const char **path);
 const char *file_base_name(const char *path);
 /* The path up to the last dot of its last component. */
 const char *file_without_ending(Arena *arena, const char *path);
+/* What follows that dot, in lower case; "" if there is none. */
+const char *file_ending(Arena *arena, const char *path);
 
 #endif

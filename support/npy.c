@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zip.h>
@@ -11,7 +12,13 @@
 #include "support/text.h"
 #include "support/words.h"
 
-enum { VERSION_OFFSET = 6, LENGTH_OFFSET = 8 };
+enum { VERSION_OFFSET = 6, LENGTH_OFFSET = 8, DATA_ALIGNMENT = 64 };
+
+/* NumPy's letter for each kind of dtype. */
+static const char kinds[] = "iufb";
+static const uint8_t codes[] = {DTYPE_CODE_INT, DTYPE_CODE_UINT, DTYPE_CODE_FLOAT, DTYPE_CODE_BOOL};
+
+/* ---- Reading ---- */
 
 /* The text of a key's value in the header, up to the header's end; "" if it is absent. */
 static const char *find_value(Arena *arena, const char *header, const char *key) {
@@ -24,9 +31,6 @@ static const char *find_value(Arena *arena, const char *header, const char *key)
 
 /* Reads a description such as '<f4'. Returns void for one that irc has no dtype for. */
 static DType read_dtype(const char *text) {
-    static const char kinds[] = "iufb";
-    static const uint8_t codes[] = {DTYPE_CODE_INT, DTYPE_CODE_UINT, DTYPE_CODE_FLOAT,
-                                    DTYPE_CODE_BOOL};
     if (strlen(text) < 5 || text[0] != '\'' || !strchr("<>|=", text[1]) ||
         !strchr(kinds, text[2]) || !strchr("1248", text[3]) || text[4] != '\'')
         return DTYPE_VOID;
@@ -149,5 +153,100 @@ const char *npz_decode(Arena *arena, File file, NamedTensors *tensors) {
     else
         zip_source_free(source);
     zip_error_fini(&fault);
+    return error;
+}
+
+/* ---- Writing ---- */
+
+/* The lanes of a vector are one more axis. */
+static const char *describe(Arena *arena, const Tensor *tensor, char kind) {
+    Text shape = {.arena = arena};
+    for (int axis = 0; axis < tensor->rank; axis++)
+        text_format(&shape, "%" PRId64 ", ", tensor->shape[axis]);
+    if (tensor->dtype.lanes > 1)
+        text_format(&shape, "%d, ", tensor->dtype.lanes);
+    return arena_format(arena, "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%s)}", kind,
+                        dtype_bytes(dtype_element(tensor->dtype)), text_string(&shape));
+}
+
+static const char *encode_array(Arena *arena, NamedTensor named, File *file) {
+    const Tensor *tensor = named.tensor;
+    const uint8_t *code = memchr(codes, tensor->dtype.code, sizeof codes);
+    if (!code)
+        return arena_format(arena, "NumPy has no dtype for '%s', which is %s; use .safetensors",
+                            named.name, dtype_name(arena, tensor->dtype));
+    const char *header = describe(arena, tensor, kinds[code - codes]);
+    size_t start = LENGTH_OFFSET + 2;
+    size_t length = ((start + strlen(header)) / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT - start;
+    file->size = start + length + tensor_byte_count(tensor);
+    char *data = arena_allocate(arena, file->size + 1);
+    file->data = data;
+    snprintf(data, file->size + 1, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, (char)length,
+             (char)(length >> 8), (int)length - 1, header);
+    if (tensor_byte_count(tensor))
+        memcpy(data + start + length, tensor->data, tensor_byte_count(tensor));
+    return NULL;
+}
+
+const char *npy_encode(Arena *arena, NamedTensors tensors, File *file) {
+    if (tensors.count != 1)
+        return arena_format(arena, "an npy file holds one tensor, but there are %d; use .npz",
+                            tensors.count);
+    return encode_array(arena, tensors.items[0], file);
+}
+
+/* A fixed date, the first that zip has, makes the file the same in every run. */
+static const char *add_member(Arena *arena, zip_t *archive, NamedTensor named) {
+    enum { FIRST_DATE = 1 << 5 | 1 };
+    File member;
+    const char *error = encode_array(arena, named, &member);
+    if (error)
+        return error;
+    zip_source_t *source = zip_source_buffer(archive, member.data, member.size, 0);
+    zip_int64_t index = zip_file_add(archive, arena_format(arena, "%s.npy", named.name), source, 0);
+    if (index < 0)
+        zip_source_free(source);
+    if (index < 0 || zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) ||
+        zip_file_set_dostime(archive, (zip_uint64_t)index, 0, FIRST_DATE, 0))
+        return arena_format(arena, "%s", zip_strerror(archive));
+    return NULL;
+}
+
+static const char *fill_archive(Arena *arena, zip_source_t *memory, NamedTensors tensors) {
+    zip_t *archive = zip_open_from_source(memory, ZIP_TRUNCATE, NULL);
+    if (!archive)
+        return strerror(ENOMEM);
+    zip_source_keep(memory);
+    const char *error = NULL;
+    for (int i = 0; i < tensors.count && !error; i++)
+        error = add_member(arena, archive, tensors.items[i]);
+    if (!error && zip_close(archive) != 0)
+        error = arena_format(arena, "%s", zip_strerror(archive));
+    if (error)
+        zip_discard(archive);
+    return error;
+}
+
+static const char *read_archive(Arena *arena, zip_source_t *memory, File *file) {
+    zip_stat_t status;
+    if (zip_source_stat(memory, &status) != 0 || zip_source_open(memory) != 0)
+        return arena_format(arena, "%s", zip_error_strerror(zip_source_error(memory)));
+    char *data = arena_allocate(arena, status.size);
+    file->data = data;
+    file->size = (size_t)zip_source_read(memory, data, status.size);
+    zip_source_close(memory);
+    return NULL;
+}
+
+const char *npz_encode(Arena *arena, NamedTensors tensors, File *file) {
+    /* libzip writes nothing for an archive with no members. */
+    static const char empty[22] = "PK\5\6";
+    *file = (File){file->path, empty, sizeof empty};
+    if (!tensors.count)
+        return NULL;
+    zip_source_t *memory = zip_source_buffer_create(NULL, 0, 0, NULL);
+    const char *error = fill_archive(arena, memory, tensors);
+    error = error ? error : read_archive(arena, memory, file);
+    zip_source_free(memory);
     return error;
 }

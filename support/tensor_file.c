@@ -60,3 +60,13 @@ const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tenso
     arena_destroy(scratch);
     return error;
 }
+
+const char *tensor_file_write(Arena *arena, const char *path, NamedTensors tensors) {
+    const char *ending = file_ending(arena, path);
+    File file = {.path = path};
+    const char *error = strcmp(ending, "npy") == 0   ? npy_encode(arena, tensors, &file)
+                        : strcmp(ending, "npz") == 0 ? npz_encode(arena, tensors, &file)
+                                                     : safetensors_encode(arena, tensors, &file);
+    return error ? arena_format(arena, "cannot write '%s': %s", path, error)
+                 : file_write(arena, file);
+}

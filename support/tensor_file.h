@@ -16,12 +16,17 @@ typedef VECTOR(NamedTensor) NamedTensors;
 /* Appends the tensors of a file, whose first bytes tell its format. */
 const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors);
 
+/* Writes the format that the ending of `path` names: .npy, .npz, or else safetensors. */
+const char *tensor_file_write(Arena *arena, const char *path, NamedTensors tensors);
+
 /* The formats. Their messages do not name the file. */
 const char *safetensors_decode(Arena *arena, File file, NamedTensors *tensors);
 const char *npy_decode(Arena *arena, File file, const Tensor **result);
 const char *npz_decode(Arena *arena, File file, NamedTensors *tensors);
-/* Fills in the data of `file`. */
+/* These fill in the data of `file`. */
 const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file);
+const char *npy_encode(Arena *arena, NamedTensors tensors, File *file);
+const char *npz_encode(Arena *arena, NamedTensors tensors, File *file);
 
 enum { TENSOR_FILE_RANK_LIMIT = 64 };
 /* Copies a tensor out of a file, unless its shape is impossible or does not take `size` bytes. */
