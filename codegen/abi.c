@@ -3,11 +3,10 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "ir/signature.h"
 #include "support/words.h"
 
 static const char *const role_suffixes[] = {
-    [ABI_CALL] = "", [ABI_PREPARE] = "_prepare", [ABI_RUN] = "_run"};
+    [ABI_CALL] = "", [ABI_PREPARE] = "_prepare", [ABI_RUN] = "_run", [ABI_RESULT] = "_result"};
 
 static const char module_symbols[] = "free free_weights free_workspace last_error weights";
 
@@ -85,8 +84,31 @@ static const char *unique_name(IrContext *ctx, const IrModule *module, const cha
     return arena_format(ctx->arena, "fn%d_%s", position, identifier);
 }
 
+static bool names_a_function(IrContext *ctx, const IrModule *module, const char *prefix,
+                             const char *name) {
+    IR_EACH (IrNode, function, module->functions)
+        if (ir_is_entry_point(function) &&
+            strcmp(unique_name(ctx, module, prefix, function), name) == 0)
+            return true;
+    return false;
+}
+
 const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefix,
                        const IrNode *function, AbiRole role) {
-    return arena_format(ctx->arena, "%s_%s%s", prefix, unique_name(ctx, module, prefix, function),
-                        role_suffixes[role]);
+    const char *name = arena_format(ctx->arena, "%s%s", unique_name(ctx, module, prefix, function),
+                                    role_suffixes[role]);
+    /* A function that is itself called f_result keeps its symbol, which programs may use. */
+    while (role == ABI_RESULT && names_a_function(ctx, module, prefix, name))
+        name = arena_format(ctx->arena, "%s_", name);
+    return arena_format(ctx->arena, "%s_%s", prefix, name);
+}
+
+AbiRole abi_whole_call(const IrEntryPoint *entry) {
+    return ir_as_prim_func(entry->function) && entry->results.count ? ABI_RESULT : ABI_CALL;
+}
+
+IrEntryPoint abi_plain_entry(IrEntryPoint entry) {
+    if (abi_whole_call(&entry) == ABI_RESULT)
+        entry.results = (IrSlots){0};
+    return entry;
 }

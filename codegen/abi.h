@@ -9,14 +9,24 @@
  *   const char *model_last_error(void);
  *   void model_free_workspace(void);       also runs when the library is unloaded
  *
- * Each of the first three has a twin, `int model_main__array(void **arguments)`, that takes the
+ * A PrimFunc f(a) that returns a number has two. Programs that call the first must keep building.
+ *
+ *   int model_f(const DLTensor *a);
+ *   int model_f_result(const DLTensor *a, DLTensor *result);
+ *
+ * Each `int` function has a twin, `int model_main__array(void **arguments)`, that takes the
  * same arguments as an array, for callers that learn the signature at run time. */
 #ifndef IRC_CODEGEN_ABI_H
 #define IRC_CODEGEN_ABI_H
 
-#include "ir/node.h"
+#include "ir/signature.h"
 
-typedef enum { ABI_CALL, ABI_PREPARE, ABI_RUN } AbiRole;
+typedef enum { ABI_CALL, ABI_PREPARE, ABI_RUN, ABI_RESULT } AbiRole;
+
+/* The role that makes a whole call, with every weight and every result. */
+AbiRole abi_whole_call(const IrEntryPoint *entry);
+/* The entry point as ABI_CALL has it: without the number that a PrimFunc returns. */
+IrEntryPoint abi_plain_entry(IrEntryPoint entry);
 
 /* The symbol for one role of a public function. It is a C identifier, whatever the function's name,
  * and differs from every other symbol of the module. */

@@ -213,6 +213,12 @@ const char *header_write(IrContext *ctx, const IrModule *module, const CodegenOp
         if (!ir_is_entry_point(function) || map_has(&transforms, ir_name(function)))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
+        if (abi_whole_call(&entry) == ABI_RESULT) {
+            IrEntryPoint plain = abi_plain_entry(entry);
+            declare(&writer, &plain, ABI_CALL, "Calls %s, and drops what it returns.");
+            declare(&writer, &entry, ABI_RESULT, "Calls %s, and gives what it returns.");
+            continue;
+        }
         if (!entry.has_weights) {
             declare(&writer, &entry, ABI_CALL, "Calls %s.");
             continue;

@@ -51,8 +51,8 @@ Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *func
     program->results = ARENA_ARRAY(ctx->arena, DLTensor, program->entry.results.count);
     program->last_error = (const char *(*)(void))find(ctx, jit, prefix, "_last_error");
     program->free_result = (void (*)(DLTensor *))find(ctx, jit, prefix, "_free");
-    const char *run =
-        abi_symbol(ctx, module, prefix, function, program->entry.has_weights ? ABI_RUN : ABI_CALL);
+    AbiRole role = program->entry.has_weights ? ABI_RUN : abi_whole_call(&program->entry);
+    const char *run = abi_symbol(ctx, module, prefix, function, role);
     program->run = (ArrayFunction *)find(ctx, jit, run, ABI_ARRAY_SUFFIX);
     if (program->entry.has_weights) {
         const char *prepare = abi_symbol(ctx, module, prefix, function, ABI_PREPARE);

@@ -109,6 +109,10 @@ static IrEntryPoint kernel_entry_point(IrContext *ctx, const IrModule *module,
         ir_push(ctx, &types, IR_NODE(slot.type));
     }
     entry.input_types = ir_finish(types);
+    DType result = function->result ? function->result->dtype : DTYPE_VOID;
+    if (!dtype_is_void(result) && !dtype_is_handle(result))
+        VECTOR_PUSH(ctx->arena, &entry.results,
+                    (IrSlot){.name = ir_intern(ctx, "result"), .type = function->result});
     return entry;
 }
 

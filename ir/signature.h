@@ -20,14 +20,14 @@ typedef struct {
     bool has_weights; /* It has num_input, and so can be prepared and run. */
     /* Before flattening: the types of the inputs and of the original weights. */
     IrList input_types, weight_types;
-    /* A PrimFunc has only inputs: its parameters. */
+    /* A PrimFunc's parameters are all inputs, and a number that it returns is its one result. */
     IrSlots inputs, weights, results;
 } IrEntryPoint;
 
 IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function);
 /* The inputs and then the weights. */
 IrSlots ir_entry_arguments(IrContext *ctx, const IrEntryPoint *entry);
-/* The number of tensors that a run gives: for a PrimFunc, the buffers that it writes. */
+/* The number of tensors that a run gives: the buffers that a PrimFunc writes, and the results. */
 int ir_entry_result_count(const IrEntryPoint *entry);
 
 /* Whether `function` is a public Relax function or PrimFunc. */

@@ -81,7 +81,7 @@ TuneHarness *tune_harness_create(IrContext *ctx, const IrEntryPoint *entry,
     TuneRandom random = {0};
     int count = entry->inputs.count;
     for (int i = 0; i < count + entry->results.count; i++) {
-        const Tensor *given = i < count ? inputs[i] : results[i - count];
+        const Tensor *given = i < count ? inputs[i] : results[harness->results.count];
         /* Tensors that all start a page would contend for the same sets of the cache. */
         Region *region = map_region(ctx, given,
                                     setting == TUNE_POISONED ? -1

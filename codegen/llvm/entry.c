@@ -121,7 +121,7 @@ static LLVMValueRef begin_export(Emitter *emitter, const char *symbol, int count
 static void emit_role(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef description,
                       AbiRole role, Map *exports) {
     static const char *const actions[] = {
-        [ABI_CALL] = "call", [ABI_PREPARE] = "prepare", [ABI_RUN] = "run"};
+        [ABI_CALL] = "call", [ABI_PREPARE] = "prepare", [ABI_RUN] = "run", [ABI_RESULT] = "call"};
     IrContext *ctx = emitter->ctx;
     const char *symbol = abi_symbol(ctx, emitter->compilation->module, emitter->options->prefix,
                                     entry->function, role);
@@ -131,7 +131,8 @@ static void emit_role(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef 
                  emit_runtime_call(emitter, actions[role], emitter->int32,
                                    LLVM_VALUES(description, LLVMGetFirstParam(twin))));
 
-    int count = (role != ABI_CALL) + (role != ABI_RUN) * entry->weights.count +
+    int count = (role == ABI_PREPARE || role == ABI_RUN) +
+                (role != ABI_RUN) * entry->weights.count +
                 (role != ABI_PREPARE) * (entry->inputs.count + entry->results.count);
     LlvmValues parameters = {ARENA_ARRAY(ctx->arena, LLVMValueRef, count), count, count};
     LLVMGetParams(begin_export(emitter, symbol, count, exports), parameters.items);
@@ -144,8 +145,14 @@ void host_emit_entry_point(Emitter *emitter, const IrNode *function, Map *export
     emitter->ctx->span = function->span;
     IrEntryPoint entry = ir_entry_point(emitter->ctx, emitter->compilation->module, function);
     LLVMValueRef description = describe_entry(emitter, &entry);
+    IrEntryPoint plain = abi_plain_entry(entry);
+    LLVMValueRef plain_description = description;
+    if (abi_whole_call(&entry) == ABI_RESULT) {
+        emit_role(emitter, &entry, description, ABI_RESULT, exports);
+        plain_description = describe_entry(emitter, &plain);
+    }
     for (AbiRole role = ABI_CALL; role <= (entry.has_weights ? ABI_RUN : ABI_CALL); role++) {
-        emit_role(emitter, &entry, description, role, exports);
+        emit_role(emitter, &plain, plain_description, role, exports);
         if (emitter->options->exports_ffi)
             host_emit_ffi_export(emitter, &entry, description, role, exports);
     }

@@ -122,10 +122,12 @@ static void run_kernel(Run *run, const IrEntryPoint *entry) {
     for (int i = 0; i < given.count; i++)
         ir_push(machine->ctx, &arguments,
                 given.items[i] ? given.items[i] : zeros(machine, ir_as_type(types.items[i])));
-    interp_call(machine, entry->function, ir_finish(arguments));
+    const IrNode *returned = interp_call(machine, entry->function, ir_finish(arguments));
     for (int i = 0; i < arguments.count; i++)
         if (entry->inputs.items[i].is_written)
             export_results(run, arguments.items[i]);
+    if (entry->results.count)
+        export_results(run, returned);
 }
 
 static void run_entry_point(IrContext *ctx, void *state) {

@@ -80,6 +80,9 @@ class Calls(unittest.TestCase):
         self.assertIsNone(self.model.scale(torch.arange(4.0), 0.5, out))
         self.assertEqual(out.tolist(), [0, 0.5, 1, 1.5])
 
+    def test_kernel_that_returns(self):
+        self.assertEqual(self.model.ends(torch.tensor([1.5, 0, 0, 2])), 3.5)
+
     def test_errors(self):
         model, foreign = self.model, load().main_prepare(WEIGHT)
         for kind, message, function, *arguments in [
