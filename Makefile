@@ -124,17 +124,20 @@ fuzz-passes: $(BUILD)/tests/random_test
 
 .PHONY: test-interop test-pretrained test-cross test-install
 INTEROP_PYTHON := $(BUILD)/interop-venv/bin/python
-MANUAL_TEST := PATH="$(abspath $(BUILD)):$(abspath $(BUILD))/interop-venv/bin:$$PATH" $(PYTHON) tests/manual.py
+WITH_TOOLS := PATH="$(abspath $(BUILD)):$(abspath $(BUILD))/interop-venv/bin:$$PATH"
+MANUAL_TEST := $(WITH_TOOLS) $(PYTHON) tests/manual.py
 
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(INTEROP_PYTHON) tests/interop/round_trip.py $< testdata/print/recent_*.ir
 	$(INTEROP_PYTHON) tests/interop/operators.py $<
 	$(INTEROP_PYTHON) tests/interop/ffi.py $<
+	$(INTEROP_PYTHON) tests/interop/lowered.py $<
+	$(WITH_TOOLS) $(INTEROP_PYTHON) tests/interop/export_checks.py
 	@.ci/install cmake
 	$(MANUAL_TEST) --needing interop
 
 test-pretrained: $(BUILD)/irc $(BUILD)/interop-venv/installed
-	$(INTEROP_PYTHON) tests/interop/pretrained.py $< $(BUILD)/pretrained
+	$(WITH_TOOLS) $(INTEROP_PYTHON) tests/interop/pretrained.py $< $(BUILD)/pretrained
 	$(MANUAL_TEST) --needing download
 
 CROSS_CALLERS := $(BUILD)/tests/cross/caller-x86_64 $(BUILD)/tests/cross/caller-aarch64
