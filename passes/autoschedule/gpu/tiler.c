@@ -16,6 +16,8 @@ enum {
     SLAB_LATENCY = 600, /* The cycles that a fetch takes. */
     GUESSED_DEPTH = 512,
     LARGE_SIDE = 4096,
+    /* SplitLongSums cannot reach the totals of tensor cores, so deeper sums would lose digits. */
+    DEEPEST_ON_TENSOR_CORES = 1 << 16,
 };
 
 /* Schedule files name a shape by its position here. */
@@ -134,7 +136,7 @@ static double size_of(Scheduler *scheduler, IrList axes, double guess) {
 static bool suits_tensor_cores(const Tiler *tiler) {
     DType left = ir_dtype(tiler->operands[ROWS].value);
     bool has_bfloat = target_gpu(tiler->launch->scheduler->target).architecture >= 80;
-    return tiler->launch->is_whole && !tiler->launch->scheduler->strict_float &&
+    return tiler->launch->is_whole && !tiler->launch->scheduler->strict_float && !tiler->is_deep &&
            dtype_equal(ir_dtype(tiler->stage.total), DTYPE_FLOAT32) &&
            dtype_equal(left, ir_dtype(tiler->operands[COLUMNS].value)) &&
            (dtype_equal(left, DTYPE_FLOAT16) || (has_bfloat && dtype_equal(left, DTYPE_BFLOAT16)));
@@ -274,10 +276,8 @@ static void emit_plan(Scheduler *scheduler, Tiler tiler, Plan plan) {
         gpu_rule_reduce(scheduler, rest);
 }
 
-void gpu_rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
+static void emit_tiles(Scheduler *scheduler, Tiler tiler) {
     IrContext *ctx = scheduler->ctx;
-    Launch launch = gpu_launch(scheduler, true);
-    Tiler tiler = start(&launch, stage, contraction);
     Plan plans[2] = {choose_plan(&tiler, 0)};
     bool is_known = ir_as_int(
         rule_count(scheduler, ir_list_concat(ctx, tiler.sides[ROWS], tiler.sides[COLUMNS])));
@@ -297,4 +297,29 @@ void gpu_rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
         ir_binary_int(ctx, IR_LT, rule_count(scheduler, tiler.stage.spatial),
                       (int64_t)sizes[ROWS] * sizes[COLUMNS] * gpu_processors(scheduler) * 3 / 4);
     rule_append(scheduler, sections[0], is_small, rule_close(ctx, sections[1]));
+}
+
+void gpu_rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
+    IrContext *ctx = scheduler->ctx;
+    Launch launch = gpu_launch(scheduler, true);
+    Tiler tiler = start(&launch, stage, contraction);
+    const IrNode *is_deep = arith_simplify(
+        scheduler->arith,
+        ir_binary_int(ctx, IR_GT, rule_count(scheduler, stage.reduce), DEEPEST_ON_TENSOR_CORES));
+    tiler.is_deep = ir_is_int(is_deep, true);
+    if (ir_as_int(is_deep) || !suits_tensor_cores(&tiler)) {
+        emit_tiles(scheduler, tiler);
+        return;
+    }
+    /* With a symbolic depth the host chooses. Decisions are about the usual case, on tensor cores.
+     */
+    Section usual = {0}, deep = {0};
+    Scheduler inner = rule_enter(scheduler, &usual, false);
+    emit_tiles(&inner, tiler);
+    inner = rule_enter(scheduler, &deep, false);
+    inner.choices = NULL;
+    launch.scheduler = &inner;
+    tiler.is_deep = true;
+    emit_plan(&inner, tiler, choose_plan(&tiler, 0));
+    rule_append(scheduler, usual, ir_not(ctx, is_deep), rule_close(ctx, deep));
 }

@@ -39,6 +39,7 @@ typedef struct {
     Stage stage;
     IrList batch, sides[2];
     Operand operands[2];
+    bool is_deep; /* It has too many terms for tensor cores. */
     TileShape shape;
     const IrAxis *part; /* The blocks that share the terms of a tile. */
     const IrAxis *step; /* The slabs of one block. */
