@@ -39,6 +39,7 @@ typedef struct {
 
 typedef struct {
     GpuKernel kernel;
+    const IrNode *nest; /* As it was written. */
     const Survey *survey;
     GpuDimensions bound;
     const IrFor *innermost[IR_NO_DIMENSION]; /* The loop along each, as it was written. */
@@ -233,7 +234,7 @@ static GpuDimensions separate_threads(const Unifier *unifier, const IrBlock *blo
         (GpuDimensions)map_get_int(&unifier->allocated_in, store->buffer->data);
     for (IrDimension along = IR_THREAD_X; along <= IR_THREAD_Z; along++) {
         const IrFor *loop = unifier->innermost[along];
-        if (loop && gpu_has_own_total(unifier->kernel.ctx, loop, block, store))
+        if (loop && gpu_has_own_total(unifier->kernel.ctx, unifier->nest, loop, block, store))
             separate |= gpu_only(along);
     }
     return separate;
@@ -392,6 +393,7 @@ static const IrNode *unify_nest(IrContext *ctx, Arith *arith, const IrNode *nest
     if (survey.fault)
         return nest;
     Unifier unifier = {.kernel = {.ctx = ctx, .arith = arith, .span = nest->span},
+                       .nest = nest,
                        .survey = &survey};
     GpuKernel *kernel = &unifier.kernel;
     IR_EACH (IrBuffer, buffer, ir_collect(ctx, nest, IR_BUFFER))
