@@ -63,6 +63,12 @@ static Value compare(IrOperator op, double order) {
     return boolean(results[op]);
 }
 
+/* Python's %, which is exact and has the sign of `b`. */
+static double floored_remainder(double a, double b) {
+    double rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : copysign(rest, b);
+}
+
 static Value fold_reals(IrContext *ctx, IrOperator op, double a, double b) {
     switch (op) {
     case IR_ADD:
@@ -74,9 +80,9 @@ static Value fold_reals(IrContext *ctx, IrOperator op, double a, double b) {
     case IR_DIV:
         return real(a / b);
     case IR_FLOOR_DIV:
-        return real(floor(a / b));
+        return real(round((a - floored_remainder(a, b)) / b));
     case IR_FLOOR_MOD:
-        return real(a - b * floor(a / b));
+        return real(floored_remainder(a, b));
     default:
         if (!ir_is_comparison(op))
             ir_fail(ctx, ctx->span, "this operator needs integers");

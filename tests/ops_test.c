@@ -26,6 +26,10 @@ static const struct {
     {"d", "[-2, 2, 0, -1]", "int32", 1},
     {"at", "[-1, 1, 9, -9]", "int64", 1},
     {"odd", "[1, float('nan'), -1]", "float32", 1},
+    {"edges", "[1, -1, -0.0, float('inf')]", "float32", 1},
+    {"huge", "[[[[3e38]], [[3e38]]]]", "float32", 4},
+    {"pair", "[[[[1]], [[-1]]]]", "float32", 4},
+    {"spike", "[[[1, float('inf'), 3]]]", "float32", 3},
 };
 
 static const struct {
@@ -35,7 +39,13 @@ static const struct {
     {"R.floor_divide(n, d)", "(4) -4 -4 0 -2147483648"},
     {"R.mod(n, d)", "(4) 1 -1 0 0"},
     {"R.floor_mod(n, d)", "(4) -1 1 0 0"},
-    {"R.floor_mod(v, R.const(-2.0))", "(4) -1 -1 -1 0"},
+    {"R.floor_mod(v, R.const(-2.0))", "(4) -1 -1 -1 -0"},
+    {"R.floor_divide(edges, R.const(0.1))", "(4) 9 -10 -0 nan"},
+    {"R.floor_divide(edges, R.const(0.0))", "(4) inf -inf nan inf"},
+    {"R.floor_divide(edges, R.const(float('inf')))", "(4) 0 -1 -0 nan"},
+    {"R.floor_mod(edges, R.const(float('inf')))", "(4) 1 inf 0 nan"},
+    {"R.const([1 // 0.1, 1 % 0.1, -1 // 0.1], 'float32')", "(3) 9 0.1 -10"},
+    {"R.nn.selu(v * R.const(1e-10))", "(4) 3.152e-10 -1.758e-10 3.152e-10 0"},
     {"R.power(d, R.const(11))", "(4) -2048 2048 0 -1"},
     {"R.power(d, R.const(-3))", "(4) 0 0 0 -1"},
     {"R.power(v, R.const(3.0))", "(4) 27 -1 27 0"},
@@ -61,6 +71,7 @@ static const struct {
     {"R.split(m, [2, 7], 1)", "(2 2) 1 2 4 5; (2 1) 3 6; (2 0)"},
     {"R.nn.pad(v, [2, 1], 'reflect')", "(7) 3 -1 3 -1 3 0 3"},
     {"R.layout_transform(v, lambda i: (i % 3, i // 3), 9)", "(3 2) 3 0 -1 9 3 9"},
+    {"R.layout_transform(v, lambda i: (i // 3, i % 3), R.const(9.0))", "(2 3) 3 -1 3 0 9 9"},
 
     {"R.take(m, at, 1)", "(2 4) 3 2 3 1 6 5 6 4"},
     {"R.take(m, at, mode='wrap')", "(4) 6 2 4 4"},
@@ -89,12 +100,36 @@ static const struct {
     {"R.nn.conv1d(line, taps, 2, [1, 1])", "(1 1 3) 10 32 4"},
     {"R.nn.conv1d(line, taps, dilation=2)", "(1 1 2) 31 42"},
     {"R.nn.conv1d_transpose(line, taps, 2, [1, 0], 1)", "(1 1 8) 10 2 20 3 30 4 40 0"},
+    {"R.nn.conv1d_transpose(spike, R.ones((1, 1, 3), 'float32'), 2)",
+     "(1 1 7) 1 1 inf inf inf 3 3"},
+    {"R.nn.conv1d_transpose(taps, spike)", "(1 1 4) 1 inf inf 30"},
+    {"R.nn.conv1d_transpose(taps, spike, 3, dilation=2)", "(1 1 8) 1 0 inf 10 3 inf 0 30"},
+    {"R.nn.conv1d_transpose(R.repeat(taps, 2, 1), R.repeat(spike, 2, 0), 2)",
+     "(1 1 5) 2 inf 26 inf 60"},
     {"R.nn.max_pool1d(R.negative(line), 3, 2, 1, 1, True)", "(1 1 3) -1 -2 -4"},
     {"R.nn.avg_pool1d(line, 2, 2, 1, 1, False, False)", "(1 1 3) 1 2.5 4"},
     {"R.nn.avg_pool1d(line, 2, 2, 1, 1, False, True)", "(1 1 3) 0.5 2.5 2"},
     {"R.nn.adaptive_avg_pool1d(line, 3)", "(1 1 3) 1.5 2.5 3.5"},
     {"R.nn.softmax(R.log(m))", "(2 3) 0.1667 0.3333 0.5 0.2667 0.3333 0.4"},
     {"R.nn.layer_norm(v, v, v, 0, 0.0, False, False)", "(4) 0.9802 -1.26 0.9802 -0.7001"},
+    {"R.max(R.abs(R.nn.layer_norm(R.full((999,), 1234.567, 'float32'), "
+     "R.ones((999,), 'float32'), R.zeros((999,), 'float32'), 0)))",
+     "() 0"},
+    {"R.nn.batch_norm(m, R.sum(m, 0), R.max(m, 0), R.min(m, 0), R.min(m, 0), 1, momentum=0.5)",
+     "(2 3) -1 -2 -3 9 12 15; (3) 1.75 2.75 3.75; (3) 1.625 2.125 2.625"},
+    {"R.nn.batch_norm(v, v, v, v, R.abs(v), 0, training=False)",
+     "(4) 3 -1 3 0; (4) 3 -1 3 0; (4) 3 1 3 0"},
+    /* Neither the unscaled products nor the sum of the values fits in float32. */
+    {"R.nn.attention(R.sqrt(huge) * R.const(4.0), R.sqrt(huge), huge, scale=0.125)",
+     "(1 2 1 1) 3e+38 3e+38"},
+    {"R.nn.attention_var_len(pair, pair, R.log(pair), R.const([0, 1, 2]), R.const(1))",
+     "(1 2 1 1) 0 nan"},
+    {"R.image.resize2d(R.expand_dims(spike, 0), (1, 5), "
+     "coordinate_transformation_mode='align_corners')",
+     "(1 1 1 5) 1 inf inf inf 3"},
+    {"R.image.grid_sample(R.expand_dims(spike, 0), R.const([[[[-1]], [[0]]]], 'float32'), "
+     "align_corners=True)",
+     "(1 1 1 1) 1"},
     {"R.nn.attention(image, image, image, scale=0.0)", "(1 1 2 2) 1 2 3 4"},
     {"R.image.resize2d(image, (1, 4))", "(1 1 1 4) 2 2.25 2.75 3"},
     {"R.image.grid_sample(image, R.const([[[[0, 1]], [[0, 1]]]], 'float32'))", "(1 1 1 2) 2.5 1"},
@@ -197,6 +232,7 @@ static const struct {
     {"R.nn.pad(y, [0, 0, 0, 0], 'edge')", "must be one of"},
     {"R.einsum((y, y), 'ij->k')", "do not name 2 operands"},
     {"R.strided_slice(x, [0], [0], [1], [0])", "step must not be zero"},
+    {"R.layout_transform(y, lambda i, j: (j, i), 'edge')", "'pad_value' must be a number"},
     {"R.topk(x, 9)", "'k' is larger"},
 };
 

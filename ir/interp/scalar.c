@@ -36,11 +36,6 @@ static Scalar real_binary(IrOperator op, DType dtype, double left, double right)
         return rounded(dtype, left / right);
     case IR_MOD:
         return rounded(dtype, fmod(left, right));
-    case IR_FLOOR_DIV:
-        return scalar_real(floor(dtype_round(dtype, left / right)));
-    case IR_FLOOR_MOD:
-        return rounded(dtype,
-                       left - dtype_round(dtype, floor(dtype_round(dtype, left / right)) * right));
     case IR_MIN:
         return scalar_real(left < right ? left : right);
     case IR_MAX:

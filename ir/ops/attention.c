@@ -123,22 +123,31 @@ static const OpTensor *count_starts(Op *op) {
                      ir_cast(ctx, DTYPE_INT64, ir_le(ctx, start, stage->index.items[0])));
 }
 
-static Sequence sequence_in(Op *op, int input, const IrNode *started) {
-    if (!started)
+/* `counts` is what `count_starts` gives, or NULL if all is one sequence. */
+static Sequence sequence_in(Op *op, int input, const OpTensor *counts, const IrNode *query) {
+    if (!counts)
         return (Sequence){ir_int64(op->ctx, 0), extent_of(op, input, POSITION)};
+    const IrNode *started = op_read(op, counts, IR_LIST(op->ctx, query));
     int starts = input == QUERY ? QUERY_STARTS : KEY_STARTS;
     return (Sequence){read_start(op, starts, ir_add_int(op->ctx, started, -1)),
                       read_start(op, starts, started)};
 }
 
-/* Whether a query attends to a key; NULL if all do. */
-static const IrNode *is_visible(Op *op, const IrNode *query, const IrNode *key) {
+/* Whether a key is in the sequence of a query; NULL if all are. */
+static const IrNode *shares_sequence(Op *op, const OpTensor *counts, const IrNode *query,
+                                     const IrNode *key) {
     IrContext *ctx = op->ctx;
-    const IrNode *started =
-        has_sequences(op) ? op_read(op, count_starts(op), IR_LIST(ctx, query)) : NULL;
-    Sequence queries = sequence_in(op, QUERY, started), keys = sequence_in(op, KEY, started);
-    const IrNode *visible =
-        started ? ir_and(ctx, ir_le(ctx, keys.begin, key), ir_lt(ctx, key, keys.end)) : NULL;
+    Sequence keys = sequence_in(op, KEY, counts, query);
+    return counts ? ir_and(ctx, ir_le(ctx, keys.begin, key), ir_lt(ctx, key, keys.end)) : NULL;
+}
+
+/* Whether a query attends to a key; NULL if all do. */
+static const IrNode *is_visible(Op *op, const OpTensor *counts, const IrNode *query,
+                                const IrNode *key) {
+    IrContext *ctx = op->ctx;
+    Sequence queries = sequence_in(op, QUERY, counts, query),
+             keys = sequence_in(op, KEY, counts, query);
+    const IrNode *visible = shares_sequence(op, counts, query, key);
     const IrNode *diagonal = ir_add(ctx, query,
                                     op_string_is(op, "causal_mask", "BottomRight")
                                         ? ir_sub(ctx, keys.end, queries.end)
@@ -152,7 +161,7 @@ static const IrNode *is_visible(Op *op, const IrNode *query, const IrNode *key) 
     return visible;
 }
 
-static const OpTensor *scores(Op *op) {
+static const OpTensor *scores(Op *op, const OpTensor *counts) {
     IrContext *ctx = op->ctx;
     const OpTensor *products = dot_products(op);
     OpStage *stage = op_stage(op, "scores", products->shape);
@@ -166,7 +175,7 @@ static const OpTensor *scores(Op *op) {
                     ? ir_select(ctx, bias, score, ir_float(ctx, dtype, op_float(op, "fill")))
                     : ir_add(ctx, score, ir_cast(ctx, dtype, bias));
     }
-    const IrNode *visible = is_visible(op, stage->index.items[2], stage->index.items[3]);
+    const IrNode *visible = is_visible(op, counts, stage->index.items[2], stage->index.items[3]);
     return op_compute(
         stage, visible ? ir_select(ctx, visible, score, ir_float(ctx, dtype, -INFINITY)) : score);
 }
@@ -218,21 +227,29 @@ static const IrNode *divisor(Op *op, const IrNode *sum) {
                : ir_max(op->ctx, peak_weight(op, ir_dtype(sum)), sum);
 }
 
+/* The values of another sequence are not read, so a NaN among them stays there. */
+static const OpTensor *mix_values(Op *op, const OpTensor *weights, const OpTensor *counts) {
+    IrContext *ctx = op->ctx;
+    OpStage *stage = op_stage(op, "mixed", op->result->shape);
+    const IrNode *const *at = stage->index.items;
+    const IrNode *key = op_reduce_axis(stage, extent_of(op, KEY, POSITION));
+    const IrNode *value = read_shared(op, VALUE, at[BATCH], key, at[HEAD], at[FEATURE]);
+    if (counts)
+        value = ir_select(ctx, shares_sequence(op, counts, at[POSITION], key), value,
+                          op_number(ctx, value, 0));
+    return op_contract(
+        stage, op_read(op, weights, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION], key)), value);
+}
+
 /* Dividing last touches each output once, and not each score. */
 static void attention_kernel(Op *op) {
     IrContext *ctx = op->ctx;
-    const OpTensor *weights = weigh(op, scores(op)),
-                   *sums = reduce_rows(op, "sum", IR_ADD, weights);
-
-    OpStage *mix = op_stage(op, "mixed", op->result->shape);
-    const IrNode *const *at = mix->index.items;
-    const IrNode *key = op_reduce_axis(mix, extent_of(op, KEY, POSITION));
-    const OpTensor *mixed =
-        op_contract(mix, op_read(op, weights, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION], key)),
-                    read_shared(op, VALUE, at[BATCH], key, at[HEAD], at[FEATURE]));
-
+    const OpTensor *counts = has_sequences(op) ? count_starts(op) : NULL;
+    const OpTensor *weights = weigh(op, scores(op, counts));
+    const OpTensor *sums = reduce_rows(op, "sum", IR_ADD, weights);
+    const OpTensor *mixed = mix_values(op, weights, counts);
     OpStage *stage = op_output_stage(op, 0);
-    at = stage->index.items;
+    const IrNode *const *at = stage->index.items;
     const IrNode *sum = op_read(op, sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]));
     op_compute(stage, ir_div(ctx, op_read(op, mixed, stage->index), divisor(op, sum)));
 }

@@ -56,21 +56,42 @@ static bool is_remainder(IrOperator operation) {
     return operation == IR_MOD || operation == IR_FLOOR_MOD;
 }
 
+static const IrNode *zero_with_sign_of(IrContext *ctx, const IrNode *value) {
+    return ir_intrinsic(ctx, IR_INTRINSIC_COPYSIGN, IR_LIST(ctx, op_number(ctx, value, 0), value));
+}
+
+/* The floor of a / b, from a `whole` number that may be off by a rounding. */
+static const IrNode *floored_quotient(IrContext *ctx, const IrNode *a, const IrNode *b,
+                                      const IrNode *whole) {
+    const IrNode *quotient = ir_div(ctx, a, b), *below = ir_math(ctx, IR_INTRINSIC_FLOOR, whole);
+    const IrNode *nearest = ir_select(ctx, op_with(ctx, IR_GT, ir_sub(ctx, whole, below), 0.5),
+                                      op_with(ctx, IR_ADD, below, 1), below);
+    nearest =
+        ir_select(ctx, op_with(ctx, IR_EQ, whole, 0), zero_with_sign_of(ctx, quotient), nearest);
+    return ir_select(ctx, op_with(ctx, IR_EQ, b, 0), quotient, nearest);
+}
+
+/* As in NumPy, the floored quotient comes from the exact remainder. Flooring the rounded quotient
+ * would make 1 // 0.1 equal 10, though 0.1 is stored as a little more than a tenth. */
 static const IrNode *divide_floats(IrContext *ctx, IrOperator operation, const IrNode *a,
                                    const IrNode *b) {
     if (operation == IR_DIV)
         return ir_div(ctx, a, b);
     a = op_widen(ctx, a);
     b = op_widen(ctx, b);
-    if (operation == IR_FLOOR_DIV)
-        return ir_math(ctx, IR_INTRINSIC_FLOOR, ir_div(ctx, a, b));
     const IrNode *rest = ir_intrinsic(ctx, IR_INTRINSIC_FMOD, IR_LIST(ctx, a, b));
     if (operation == IR_MOD)
         return rest;
+    const IrNode *is_exact = op_with(ctx, IR_EQ, rest, 0);
     const IrNode *signs_differ =
         ir_ne(ctx, op_with(ctx, IR_LT, rest, 0), op_with(ctx, IR_LT, b, 0));
-    return ir_select(ctx, ir_and(ctx, op_with(ctx, IR_NE, rest, 0), signs_differ),
-                     ir_add(ctx, rest, b), rest);
+    if (operation == IR_FLOOR_MOD)
+        return ir_select(ctx, is_exact, zero_with_sign_of(ctx, b),
+                         ir_select(ctx, signs_differ, ir_add(ctx, rest, b), rest));
+    const IrNode *truncated = ir_div(ctx, ir_sub(ctx, a, rest), b);
+    return floored_quotient(ctx, a, b,
+                            ir_select(ctx, ir_and(ctx, ir_not(ctx, is_exact), signs_differ),
+                                      op_with(ctx, IR_SUB, truncated, 1), truncated));
 }
 
 /* A processor traps on a division by 0 and may on one by -1, so neither is made. Dividing by 0

@@ -1,6 +1,7 @@
-/* Convolutions. A transposed one is an ordinary one, with a mirrored kernel, over its input spread
- * out by the strides; or, without dilation, one for each phase of the strides. */
+/* Convolutions. A transposed one multiplies each pixel by each tap, and then adds up the products
+ * that land on one result. It has no zeros to multiply by, which would make NaN of an infinity. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ir/ops/layout.h"
 #include "ir/ops/stage.h"
@@ -45,49 +46,38 @@ static const IrNode *reach(Op *op, const Convolution *conv, int axis) {
                       op_int_at(op, "dilation", axis));
 }
 
-/* The extent of the input once it is padded, and spread out if the convolution is transposed. */
-static const IrNode *padded_extent(Op *op, const Convolution *conv, int axis) {
-    IrContext *ctx = op->ctx;
-    const IrNode *extent = conv->data.items[2 + axis];
-    int64_t padding =
-        op_int_at(op, "padding", axis) + op_int_at(op, "padding", op->info->variant + axis);
-    if (!conv->is_transposed)
-        return ir_add_int(ctx, extent, padding);
-    const IrNode *last =
-        ir_mul_int(ctx, ir_add_int(ctx, extent, -1), op_int_at(op, "strides", axis));
-    return ir_add_int(ctx, ir_add(ctx, last, ir_mul_int(ctx, reach(op, conv, axis), 2)),
-                      1 + op_int_at(op, "output_padding", axis) - padding);
+static int64_t total_padding(Op *op, int axis) {
+    return op_int_at(op, "padding", axis) + op_int_at(op, "padding", op->info->variant + axis);
 }
 
-static int64_t window_stride(Op *op, const Convolution *conv, int axis) {
-    return conv->is_transposed ? 1 : op_int_at(op, "strides", axis);
+static const IrNode *result_extent(Op *op, const Convolution *conv, int axis) {
+    IrContext *ctx = op->ctx;
+    const IrNode *last = ir_add_int(ctx, conv->data.items[2 + axis], -1);
+    int64_t stride = op_int_at(op, "strides", axis), padding = total_padding(op, axis);
+    if (conv->is_transposed)
+        return ir_add_int(ctx, ir_add(ctx, ir_mul_int(ctx, last, stride), reach(op, conv, axis)),
+                          1 + op_int_at(op, "output_padding", axis) - padding);
+    const IrNode *last_start = ir_sub(ctx, ir_add_int(ctx, last, padding), reach(op, conv, axis));
+    return ir_add_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, last_start, stride), 1);
 }
 
 static const IrType *convolution_type(Op *op) {
     IrContext *ctx = op->ctx;
     Convolution conv = read_convolution(op);
     IrList shape = IR_LIST(ctx, conv.data.items[0], ir_mul(ctx, conv.group_outputs, conv.groups));
-    for (int axis = 0; axis < op->info->variant; axis++) {
-        const IrNode *starts = ir_sub(ctx, padded_extent(op, &conv, axis), reach(op, &conv, axis));
-        const IrNode *last = ir_binary_int(ctx, IR_FLOOR_DIV, ir_add_int(ctx, starts, -1),
-                                           window_stride(op, &conv, axis));
-        shape = ir_list_append(ctx, shape, ir_add_int(ctx, last, 1));
-    }
+    for (int axis = 0; axis < op->info->variant; axis++)
+        shape = ir_list_append(ctx, shape, result_extent(op, &conv, axis));
     return op_tensor_type(op, op_product_dtype(op), op_layout_shape(&conv.out_layout, shape));
 }
 
 static const OpTensor *pad_input(Op *op, const Convolution *conv) {
     IrContext *ctx = op->ctx;
-    IrVector before = {0}, extents = {0};
-    for (int axis = 0; axis < op->info->variant; axis++) {
-        const IrNode *padding = op_list(op, "padding").items[axis];
-        ir_push(ctx, &before,
-                conv->is_transposed ? ir_sub(ctx, reach(op, conv, axis), padding) : padding);
-        ir_push(ctx, &extents, padded_extent(op, conv, axis));
-    }
-    return op_pad_spatially(&conv->data_layout, 0, ir_finish(before),
-                            conv->is_transposed ? op_list(op, "strides") : IR_EMPTY,
-                            ir_finish(extents), ir_int(ctx, op->inputs[0].dtype, 0));
+    IrVector extents = {0};
+    for (int axis = 0; axis < op->info->variant; axis++)
+        ir_push(ctx, &extents,
+                ir_add_int(ctx, conv->data.items[2 + axis], total_padding(op, axis)));
+    return op_pad_spatially(&conv->data_layout, 0, op_list(op, "padding"), ir_finish(extents),
+                            ir_int(ctx, op->inputs[0].dtype, 0));
 }
 
 /* The leading indices of the input and of the weight, for one image and one output channel. */
@@ -112,111 +102,142 @@ static Operands reduce_channels(OpStage *stage, const Convolution *conv, const I
                                                         : IR_LIST(ctx, output, within)};
 }
 
-static bool has_phases(Op *op, const Convolution *conv) {
-    bool is_strided = false;
-    for (int axis = 0; axis < op->info->variant; axis++) {
-        if (op_int_at(op, "dilation", axis) != 1 || ir_int_or(conv->kernel.items[2 + axis], 0) < 1)
-            return false;
-        is_strided |= op_int_at(op, "strides", axis) > 1;
-    }
-    return conv->is_transposed && is_strided;
-}
-
-/* Along an axis of stride s, the outputs q * s + phase use every s-th tap. So each phase is a small
- * convolution of the input as it is, with none of the zeros that spreading would put in. */
-static const OpTensor *convolve_phases(Op *op, const Convolution *conv, IrList result) {
+static const IrNode *multiply(Op *op, const Convolution *conv, const OpTensor *source,
+                              Operands at) {
     IrContext *ctx = op->ctx;
-    int rank = op->info->variant;
-    IrList strides = op_list(op, "strides"), padding = op_list(op, "padding");
-    IrVector taps = {0}, before = {0}, extents = {0}, shape = {0};
-    ir_push_all(
-        ctx, &shape,
-        ir_list_append(ctx, ir_list_insert(ctx, strides, 0, result.items[0]), result.items[1]));
-    for (int axis = 0; axis < rank; axis++) {
-        const IrNode *stride = strides.items[axis];
-        ir_push(ctx, &shape, op_simplify(op, ir_ceil_div(ctx, result.items[2 + axis], stride)));
-        ir_push(ctx, &taps, ir_ceil_div(ctx, conv->kernel.items[2 + axis], stride));
-        ir_push(ctx, &before, ir_add_int(ctx, taps.items[axis], -1));
-        const IrNode *margin =
-            ir_add(ctx, before.items[axis], ir_ceil_div(ctx, padding.items[axis], stride));
-        ir_push(ctx, &extents, ir_add(ctx, ir_list_last(ir_finish(shape)), margin));
-    }
-    const OpTensor *padded =
-        op_pad_spatially(&conv->data_layout, 0, ir_finish(before), IR_EMPTY, ir_finish(extents),
-                         ir_int(ctx, op->inputs[0].dtype, 0));
-    OpStage *stage = op_stage(op, "phases", ir_finish(shape));
-    Operands at = reduce_channels(stage, conv, stage->index.items[0], stage->index.items[1 + rank]);
-    const IrNode *exists = ir_bool(ctx, true);
-    for (int axis = 0; axis < rank; axis++) {
-        const IrNode *stride = strides.items[axis], *size = conv->kernel.items[2 + axis],
-                     *tap = op_reduce_axis(stage, taps.items[axis]);
-        const IrNode *phase = ir_add(ctx, stage->index.items[1 + axis], padding.items[axis]);
-        const IrNode *start =
-            ir_add(ctx, stage->index.items[2 + rank + axis], ir_floor_div(ctx, phase, stride));
-        const IrNode *position =
-            ir_add(ctx, ir_mul(ctx, ir_sub(ctx, before.items[axis], tap), stride),
-                   ir_floor_mod(ctx, phase, stride));
-        at = (Operands){ir_list_append(ctx, at.source, ir_add(ctx, start, tap)),
-                        ir_list_append(ctx, at.weight, position)};
-        if (!ir_is_int(ir_floor_mod(ctx, size, stride), 0))
-            exists = ir_and(ctx, exists, ir_lt(ctx, position, size));
-    }
+    DType dtype = op_wide_dtype(op->result->dtype);
+    const IrNode *pixel = op_read(op, source, op_layout_index(&conv->data_layout, at.source));
     const IrNode *weight =
         op_read(op, &op->inputs[1], op_layout_index(&conv->kernel_layout, at.weight));
-    return op_contract(stage, op_read(op, padded, op_layout_index(&conv->data_layout, at.source)),
-                       ir_if_then_else(ctx, exists, weight, ir_int(ctx, ir_dtype(weight), 0)));
+    return op_combine(ctx, IR_MUL, ir_cast(ctx, dtype, pixel), ir_cast(ctx, dtype, weight));
 }
 
-static void interleave_phases(Op *op, const Convolution *conv) {
-    IrContext *ctx = op->ctx;
-    const OpTensor *phases =
-        convolve_phases(op, conv, op_standard_index(&conv->out_layout, op->result->shape));
-    OpStage *stage = op_output_stage(op, 0);
-    IrList index = op_standard_index(&conv->out_layout, stage->index),
-           source = ir_list_slice(index, 0, 2);
-    for (int axis = 0; axis < op->info->variant; axis++) {
-        const IrNode *position = index.items[2 + axis],
-                     *stride = op_list(op, "strides").items[axis];
-        source = ir_list_insert(ctx, source, 1 + axis, ir_floor_mod(ctx, position, stride));
-        source = ir_list_append(ctx, source, ir_floor_div(ctx, position, stride));
-    }
-    op_compute(stage, op_read(op, phases, source));
-}
-
-static void convolution_kernel(Op *op) {
+static void forward_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     Convolution conv = read_convolution(op);
-    if (has_phases(op, &conv)) {
-        interleave_phases(op, &conv);
-        return;
-    }
     const OpTensor *padded = pad_input(op, &conv);
     OpStage *stage = op_output_stage(op, 0);
     IrList index = op_standard_index(&conv.out_layout, stage->index);
     Operands at = reduce_channels(stage, &conv, index.items[0], index.items[1]);
     for (int axis = 0; axis < op->info->variant; axis++) {
-        const IrNode *taps = conv.kernel.items[2 + axis], *tap = op_reduce_axis(stage, taps);
+        const IrNode *tap = op_reduce_axis(stage, conv.kernel.items[2 + axis]);
         const IrNode *start =
-            ir_mul_int(ctx, index.items[2 + axis], window_stride(op, &conv, axis));
+            ir_mul_int(ctx, index.items[2 + axis], op_int_at(op, "strides", axis));
         at.source = ir_list_append(
             ctx, at.source,
             ir_add(ctx, start, ir_mul_int(ctx, tap, op_int_at(op, "dilation", axis))));
-        at.weight = ir_list_append(
-            ctx, at.weight, conv.is_transposed ? ir_sub(ctx, ir_add_int(ctx, taps, -1), tap) : tap);
+        at.weight = ir_list_append(ctx, at.weight, tap);
     }
-    op_contract(stage, op_read(op, padded, op_layout_index(&conv.data_layout, at.source)),
-                op_read(op, &op->inputs[1], op_layout_index(&conv.kernel_layout, at.weight)));
+    op_reduce(stage, IR_ADD, multiply(op, &conv, padded, at));
 }
 
-#define CONVOLUTION(rank, extra, data_layout, kernel_layout) \
+/* ---- Transposed ---- */
+
+/* One pixel and one tap, as their spatial indices. */
+typedef struct {
+    IrList pixel, tap;
+    const IrNode *exists; /* Whether they are in range, and land on the result at hand. */
+} Pair;
+
+/* Makes `stage` run over the pairs that may land on `position`, along one more axis. */
+static void add_landings(OpStage *stage, const Convolution *conv, const IrNode *position,
+                         Pair *pair) {
+    Op *op = stage->op;
+    IrContext *ctx = op->ctx;
+    int axis = pair->tap.count;
+    const IrNode *stride = op_list(op, "strides").items[axis], *size = conv->kernel.items[2 + axis];
+    int64_t dilation = op_int_at(op, "dilation", axis);
+    const IrNode *padded = ir_add(ctx, position, op_list(op, "padding").items[axis]);
+    const IrNode *tap, *pixel, *lands;
+    if (dilation == 1) {
+        /* The taps that land on one position lie a stride apart. */
+        const IrNode *back = op_reduce_axis(stage, op_simplify(op, ir_ceil_div(ctx, size, stride)));
+        tap = ir_add(ctx, ir_mul(ctx, back, stride), ir_floor_mod(ctx, padded, stride));
+        pixel = ir_sub(ctx, ir_floor_div(ctx, padded, stride), back);
+        lands = ir_is_int(ir_floor_mod(ctx, size, stride), 0) ? NULL : ir_lt(ctx, tap, size);
+    } else {
+        tap = op_reduce_axis(stage, size);
+        const IrNode *start = ir_sub(ctx, padded, ir_mul_int(ctx, tap, dilation));
+        pixel = ir_floor_div(ctx, start, stride);
+        lands = ir_binary_int(ctx, IR_EQ, ir_floor_mod(ctx, start, stride), 0);
+    }
+    lands = ir_and(ctx, lands, op_is_within(ctx, pixel, conv->data.items[2 + axis]));
+    *pair = (Pair){ir_list_append(ctx, pair->pixel, pixel), ir_list_append(ctx, pair->tap, tap),
+                   ir_and(ctx, pair->exists, lands)};
+}
+
+/* The product of a pair, which `stage` sums over the input's channels. */
+static const IrNode *multiply_pair(OpStage *stage, const Convolution *conv, const IrNode *image,
+                                   const IrNode *output, Pair pair) {
+    Op *op = stage->op;
+    Operands at = reduce_channels(stage, conv, image, output);
+    at.source = ir_list_concat(op->ctx, at.source, pair.pixel);
+    at.weight = ir_list_concat(op->ctx, at.weight, pair.tap);
+    return multiply(op, conv, &op->inputs[0], at);
+}
+
+/* The products have the axes (image, tap..., output channel, pixel...). */
+static IrList products_order(IrContext *ctx, const IrNode *image, const IrNode *output, Pair pair) {
+    IrList filter = ir_list_append(ctx, ir_list_insert(ctx, pair.tap, 0, image), output);
+    return ir_list_concat(ctx, filter, pair.pixel);
+}
+
+/* A 1x1 convolution for each tap. */
+static void products_kernel(Op *op) {
+    Convolution conv = read_convolution(op);
+    int rank = op->info->variant;
+    OpStage *stage = op_output_stage(op, 0);
+    IrList index = stage->index;
+    Pair pair = {ir_list_slice(index, 2 + rank, index.count), ir_list_slice(index, 1, 1 + rank)};
+    op_reduce(stage, IR_ADD,
+              multiply_pair(stage, &conv, index.items[0], index.items[1 + rank], pair));
+}
+
+/* Adds up the products, which are the third input if there is one. */
+static void transposed_kernel(Op *op) {
+    enum { PRODUCTS = 2 };
+    IrContext *ctx = op->ctx;
+    Convolution conv = read_convolution(op);
+    OpStage *stage = op_output_stage(op, 0);
+    IrList index = op_standard_index(&conv.out_layout, stage->index);
+    Pair pair = {0};
+    IR_EACH (IrNode, position, ir_list_slice(index, 2, index.count))
+        add_landings(stage, &conv, position, &pair);
+    const IrNode *image = index.items[0], *output = index.items[1];
+    const IrNode *product =
+        op->input_count > PRODUCTS
+            ? op_read(op, &op->inputs[PRODUCTS], products_order(ctx, image, output, pair))
+            : multiply_pair(stage, &conv, image, output, pair);
+    op_reduce(stage, IR_ADD,
+              ir_if_then_else(ctx, pair.exists, product, op_number(ctx, product, 0)));
+}
+
+/* The sums over channels have a kernel of their own, with no condition in it, so that they run as
+ * matrix products. With one channel to a group there are no such sums. */
+static const IrNode *transposed_expand(Op *op) {
+    IrContext *ctx = op->ctx;
+    Convolution conv = read_convolution(op);
+    Pair extents = {ir_list_slice(conv.data, 2, conv.data.count),
+                    ir_list_slice(conv.kernel, 2, conv.kernel.count)};
+    IrList shape = products_order(ctx, conv.data.items[0],
+                                  ir_mul(ctx, conv.group_outputs, conv.groups), extents);
+    if (!ir_is_int(conv.group_inputs, 1)) {
+        const IrType *type = op_tensor_type(op, op_wide_dtype(op->result->dtype), shape);
+        op_add_input(op, "products", op_kernel_call(op, "tap_products", type, products_kernel));
+    }
+    return op_kernel_call(op, strrchr(op->info->name, '.') + 1, op->result, transposed_kernel);
+}
+
+#define CONVOLUTION(rank, rule, extra, data_layout, kernel_layout) \
     "data, weight, strides: sizes = 1, padding: padding = 0, " extra \
     "dilation: sizes = 1, groups: int = 1, data_layout: str = '" data_layout \
     "', kernel_layout: str = '" kernel_layout \
     "', out_layout: str = data_layout, out_dtype: dtype = 'void'", \
-        convolution_type, .kernel = convolution_kernel, .variant = rank
-#define FORWARD(rank, axes) CONVOLUTION(rank, "", "NC" axes, "OI" axes)
+        convolution_type, rule, .variant = rank
+#define FORWARD(rank, axes) CONVOLUTION(rank, .kernel = forward_kernel, "", "NC" axes, "OI" axes)
 #define TRANSPOSED(rank, axes) \
-    CONVOLUTION(rank, "output_padding: offsets = 0, ", "NC" axes, "IO" axes)
+    CONVOLUTION(rank, .expand = transposed_expand, "output_padding: offsets = 0, ", "NC" axes, \
+                "IO" axes)
 
 OP_FAMILY(convolution) = {
     {"R.nn.conv1d", FORWARD(1, "W")},

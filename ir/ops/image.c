@@ -44,6 +44,11 @@ static Taps taps_around(IrContext *ctx, int count, const IrNode *point, double a
     return (Taps){ir_finish(positions), tap_weights(ctx, count, ir_sub(ctx, point, whole), alpha)};
 }
 
+/* A pixel of weight zero is not read, so an infinity or a NaN there does not reach the result. */
+static const IrNode *weighted(IrContext *ctx, const IrNode *pixel, const IrNode *weight) {
+    return ir_select(ctx, op_with(ctx, IR_EQ, weight, 0), weight, ir_mul(ctx, pixel, weight));
+}
+
 static const IrNode *sum_of(IrContext *ctx, IrList terms) {
     const IrNode *sum = terms.items[0];
     IR_EACH (IrNode, term, ir_list_slice(terms, 1, terms.count))
@@ -202,7 +207,7 @@ static const IrNode *interpolate(const OpLayout *layout, int axis, const OpTenso
             op_clamp(ctx, ir_add_int(ctx, op_read(op, firsts, at), i), scaling.from);
         const IrNode *pixel = op_read(
             op, source, op_layout_index(layout, ir_list_with(ctx, index, 2 + axis, position)));
-        ir_push(ctx, &terms, ir_mul(ctx, ir_cast(ctx, dtype, pixel), op_read(op, weights, at)));
+        ir_push(ctx, &terms, weighted(ctx, ir_cast(ctx, dtype, pixel), op_read(op, weights, at)));
     }
     return sum_of(ctx, ir_finish(terms));
 }
@@ -320,7 +325,7 @@ static const IrNode *sample(Op *op, const Taps *taps, IrList source) {
             sample(op, taps + 1, ir_list_append(ctx, source, op_clamp(ctx, position, extent)));
         ir_push(ctx, &terms,
                 ir_select(ctx, op_is_within(ctx, position, extent),
-                          ir_mul(ctx, inner, taps->weights.items[i]), op_number(ctx, inner, 0)));
+                          weighted(ctx, inner, taps->weights.items[i]), op_number(ctx, inner, 0)));
     }
     return sum_of(ctx, ir_finish(terms));
 }

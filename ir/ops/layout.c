@@ -93,8 +93,8 @@ IrList op_layout_index(const OpLayout *layout, IrList index) {
     return from_standard(layout, index, true);
 }
 
-const OpTensor *op_pad_spatially(const OpLayout *layout, int input, IrList before, IrList spacing,
-                                 IrList extents, const IrNode *fill) {
+const OpTensor *op_pad_spatially(const OpLayout *layout, int input, IrList before, IrList extents,
+                                 const IrNode *fill) {
     Op *op = layout->op;
     IrContext *ctx = op->ctx;
     IrList shape = op_standard_shape(layout, input), padded = shape;
@@ -110,18 +110,12 @@ const OpTensor *op_pad_spatially(const OpLayout *layout, int input, IrList befor
     const IrNode *is_inside = NULL;
     for (int i = 0; i < extents.count; i++) {
         const IrNode *position = index.items[2 + i], *start = before.items[i];
-        const IrNode *step = spacing.count ? spacing.items[i] : ir_int64(ctx, 1);
-        const IrNode *end =
-            op_simplify(op, ir_add(ctx, ir_mul(ctx, shape.items[2 + i], step), start));
-        const IrNode *offset = ir_sub(ctx, position, start);
+        const IrNode *end = op_simplify(op, ir_add(ctx, shape.items[2 + i], start));
         if (ir_int_or(start, 1) > 0)
             is_inside = ir_and(ctx, is_inside, ir_le(ctx, start, position));
         if (!op_prove(op, ir_le(ctx, padded.items[2 + i], end)))
             is_inside = ir_and(ctx, is_inside, ir_lt(ctx, position, end));
-        if (!ir_is_int(step, 1))
-            is_inside = ir_and(ctx, is_inside,
-                               ir_binary_int(ctx, IR_EQ, ir_floor_mod(ctx, offset, step), 0));
-        source = ir_list_with(ctx, source, 2 + i, ir_floor_div(ctx, offset, step));
+        source = ir_list_with(ctx, source, 2 + i, ir_sub(ctx, position, start));
     }
     if (!is_inside && ir_list_same(source, index))
         return &op->inputs[input];

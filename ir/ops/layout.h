@@ -27,10 +27,10 @@ IrList op_standard_index(const OpLayout *layout, IrList index);
 IrList op_layout_shape(const OpLayout *layout, IrList shape);
 IrList op_layout_index(const OpLayout *layout, IrList index);
 
-/* A stage with `source` spread out and padded along its spatial axes: element i of spatial axis a
- * goes to before[a] + i * spacing[a] of extents[a], and `fill` elsewhere. `spacing` may be empty.
- * Returns `source` itself if that changes nothing. */
-const OpTensor *op_pad_spatially(const OpLayout *layout, int input, IrList before, IrList spacing,
-                                 IrList extents, const IrNode *fill);
+/* A stage with the operand padded along its spatial axes: element i of spatial axis a goes to
+ * before[a] + i of extents[a], and `fill` elsewhere. Returns the operand if that changes nothing.
+ */
+const OpTensor *op_pad_spatially(const OpLayout *layout, int input, IrList before, IrList extents,
+                                 const IrNode *fill);
 
 #endif

@@ -46,14 +46,34 @@ static const OpTensor *inverse_deviation(Op *op, const OpTensor *variance) {
 }
 
 typedef struct {
-    const OpTensor *mean, *inverse_deviation;
+    const OpTensor *mean, *variance, *inverse_deviation;
 } Moments;
 
+/* The first element of each group; zero for a group that has none. */
+static const OpTensor *first_elements(const OpAxes *axes) {
+    Op *op = axes->op;
+    IrContext *ctx = op->ctx;
+    OpStage *stage = op_stage(op, "first", axes->kept);
+    IrList zeros = op_repeat(ctx, ir_int64(ctx, 0), axes->reduced.count);
+    const IrNode *first =
+        op_read_wide(op, axes->tensor, op_interleave(ctx, axes->is_reduced, zeros, stage->index));
+    const IrNode *exists = ir_binary_int(ctx, IR_GT, ir_product(ctx, axes->reduced), 0);
+    return op_compute(stage, op_prove(op, exists)
+                                 ? first
+                                 : ir_if_then_else(ctx, exists, first, op_number(ctx, first, 0)));
+}
+
+/* The mean is taken of the distances from one element. It is then exact for a group of equal
+ * values, where the norm would magnify the least error. */
 static Moments measure(const OpAxes *axes) {
     Op *op = axes->op;
-    const OpTensor *mean = op_mean(axes, NULL, NULL, op_stage(op, "mean", axes->kept));
+    const OpTensor *first = first_elements(axes);
+    const OpTensor *distance = op_mean(axes, NULL, first, op_stage(op, "distance", axes->kept));
+    OpStage *stage = op_stage(op, "mean", axes->kept);
+    const OpTensor *mean = op_compute(stage, ir_add(op->ctx, op_read(op, first, stage->index),
+                                                    op_read(op, distance, stage->index)));
     const OpTensor *variance = op_mean(axes, op_square, mean, op_stage(op, "variance", axes->kept));
-    return (Moments){mean, inverse_deviation(op, variance)};
+    return (Moments){mean, variance, inverse_deviation(op, variance)};
 }
 
 /* The data at `index`, standardised by the moments at `group`. */
@@ -70,20 +90,50 @@ static const IrType *batch_norm_type(Op *op) {
                          IR_LIST(op->ctx, &data->node, &statistic->node, &statistic->node));
 }
 
-/* Always uses the stored statistics: TVM's importers have written `training=True` for inference. */
-static void batch_norm_kernel(Op *op) {
-    Moments stored = {&op->inputs[3], inverse_deviation(op, &op->inputs[4])};
+enum { MOVING_MEAN = 3, MOVING_VARIANCE };
+
+static void normalize_channels(Op *op, Moments moments) {
     OpStage *stage = op_output_stage(op, 0);
     IrList channel = op_pick(op->ctx, stage->index, channel_axis(op, "axis"), true);
     op_compute(stage,
-               scale_and_center(op, standardize(op, stored, stage->index, channel), channel));
+               scale_and_center(op, standardize(op, moments, stage->index, channel), channel));
+}
+
+static void stored_statistics_kernel(Op *op) {
+    const OpTensor *variance = &op->inputs[MOVING_VARIANCE];
+    normalize_channels(
+        op, (Moments){&op->inputs[MOVING_MEAN], variance, inverse_deviation(op, variance)});
+}
+
+static void update_statistic(Op *op, int output, int input, const OpTensor *measured) {
+    IrContext *ctx = op->ctx;
+    double momentum = op_float(op, "momentum");
+    OpStage *stage = op_output_stage(op, output);
+    const IrNode *old = op_read_wide(op, &op->inputs[input], stage->index);
+    op_compute(stage, ir_add(ctx, op_with(ctx, IR_MUL, old, 1 - momentum),
+                             op_with(ctx, IR_MUL, op_read(op, measured, stage->index), momentum)));
+}
+
+static void batch_statistics_kernel(Op *op) {
+    int rank = op->inputs[0].shape.count, channels = op_axis(op, "axis", rank);
+    bool *is_reduced = ARENA_ARRAY(op->ctx->arena, bool, rank);
+    for (int i = 0; i < rank; i++)
+        is_reduced[i] = i != channels;
+    OpAxes axes = op_axes(op, &op->inputs[0], is_reduced);
+    Moments moments = measure(&axes);
+    normalize_channels(op, moments);
+    update_statistic(op, 1, MOVING_MEAN, moments.mean);
+    update_statistic(op, 2, MOVING_VARIANCE, moments.variance);
 }
 
 static const IrNode *batch_norm_expand(Op *op) {
+    if (op_int(op, "training"))
+        return op_kernel_call(op, "batch_norm", op->result, batch_statistics_kernel);
     const IrType *data = ir_as_type(op->result->fields.items[0]);
-    const IrNode *call = op_kernel_call(op, "batch_norm", data, batch_norm_kernel);
-    return ir_tuple(op->ctx, IR_LIST(op->ctx, ir_emit(op->builder, "normalized", call),
-                                     op->inputs[3].value, op->inputs[4].value));
+    const IrNode *call = op_kernel_call(op, "batch_norm", data, stored_statistics_kernel);
+    return ir_tuple(op->ctx,
+                    IR_LIST(op->ctx, ir_emit(op->builder, "normalized", call),
+                            op->inputs[MOVING_MEAN].value, op->inputs[MOVING_VARIANCE].value));
 }
 
 static const IrType *layer_norm_type(Op *op) {

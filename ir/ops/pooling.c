@@ -65,7 +65,7 @@ static const OpTensor *pad_input(Op *op, const OpLayout *layout, const IrNode *f
                     ? ir_add_int(ctx, ir_mul_int(ctx, last, window.stride), window.reach + 1)
                     : ir_add_int(ctx, extent, window.before + window.after));
     }
-    return op_pad_spatially(layout, 0, op_list(op, "padding"), IR_EMPTY, ir_finish(extents), fill);
+    return op_pad_spatially(layout, 0, op_list(op, "padding"), ir_finish(extents), fill);
 }
 
 /* Makes `stage` run over its window, and returns the element at each tap. */

@@ -277,10 +277,21 @@ static const IrNode *mapped_extent(Op *op, const IrNode *position, const Map *ra
     return ir_add_int(op->ctx, interval.max, 1);
 }
 
+static const IrNode *padding_of(Op *op) {
+    if (!op_has(op, "pad_value"))
+        return ir_int64(op->ctx, 0);
+    const IrNode *given = ir_attribute(op->attributes, "pad_value");
+    const IrNode *padding = ir_is_scalar(given) ? given : ir_constant_literal(op->ctx, given);
+    if (!padding)
+        op_fail(op, "'pad_value' must be a number");
+    return padding;
+}
+
 static const IrType *layout_transform_type(Op *op) {
     IrContext *ctx = op->ctx;
     Map ranges = {0};
     IrVector index = {0}, shape = {0};
+    padding_of(op);
     IR_EACH (IrNode, extent, op->inputs[0].shape) {
         const IrVar *var = ir_scalar_var(ctx, "i", DTYPE_INT64);
         map_put(ctx->arena, &ranges, var, ir_range(ctx, ir_int64(ctx, 0), extent));
@@ -294,10 +305,9 @@ static const IrType *layout_transform_type(Op *op) {
 /* Writing each element to its place needs no inverse of the map. */
 static void layout_transform_kernel(Op *op) {
     IrContext *ctx = op->ctx;
-    const IrNode *padding = ir_attribute(op->attributes, "pad_value");
     IrList shape = op->inputs[0].shape;
     if (!op_prove_equal(op, ir_product(ctx, shape), ir_product(ctx, op->result->shape)))
-        op_compute(op_output_stage(op, 0), ir_is_scalar(padding) ? padding : ir_int64(ctx, 0));
+        op_compute(op_output_stage(op, 0), padding_of(op));
     OpStage *stage = op_stage(op, "place", IR_EMPTY);
     IrList index = op_ordered_axes(stage, shape);
     op_run(stage, op_write(op, &op->outputs[0], mapped_index(op, index), read_input(op, index)));

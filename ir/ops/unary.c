@@ -131,7 +131,10 @@ static const IrNode *selu_map(Op *op, const IrNode *const *operands) {
     IrContext *ctx = op->ctx;
     const double alpha = 1.6732632423543772, scale = 1.0507009873554805;
     const IrNode *x = op_widen(ctx, operands[0]);
-    const IrNode *below = op_with(ctx, IR_SUB, ir_math(ctx, IR_INTRINSIC_EXP, x), 1);
+    /* Below zero this equals exp(x) - 1, which would lose the digits of a small x. */
+    const IrNode *half = ir_math(ctx, IR_INTRINSIC_TANH, op_with(ctx, IR_MUL, x, 0.5));
+    const IrNode *below = ir_div(ctx, op_with(ctx, IR_MUL, half, 2),
+                                 op_with(ctx, IR_ADD, ir_math(ctx, IR_INTRINSIC_FABS, half), 1));
     return op_with(ctx, IR_MUL, rectify(ctx, x, op_with(ctx, IR_MUL, below, alpha)), scale);
 }
 
