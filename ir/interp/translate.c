@@ -60,9 +60,12 @@ static void append_let(Translation *translation, Step *sequence, const IrVar *va
 
 static Step *append_view(Translation *translation, Step *sequence, StepKind kind,
                          const IrBuffer *buffer) {
+    IrSpan outer = translation->span;
+    translation->span = buffer->node.span.end ? buffer->node.span : outer;
     Step *step = new_step(translation, kind, &buffer->node);
     step->view =
         interp_finish_view(translation, interp_start_view(translation, buffer, kind == STEP_MATCH));
+    translation->span = outer;
     step->uses_shared = ir_is_shared(buffer);
     append(translation, sequence, step);
     return step;

@@ -156,7 +156,10 @@ void verify_type(Verifier *verifier, const IrType *type) {
 }
 
 void verify_layout(Verifier *verifier, const IrBuffer *buffer) {
+    IrSpan outer = verifier->ctx->span;
+    verify_locate(verifier, &buffer->node);
     check_size(verifier, buffer->shape, buffer->dtype);
+    verifier->ctx->span = outer;
     verify_operands(verifier, buffer->shape);
     verify_operands(verifier, buffer->strides);
     verify_operand(verifier, buffer->offset);
