@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cmd/command.h"
+#include "cmd/random_indices.h"
 #include "ir/expression.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
@@ -385,8 +386,10 @@ const Tensor *const *inputs_gather(IrContext *ctx, const Options *options,
     if (conflict)
         ir_report(ctx, IR_NO_SPAN, "warning", "%s", conflict);
     IrSlots slots = ir_entry_arguments(ctx, entry);
+    const Tensor **made = ARENA_ARRAY(ctx->arena, const Tensor *, slots.count);
     for (int i = 0; i < slots.count; i++)
         if (!tensors[i])
-            tensors[i] = make_tensor(&maker, &slots.items[i], i >= entry->inputs.count);
+            tensors[i] = made[i] = make_tensor(&maker, &slots.items[i], i >= entry->inputs.count);
+    random_indices_limit(ctx, entry, made);
     return tensors;
 }

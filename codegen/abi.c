@@ -8,7 +8,8 @@
 static const char *const role_suffixes[] = {
     [ABI_CALL] = "", [ABI_PREPARE] = "_prepare", [ABI_RUN] = "_run", [ABI_RESULT] = "_result"};
 
-static const char module_symbols[] = "free free_weights free_workspace last_error weights";
+static const char module_symbols[] =
+    "free free_weights free_workspace last_error set_stream synchronize weights";
 
 static const char reserved_words[] =
     "alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class "

@@ -62,7 +62,10 @@ static const char gpu_functions[] =
     " * on the GPU if an argument lies there; set its device to choose. A call may return before\n"
     " * results on the GPU are ready, so use them in the same stream, or wait for it.\n"
     " * This sets the CUstream or cudaStream_t for the calling thread's later calls. */\n"
-    "int @_set_stream(void *stream);\n";
+    "int @_set_stream(void *stream);\n"
+    "/* Waits for the calls so far. A call that returns before its kernels have run cannot report\n"
+    " * a bad index, so this function does, or else a later call. */\n"
+    "int @_synchronize(void);\n";
 
 static const char closing[] = "\n/* The message of this thread's last failed call. */\n"
                               "const char *@_last_error(void);\n"

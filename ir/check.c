@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/expression.h"
+#include "ir/index_check.h"
 #include "ir/layout.h"
 #include "ir/print.h"
 
@@ -124,6 +125,11 @@ static const IrType *check_intrinsic(IrContext *ctx, IrSpan span, IrIntrinsic *c
                 info->arity == 1 ? "" : "s", call->arguments.count);
     IR_EACH (IrNode, argument, call->arguments)
         ir_expect_value(ctx, span, argument);
+    if (call->intrinsic == IR_INTRINSIC_CHECKED_INDEX &&
+        !ir_match_index_check(&call->node, &(IrIndexCheck){0}))
+        ir_fail(ctx, span,
+                "T.checked_index takes an integer index, an int64 extent, False (or True for an "
+                "int64 index) and a string");
     if (info->signature == IR_SIGNATURE_GIVEN)
         return call->node.type;
     DType dtype = operand(ctx, span, call->arguments.items[0]);

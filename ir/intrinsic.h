@@ -38,6 +38,8 @@ typedef enum {
     X(REDUCE_MIN, "vector_reduce_min", 1, REDUCTION, 0) \
     X(REDUCE_MAX, "vector_reduce_max", 1, REDUCTION, 0) \
     X(REINTERPRET, "reinterpret", 1, GIVEN, 0) \
+    /* See ir/index_check.h. */ \
+    X(CHECKED_INDEX, "checked_index", 4, GIVEN, IR_READS_MEMORY) \
     /* These two take a load, whose element is named but not read. A prefetch has no result, and
      * its element may lie outside the buffer. */ \
     X(ADDRESS_OF, "address_of", 1, GIVEN, IR_HAS_EFFECT) \

@@ -180,10 +180,12 @@ static IrEntryPoint graph_entry_point(IrContext *ctx, const IrModule *module,
 }
 
 IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function) {
-    if (ir_as_prim_func(function))
-        return kernel_entry_point(ctx, module, ir_as_prim_func(function));
-    IR_ASSERT(ir_as_function(function));
-    return graph_entry_point(ctx, module, ir_as_function(function));
+    IR_ASSERT(ir_as_prim_func(function) || ir_as_function(function));
+    IrEntryPoint entry = ir_as_prim_func(function)
+                             ? kernel_entry_point(ctx, module, ir_as_prim_func(function))
+                             : graph_entry_point(ctx, module, ir_as_function(function));
+    entry.module = module;
+    return entry;
 }
 
 IrSlots ir_entry_arguments(IrContext *ctx, const IrEntryPoint *entry) {

@@ -22,6 +22,7 @@ typedef struct {
     IrList input_types, weight_types;
     /* A PrimFunc's parameters are all inputs, and a number that it returns is its one result. */
     IrSlots inputs, weights, results;
+    const IrModule *module;
 } IrEntryPoint;
 
 IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function);

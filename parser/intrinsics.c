@@ -1,6 +1,7 @@
 /* Calls of intrinsics: those of ir/intrinsic.h, and those that irc only reads and prints. */
 #include <string.h>
 
+#include "ir/index_check.h"
 #include "parser/builtin.h"
 
 /* How the dtype of a foreign intrinsic follows from its arguments, which are all that is printed.
@@ -139,6 +140,16 @@ static Value multiply_add(Translator *self, const Call *call) {
     return VALUE_OF(ir_intrinsic(self->ctx, IR_INTRINSIC_FMA, ir_list(self->ctx, operands, 3)));
 }
 
+static Value checked_index(Translator *self, const Call *call) {
+    IrContext *ctx = self->ctx;
+    if (call->arguments[3].kind != VALUE_STRING)
+        value_reject(ctx, call->arguments[3], "a string");
+    IrIndexCheck check = {
+        convert_scalar(self, call->arguments[0]), convert_scalar(self, call->arguments[1]),
+        !ir_is_int(convert_scalar(self, call->arguments[2]), false), call->arguments[3].text};
+    return VALUE_OF(ir_checked_index(ctx, check));
+}
+
 /* Spells out A.access_ptr("rw") as TVM does. */
 static Value access_pointer(Translator *self, const Call *call) {
     IrContext *ctx = self->ctx;
@@ -168,6 +179,7 @@ const Builtin intrinsic_builtins[] = {
     {"T.address_of", "element dtype?", on_element, ANYWHERE, IR_INTRINSIC_ADDRESS_OF},
     {"T.prefetch_element", "element", on_element, ANYWHERE, IR_INTRINSIC_PREFETCH},
     {"T.fma", "x y z dtype?", multiply_add, ANYWHERE},
+    {"T.checked_index", "index extent wraps subject", checked_index, ANYWHERE},
     {"T.power", "x y dtype?", binary, ANYWHERE, IR_INTRINSIC_POW},
     {".access_ptr", "buffer access_mask ptr_type? content_lanes? offset? extent?", access_pointer},
     {0},

@@ -61,6 +61,7 @@ PASS(dataflow_use_inplace_calls)
 PASS(bundle_model_params)
 
 /* Lowering of loops. */
+PASS(check_indices)
 PASS(lower_init_block)
 PASS(place_allocations)
 PASS(convert_blocks_to_opaque)

@@ -4,8 +4,8 @@
 
 const PassPipeline pass_pipelines[] = {
     {.name = "default",
-     .summary = "What compile runs: rewrite, fuse, schedule, plan and lower.",
-     .passes = "rewrite, fuse, schedule, plan, lower"},
+     .summary = "What compile runs: CheckIndices, then rewrite, fuse, schedule, plan and lower.",
+     .passes = "CheckIndices, rewrite, fuse, schedule, plan, lower"},
     {.name = "O0",
      .summary = "What compile -O0 runs: the required passes of default.",
      .passes = "default",

@@ -40,6 +40,7 @@ static struct {
     int (*prepare)(const DLTensor *w, void **prepared);
     int (*run)(const void *prepared, const DLTensor *x, DLTensor *out);
     int (*set_stream)(void *stream);
+    int (*synchronize)(void);
     const char *(*last_error)(void);
     void (*free)(DLTensor *result);
     void (*free_weights)(void *prepared);
@@ -52,16 +53,17 @@ static const DLTensor on_cpu = {numbers, DL_DEVICE_CPU, 0, 1, {DTYPE_CODE_FLOAT,
 
 #define FIND(field, symbol) (*(JitFunction **)&model.field = jit_find(jit, "model_" symbol))
 
-static void load(void) {
+static void load_text(const char *text) {
     Target target = target_parse(ctx, "cuda-sim");
     CodegenOptions options = {.target = &target, .prefix = "model"};
-    const IrModule *module = test_apply_passes_for(&target, test_parse(source), "O0");
+    const IrModule *module = test_apply_passes_for(&target, test_parse(text), "O0");
     Jit *jit = jit_load(ctx, &options, codegen_compile(ctx, module, &options, CODEGEN_OBJECT));
     simulator = jit_simulator(jit);
     FIND(main, "main");
     FIND(prepare, "main_prepare");
     FIND(run, "main_run");
     FIND(set_stream, "set_stream");
+    FIND(synchronize, "synchronize");
     FIND(last_error, "last_error");
     FIND(free, "free");
     FIND(free_weights, "free_weights");
@@ -69,6 +71,8 @@ static void load(void) {
     for (int i = 0; i < COUNT; i++)
         numbers[i] = (float)i;
 }
+
+static void load(void) { load_text(source); }
 
 #define SUCCEEDS(call) ck_assert_msg((call) == 0, "%s", model.last_error())
 #define FAILS(call, words) \
@@ -261,6 +265,43 @@ START_TEST(a_failing_driver_call_gives_an_error_and_no_leak) {
     ck_assert_int_gt(call, 40);
 }
 
+/* Scatters to the positions w + 1, of which the last is out of bounds for `numbers`. */
+static const char scatter_source[] =
+    "@I.ir_module\n"
+    "class Module:\n"
+    "    @R.function\n"
+    "    def main(x: R.Tensor((64,), 'float32'), w: R.Tensor((64,), 'float32')):\n"
+    "        R.func_attr({'num_input': 1})\n"
+    "        at = R.astype(R.add(w, R.const(1, 'float32')), 'int32')\n"
+    "        return R.scatter_elements(x, at, w)\n";
+#define BAD_INDEX \
+    "test.ir:7:16: R.scatter_elements: index 64 is out of bounds for an axis of extent 64"
+
+START_TEST(a_bad_index_is_reported_by_the_next_wait_or_call) {
+    load_text(scatter_source);
+    create_gpu_context(0);
+    DLTensor x = on_gpu(0, 0), zeros = on_gpu(0, 0), out = on_gpu(0, 0), on_host = {0};
+    MUST("cuMemsetD8Async", zeros.data, 0, (size_t)BYTES, NULL);
+    /* No call waits, so the stand-in has run none of these when the next one starts. */
+    SUCCEEDS(model.main(&x, &zeros, &out));
+    SUCCEEDS(model.main(&x, &x, &out));
+    SUCCEEDS(model.main(&x, &zeros, &out));
+    FAILS(model.synchronize(), BAD_INDEX " (perhaps in an earlier call)");
+    SUCCEEDS(model.synchronize());
+
+    SUCCEEDS(model.main(&x, &x, &out));
+    float values[COUNT];
+    download(values, out.data, BYTES, NULL);
+    ck_assert_msg(values[0] == 0 && values[1] == 0 && values[63] == 62, "a stray store");
+    FAILS(model.main(&x, &zeros, &out), BAD_INDEX);
+    SUCCEEDS(model.main(&x, &zeros, &out));
+    SUCCEEDS(model.synchronize());
+
+    on_host.device_type = DL_DEVICE_CPU;
+    FAILS(model.main(&x, &x, &on_host), BAD_INDEX);
+    SUCCEEDS(model.synchronize());
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, without_a_driver_a_call_says_so);
     tcase_add_test(tests, a_call_uses_the_callers_context_and_stream);
@@ -268,5 +309,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, each_context_gets_its_own_kernels_and_memory);
     tcase_add_test(tests, a_call_runs_where_its_tensors_are);
     tcase_add_test(tests, threads_share_prepared_weights);
+    tcase_add_test(tests, a_bad_index_is_reported_by_the_next_wait_or_call);
     tcase_add_test(tests, a_failing_driver_call_gives_an_error_and_no_leak);
 }

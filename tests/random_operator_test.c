@@ -123,7 +123,12 @@ static void check_call(const OpInfo *op, uint64_t seed) {
         return;
     literal.inputs = hidden.inputs = test_inputs(literal.module, "main");
     literal.module = test_apply_passes(literal.module, "LegalizeOps");
-    ck_assert_msg(ir_try(ctx, interpret, &literal), "%s%s", literal.text, ctx->error);
+    if (!ir_try(ctx, interpret, &literal)) {
+        /* An empty axis has no element to pick. */
+        ck_assert_msg(strstr(ctx->error, "for an axis of extent 0"), "%s%s", literal.text,
+                      ctx->error);
+        return;
+    }
     if (!is_accepted(&hidden, &maker, text_string(&maker.casts), call))
         return;
     hidden.module = test_apply_passes(hidden.module, "LegalizeOps");

@@ -6,6 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/equal.h"
+#include "ir/index_check.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/function.h"
@@ -24,7 +25,8 @@ static const IrNode *bare_kernel(IrContext *ctx, const IrPrimFunc *kernel, bool 
 
 const char *tune_kernel_key(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
     IrContext *ctx = scheduler->pass->ctx;
-    uint64_t hash = ir_hash(ctx, bare_kernel(ctx, kernel, true));
+    /* A check names its line, and a kernel stays tuned when that moves. */
+    uint64_t hash = ir_hash(ctx, ir_without_index_checks(ctx, bare_kernel(ctx, kernel, true)));
     IR_EACH (IrNode, parameter, kernel->parameters)
         hash = hash_combine(hash, map_has(&scheduler->weights, parameter));
     return ir_intern(ctx, arena_format(ctx->arena, "%016" PRIx64, hash));

@@ -17,7 +17,7 @@ typedef struct {
     const IrFor *loops[IR_NO_DIMENSION]; /* NULL where the extent is 1. */
     IrList intrinsics;
     int64_t shared_bytes;
-    bool has_checks;
+    KernelChecks checks;
     Map buffers;    /* The `data` of each parameter and allocation whose alignment can be relied on,
                        to its buffer. */
     Map alignments; /* The same, to the most that an access has relied on. */
@@ -50,6 +50,12 @@ unsigned cuda_alignment(Emitter *emitter, const IrBuffer *buffer, const IrNode *
 void cuda_label_access(Emitter *emitter, LLVMValueRef access, const char *name);
 /* Records the failure for the host, and ends the thread. */
 void cuda_emit_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers);
+/* Records the failure, and lets the thread go on with index 0, since other threads may wait for it
+ * at a barrier. Only an axis that has no such element ends the thread. */
+void cuda_emit_bad_index(Emitter *emitter, const char *subject, LLVMValueRef index,
+                         LLVMValueRef extent);
+/* Whether the thread has met no bad index so far. */
+LLVMValueRef cuda_emit_is_sound(Emitter *emitter);
 /* The symbol of a PrimFunc that a kernel calls. */
 const char *cuda_callee_symbol(Emitter *emitter, const IrPrimFunc *callee);
 LLVMValueRef cuda_intrinsic(Emitter *emitter, const char *name, LlvmValues arguments);

@@ -154,13 +154,17 @@ void cuda_label_access(Emitter *emitter, LLVMValueRef access, const char *name) 
         LLVMMetadataAsValue(emitter->llvm, LLVMMDNodeInContext2(emitter->llvm, parts, 2)));
 }
 
-void cuda_emit_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers) {
+static void note_checks(Device *device, KernelChecks checks) {
+    if (device->kernel && device->kernel->checks < checks)
+        device->kernel->checks = checks;
+}
+
+/* Only the first failure is kept. */
+static void record_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers) {
     LLVMBuilderRef builder = emitter->builder;
     Device *device = device_of(emitter);
     IR_ASSERT(numbers.count <= FAILURE_NUMBERS);
     VECTOR_PUSH(emitter->ctx->arena, &device->checks, check);
-    if (device->kernel)
-        device->kernel->has_checks = true;
     LLVMValueRef failure = emitter->frame.worker;
     LLVMValueRef claim = LLVMBuildAtomicCmpXchg(
         builder, failure, emit_int64(emitter, 0), emit_int64(emitter, device->checks.count),
@@ -172,7 +176,42 @@ void cuda_emit_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers) 
         LLVMBuildStore(builder, numbers.items[i],
                        emit_offset(emitter, failure, emit_int64(emitter, (i + 1) * 8)));
     emit_continue_in(emitter, end);
+}
+
+void cuda_emit_failure(Emitter *emitter, DeviceCheck check, LlvmValues numbers) {
+    note_checks(device_of(emitter), CHECKS_AWAITED);
+    record_failure(emitter, check, numbers);
     emit_return(emitter, NULL, DTYPE_VOID);
+}
+
+static LLVMValueRef stray_flag(Emitter *emitter) {
+    Frame *frame = &emitter->frame;
+    if (!frame->has_strayed) {
+        LLVMBasicBlockRef current = LLVMGetInsertBlock(emitter->builder);
+        frame->has_strayed = emit_stack_slot(emitter, emitter->int8);
+        LLVMPositionBuilderBefore(emitter->builder, LLVMGetNextInstruction(frame->has_strayed));
+        LLVMBuildStore(emitter->builder, LLVMConstNull(emitter->int8), frame->has_strayed);
+        LLVMPositionBuilderAtEnd(emitter->builder, current);
+    }
+    return frame->has_strayed;
+}
+
+void cuda_emit_bad_index(Emitter *emitter, const char *subject, LLVMValueRef index,
+                         LLVMValueRef extent) {
+    LLVMBuilderRef builder = emitter->builder;
+    note_checks(device_of(emitter), CHECKS_DEFERRED);
+    record_failure(emitter, (DeviceCheck){"%s" IR_INDEX_FAILURE, subject},
+                   LLVM_VALUES(index, extent));
+    LLVMBuildStore(builder, emit_integer_like(emitter->int8, 1), stray_flag(emitter));
+    LLVMBasicBlockRef rest = emit_begin_failure(
+        emitter, LLVMBuildICmp(builder, LLVMIntSGT, extent, emit_int64(emitter, 0), ""));
+    emit_return(emitter, NULL, DTYPE_VOID);
+    LLVMPositionBuilderAtEnd(builder, rest);
+}
+
+LLVMValueRef cuda_emit_is_sound(Emitter *emitter) {
+    return LLVMBuildIsNull(emitter->builder,
+                           emit_load_at(emitter, emitter->int8, stray_flag(emitter), 0), "");
 }
 
 /* Older LLVM reads a kernel's limits from this list, and not from its attributes. */
@@ -269,8 +308,7 @@ const char *cuda_callee_symbol(Emitter *emitter, const IrPrimFunc *callee) {
     if (ir_is_device_kernel(callee))
         ir_fail(emitter->ctx, IR_NO_SPAN, "a GPU kernel cannot launch the kernel '%s'",
                 callee->name);
-    if (device->kernel)
-        device->kernel->has_checks = true; /* The callee may have. */
+    note_checks(device, CHECKS_AWAITED); /* The callee may have any. */
     if (!map_has(&device->callees, callee))
         map_put(emitter->ctx->arena, &device->callees, callee,
                 symbol_of(emitter->ctx, "f", callee, device->callees.count));

@@ -145,7 +145,7 @@ void cuda_emit_image(Emitter *emitter, CodegenBytes ptx) {
         add_record(emitter, &kernels,
                    LLVM_VALUES(emit_string(emitter, kernel->symbol),
                                emit_int64(emitter, kernel->shared_bytes),
-                               emit_int64(emitter, kernel->has_checks)));
+                               emit_int64(emitter, kernel->checks)));
     }
     VECTOR_EACH (const MapEntry, entry, device->constant_offsets)
         add_record(emitter, &constants,

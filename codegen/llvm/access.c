@@ -82,59 +82,43 @@ LLVMValueRef emit_address(Emitter *emitter, const IrBuffer *buffer, IrList indic
                : address;
 }
 
-static LLVMValueRef any_lane(Emitter *emitter, LLVMValueRef mask) {
-    LLVMTypeRef type = LLVMTypeOf(mask);
-    return type == emitter->int1
-               ? mask
-               : emit_llvm_intrinsic(emitter, "llvm.vector.reduce.or", &type, 1, LLVM_VALUES(mask));
+static void restrict_lanes(Emitter *emitter, Access *access, LLVMValueRef mask) {
+    mask = emit_mask_for(emitter, mask, access->dtype.lanes);
+    if (mask)
+        access->mask = access->mask ? LLVMBuildAnd(emitter->builder, access->mask, mask, "") : mask;
 }
 
-static void check_bounds(Emitter *emitter, const Access *access, IrList indices) {
-    LLVMBuilderRef builder = emitter->builder;
-    for (int axis = 0; axis < indices.count; axis++) {
-        int lanes = ir_dtype(indices.items[axis]).lanes;
-        LLVMValueRef index = emit_size(emitter, indices.items[axis]),
-                     extent = emit_size(emitter, access->buffer->shape.items[axis]);
-        LLVMValueRef strays =
-            LLVMBuildICmp(builder, LLVMIntUGE, index, emit_splat(emitter, extent, lanes), "");
-        if (access->mask)
-            strays = LLVMBuildAnd(builder, strays,
-                                  lanes == access->dtype.lanes
-                                      ? access->mask
-                                      : emit_splat(emitter, any_lane(emitter, access->mask), lanes),
-                                  "");
-        if (lanes > 1) {
-            LLVMTypeRef type = LLVMTypeOf(index);
-            index = emit_llvm_intrinsic(
-                emitter, "llvm.vector.reduce.umax", &type, 1,
-                LLVM_VALUES(LLVMBuildSelect(builder, strays, index, LLVMConstNull(type), "")));
-        }
-        const char *text = arena_format(
-            emitter->ctx->arena, "buffer '%s' is accessed out of bounds", access->buffer->name);
-        emit_check(emitter, LLVMBuildNot(builder, any_lane(emitter, strays), ""), text,
-                   ": index %ld on axis %ld, whose extent is %ld",
-                   LLVM_VALUES(index, emit_int64(emitter, axis), extent));
+/* Runs the checks in the offset. A CPU goes on only if they pass, so it needs no gather for lanes
+ * that lie side by side without them. A GPU's thread goes on anyway, and must then not store at the
+ * index that stands in for a bad one. */
+static void emit_checks(Emitter *emitter, Access *access, bool is_store) {
+    IrContext *ctx = emitter->ctx;
+    if (!ir_index_checks(ctx, access->offset).count)
+        return;
+    emit_index(emitter, access->offset);
+    if (emitter->is_on_device) {
+        restrict_lanes(emitter, access, is_store ? cuda_emit_is_sound(emitter) : NULL);
+        return;
     }
+    const IrNode *plain =
+        arith_simplify(emitter->frame.arith, ir_without_index_checks(ctx, access->offset));
+    if (ir_as_ramp(plain) && !ir_as_ramp(access->offset))
+        access->offset = plain;
 }
 
 static Access prepare(Emitter *emitter, const IrBuffer *buffer, IrList indices, const IrNode *mask,
-                      DType dtype) {
+                      DType dtype, bool is_store) {
     Access access = {.buffer = buffer,
                      .dtype = dtype,
                      .offset = element_offset(emitter, buffer, indices),
                      .type = emit_memory_type(emitter, dtype),
                      .element = emit_memory_type(emitter, dtype_element(dtype)),
                      .alignment = (unsigned)dtype_bytes(dtype_element(dtype))};
-    if (mask)
-        access.mask = emit_splat(emitter, emit_expression(emitter, mask), dtype.lanes);
-    LLVMValueRef outer = emitter->frame.mask;
-    if (outer) {
-        if (LLVMTypeOf(outer) != emit_type(emitter, dtype_with_lanes(DTYPE_BOOL, dtype.lanes)))
-            outer = emit_splat(emitter, any_lane(emitter, outer), dtype.lanes);
-        access.mask = access.mask ? LLVMBuildAnd(emitter->builder, access.mask, outer, "") : outer;
-    }
+    restrict_lanes(emitter, &access, mask ? emit_expression(emitter, mask) : NULL);
+    restrict_lanes(emitter, &access, emitter->frame.mask);
+    emit_checks(emitter, &access, is_store);
     if (emitter->options->check_bounds)
-        check_bounds(emitter, &access, indices);
+        emit_bounds_check(emitter, buffer, indices, access.mask);
     return access;
 }
 
@@ -340,7 +324,7 @@ static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
 
 LLVMValueRef emit_load(Emitter *emitter, const IrLoad *load) {
     Access access =
-        prepare(emitter, load->buffer, load->indices, load->mask, ir_dtype(&load->node));
+        prepare(emitter, load->buffer, load->indices, load->mask, ir_dtype(&load->node), false);
     return emit_from_memory(emitter, load_bits(emitter, &access), access.dtype);
 }
 
@@ -353,7 +337,7 @@ void emit_store(Emitter *emitter, const IrStore *store) {
     LLVMValueRef bits =
         emit_to_memory(emitter, emit_expression(emitter, store->value), ir_dtype(store->value));
     Access access =
-        prepare(emitter, store->buffer, store->indices, store->mask, ir_dtype(store->value));
+        prepare(emitter, store->buffer, store->indices, store->mask, ir_dtype(store->value), true);
     const IrRamp *ramp = ir_as_ramp(access.offset);
     if (!access.mask && contiguous_start(&access))
         plain_store(emitter, &access, bits, contiguous_start(&access));

@@ -196,18 +196,12 @@ static LLVMTypeRef type_of_call(Emitter *emitter, LLVMTypeRef result, LlvmValues
     return LLVMFunctionType(result, types, (unsigned)arguments.count, is_variadic);
 }
 
-void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, const char *format,
-                LlvmValues numbers) {
-    if (condition == LLVMConstAllOnes(emitter->int1))
-        return;
+void emit_failure(Emitter *emitter, const char *text, const char *format, LlvmValues numbers) {
     Arena *arena = emitter->ctx->arena;
-    LLVMBasicBlockRef rest = emit_begin_failure(emitter, condition);
     /* The text may be a user's, so it is an argument and never part of the format. */
     format = arena_format(arena, "%%s%s", format);
-    text = arena_format(arena, "%s%s", emit_place(emitter), text);
     if (emitter->is_on_device) {
         cuda_emit_failure(emitter, (DeviceCheck){format, text}, numbers);
-        LLVMPositionBuilderAtEnd(emitter->builder, rest);
         return;
     }
     LlvmValues arguments = emit_after_worker(emitter, LLVM_VALUES(emit_string(emitter, format)));
@@ -218,7 +212,17 @@ void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, cons
     LLVMValueRef fail =
         emit_declaration(emitter, emit_private_symbol(emitter, "runtime", "fail"), type);
     LLVMBuildCall2(emitter->builder, type, fail, arguments.items, (unsigned)arguments.count, "");
-    emit_end_failure(emitter, rest);
+    LLVMBuildUnreachable(emitter->builder);
+}
+
+void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, const char *format,
+                LlvmValues numbers) {
+    if (condition == LLVMConstAllOnes(emitter->int1))
+        return;
+    LLVMBasicBlockRef rest = emit_begin_failure(emitter, condition);
+    emit_failure(emitter, arena_format(emitter->ctx->arena, "%s%s", emit_place(emitter), text),
+                 format, numbers);
+    LLVMPositionBuilderAtEnd(emitter->builder, rest);
 }
 
 /* The dots keep it apart from every C identifier. */

@@ -17,10 +17,11 @@
 /* A part has kernels of about this many nodes. Smaller ones would not repay the linker. */
 enum { PART_SIZE = 12000, PART_LIMIT = 12, THREAD_STACK_BYTES = 256 << 20 };
 
-/* irc has already vectorised and unrolled, so LLVM only has to clean up. */
+/* irc has already vectorised and unrolled, so LLVM only has to clean up. Unswitching moves the
+ * check of an index out of the loops that do not change it. */
 static const char pipeline[] =
     "globaldce,function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,"
-    "loop-mssa(licm),early-cse<memssa>,simplifycfg)";
+    "loop-mssa(licm,simple-loop-unswitch<no-nontrivial;trivial>),early-cse<memssa>,simplifycfg)";
 
 typedef struct {
     EmittedModule module;

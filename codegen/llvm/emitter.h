@@ -11,6 +11,7 @@
 #include "codegen/codegen.h"
 #include "codegen/runtime/interface.h"
 #include "ir/arith/arith.h"
+#include "ir/index_check.h"
 
 typedef VECTOR(LLVMValueRef) LlvmValues;
 
@@ -32,6 +33,8 @@ typedef struct {
     bool is_in_address; /* Arithmetic here cannot wrap. */
     bool is_in_parallel, has_distinct_pointers;
     bool is_launcher; /* It runs on the host, and its buffers lie on a GPU. */
+    /* On a GPU, a stack slot that says whether the thread has met a bad index; or NULL. */
+    LLVMValueRef has_strayed;
     LoopTargets loop;
     LlvmValues scratch; /* The buffers in the worker's scratch region, oldest first. */
     int64_t stack_bytes;
@@ -104,6 +107,8 @@ LLVMBasicBlockRef emit_begin_failure(Emitter *emitter, LLVMValueRef condition);
 void emit_end_failure(Emitter *emitter, LLVMBasicBlockRef rest);
 /* "FILE:LINE:COLUMN: " for the current span, or nothing. */
 const char *emit_place(Emitter *emitter);
+/* Ends the block by failing the call. The message is `text` and then `format`. */
+void emit_failure(Emitter *emitter, const char *text, const char *format, LlvmValues numbers);
 /* Fails the call unless `condition` holds. The format has one %ld for each of `numbers`. */
 void emit_check(Emitter *emitter, LLVMValueRef condition, const char *text, const char *format,
                 LlvmValues numbers);
@@ -151,6 +156,14 @@ LLVMValueRef emit_integer_argument(Emitter *emitter, const IrIntrinsic *call, in
 /* Applies a function of C's math library to floats of `dtype`. */
 LLVMValueRef emit_library_call(Emitter *emitter, const char *name, DType dtype,
                                LlvmValues arguments);
+
+/* index_check.c */
+/* A mask of that many lanes: `mask` itself, or else one that is on if any of its lanes is. Keeps
+ * NULL. */
+LLVMValueRef emit_mask_for(Emitter *emitter, LLVMValueRef mask, int lanes);
+LLVMValueRef emit_checked_index(Emitter *emitter, IrIndexCheck check);
+/* The check of --check-bounds, for the lanes of `mask` or with NULL for all. */
+void emit_bounds_check(Emitter *emitter, const IrBuffer *buffer, IrList indices, LLVMValueRef mask);
 
 /* access.c */
 LLVMValueRef emit_address(Emitter *emitter, const IrBuffer *buffer, IrList indices);

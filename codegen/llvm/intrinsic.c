@@ -259,6 +259,9 @@ static LLVMValueRef emit_given(Emitter *emitter, const IrIntrinsic *call) {
         return cuda_emit_operation(emitter, call);
     if (call->intrinsic == IR_INTRINSIC_OTHER)
         ir_fail(emitter->ctx, IR_NO_SPAN, "T.%s cannot be compiled for a CPU", call->name);
+    IrIndexCheck check;
+    if (ir_match_index_check(&call->node, &check))
+        return emit_checked_index(emitter, check);
     if (call->intrinsic == IR_INTRINSIC_REINTERPRET)
         return emit_reinterpretation(emitter, call);
     return call->intrinsic <= IR_INTRINSIC_PREFETCH ? emit_element_use(emitter, call)

@@ -76,6 +76,7 @@ LLVMValueRef host_byte_count(Emitter *emitter, DType dtype, LlvmValues shape) {
         return emit_int64(emitter, bytes);
     LLVMValueRef extents = emit_array(emitter, shape);
     return host_runtime(emitter, "count_bytes", emitter->int64,
-                        LLVM_VALUES(emit_int64(emitter, dtype_bytes(dtype)),
+                        LLVM_VALUES(emit_string(emitter, emit_place(emitter)),
+                                    emit_int64(emitter, dtype_bytes(dtype)),
                                     emit_int64(emitter, shape.count), extents));
 }

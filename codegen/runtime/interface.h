@@ -59,10 +59,17 @@ typedef struct {
     const char *const *names;
 } Entry;
 
+/* When the host looks for the failure of a GPU kernel. */
+typedef enum {
+    CHECKS_NONE,
+    CHECKS_DEFERRED, /* Of indices: at the next wait, or at a later call. */
+    CHECKS_AWAITED,  /* Assertions: by the end of the call, which waits for that. */
+} KernelChecks;
+
 /* All that a module puts on a GPU. */
 typedef struct {
     const char *name;
-    int64_t shared_bytes, has_checks;
+    int64_t shared_bytes, checks;
 } ImageKernel;
 typedef struct {
     const void *data;

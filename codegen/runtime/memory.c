@@ -123,16 +123,17 @@ void irc_pop_scratch(Worker *worker, const char *memory) {
     irc_region_release(&worker->scratch, memory);
 }
 
-int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, const int64_t *shape) {
+int64_t irc_count_bytes(Worker *worker, const char *place, int64_t element_bytes, int64_t rank,
+                        const int64_t *shape) {
     int64_t bytes = element_bytes;
     for (int64_t i = 0; i < rank; i++) {
         if (shape[i] < 0)
-            irc_fail(worker, "a tensor cannot have the dimension %ld", shape[i]);
+            irc_fail(worker, "%sa tensor cannot have the dimension %ld", place, shape[i]);
         if (__builtin_mul_overflow(bytes, shape[i], &bytes))
             bytes = INT64_MAX;
     }
     if (bytes > LARGEST_BLOCK)
-        irc_fail(worker, "a tensor would have more than %ld bytes", LARGEST_BLOCK);
+        irc_fail(worker, "%sa tensor would have more than %ld bytes", place, LARGEST_BLOCK);
     return bytes;
 }
 

@@ -101,7 +101,6 @@ struct Worker {
     int gpu_id;
     bool has_gpu_tensors, has_pushed_context;
     Upload *uploads;
-    KernelFailure kernel_failure;
 };
 
 /* entry.c and weights.c: the C functions, with their arguments in an array. */
@@ -129,8 +128,9 @@ void *irc_allocate(Worker *worker, int64_t bytes);
 void *irc_allocate_elements(Worker *worker, int64_t bytes);
 void *irc_as_elements(Worker *worker, const void *data, int64_t bytes);
 void *irc_duplicate(Worker *worker, Region *region, const void *data, int64_t bytes);
-/* Fails for a negative dimension, or a size that no machine has. */
-int64_t irc_count_bytes(Worker *worker, int64_t element_bytes, int64_t rank, const int64_t *shape);
+/* Fails for a negative dimension, or a size that no machine has. `place` opens the message. */
+int64_t irc_count_bytes(Worker *worker, const char *place, int64_t element_bytes, int64_t rank,
+                        const int64_t *shape);
 
 /* workers.c */
 /* Runs `action` with a worker, and returns 0, or 1 with the message kept for this thread. */
@@ -178,6 +178,7 @@ static inline bool irc_is_on_gpu(const DLTensor *tensor) {
            (tensor->device_type == DL_DEVICE_CUDA || tensor->device_type == DL_DEVICE_MANAGED);
 }
 int irc_set_stream(void *stream);
+int irc_synchronize(void);
 /* Starts a call with these DLTensors, any of which may be NULL. */
 void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count);
 /* Waits for the stream, and fails if a kernel did. */

@@ -81,7 +81,7 @@ int64_t irc_inspect(Worker *worker, const Value *tensor, int64_t axis, int64_t i
 }
 
 int64_t irc_value_bytes(Worker *worker, const Value *value) {
-    return irc_count_bytes(worker, dtype_bytes(unpack_dtype(value->dtype)), value->count,
+    return irc_count_bytes(worker, "", dtype_bytes(unpack_dtype(value->dtype)), value->count,
                            value->shape);
 }
 

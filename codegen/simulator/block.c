@@ -36,15 +36,15 @@ ThreadName block_name_own_thread(const Block *block, int thread) {
     return block_name_thread(block, thread, block->index);
 }
 
-static bool has_failed_its_own_check(const Launch *launch) {
+bool block_has_failed_check(const Launch *launch) {
     return launch->kernel->parameters.count && launch->memories[0] &&
            ((const KernelFailure *)(uintptr_t)launch->arguments[0])->check;
 }
 
 bool block_fail(Block *block, Result result, const Site *site, const char *format, ...) {
     Launch *launch = block->launch;
-    /* A thread that fails a check exits with its work undone. What follows from that is no news. */
-    if (atomic_exchange(&launch->has_stopped, true) || has_failed_its_own_check(launch))
+    /* A thread that fails a check leaves work undone. What follows from that is no news. */
+    if (atomic_exchange(&launch->has_stopped, true) || block_has_failed_check(launch))
         return false;
     char message[FAULT_BYTES / 2];
     va_list arguments;

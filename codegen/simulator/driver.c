@@ -4,10 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const object_names[] = {
-    [OBJECT_CONTEXT] = "context",   [OBJECT_STREAM] = "stream",
-    [OBJECT_EVENT] = "event",       [OBJECT_MODULE] = "module",
-    [OBJECT_FUNCTION] = "function", [OBJECT_ALLOCATION] = "allocation"};
+static const char *const object_names[] = {[OBJECT_CONTEXT] = "context",
+                                           [OBJECT_STREAM] = "stream",
+                                           [OBJECT_EVENT] = "event",
+                                           [OBJECT_MODULE] = "module",
+                                           [OBJECT_FUNCTION] = "function",
+                                           [OBJECT_ALLOCATION] = "allocation",
+                                           [OBJECT_PINNED] = "pinned allocation"};
 
 Result driver_refuse(Driver *driver, Result result, const char *format, ...) {
     va_list arguments;
@@ -94,6 +97,8 @@ const DriverFunction driver_functions[] = {
     ROW("cuLaunchKernel", "piiiiiiippp", module_launch, NEEDS_CONTEXT),
     ROW("cuMemAlloc_v2", "pp", memory_allocate, NEEDS_CONTEXT),
     ROW("cuMemFree_v2", "p", memory_free, NEEDS_CONTEXT, true),
+    ROW("cuMemAllocHost_v2", "pp", memory_allocate_pinned, NEEDS_CONTEXT),
+    ROW("cuMemFreeHost", "p", memory_free_pinned, NEEDS_CONTEXT, true),
     ROW("cuMemcpyHtoDAsync_v2", "pppp", memory_copy_in, NEEDS_CONTEXT),
     ROW("cuMemcpyDtoHAsync_v2", "pppp", memory_copy_out, NEEDS_CONTEXT),
     ROW("cuMemcpyDtoDAsync_v2", "pppp", memory_copy, NEEDS_CONTEXT),

@@ -24,7 +24,8 @@ typedef enum {
     OBJECT_EVENT,
     OBJECT_MODULE,
     OBJECT_FUNCTION,
-    OBJECT_ALLOCATION
+    OBJECT_ALLOCATION,
+    OBJECT_PINNED /* Its bytes follow it. */
 } ObjectKind;
 
 typedef struct Context Context;
@@ -185,6 +186,8 @@ Result event_destroy(Driver *driver, Event *event);
 const Allocation *memory_find(const Driver *driver, DeviceAddress address, size_t bytes);
 Result memory_allocate(Driver *driver, DeviceAddress *address, size_t bytes);
 Result memory_free(Driver *driver, DeviceAddress address);
+Result memory_allocate_pinned(Driver *driver, void **memory, size_t bytes);
+Result memory_free_pinned(Driver *driver, void *memory);
 Result memory_copy_in(Driver *driver, DeviceAddress to, const void *from, size_t bytes,
                       Stream *stream);
 Result memory_copy_out(Driver *driver, void *to, DeviceAddress from, size_t bytes, Stream *stream);

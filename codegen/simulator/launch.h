@@ -107,6 +107,8 @@ struct Block {
 /* Takes blocks from the launch and runs them, until it has none left with an index below `limit`.
  */
 void block_run_below(Launch *launch, uint64_t limit);
+/* Whether the code has recorded a failed check of its own, in this launch or an earlier one. */
+bool block_has_failed_check(const Launch *launch);
 /* Stops the launch with a fault at `site`, which may be NULL. Returns false. */
 bool block_fail(Block *block, Result result, const Site *site, const char *format, ...)
     __attribute__((format(printf, 4, 5)));

@@ -56,6 +56,20 @@ Result memory_free(Driver *driver, DeviceAddress address) {
     return RESULT_SUCCESS;
 }
 
+Result memory_allocate_pinned(Driver *driver, void **memory, size_t bytes) {
+    Object *object =
+        driver_create(driver, OBJECT_PINNED, sizeof *object + bytes, context_current(driver));
+    *memory = memset(object + 1, GARBAGE, bytes);
+    return RESULT_SUCCESS;
+}
+
+Result memory_free_pinned(Driver *driver, void *memory) {
+    Object *object = (Object *)memory - 1;
+    DRIVER_TRY(driver_check(driver, object, OBJECT_PINNED, NULL));
+    driver_destroy(driver, object);
+    return RESULT_SUCCESS;
+}
+
 /* Host memory has no states. A fill has no source, and its byte in `staged`. */
 typedef struct {
     Work work;

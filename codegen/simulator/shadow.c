@@ -252,10 +252,12 @@ bool shadow_store(const Thread *thread, const Site *site, const char *address, c
             return false;
     }
     bool is_shared = region == shadow->regions.items;
+    /* The results of a call that fails are undefined, and must not hide why it failed. */
+    bool is_excused = block_has_failed_check(thread->block->launch);
     for (int i = 0; i < site->bytes; i++)
-        states[i] = !taints[i]  ? STATE_WRITTEN
-                    : is_shared ? STATE_TAINTED
-                                : tainted_state(thread, site, taints[i]);
+        states[i] = !taints[i] || is_excused ? STATE_WRITTEN
+                    : is_shared              ? STATE_TAINTED
+                                             : tainted_state(thread, site, taints[i]);
     return true;
 }
 

@@ -3,6 +3,7 @@
 
 #include "ir/analysis/digit.h"
 #include "ir/analysis/footprint.h"
+#include "ir/index_check.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
@@ -97,7 +98,11 @@ static IrAccess *record(Collector *collector, const IrBuffer *buffer, IrList ind
                         const IrNode *mask) {
     IrAccess access = collector->here;
     access.buffer = buffer;
-    access.indices = ir_rewrite_list(&collector->resolver, indices);
+    IrVector resolved = {0};
+    IR_EACH (IrNode, index, indices)
+        ir_push(collector->ctx, &resolved,
+                ir_without_index_checks(collector->ctx, resolve(collector, index)));
+    access.indices = ir_finish(resolved);
     access.is_certain &= !mask && !collector->may_have_left;
     spread_lanes(collector->ctx, &access);
     for (const IrMatch *match; (match = map_get(&collector->matches, access.buffer->data));) {

@@ -33,6 +33,9 @@ const IrNode *arith_simplify(Arith *arith, const IrNode *expression);
 IrList arith_simplify_list(Arith *arith, IrList expressions);
 bool arith_prove(Arith *arith, const IrNode *condition);
 bool arith_prove_equal(Arith *arith, const IrNode *a, const IrNode *b);
+/* Whether every lane of `value` lies in [min, end). Unlike `arith_prove`, it also bounds values
+ * from memory. */
+bool arith_prove_within(Arith *arith, const IrNode *value, const IrNode *min, const IrNode *end);
 
 /* Inclusive bounds; INT64_MIN and INT64_MAX stand for none. */
 typedef struct {

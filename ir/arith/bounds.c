@@ -114,6 +114,9 @@ static ArithBounds structural_bounds(Arith *arith, const IrNode *node) {
     if (select)
         return hull(arith_atom_bounds(arith, select->if_true),
                     arith_atom_bounds(arith, select->if_false));
+    /* With its upper bound too, a check against an extent of 1 would be folded away. */
+    if (ir_as_intrinsic(node) && ir_as_intrinsic(node)->intrinsic == IR_INTRINSIC_CHECKED_INDEX)
+        return (ArithBounds){0, INT64_MAX};
     if (ramp)
         return add(arith_atom_bounds(arith, ramp->base),
                    multiply(arith_atom_bounds(arith, ramp->stride), between(0, ramp->lanes - 1)));

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/arith/polynomial.h"
+#include "ir/index_check.h"
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 
@@ -42,6 +43,17 @@ static const IrNode *simplify_select(Arith *arith, const IrSelect *select) {
                                     .is_lazy = select->is_lazy});
 }
 
+/* Returns NULL unless the check provably passes. */
+static const IrNode *simplify_check(Arith *arith, IrIndexCheck check) {
+    IrContext *ctx = arith->ctx;
+    if (arith_prove_within(arith, check.index, ir_int64(ctx, 0), check.extent))
+        return check.index;
+    bool passes =
+        check.wraps &&
+        arith_prove_within(arith, check.index, ir_mul_int(ctx, check.extent, -1), check.extent);
+    return passes ? arith_simplify(arith, ir_checked_value(ctx, check)) : NULL;
+}
+
 static const IrNode *rewrite_operand(IrRewriter *rewriter, const IrNode *node) {
     return arith_simplify(rewriter->state, node);
 }
@@ -63,6 +75,11 @@ const IrNode *arith_simplify_operands(Arith *arith, const IrNode *node) {
     arith->operands.memo_owner = NULL;
     const IrNode *result = ir_rewrite_children(&arith->operands, node);
     arith->operands.memo_owner = outer;
+    IrIndexCheck check;
+    const IrNode *sound =
+        ir_match_index_check(result, &check) ? simplify_check(arith, check) : NULL;
+    if (sound)
+        return sound;
     const IrIntrinsic *call = ir_as_intrinsic(result);
     return call && call->intrinsic == IR_INTRINSIC_LIKELY ? call->arguments.items[0] : result;
 }
@@ -260,6 +277,35 @@ bool arith_prove_equal(Arith *arith, const IrNode *a, const IrNode *b) {
                         ir_dtype(a).lanes == ir_dtype(b).lanes;
     return arith_simplify(arith, a) == arith_simplify(arith, b) ||
            (are_integers && arith_prove(arith, ir_eq(arith->ctx, a, b)));
+}
+
+static const Polynomial *wide_polynomial(Arith *arith, const IrNode *value) {
+    return polynomial_of(arith, ir_cast(arith->ctx, DTYPE_INT64, value));
+}
+
+static IrWalkStep stop_at_remainder(const IrNode *node, void *state) {
+    (void)state;
+    return ir_as_operation(node, IR_MOD) || ir_as_operation(node, IR_FLOOR_MOD) ? IR_WALK_STOP
+                                                                                : IR_WALK_ENTER;
+}
+
+bool arith_prove_within(Arith *arith, const IrNode *value, const IrNode *min, const IrNode *end) {
+    ArithBounds bounds = arith_bounds(arith, value);
+    if (bounds.min >= arith_bounds(arith, min).max && bounds.max < arith_bounds(arith, end).min)
+        return true;
+    if (!arith_is_index(ir_dtype(value)))
+        return false;
+    DType outer = arith_switch_dtype(arith, DTYPE_INT64);
+    const Polynomial *own = wide_polynomial(arith, value), *low = wide_polynomial(arith, min),
+                     *high = wide_polynomial(arith, end);
+    /* A remainder is taken to be below its divisor, which is wrong for a divisor of zero. */
+    bool is_sound =
+        ir_walk(arith->ctx, value, stop_at_remainder, NULL) || polynomial_at_least(arith, high, 1);
+    bool is_within = is_sound &&
+                     polynomial_at_least(arith, polynomial_add(arith, own, -1, low), 0) &&
+                     polynomial_at_least(arith, polynomial_add(arith, high, -1, own), 1);
+    arith_switch_dtype(arith, outer);
+    return is_within;
 }
 
 bool arith_split_linear(Arith *arith, const IrNode *expression, const IrVar *var,

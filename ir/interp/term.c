@@ -3,8 +3,10 @@
 
 #include <string.h>
 
+#include "ir/index_check.h"
 #include "ir/interp/scalar.h"
 #include "ir/print.h"
+#include "support/words.h"
 
 typedef Scalar Evaluator(Frame *frame, const Term *term, int lane);
 
@@ -126,6 +128,25 @@ static Scalar evaluate_reinterpret(Frame *frame, const Term *term, int lane) {
     return value;
 }
 
+/* The message gives the place only once, unless a pass has moved the check to another. */
+static _Noreturn void fail_check(IrContext *ctx, IrSpan span, const char *subject, int64_t index,
+                                 int64_t extent) {
+    const char *place = ir_index_subject(ctx, span, "");
+    subject += words_has_prefix(subject, place) ? strlen(place) : 0;
+    ir_fail(ctx, span, "%s" IR_INDEX_FAILURE, subject, index, extent);
+}
+
+static Scalar evaluate_checked_index(Frame *frame, const Term *term, int lane) {
+    int64_t index = interp_decide(frame, term->operands[0], lane),
+            extent = interp_decide(frame, term->operands[1], 0);
+    IrIndexCheck check;
+    ir_match_index_check(term->node, &check);
+    int64_t position = check.wraps && index < 0 && extent > 0 ? index + extent : index;
+    if (position < 0 || position >= extent)
+        fail_check(frame->machine->ctx, term->span, check.subject, index, extent);
+    return scalar_integer(position);
+}
+
 static Scalar evaluate_address(Frame *frame, const Term *term, int lane) {
     return scalar_integer(interp_address(frame, term->operands[0], lane));
 }
@@ -237,6 +258,8 @@ static void translate_intrinsic(Translation *translation, Term *term, const IrIn
         interp_translate_gpu(translation, term, call);
     } else if (intrinsic == IR_INTRINSIC_REINTERPRET) {
         apply(translation, term, evaluate_reinterpret, arguments);
+    } else if (intrinsic == IR_INTRINSIC_CHECKED_INDEX) {
+        apply(translation, term, evaluate_checked_index, ir_list_slice(arguments, 0, 2));
     } else if (intrinsic == IR_INTRINSIC_ADDRESS_OF && ir_as_load(arguments.items[0])) {
         apply(translation, term, evaluate_address, arguments);
     } else if (ir_intrinsic_info(intrinsic)->signature == IR_SIGNATURE_REDUCTION) {

@@ -1,35 +1,12 @@
 /* Operators that read or write at indices held in a tensor.
  *
- * A negative index counts from the end. One that is still out of range reads the nearest element,
- * and writes nothing. */
+ * A negative index counts from the end. One that is still out of range fails the call, unless
+ * `take` has a mode that gives it a meaning. */
 #include <math.h>
 #include <string.h>
 
+#include "ir/index_check.h"
 #include "ir/ops/stage.h"
-
-static const IrNode *read_index(Op *op, const OpTensor *indices, IrList index) {
-    return ir_cast(op->ctx, DTYPE_INT64, op_read(op, indices, index));
-}
-
-static const IrNode *from_either_end(IrContext *ctx, const IrNode *position, const IrNode *extent) {
-    return ir_select(ctx, ir_binary_int(ctx, IR_LT, position, 0), ir_add(ctx, position, extent),
-                     position);
-}
-
-static const IrNode *readable(IrContext *ctx, const IrNode *position, const IrNode *extent) {
-    return op_clamp(ctx, from_either_end(ctx, position, extent), extent);
-}
-
-/* The type of a gather. An empty input has no nearest element to read. */
-static const IrType *gathered_type(Op *op, IrList shape, IrList indexed) {
-    IrContext *ctx = op->ctx;
-    IR_EACH (IrNode, extent, indexed)
-        if (!op_may_hold(op, ir_or(ctx, ir_binary_int(ctx, IR_GT, extent, 0),
-                                   ir_binary_int(ctx, IR_EQ, ir_product(ctx, shape), 0))))
-            op_fail(op, "cannot take elements from the empty shape %s",
-                    op_show_shape(op, op->inputs[0].shape));
-    return op_with_shape(op, shape);
-}
 
 /* `list` with `items` in the place of its items in [begin, end). */
 static IrList splice(IrContext *ctx, IrList list, int begin, int end, IrList items) {
@@ -37,7 +14,20 @@ static IrList splice(IrContext *ctx, IrList list, int begin, int end, IrList ite
                           ir_list_slice(list, end, list.count));
 }
 
+/* An index into the data: `index` with `positions`, checked, for its items in [begin, end). */
+static IrList data_index(Op *op, IrList index, int begin, int end, IrList positions) {
+    IrVector checked = {0};
+    for (int i = 0; i < positions.count; i++)
+        ir_push(op->ctx, &checked,
+                op_checked(op, positions.items[i], op->inputs[0].shape.items[begin + i], true));
+    return splice(op->ctx, index, begin, end, ir_finish(checked));
+}
+
 /* ---- Gathering ---- */
+
+static const IrNode *gather(Op *op, IrList index, int begin, int end, IrList positions) {
+    return op_read(op, &op->inputs[0], data_index(op, index, begin, end, positions));
+}
 
 /* With no axis, the tensor is flattened first. */
 static IrList taken_shape(Op *op) {
@@ -50,11 +40,26 @@ static int take_axis(Op *op) {
 }
 
 static const IrType *take_type(Op *op) {
+    IrContext *ctx = op->ctx;
     op_require_integers(op, 1);
     int axis = take_axis(op);
-    IrList shape = taken_shape(op);
-    return gathered_type(op, splice(op->ctx, shape, axis, axis + 1, op->inputs[1].shape),
-                         ir_list_slice(shape, axis, axis + 1));
+    IrList from = taken_shape(op), shape = splice(ctx, from, axis, axis + 1, op->inputs[1].shape);
+    /* These modes check no index, and move each to an element that must then exist. */
+    if (!op_string_is(op, "mode", "fast") &&
+        !op_may_hold(op, ir_or(ctx, ir_binary_int(ctx, IR_GT, from.items[axis], 0),
+                               ir_binary_int(ctx, IR_EQ, ir_product(ctx, shape), 0))))
+        op_fail(op, "cannot take elements from the empty shape %s",
+                op_show_shape(op, op->inputs[0].shape));
+    return op_with_shape(op, shape);
+}
+
+static const IrNode *taken_position(Op *op, const IrNode *given, const IrNode *extent) {
+    IrContext *ctx = op->ctx;
+    if (op_string_is(op, "mode", "fast"))
+        return op_checked(op, given, extent, true);
+    given = ir_cast(ctx, DTYPE_INT64, given);
+    return op_string_is(op, "mode", "wrap") ? ir_floor_mod(ctx, given, extent)
+                                            : op_clamp(ctx, given, extent);
 }
 
 static const IrNode *take_element(Op *op, IrList index) {
@@ -62,16 +67,13 @@ static const IrNode *take_element(Op *op, IrList index) {
     IrList shape = taken_shape(op);
     int axis = take_axis(op), end = axis + op->inputs[1].shape.count;
     const IrNode *extent = shape.items[axis];
-    const IrNode *given = read_index(op, &op->inputs[1], ir_list_slice(index, axis, end));
-    const IrNode *position = op_string_is(op, "mode", "wrap")   ? ir_floor_mod(ctx, given, extent)
-                             : op_string_is(op, "mode", "clip") ? op_clamp(ctx, given, extent)
-                                                                : readable(ctx, given, extent);
-    IrList source = splice(ctx, index, axis, end, IR_LIST(ctx, position));
+    const IrNode *given = op_read(op, &op->inputs[1], ir_list_slice(index, axis, end));
+    IrList source = splice(ctx, index, axis, end, IR_LIST(ctx, taken_position(op, given, extent)));
     const IrNode *value =
         op_read(op, &op->inputs[0], op_reshape_index(op, op->inputs[0].shape, shape, source));
     if (!op_string_is(op, "mode", "nan"))
-        return value;
-    return ir_select(ctx, op_is_within(ctx, given, extent), value,
+        return ir_keep_index_checks(ctx, value, source);
+    return ir_select(ctx, op_is_within(ctx, ir_cast(ctx, DTYPE_INT64, given), extent), value,
                      op_number(ctx, value, dtype_is_float(ir_dtype(value)) ? NAN : 0));
 }
 
@@ -88,16 +90,12 @@ static void require_element_indices(Op *op) {
 
 static const IrType *gather_elements_type(Op *op) {
     require_element_indices(op);
-    int axis = op_axis(op, "axis", op->inputs[0].shape.count);
-    return gathered_type(op, op->inputs[1].shape,
-                         ir_list_slice(op->inputs[0].shape, axis, axis + 1));
+    return op_with_shape(op, op->inputs[1].shape);
 }
 
 static const IrNode *gather_elements_element(Op *op, IrList index) {
     int axis = op_axis(op, "axis", index.count);
-    const IrNode *position =
-        readable(op->ctx, read_index(op, &op->inputs[1], index), op->inputs[0].shape.items[axis]);
-    return op_read(op, &op->inputs[0], ir_list_with(op->ctx, index, axis, position));
+    return gather(op, index, axis, axis + 1, IR_LIST(op->ctx, op_read(op, &op->inputs[1], index)));
 }
 
 /* Indices of shape (..., depth) list positions along `depth` axes of the data, after `skipped`. */
@@ -128,23 +126,13 @@ static IrList listed_positions(Op *op, Coordinates coordinates, IrList index) {
     IrVector positions = {0};
     for (int i = 0; i < coordinates.indexed.count; i++)
         ir_push(ctx, &positions,
-                read_index(op, &op->inputs[1], ir_list_append(ctx, entry, ir_int64(ctx, i))));
+                op_read(op, &op->inputs[1], ir_list_append(ctx, entry, ir_int64(ctx, i))));
     return ir_finish(positions);
-}
-
-/* The input's element at `index`, once its items in [begin, end) give way to `positions`. */
-static const IrNode *gather(Op *op, IrList index, int begin, int end, IrList positions) {
-    IrVector held = {0};
-    for (int i = 0; i < positions.count; i++)
-        ir_push(op->ctx, &held,
-                readable(op->ctx, positions.items[i], op->inputs[0].shape.items[begin + i]));
-    return op_read(op, &op->inputs[0], splice(op->ctx, index, begin, end, ir_finish(held)));
 }
 
 static const IrType *gather_nd_type(Op *op) {
     Coordinates coordinates = read_coordinates(op, op_int(op, "batch_dims"));
-    return gathered_type(op, ir_list_concat(op->ctx, coordinates.listed, coordinates.rest),
-                         coordinates.indexed);
+    return op_with_shape(op, ir_list_concat(op->ctx, coordinates.listed, coordinates.rest));
 }
 
 static const IrNode *gather_nd_element(Op *op, IrList index) {
@@ -170,15 +158,14 @@ static IrList tensor_positions(Op *op, Coordinates coordinates, IrList index) {
     IrVector positions = {0};
     for (int i = 1; i <= coordinates.indexed.count; i++) {
         IrList entry = op_broadcast_index(op, op->inputs[i].shape, coordinates.listed, index);
-        ir_push(op->ctx, &positions, read_index(op, &op->inputs[i], entry));
+        ir_push(op->ctx, &positions, op_read(op, &op->inputs[i], entry));
     }
     return ir_finish(positions);
 }
 
 static const IrType *index_tensor_type(Op *op) {
     Coordinates coordinates = read_index_tensors(op, op->input_count - 1);
-    return gathered_type(op, ir_list_concat(op->ctx, coordinates.listed, coordinates.rest),
-                         coordinates.indexed);
+    return op_with_shape(op, ir_list_concat(op->ctx, coordinates.listed, coordinates.rest));
 }
 
 static const IrNode *index_tensor_element(Op *op, IrList index) {
@@ -224,16 +211,9 @@ static void scatter(OpStage *stage, IrList index, int begin, int end, IrList pos
     Op *op = stage->op;
     IrContext *ctx = op->ctx;
     const OpTensor *out = &op->outputs[0];
-    const IrNode *is_inside = NULL;
-    IrVector wrapped = {0};
-    for (int i = 0; i < positions.count; i++) {
-        const IrNode *extent = out->shape.items[begin + i];
-        ir_push(ctx, &wrapped, from_either_end(ctx, positions.items[i], extent));
-        is_inside = ir_and(ctx, is_inside, op_is_within(ctx, wrapped.items[i], extent));
-    }
-    IrList target = splice(ctx, index, begin, end, ir_finish(wrapped));
+    IrList target = data_index(op, index, begin, end, positions);
     const IrNode *value = apply_reduction(ctx, reduction, op_read(op, out, target), update);
-    op_run(stage, ir_if(ctx, is_inside, op_write(op, out, target, value), NULL));
+    op_run(stage, op_write(op, out, target, value));
 }
 
 static const IrType *scatter_elements_type(Op *op) {
@@ -246,7 +226,7 @@ static void scatter_elements_kernel(Op *op) {
     IrList index;
     OpStage *stage = begin_scatter(op, op->inputs[1].shape, &index);
     int axis = op_axis(op, "axis", index.count);
-    scatter(stage, index, axis, axis + 1, IR_LIST(op->ctx, read_index(op, &op->inputs[1], index)),
+    scatter(stage, index, axis, axis + 1, IR_LIST(op->ctx, op_read(op, &op->inputs[1], index)),
             op_string(op, "reduction"), op_read(op, &op->inputs[2], index));
 }
 

@@ -280,14 +280,13 @@ static const IrType *nll_loss_type(Op *op) {
     return op_with_shape(op, op_string_is(op, "reduction", "none") ? targets : IR_EMPTY);
 }
 
-/* The weight of the target at `index`, or its loss. A target that is no class is ignored too. */
+/* The weight of the target at `index`, or its loss. */
 static const IrNode *target_term(Op *op, IrList index, bool is_loss) {
     IrContext *ctx = op->ctx;
     DType dtype = op_wide_dtype(op->result->dtype);
-    const IrNode *target = ir_cast(ctx, DTYPE_INT64, op_read(op, &op->inputs[1], index));
-    const IrNode *counts =
-        ir_and(ctx, ir_binary_int(ctx, IR_NE, target, op_int(op, "ignore_index")),
-               op_is_within(ctx, target, op->inputs[0].shape.items[class_axis(op)]));
+    const IrNode *given = ir_cast(ctx, DTYPE_INT64, op_read(op, &op->inputs[1], index));
+    const IrNode *counts = ir_binary_int(ctx, IR_NE, given, op_int(op, "ignore_index"));
+    const IrNode *target = op_checked(op, given, op->inputs[0].shape.items[class_axis(op)], false);
     const IrNode *term =
         op->input_count > 2 ? ir_cast(ctx, dtype, op_read(op, &op->inputs[2], IR_LIST(ctx, target)))
                             : ir_float(ctx, dtype, 1);

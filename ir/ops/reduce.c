@@ -80,11 +80,36 @@ static const IrType *reduction_type(Op *op) {
     return op_with_shape(op, op_reduced_shape(&axes));
 }
 
+/* Ends an output's stage with a minimum or a maximum. As in NumPy, no elements have none, and
+ * asking for it fails as reading the first of them would. */
+static void reduce_to_extreme(const OpAxes *axes, OpStage *stage, IrOperator combiner,
+                              const IrNode *term) {
+    Op *op = axes->op;
+    IrContext *ctx = op->ctx;
+    const IrNode *count = ir_product(ctx, axes->reduced),
+                 *has_terms = ir_binary_int(ctx, IR_GT, count, 0);
+    bool may_fail = !op_prove(op, has_terms);
+    if (may_fail)
+        stage->target = NULL;
+    const OpTensor *extreme = op_reduce(stage, combiner, term);
+    if (!may_fail)
+        return;
+    OpStage *result = op_output_stage(op, 0);
+    const IrNode *failure = op_checked(op, ir_int64(ctx, 0), count, false);
+    op_compute(result, ir_if_then_else(ctx, has_terms, op_read(op, extreme, result->index),
+                                       ir_cast(ctx, extreme->dtype, failure)));
+}
+
 /* `variant` is the combiner. */
 static void reduction_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
     OpStage *stage = op_output_stage(op, 0);
-    op_reduce(stage, op->info->variant, op_read_wide(op, axes.tensor, sweep(&axes, stage)));
+    IrOperator combiner = op->info->variant;
+    const IrNode *term = op_read_wide(op, axes.tensor, sweep(&axes, stage));
+    if (combiner == IR_MIN || combiner == IR_MAX)
+        reduce_to_extreme(&axes, stage, combiner, term);
+    else
+        op_reduce(stage, combiner, term);
 }
 
 static void mean_kernel(Op *op) {
@@ -126,7 +151,8 @@ static void position_kernel(Op *op) {
         ir_or(ctx, ir_eq(ctx, value, op_read(op, extreme, first->index)), op_is_nan(ctx, value));
     const IrNode *position =
         op_flatten_index(ctx, axes.reduced, op_pick(ctx, index, axes.is_reduced, true));
-    op_reduce(first, IR_MIN, ir_select(ctx, matches, position, ir_highest(ctx, DTYPE_INT64)));
+    reduce_to_extreme(&axes, first, IR_MIN,
+                      ir_select(ctx, matches, position, ir_highest(ctx, DTYPE_INT64)));
 }
 
 static const IrType *collapse_type(Op *op) {

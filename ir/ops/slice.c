@@ -125,6 +125,7 @@ static void meshgrid_kernel(Op *op) {
 /* The positions start, start + step, ... that a Python slice takes from an axis. */
 typedef struct {
     const IrNode *start, *step, *length;
+    bool is_assumed; /* The bounds were promised to lie within the axis, and are not clamped. */
 } Slice;
 
 /* A bound that may count from the end, held within [low, high]. */
@@ -158,7 +159,8 @@ static Slice slice_axis(Op *op, const IrNode *extent, const IrNode *begin, const
     const IrNode *stride =
         ir_max(ctx, ir_max(ctx, held, ir_mul_int(ctx, held, -1)), ir_int64(ctx, 1));
     const IrNode *length = ir_ceil_div(ctx, distance, stride);
-    return (Slice){begin, held, op_simplify(op, is_within ? length : ir_max(ctx, length, zero))};
+    return (Slice){begin, held, op_simplify(op, is_within ? length : ir_max(ctx, length, zero)),
+                   is_within};
 }
 
 static const IrNode *slice_position(IrContext *ctx, Slice slice, const IrNode *position) {
@@ -183,10 +185,9 @@ static const Slice *strided_slices(Op *op) {
             op_fail(op, "'axes' names axis %d twice", axis);
         const IrNode *begin = op->inputs[2].shape.items[i], *end = op->inputs[3].shape.items[i];
         const IrNode *step = op->input_count > 4 ? op->inputs[4].shape.items[i] : one;
-        /* The promise spares only symbolic bounds their clamping; literals are free to check. */
+        /* A literal that counts from the end, or that means "to the end", keeps its meaning. */
         bool is_within = op_int(op, "assume_inbound") && ir_int_or(begin, 0) >= 0 &&
-                         ir_int_or(end, 0) >= 0 && ir_int_or(end, 0) < FAR_AWAY &&
-                         !(ir_as_int(begin) && ir_as_int(end) && ir_as_int(shape.items[axis]));
+                         ir_int_or(end, 0) >= 0 && ir_int_or(end, 0) < FAR_AWAY;
         slices[axis] = slice_axis(op, shape.items[axis], begin, end, step, is_within);
     }
     for (int axis = 0; axis < shape.count; axis++)
@@ -203,11 +204,26 @@ static const IrType *strided_slice_type(Op *op) {
     return op_with_shape(op, ir_finish(shape));
 }
 
+/* The position that the slice takes at `step`, checked if it may leave the axis. */
+static const IrNode *checked_position(Op *op, Slice slice, const IrNode *step,
+                                      const IrNode *extent) {
+    const IrNode *position = slice_position(op->ctx, slice, step);
+    if (!slice.is_assumed)
+        return position;
+    Arith *arith = op_arith(op);
+    int mark = arith_mark(arith);
+    arith_bind_range(arith, ir_as_var(step), ir_int64(op->ctx, 0), slice.length);
+    position = op_checked(op, position, extent, false);
+    arith_restore(arith, mark);
+    return position;
+}
+
 static const IrNode *strided_slice_element(Op *op, IrList index) {
     const Slice *slices = strided_slices(op);
     IrVector source = {0};
     for (int i = 0; i < index.count; i++)
-        ir_push(op->ctx, &source, slice_position(op->ctx, slices[i], index.items[i]));
+        ir_push(op->ctx, &source,
+                checked_position(op, slices[i], index.items[i], op->inputs[0].shape.items[i]));
     return op_read(op, &op->inputs[0], ir_finish(source));
 }
 

@@ -391,9 +391,8 @@ static void multinomial_kernel(Op *op) {
     OpStage *stage = op_stage(op, "sample", shape);
     IrList at = stage->index;
     const IrNode *class = op_ordered_axis(stage, table.items[1]);
-    const IrNode *row = ir_cast(ctx, DTYPE_INT64, op_read(op, &op->inputs[2], at));
-    const IrNode *probability =
-        op_read_wide(op, &op->inputs[0], IR_LIST(ctx, op_clamp(ctx, row, table.items[0]), class));
+    const IrNode *row = op_checked(op, op_read(op, &op->inputs[2], at), table.items[0], true);
+    const IrNode *probability = op_read_wide(op, &op->inputs[0], IR_LIST(ctx, row, class));
     const IrNode *so_far = op_read(op, mass, at);
     const IrNode *is_reached = ir_le(ctx, so_far, op_read_wide(op, &op->inputs[1], at));
     op_run(

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/analysis/reduction.h"
+#include "ir/index_check.h"
 
 static IrList add_axes(OpStage *stage, const char *prefix, IrAxisKind kind, IrList extents) {
     IrContext *ctx = stage->op->ctx;
@@ -271,4 +272,14 @@ const IrNode *op_is_within(IrContext *ctx, const IrNode *position, const IrNode 
 
 const IrNode *op_clamp(IrContext *ctx, const IrNode *position, const IrNode *extent) {
     return ir_binary_int(ctx, IR_MAX, ir_min(ctx, position, ir_add_int(ctx, extent, -1)), 0);
+}
+
+const IrNode *op_checked(Op *op, const IrNode *position, const IrNode *extent, bool wraps) {
+    IrContext *ctx = op->ctx;
+    IrIndexCheck check = {ir_cast(ctx, DTYPE_INT64, position), extent,
+                          wraps && dtype_is_signed(ir_dtype(position)),
+                          ir_index_subject(ctx, op->span, op->info->name)};
+    const IrNode *checked = ir_checked_index(ctx, check);
+    /* A position that is provably sound must be plain by the time that fusion looks at it. */
+    return ir_is_pure(position) ? op_simplify(op, checked) : checked;
 }

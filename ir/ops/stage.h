@@ -77,6 +77,9 @@ IrList op_reshape_index(Op *op, IrList from, IrList to, IrList index);
 /* Whether `position` lies in [0, extent), and the nearest position that does. */
 const IrNode *op_is_within(IrContext *ctx, const IrNode *position, const IrNode *extent);
 const IrNode *op_clamp(IrContext *ctx, const IrNode *position, const IrNode *extent);
+/* A position from the program's data, which fails the call unless it lies in [0, extent). With
+ * `wraps`, a negative one counts from the end. */
+const IrNode *op_checked(Op *op, const IrNode *position, const IrNode *extent, bool wraps);
 
 /* For `expand`: builds a kernel over `op->inputs`, and returns a call of it. */
 const IrNode *op_kernel_call(Op *op, const char *name, const IrType *result, OpKernelRule *rule);

@@ -1,6 +1,7 @@
 #include "passes/autoschedule/stage.h"
 
 #include "ir/attribute.h"
+#include "ir/index_check.h"
 #include "ir/walk.h"
 
 enum { GUESSED_EXTENT = 120 };
@@ -77,8 +78,10 @@ const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices) {
 static const IrNode *inline_load(IrRewriter *rewriter, const IrNode *node) {
     const Stage *producer = rewriter->state;
     const IrLoad *load = ir_as_load(ir_rewrite_children(rewriter, node));
-    return load->buffer == producer->output ? stage_element(rewriter->ctx, producer, load->indices)
-                                            : &load->node;
+    if (load->buffer != producer->output)
+        return &load->node;
+    IrContext *ctx = rewriter->ctx;
+    return ir_keep_index_checks(ctx, stage_element(ctx, producer, load->indices), load->indices);
 }
 
 void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer) {

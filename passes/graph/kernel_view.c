@@ -2,6 +2,7 @@
 
 #include "ir/arith/arith.h"
 #include "ir/attribute.h"
+#include "ir/index_check.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
@@ -59,6 +60,9 @@ static IrList redirect_indices(IrRewriter *rewriter, IrList indices) {
         }
     }
     IrList moved = ir_substitute_in_list(ctx, view->indices, ir_finish(from), ir_finish(to));
+    /* A view ignores the index of an axis of extent 1, but its check must stay. */
+    IR_EACH (IrNode, check, ir_index_checks(ctx, ir_array(ctx, indices)))
+        redirection->has_failed |= !ir_contains(ctx, ir_array(ctx, moved), check);
     redirection->has_failed |=
         !keeps_strides(redirection, ir_buffer_offset(ctx, redirection->part, indices),
                        ir_buffer_offset(ctx, redirection->whole, moved));

@@ -36,3 +36,8 @@ const IrNode *lower_slack(IrContext *ctx, const IrNode *condition) {
     const IrNode *high = ir_cast(ctx, DTYPE_INT64, is_less ? test->right : test->left);
     return ir_add_int(ctx, ir_sub(ctx, high, low), test->op == IR_LE || test->op == IR_GE);
 }
+
+const IrNode *lower_any_lane(IrContext *ctx, const IrNode *mask) {
+    const IrNode *most = ir_math(ctx, IR_INTRINSIC_REDUCE_MAX, ir_cast(ctx, DTYPE_INT32, mask));
+    return ir_binary_int(ctx, IR_NE, most, 0);
+}

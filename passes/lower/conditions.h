@@ -12,5 +12,7 @@ bool lower_is_safe_anywhere(IrContext *ctx, const IrNode *expression);
 /* For a pure <, <=, > or >= of signed indices, an int64 that is positive exactly when it holds.
  * Returns NULL for anything else. */
 const IrNode *lower_slack(IrContext *ctx, const IrNode *condition);
+/* Whether a vector of bools has a lane that is true. */
+const IrNode *lower_any_lane(IrContext *ctx, const IrNode *mask);
 
 #endif

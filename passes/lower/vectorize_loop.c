@@ -4,6 +4,7 @@
  * A loop that has no vector form becomes serial. One that still holds blocks waits until they go.
  */
 #include "ir/attribute.h"
+#include "ir/index_check.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
 #include "passes/lower/accumulators.h"
@@ -72,10 +73,14 @@ static IrWalkStep survey_node(const IrNode *node, void *state) {
     return IR_WALK_ENTER;
 }
 
+static const IrNode *unchecked_offset(IrContext *ctx, const Access *access) {
+    return ir_without_index_checks(ctx, ir_buffer_offset(ctx, access->buffer, access->indices));
+}
+
 /* Whether two accesses to one memory, the first a store, visibly meet in different iterations. */
 static bool collide(const Cut *cut, const Access *write, const Access *other) {
     IrContext *ctx = cut->ctx;
-    const IrNode *offset = ir_buffer_offset(ctx, write->buffer, write->indices);
+    const IrNode *offset = unchecked_offset(ctx, write);
     if (!ir_is_pure(offset))
         return other != write;
     if (other->buffer == write->buffer && ir_list_same(other->indices, write->indices))
@@ -83,7 +88,7 @@ static bool collide(const Cut *cut, const Access *write, const Access *other) {
     const IrNode *stride, *rest;
     if (!arith_split_linear(cut->arith, offset, cut->loop.var, &stride, &rest))
         return false;
-    const IrNode *gap = ir_sub(ctx, ir_buffer_offset(ctx, other->buffer, other->indices), offset);
+    const IrNode *gap = ir_sub(ctx, unchecked_offset(ctx, other), offset);
     int64_t step = ir_int_or(stride, 0), distance = ir_int_or(arith_simplify(cut->arith, gap), 0);
     if (step == 0 || distance == 0 || distance % step != 0)
         return false;

@@ -3,6 +3,7 @@
  */
 #include "passes/lower/widen.h"
 
+#include "ir/index_check.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
@@ -124,11 +125,6 @@ static const IrNode *widen_binary(Widener *widener, const IrBinary *binary) {
     return ir_binary(ctx, binary->op, left, right);
 }
 
-static const IrNode *any_lane(IrContext *ctx, const IrNode *mask) {
-    const IrNode *most = ir_math(ctx, IR_INTRINSIC_REDUCE_MAX, ir_cast(ctx, DTYPE_INT32, mask));
-    return ir_binary_int(ctx, IR_NE, most, 0);
-}
-
 /* Widens an expression or a statement for the lanes of `mask` only. */
 static const IrNode *widen_under(Widener *widener, const IrNode *mask, const IrNode *node) {
     IrContext *ctx = widener->ctx;
@@ -139,7 +135,7 @@ static const IrNode *widen_under(Widener *widener, const IrNode *mask, const IrN
     widener->region = outer;
     if (!region.needs_a_lane)
         return node;
-    const IrNode *is_needed = any_lane(ctx, region.mask);
+    const IrNode *is_needed = lower_any_lane(ctx, region.mask);
     if (is_statement)
         return ir_if(ctx, is_needed, node, NULL);
     return ir_if_then_else(ctx, is_needed, node, ir_int(ctx, ir_dtype(node), 0));
@@ -182,8 +178,21 @@ static const IrNode *widen_load(Widener *widener, const IrLoad *load) {
     return ir_commit(widener->ctx, &wide.node);
 }
 
+/* A lane that is off may hold any index. */
+static const IrNode *widen_check(Widener *widener, const IrNode *node, IrIndexCheck check) {
+    IrContext *ctx = widener->ctx;
+    if (varies(widener, check.extent))
+        return give_up_on_value(widener, node);
+    check.index = vector_of(widener, check.index);
+    const IrNode *wide = ir_checked_index(ctx, check), *mask = widener->region->mask;
+    return mask ? ir_if_then_else(ctx, mask, wide, ir_int(ctx, ir_dtype(wide), 0)) : wide;
+}
+
 static const IrNode *widen_intrinsic(Widener *widener, const IrIntrinsic *call) {
     IrContext *ctx = widener->ctx;
+    IrIndexCheck check;
+    if (ir_match_index_check(&call->node, &check))
+        return widen_check(widener, &call->node, check);
     bool is_typed = ir_intrinsic_info(call->intrinsic)->signature >= IR_SIGNATURE_REDUCTION;
     if (is_typed && call->intrinsic != IR_INTRINSIC_REINTERPRET)
         return give_up_on_value(widener, &call->node);

@@ -36,6 +36,8 @@ enum { EVENT_WITHOUT_TIMING = 2, ATTRIBUTE_DYNAMIC_SHARED_BYTES = 8 };
        void **parameters, void **extra)) \
     X(allocate, "cuMemAlloc_v2", (void **memory, size_t bytes)) \
     X(free, "cuMemFree_v2", (void *memory)) \
+    X(allocate_pinned, "cuMemAllocHost_v2", (void **memory, size_t bytes)) \
+    X(free_pinned, "cuMemFreeHost", (void *memory)) \
     X(upload, "cuMemcpyHtoDAsync_v2", (void *to, const void *from, size_t bytes, Stream *stream)) \
     X(download, "cuMemcpyDtoHAsync_v2", (void *to, const void *from, size_t bytes, Stream *stream)) \
     X(copy, "cuMemcpyDtoDAsync_v2", (void *to, const void *from, size_t bytes, Stream *stream)) \

@@ -59,7 +59,8 @@ void irc_launch(Worker *worker, int64_t index, const int64_t *extents, Operand *
     parameters[0] = (void *)&workspace->failure;
     for (int64_t i = 0; i < count; i++)
         parameters[i + 1] = (void *)&operands[i].value;
-    workspace->may_have_failed |= kernel->has_checks != 0;
+    if (workspace->unseen < kernel->checks)
+        workspace->unseen = kernel->checks;
     irc_require(worker,
                 irc_driver()->launch(workspace->session->kernels[index], sizes[0], sizes[1],
                                      sizes[2], sizes[3], sizes[4], sizes[5],

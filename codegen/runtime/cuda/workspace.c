@@ -1,6 +1,8 @@
 /* The start and the end of a call on a GPU: its context, its stream and its memory. */
 #include "codegen/runtime/cuda/workspace.h"
 
+int snprintf(char *text, size_t size, const char *format, ...);
+
 static ThreadSlot stream_slot;
 
 int irc_set_stream(void *stream) {
@@ -46,11 +48,33 @@ static void set_up(Worker *worker, Context *context, uint64_t context_id, Stream
                              .scratch.is_on_gpu = true,
                              .stream = stream};
     worker->workspace = worker->workspaces = workspace;
+    void *pinned;
+    irc_require(worker, irc_driver()->allocate_pinned(&pinned, sizeof(KernelFailure)),
+                "allocate memory");
+    workspace->seen = pinned;
+    workspace->seen->check = 0;
     irc_join_session(worker, context, context_id, &workspace->session);
     workspace->failure = irc_gpu_allocate(worker, sizeof(KernelFailure));
     irc_require(worker, irc_driver()->create_event(&workspace->finished, EVENT_WITHOUT_TIMING),
                 "create an event");
-    workspace->may_have_failed = workspace->is_ready = true;
+    workspace->unseen = CHECKS_AWAITED; /* So that the record is cleared. */
+    workspace->is_ready = true;
+}
+
+/* Reports an earlier call's failure if it has arrived. That of a call that failed is forgotten. */
+static void settle_failure(Worker *worker) {
+    Workspace *workspace = worker->workspace;
+    if (workspace->is_overdue) {
+        if (__atomic_load_n(&workspace->seen->check, __ATOMIC_RELAXED))
+            irc_gpu_wait(worker);
+    } else if (workspace->unseen) {
+        irc_require(
+            worker,
+            irc_driver()->fill(workspace->failure, 0, sizeof(KernelFailure), workspace->stream),
+            "clear memory");
+        workspace->seen->check = 0;
+        workspace->unseen = CHECKS_NONE;
+    }
 }
 
 void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count) {
@@ -73,37 +97,54 @@ void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count) {
     else
         irc_require(worker, driver->follow_event(stream, workspace->finished, 0),
                     "order two streams");
-    workspace = worker->workspace;
-    workspace->stream = stream;
-    if (workspace->may_have_failed)
-        irc_require(worker, driver->fill(workspace->failure, 0, sizeof(KernelFailure), stream),
-                    "clear memory");
-    workspace->may_have_failed = false;
+    worker->workspace->stream = stream;
+    settle_failure(worker);
+}
+
+/* Queues the copy that fills `seen`. */
+static void fetch_failure(Worker *worker) {
+    const Workspace *workspace = worker->workspace;
+    if (workspace->unseen)
+        irc_require(worker,
+                    irc_driver()->download(workspace->seen, workspace->failure,
+                                           sizeof(KernelFailure), workspace->stream),
+                    "copy memory");
 }
 
 void irc_gpu_wait(Worker *worker) {
-    const Driver *driver = irc_driver();
     Workspace *workspace = worker->workspace;
-    KernelFailure *failure = &worker->kernel_failure;
-    failure->check = 0;
-    if (workspace->may_have_failed)
-        irc_require(
-            worker,
-            driver->download(failure, workspace->failure, sizeof *failure, workspace->stream),
-            "copy memory");
-    irc_require(worker, driver->wait(workspace->stream), "finish its work");
+    fetch_failure(worker);
+    irc_require(worker, irc_driver()->wait(workspace->stream), "finish its work");
+    const KernelFailure *failure = workspace->seen;
+    bool was_overdue = workspace->is_overdue;
+    workspace->is_overdue = false;
     if (failure->check) {
         const ImageCheck *check = irc_image.checks[failure->check - 1];
-        irc_fail(worker, check->format, check->text, failure->numbers[0], failure->numbers[1],
-                 failure->numbers[2]);
+        char message[MESSAGE_BYTES];
+        snprintf(message, sizeof message, check->format, check->text, failure->numbers[0],
+                 failure->numbers[1], failure->numbers[2]);
+        irc_fail(worker, "%s%s", message, was_overdue ? " (perhaps in an earlier call)" : "");
     }
-    workspace->may_have_failed = false;
+    workspace->unseen = CHECKS_NONE;
 }
+
+/* Each idle worker may hold a failure. One that was taken from them still points to the rest. */
+static void synchronize(Worker *worker, const Entry *entry, void **arguments) {
+    (void)entry;
+    irc_gpu_open(worker, arguments, 0);
+    irc_gpu_wait(worker);
+    if (worker->next_idle && irc_synchronize())
+        irc_fail(worker, "%s", irc_last_error());
+}
+
+int irc_synchronize(void) { return irc_with_worker(synchronize, NULL, NULL); }
 
 void irc_gpu_finish(Worker *worker) {
     Workspace *workspace = worker->workspace;
-    if (workspace->may_have_failed)
+    if (workspace->unseen == CHECKS_AWAITED)
         irc_gpu_wait(worker);
+    fetch_failure(worker);
+    workspace->is_overdue = workspace->unseen != CHECKS_NONE;
     irc_require(worker, irc_driver()->record_event(workspace->finished, workspace->stream),
                 "record an event");
 }
@@ -117,6 +158,9 @@ static void free_first_workspace(Worker *worker, bool is_alive) {
     irc_region_free(&workspace->scratch);
     if (is_alive && workspace->failure)
         irc_driver()->free(workspace->failure);
+    /* That has waited for any copy from it. */
+    if (is_alive && workspace->seen)
+        irc_driver()->free_pinned(workspace->seen);
     if (is_alive && workspace->finished)
         irc_driver()->destroy_event(workspace->finished);
     if (workspace->session)

@@ -24,9 +24,11 @@ struct Workspace {
     Session *session;
     bool is_ready; /* Else a failure cut its setting up short. */
     Region values, scratch;
-    KernelFailure *failure;
-    bool may_have_failed; /* A kernel with checks has run since `failure` was seen to be clear. */
-    Event *finished;      /* Marks the end of the last call, which used `stream`. */
+    /* On the GPU, and its copy in pinned memory, which the GPU fills with no wait. */
+    KernelFailure *failure, *seen;
+    KernelChecks unseen; /* The most urgent that have run since `failure` was seen to be clear. */
+    bool is_overdue;     /* A call has returned success without waiting for those. */
+    Event *finished;     /* Marks the end of the last call, which used `stream`. */
     Stream *stream;
 };
 
