@@ -13,6 +13,9 @@ static const struct {
     {"for i in range(4): A[T.ramp(i * 8, 1, 8)] = T.exp(A[T.ramp(i * 8, 1, 8)])", 32},
     {"for i in range(10):\n        for j in range(i): A[j] = A[j] + 1.0", 45},
     {"for i in range(10):\n        if i < 3: A[i] = A[i] + 1.0", 3},
+    {"if A[0] < 1.0:\n        A[0] = T.fma(A[0], A[1], A[2])\n    else:\n"
+     "        for i in range(10): A[i] = A[i] + 1.0",
+     2},
     {"for i in range(n): A[i] = A[0]", 0},
     {"for i in range(n): A[i] = A[i] + 1.0", NAN},
 };

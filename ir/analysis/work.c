@@ -33,13 +33,17 @@ static IrWalkStep stop_at_control(const IrNode *node, void *state) {
     return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
 }
 
+static bool is_multiply_add(const IrNode *node) {
+    return ir_as_intrinsic(node) && ir_as_intrinsic(node)->intrinsic == IR_INTRINSIC_FMA;
+}
+
 static double count_expression(IrContext *ctx, const IrNode *value) {
     double total = 0;
     IR_EACH (IrNode, node,
              ir_list_concat(ctx, ir_collect(ctx, value, IR_BINARY),
                             ir_collect(ctx, value, IR_INTRINSIC)))
         if (dtype_is_float(ir_dtype(node)))
-            total += ir_dtype(node).lanes;
+            total += ir_dtype(node).lanes * (is_multiply_add(node) ? 2 : 1);
     return total;
 }
 
@@ -63,11 +67,12 @@ static double count_loop(IrContext *ctx, const IrFor *loop, int64_t budget) {
     return total;
 }
 
-/* A branch that the data decide counts as its larger arm. */
+/* A branch that the data decide counts as its first arm that does any work, since rules put the
+ * usual case first. */
 static double count_branch(IrContext *ctx, const IrIf *branch, int64_t samples) {
     double then = ir_is_int(branch->condition, 0) ? 0 : count(ctx, branch->then, samples);
     double otherwise = ir_is_int(branch->condition, 1) ? 0 : count(ctx, branch->otherwise, samples);
-    return isnan(then) || then > otherwise ? then : otherwise;
+    return then != 0 ? then : otherwise;
 }
 
 static IrWalkStep add_node(const IrNode *node, void *state) {
