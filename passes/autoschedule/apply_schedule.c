@@ -34,46 +34,66 @@ static void append_once(Text *list, Map *listed, const char *word) {
         text_format(list, "%s%s", list->length ? ", " : "", word);
 }
 
-/* Fails unless the rules took the step that `wanted` belongs to. */
-static void check_step(IrContext *ctx, Decisions made, const Decision *wanted, IrSpan span) {
+static void report_mismatch(IrContext *ctx, const ScheduleRuleSetting *setting, const char *message,
+                            const char *outcome) {
+    schedule_file_mismatch(ctx, setting->may_be_stale, setting->span, message, outcome);
+}
+
+/* Whether the rules took the step that `wanted` belongs to. */
+static bool check_step(IrContext *ctx, Decisions made, const Decision *wanted,
+                       const ScheduleRuleSetting *setting) {
     Text steps = {.arena = ctx->arena}, blocks = {.arena = ctx->arena};
     Map listed_steps = {0}, listed_blocks = {0};
     VECTOR_EACH (const Decision, decision, made) {
         if (decisions_share_step(decision, wanted))
-            return;
+            return true;
         append_once(&blocks, &listed_blocks, decision->block);
         if (decision->block == wanted->block)
             append_once(&steps, &listed_steps, decision_step(ctx, decision));
     }
-    const char *step = decision_step(ctx, wanted);
-    if (steps.length)
-        ir_fail(ctx, span, "there is no step '%s' for '%s', whose rules are: %s%s", step,
-                wanted->block, text_string(&steps), options_hint);
-    ir_fail(ctx, span, "%s is refused: '%s' is not a stage that the automatic rules schedule%s%s",
-            step, wanted->block, blocks.length ? "; they schedule: " : "", text_string(&blocks));
+    const char *message =
+        steps.length
+            ? arena_format(ctx->arena, "there is no step '%s' for '%s', whose rules are: %s%s",
+                           setting->step, wanted->block, text_string(&steps), options_hint)
+            : arena_format(
+                  ctx->arena,
+                  "%s is refused: '%s' is not a stage that the automatic rules schedule%s%s",
+                  setting->step, wanted->block, blocks.length ? "; they schedule: " : "",
+                  text_string(&blocks));
+    report_mismatch(ctx, setting, message, "the step is skipped");
+    return false;
 }
 
 /* A parameter can lose its meaning through the value of another, so only a typo is an error. */
-static void report_unasked(IrContext *ctx, Decisions made, const Decision *wanted, IrSpan span) {
-    const char *parameter = decision_parameter(wanted), *closest = NULL;
+static void report_unasked(IrContext *ctx, Decisions made, const Decision *wanted,
+                           const ScheduleRuleSetting *setting) {
+    const char *closest = NULL;
     VECTOR_EACH (const Decision, decision, made)
         if (decisions_share_step(decision, wanted) && !decision->is_wanted)
-            closest = text_closer(parameter, closest, decision_parameter(decision));
+            closest = text_closer(setting->parameter, closest, decision_parameter(decision));
     if (closest)
-        ir_fail(ctx, span, "%s has no parameter '%s'%s", decision_step(ctx, wanted), parameter,
-                words_suggestion(ctx->arena, closest));
-    ir_report(ctx, span, "warning", "%s makes no choice '%s' for '%s', so this has no effect",
-              decision_step(ctx, wanted), parameter, wanted->block);
+        report_mismatch(ctx, setting,
+                        arena_format(ctx->arena, "%s has no parameter '%s'%s", setting->step,
+                                     setting->parameter, words_suggestion(ctx->arena, closest)),
+                        "it is skipped");
+    else
+        ir_report(ctx, setting->span, "warning",
+                  "%s makes no choice '%s' for '%s', so this has no effect", setting->step,
+                  setting->parameter, wanted->block);
 }
 
-static void check_setting(IrContext *ctx, Decisions made, const Decision *wanted, IrSpan span) {
+static void check_setting(IrContext *ctx, Decisions made, const Decision *wanted,
+                          const ScheduleRuleSetting *setting) {
     const Decision *decision = decisions_find(made, wanted->block, wanted->name);
     if (!decision)
-        report_unasked(ctx, made, wanted, span);
+        report_unasked(ctx, made, wanted, setting);
     else if (decision->value != wanted->value)
-        ir_fail(ctx, span, "%s is refused: here '%s' takes one of %s, not %" PRId64 "%s",
-                decision_step(ctx, wanted), decision_parameter(wanted),
-                candidates_show(ctx, decision->candidates), wanted->value, options_hint);
+        report_mismatch(
+            ctx, setting,
+            arena_format(ctx->arena, "%s is refused: here '%s' takes one of %s, not %" PRId64 "%s",
+                         setting->step, setting->parameter,
+                         candidates_show(ctx, decision->candidates), wanted->value, options_hint),
+            "the nearest value is used");
 }
 
 /* The rules would write over loops that the file has shaped. */
@@ -97,9 +117,12 @@ static const IrNode *apply_rules(void *state, const Schedule *schedule,
     Decisions wanted = wanted_by(ctx, settings);
     AutoTrace trace = auto_schedule_trace(scheduler, schedule->function, wanted,
                                           shapes_loops(schedule) ? AUTO_NAMED_STAGES : AUTO_STAGES);
+    bool is_taken = false; /* The step whose parameters come next. */
     for (int i = 0; i < wanted.count; i++)
-        (settings.items[i].parameter ? check_setting : check_step)(
-            ctx, trace.choices.made, &wanted.items[i], settings.items[i].span);
+        if (!settings.items[i].parameter)
+            is_taken = check_step(ctx, trace.choices.made, &wanted.items[i], &settings.items[i]);
+        else if (is_taken)
+            check_setting(ctx, trace.choices.made, &wanted.items[i], &settings.items[i]);
     return trace.result;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     const char *step, *block, *parameter;
     int64_t value;
     IrSpan span;
+    bool may_be_stale; /* See `schedule_file_mismatch`. */
 } ScheduleRuleSetting;
 typedef VECTOR(ScheduleRuleSetting) ScheduleRuleSettings;
 
@@ -30,7 +31,12 @@ typedef struct {
  * first line that is malformed or refused. The strings must outlive `ctx`. */
 const IrModule *schedule_file_run(IrContext *ctx, const IrModule *module, File file,
                                   bool strict_float, ScheduleRules rules);
-/* The same with primitives alone. */
+/* Reports a step that does not fit the module's kernels. That is an error, unless the file names
+ * its version, as those that irc writes do: such a file outlives the passes and the rules that it
+ * was written for, so it gets a warning that ends with `outcome`. */
+void schedule_file_mismatch(IrContext *ctx, bool may_be_stale, IrSpan span, const char *message,
+                            const char *outcome);
+/* `schedule_file_run` with primitives alone. */
 const IrModule *schedule_file_apply(IrContext *ctx, const IrModule *module, const char *file_name,
                                     const char *text, size_t length, bool strict_float);
 /* The lines that take `original` to where `schedule`, which was created from it, is now. */

@@ -23,9 +23,18 @@ typedef struct {
     Map symbols; /* The variables that an index may use. */
     ScheduleRules rules;
     ScheduleRuleSettings settings; /* Those for the function at hand. */
+    bool has_version;
+    bool is_skipping; /* The steps up to the next sch.work_on have no function. */
 } Runner;
 
 static const IrNode *evaluate(Runner *runner, const Syntax *syntax);
+
+void schedule_file_mismatch(IrContext *ctx, bool may_be_stale, IrSpan span, const char *message,
+                            const char *outcome) {
+    if (!may_be_stale)
+        ir_fail(ctx, span, "%s", message);
+    ir_report(ctx, span, "warning", "%s (%s)", message, outcome);
+}
 
 static void finish_function(Runner *runner) {
     IrContext *ctx = runner->ctx;
@@ -42,13 +51,18 @@ static void work_on(Runner *runner, const char *name, IrSpan span) {
     IrContext *ctx = runner->ctx;
     finish_function(runner);
     const IrPrimFunc *function = ir_as_prim_func(ir_editor_find(&runner->editor, name));
+    runner->is_skipping = !function;
     if (!function) {
         const char *closest = NULL;
         IR_EACH (IrNode, other, runner->editor.functions)
             if (other->kind == IR_PRIM_FUNC)
                 closest = words_closer(ctx->arena, name, closest, ir_name(other));
-        ir_fail(ctx, span, "there is no PrimFunc '%s'%s", name,
-                words_suggestion(ctx->arena, closest));
+        schedule_file_mismatch(ctx, runner->has_version, span,
+                               arena_format(ctx->arena, "there is no PrimFunc '%s'%s", name,
+                                            words_suggestion(ctx->arena, closest)),
+                               "its steps are skipped");
+        runner->schedule.function = NULL;
+        return;
     }
     bool strict_float = runner->schedule.strict_float;
     runner->schedule = schedule_create(ctx, function);
@@ -283,7 +297,8 @@ static const Syntax *without_keyword(const Syntax *argument) {
 static void note_rule(Runner *runner, const Syntax *call, const char *block) {
     need_function(runner, call->span);
     SYNTAX_EACH (item, call->items) {
-        ScheduleRuleSetting setting = {call->left->text, block, .span = call->span};
+        ScheduleRuleSetting setting = {call->left->text, block, .span = call->span,
+                                       .may_be_stale = runner->has_version};
         if (item != call->items.items[0]) {
             const IrNode *value = evaluate(runner, item->left);
             setting.parameter = item->text;
@@ -328,6 +343,7 @@ static bool call_directive(Runner *runner, const Syntax *call) {
     if (ir_int_or(bind_arguments(runner, &version_step, call).items[0], 0) > SCHEDULE_FILE_VERSION)
         ir_fail(runner->ctx, call->span, "this irc reads schedule files only up to version %d",
                 SCHEDULE_FILE_VERSION);
+    runner->has_version = true;
     return true;
 }
 
@@ -453,8 +469,16 @@ static void assign(Runner *runner, const Syntax *target, const IrNode *value) {
             assign(runner, names.items[i], array->items.items[i < star ? i : i + spare]);
 }
 
+static bool chooses_function(const Syntax *statement) {
+    const Syntax *call = statement->kind == SYNTAX_EXPRESSION ? statement->left : NULL;
+    return call && call->kind == SYNTAX_CALL && is_method_of(call->left, "sch") &&
+           strcmp(call->left->text, "work_on") == 0;
+}
+
 static void run(Runner *runner, SyntaxList statements) {
     SYNTAX_EACH (statement, statements) {
+        if (runner->is_skipping && statement->kind != SYNTAX_DEF && !chooses_function(statement))
+            continue;
         runner->ctx->span = statement->span;
         if (statement->kind == SYNTAX_ASSIGN && statement->right)
             assign(runner, statement->left, evaluate(runner, statement->right));
