@@ -248,7 +248,8 @@ static const IrNode *run_operator(Environment *environment, const IrCall *writte
     if (!call || !call->op)
         return evaluate(lowering, value);
     IrScopeBuilder builder = {.ctx = ctx, .module = &machine->lowerings};
-    const IrNode *lowered = op_as_call(value, "R.reshape") ? NULL : op_legalize(&builder, call);
+    const IrNode *lowered =
+        op_as_call(value, "R.reshape") ? NULL : op_legalize_to_interpret(&builder, call);
     if (!lowered)
         return interp_builtin(machine, call);
     if (!ir_is_atom(lowered))

@@ -32,6 +32,7 @@ typedef struct {
     Arith *arith;
     /* The rest is set only for lowering. */
     IrScopeBuilder *builder;
+    bool is_interpreted;
     const IrType *result;
     OpTensor *outputs;
     IrVector checks, temporaries, statements;

@@ -153,7 +153,7 @@ static void single_stage(Op *op) {
                                     : op->info->element(op, stage->index));
 }
 
-const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
+static const IrNode *legalize(IrScopeBuilder *builder, const IrCall *call, bool is_interpreted) {
     const IrKernelCall *plain = op_without_gradient(builder->ctx, &call->node);
     if (plain)
         return &plain->node;
@@ -165,7 +165,8 @@ const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
              .span = call->node.span,
              .arguments = call->arguments,
              .attributes = call->attributes,
-             .builder = builder};
+             .builder = builder,
+             .is_interpreted = is_interpreted};
     gather_inputs(&op);
     op.result = op_run_type_rule(&op);
     if (info->expand)
@@ -174,4 +175,12 @@ const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
         return ir_cast(op.ctx, op.result->dtype, mapped_element(&op, IR_EMPTY, IR_EMPTY));
     return op_kernel_call(&op, strrchr(info->name, '.') + 1, op.result,
                           info->kernel ? info->kernel : single_stage);
+}
+
+const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
+    return legalize(builder, call, false);
+}
+
+const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call) {
+    return legalize(builder, call, true);
 }

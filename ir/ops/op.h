@@ -51,5 +51,8 @@ const IrNode *op_formula(IrContext *ctx, const IrCall *call, IrList operands);
  * after emitting any bindings that it needs. Returns NULL, having emitted nothing, for a builtin
  * (R.shape_of, R.memory.alloc_tensor...) and for a call that cannot be lowered. */
 const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call);
+/* The same for kernels that will run as they are written. No pass keeps their long sums accurate,
+ * so those get float64 totals. */
+const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call);
 
 #endif

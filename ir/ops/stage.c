@@ -106,12 +106,25 @@ static void fill_if(Op *op, const IrNode *condition, const OpTensor *tensor, con
     *last = ir_if(op->ctx, condition, *last, NULL);
 }
 
+/* The interpreter has a shortcut for sums of float32 products, so those may be longer. */
+static bool needs_wide_total(const OpStage *stage, IrOperator combiner, const IrNode *term) {
+    enum { LONGEST_SUM = 64, LONGEST_SUM_OF_PRODUCTS = 8192 };
+    double terms = 1;
+    IR_EACH (IrAxis, axis, stage->axes)
+        terms *= axis->axis_kind == IR_AXIS_REDUCE ? (double)ir_int_or(axis->extent, 1) : 1;
+    return stage->op->is_interpreted && combiner == IR_ADD &&
+           dtype_equal(ir_dtype(term), DTYPE_FLOAT32) &&
+           terms > (ir_as_operation(term, IR_MUL) ? LONGEST_SUM_OF_PRODUCTS : LONGEST_SUM);
+}
+
 const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *term) {
     Op *op = stage->op;
     IrContext *ctx = op->ctx;
     if (stage->axes.count == stage->index.count)
         return op_compute(stage, term);
-    DType dtype = ir_dtype(term);
+    DType written = ir_dtype(term),
+          dtype = needs_wide_total(stage, combiner, term) ? DTYPE_FLOAT64 : written;
+    term = ir_cast(ctx, dtype, term);
     const IrNode *identity = op_identity(ctx, combiner, dtype);
     bool is_direct = stage->target && dtype_equal(stage->target->dtype, dtype);
     const OpTensor *total =
@@ -126,11 +139,11 @@ const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *ter
         end_stage(stage, op_write(op, total, stage->index, identity),
                   op_write(op, total, stage->index, next));
     }
-    if (is_direct || !stage->target)
+    if (is_direct || (!stage->target && dtype_equal(dtype, written)))
         return total;
     OpStage *narrow = op_stage(op, "narrow", stage->shape);
     narrow->target = stage->target;
-    return op_compute(narrow, op_read(op, total, narrow->index));
+    return op_compute(narrow, ir_cast(ctx, written, op_read(op, total, narrow->index)));
 }
 
 const OpTensor *op_contract(OpStage *stage, const IrNode *left, const IrNode *right) {
