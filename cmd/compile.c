@@ -109,30 +109,32 @@ static void check_usage(IrContext *ctx, const Options *options) {
 }
 
 /* Only a shared library has TVM-FFI's symbols, which would clash between two models' objects. */
-static CodegenBytes emit_shared(IrContext *ctx, Build build, CodegenOutput *objects) {
+static File emit_shared(IrContext *ctx, Build build, CodegenOutput *objects) {
     build.codegen.exports_ffi = true;
     CodegenOutput own = build_generate(ctx, &build, CODEGEN_OBJECT);
     objects->device = own.device;
     return link_parts(ctx, &build.codegen, own, LINK_SHARED);
 }
 
+static File file_of(CodegenBytes bytes) { return (File){.data = bytes.data, .size = bytes.size}; }
+
 /* `objects` is generated once, for all the kinds that need it. */
-static CodegenBytes emit(IrContext *ctx, const Build *build, EmitKind kind,
-                         CodegenOutput *objects) {
+static File emit(IrContext *ctx, const Build *build, EmitKind kind, CodegenOutput *objects) {
     if (kind == EMIT_SHARED)
         return emit_shared(ctx, *build, objects);
     if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
         const char *text = kind == EMIT_SCHEDULE
                                ? build_schedule_file(ctx, build)
                                : header_write(ctx, build->module, &build->codegen);
-        return (CodegenBytes){text, strlen(text)};
+        return (File){.data = text, .size = strlen(text)};
     }
     if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
-        return build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
-            .parts[0];
+        return file_of(
+            build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
+                .parts[0]);
     if (kind == EMIT_PTX ? !objects->device.data : !objects->count)
         *objects = build_generate(ctx, build, CODEGEN_OBJECT);
-    return kind == EMIT_PTX ? objects->device
+    return kind == EMIT_PTX ? file_of(objects->device)
                             : link_parts(ctx, &build->codegen, *objects,
                                          kind == EMIT_STATIC ? LINK_STATIC : LINK_OBJECT);
 }
@@ -150,8 +152,9 @@ static void compile(IrContext *ctx, const Options *options) {
     for (int kind = 0; kind < EMIT_KIND_COUNT; kind++) {
         if (!plan.paths[kind])
             continue;
-        CodegenBytes bytes = emit(ctx, &build, (EmitKind)kind, &objects);
-        VECTOR_PUSH(ctx->arena, &files, (File){plan.paths[kind], bytes.data, bytes.size});
+        File file = emit(ctx, &build, (EmitKind)kind, &objects);
+        file.path = plan.paths[kind];
+        VECTOR_PUSH(ctx->arena, &files, file);
     }
     command_require(ctx, file_write_all(ctx->arena, files.items, files.count));
 }

@@ -110,7 +110,7 @@ const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Option
 /* Runs the transform on this machine, whatever the target is. A GPU is simulated. */
 static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module,
                                           const IrFunction *transform, const Tensor *const *weights,
-                                          CodegenOptions options) {
+                                          CodegenOptions options, ConstantPool *pool) {
     const IrNode *entry = ir_function_with_attribute(
         ctx, ir_function_with_privacy(ctx, &transform->node, false), IR_KEY_NUM_INPUT, NULL);
     IrModuleEditor editor = ir_edit_module(ctx, module);
@@ -129,11 +129,7 @@ static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module
         host.gpu = simulated;
     }
     options.target = &host;
-    Program *program = program_load(ctx, module, entry, &options);
-    program_bind(program, weights);
-    program_run(program);
-    IrEntryPoint signature = ir_entry_point(ctx, module, entry);
-    return program_results(program, &signature);
+    return program_evaluate(program_load(ctx, module, entry, &options), weights, pool);
 }
 
 /* Takes as many tensors from `next` as `type` has when it is flattened. */
@@ -178,13 +174,14 @@ const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *
         if (takes_weights(function))
             module = detach_callers(ctx, module, ir_name(function));
     IrModuleEditor editor = ir_edit_module(ctx, module);
+    ConstantPool pool = {0};
     IR_EACH (IrNode, function, module->functions) {
         if (!takes_weights(function))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
         const Tensor *const *values = find_weights(ctx, &entry, tensors);
         if (entry.transform) {
-            values = run_transform(ctx, module, entry.transform, values, *options);
+            values = run_transform(ctx, module, entry.transform, values, *options, &pool);
             ir_editor_put(&editor, ir_function_with_privacy(ctx, &entry.transform->node, true));
         }
         ir_editor_put(&editor, bind_weights(ctx, ir_as_function(function), values));
@@ -202,8 +199,8 @@ typedef struct {
 
 static void evaluate(IrContext *ctx, void *state) {
     Evaluation *evaluation = state;
-    evaluation->results =
-        run_transform(ctx, evaluation->module, evaluation->function, NULL, *evaluation->options);
+    evaluation->results = run_transform(ctx, evaluation->module, evaluation->function, NULL,
+                                        *evaluation->options, &(ConstantPool){0});
 }
 
 static bool is_constant(const IrNode *function) {

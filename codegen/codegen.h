@@ -2,6 +2,7 @@
 #ifndef IRC_CODEGEN_CODEGEN_H
 #define IRC_CODEGEN_CODEGEN_H
 
+#include "codegen/constants.h"
 #include "ir/node.h"
 #include "passes/target.h"
 
@@ -37,6 +38,8 @@ typedef struct {
     int count;
     /* A GPU's kernels: as PTX, or for the simulator as the LLVM bitcode that would become PTX. */
     CodegenBytes device;
+    /* The large constants, which object parts only refer to. Assembly and LLVM IR hold theirs. */
+    ConstantPool constants;
 } CodegenOutput;
 
 /* Compiles a module that the required passes have lowered. Assembly and LLVM IR come as one part.

@@ -4,9 +4,11 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "codegen/simulator/simulator.h"
 #include "codegen/target.h"
+#include "support/cache_line.h"
 
 struct Jit {
     IrContext *ctx;
@@ -45,20 +47,29 @@ static void load_library(IrContext *ctx, const char *name, const char *advice) {
         ir_fail(ctx, IR_NO_SPAN, "%s%s", dlerror(), advice);
 }
 
-/* glibc links this function into each program, so the JIT cannot find it in a library. */
-static void define_pthread_atfork(Jit *jit) {
-    LLVMOrcCSymbolMapPair symbol = {
-        LLVMOrcLLJITMangleAndIntern(jit->orc, "pthread_atfork"),
-        {(uintptr_t)pthread_atfork, {LLVMJITSymbolGenericFlagsExported}}};
+static void define_symbol(Jit *jit, const char *name, uintptr_t address) {
+    LLVMOrcCSymbolMapPair symbol = {LLVMOrcLLJITMangleAndIntern(jit->orc, name),
+                                    {address, {LLVMJITSymbolGenericFlagsExported}}};
     require(jit, LLVMOrcJITDylibDefine(LLVMOrcLLJITGetMainJITDylib(jit->orc),
                                        LLVMOrcAbsoluteSymbols(&symbol, 1)));
 }
 
+/* A tensor in a mapped file may straddle cache lines, and so run slower than in an object file. */
+static const void *aligned_data(Arena *arena, const Tensor *tensor) {
+    if ((uintptr_t)tensor->data % CACHE_LINE == 0)
+        return tensor->data;
+    Tensor *copy = tensor_create(arena, tensor->dtype, tensor->rank, tensor->shape);
+    return memcpy(copy->data, tensor->data, tensor_byte_count(tensor));
+}
+
+static void define_constants(Jit *jit, const ConstantPool *pool, const char *prefix) {
+    Arena *arena = jit->ctx->arena;
+    for (int i = 0; i < pool->all.count; i++)
+        define_symbol(jit, constants_symbol(arena, prefix, pool->all.items[i]),
+                      (uintptr_t)aligned_data(arena, pool->all.items[i]->tensor));
+}
+
 static void add_object(Jit *jit, CodegenBytes object, const char *name) {
-    if (object.size > INT32_MAX)
-        ir_fail(jit->ctx, IR_NO_SPAN,
-                "irc cannot load 2 GiB of constants to run them itself; give the weights with -i, "
-                "not --params");
     LLVMMemoryBufferRef buffer =
         LLVMCreateMemoryBufferWithMemoryRange(object.data, object.size, name, false);
     require(jit,
@@ -82,7 +93,9 @@ Jit *jit_load(IrContext *ctx, const CodegenOptions *options, CodegenOutput objec
     arena_defer(ctx->arena, unload, jit);
     LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(jit->orc), record_error,
                                             jit);
-    define_pthread_atfork(jit);
+    /* glibc links this function into each program, so the JIT cannot find it in a library. */
+    define_symbol(jit, "pthread_atfork", (uintptr_t)pthread_atfork);
+    define_constants(jit, &objects.constants, options->prefix);
     if (jit->simulator) {
         add_object(jit, simulated, options->prefix);
         simulator_attach(jit->simulator, (const void *)jit_find(jit, SIMULATOR_TABLE));

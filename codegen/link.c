@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <string.h>
 
+#include "codegen/constants_object.h"
 #include "codegen/target.h"
-#include "support/file.h"
 #include "support/process.h"
 #include "support/words.h"
 
@@ -36,14 +36,23 @@ static void run_tool(Linker *linker, const char *program, const char *flags, con
         linker->error = process_require(arena, command.items);
 }
 
-static const char *merge_parts(Linker *linker, CodegenOutput objects) {
+static void add_input(Linker *linker, Words *paths, File file) {
+    if (!linker->error)
+        linker->error = file_write(linker->arena, file);
+    VECTOR_PUSH(linker->arena, paths, file.path);
+}
+
+static const char *merge_parts(Linker *linker, const CodegenOptions *options,
+                               CodegenOutput objects) {
     Words paths = {0};
-    for (int i = 0; i < objects.count && !linker->error; i++) {
+    for (int i = 0; i < objects.count; i++) {
         const char *path = scratch_path(linker, arena_format(linker->arena, "part%d.o", i));
-        linker->error =
-            file_write(linker->arena, (File){path, objects.parts[i].data, objects.parts[i].size});
-        VECTOR_PUSH(linker->arena, &paths, path);
+        add_input(linker, &paths, (File){path, objects.parts[i].data, objects.parts[i].size});
     }
+    if (objects.constants.all.count)
+        add_input(linker, &paths,
+                  constants_object(linker->arena, scratch_path(linker, "constants.o"), options,
+                                   &objects.constants));
     const char *merged = scratch_path(linker, "module.o");
     run_tool(linker, IRC_LLVM_BIN "/ld.lld", "-r -o", merged, paths, NULL);
     return merged;
@@ -57,9 +66,11 @@ static const char *c_compiler(IrContext *ctx, const Target *target) {
                         target->triple);
 }
 
-static const char *make_file(IrContext *ctx, Linker *linker, const Target *target,
+static const char *make_file(IrContext *ctx, Linker *linker, const CodegenOptions *options,
                              CodegenOutput objects, LinkKind kind) {
-    const char *object = merge_parts(linker, objects), *library = scratch_path(linker, "library");
+    const Target *target = options->target;
+    const char *object = merge_parts(linker, options, objects),
+               *library = scratch_path(linker, "library");
     Words inputs = {&object, 1, 1};
     if (kind == LINK_STATIC)
         run_tool(linker, IRC_LLVM_BIN "/llvm-ar", "rcsD", library, inputs, NULL);
@@ -70,22 +81,23 @@ static const char *make_file(IrContext *ctx, Linker *linker, const Target *targe
     return kind == LINK_OBJECT ? object : library;
 }
 
-CodegenBytes link_parts(IrContext *ctx, const CodegenOptions *options, CodegenOutput objects,
-                        LinkKind kind) {
-    if (kind == LINK_OBJECT && objects.count == 1)
-        return objects.parts[0];
+File link_parts(IrContext *ctx, const CodegenOptions *options, CodegenOutput objects,
+                LinkKind kind) {
+    if (kind == LINK_OBJECT && objects.count == 1 && !objects.constants.all.count)
+        return (File){.data = objects.parts[0].data, .size = objects.parts[0].size};
     /* An interrupt waits until the scratch folder is gone. */
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
     Linker linker = {.arena = arena_create()};
     linker.error = file_make_scratch_folder(linker.arena, &linker.folder);
-    File file = {.path =
-                     linker.error ? NULL : make_file(ctx, &linker, options->target, objects, kind)};
-    const char *error = linker.error ? ir_intern(ctx, linker.error) : file_read(ctx->arena, &file);
+    const char *made = linker.error ? NULL : make_file(ctx, &linker, options, objects, kind);
+    File file = {0};
+    const char *error =
+        linker.error ? ir_intern(ctx, linker.error) : file_open_copy(ctx->arena, made, &file);
     arena_destroy(linker.arena);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s", error);
-    return (CodegenBytes){file.data, file.size};
+    return file;
 }

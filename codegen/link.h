@@ -3,11 +3,13 @@
 #define IRC_CODEGEN_LINK_H
 
 #include "codegen/codegen.h"
+#include "support/file.h"
 
 typedef enum { LINK_OBJECT, LINK_SHARED, LINK_STATIC } LinkKind;
 
-/* Returns the bytes of the file, and leaves nothing on disk. Fails if a tool is missing. */
-CodegenBytes link_parts(IrContext *ctx, const CodegenOptions *options, CodegenOutput objects,
-                        LinkKind kind);
+/* Returns the file, still without a path, and leaves nothing on disk. Fails if a tool is missing.
+ */
+File link_parts(IrContext *ctx, const CodegenOptions *options, CodegenOutput objects,
+                LinkKind kind);
 
 #endif

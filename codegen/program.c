@@ -16,6 +16,7 @@ struct Program {
     const char *(*last_error)(void);
     void (*free_result)(DLTensor *result);
     void (*free_weights)(void *prepared);
+    JitFunction *free_workspace;
 
     void *prepared;
     DLTensor *inputs, *results;
@@ -51,6 +52,7 @@ Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *func
     program->results = ARENA_ARRAY(ctx->arena, DLTensor, program->entry.results.count);
     program->last_error = (const char *(*)(void))find(ctx, jit, prefix, "_last_error");
     program->free_result = (void (*)(DLTensor *))find(ctx, jit, prefix, "_free");
+    program->free_workspace = find(ctx, jit, prefix, "_free_workspace");
     AbiRole role = program->entry.has_weights ? ABI_RUN : abi_whole_call(&program->entry);
     const char *run = abi_symbol(ctx, module, prefix, function, role);
     program->run = (ArrayFunction *)find(ctx, jit, run, ABI_ARRAY_SUFFIX);
@@ -123,7 +125,7 @@ static void prepare_weights(Program *program, const Tensor *const *weights) {
     call(program, program->prepare, arguments);
 }
 
-void program_bind(Program *program, const Tensor *const *arguments) {
+static void bind_in_place(Program *program, const Tensor *const *arguments) {
     Arena *arena = program->ctx->arena;
     int input_count = program->entry.inputs.count, result_count = program->entry.results.count;
     void **next = program->run_arguments =
@@ -132,16 +134,22 @@ void program_bind(Program *program, const Tensor *const *arguments) {
         prepare_weights(program, arguments + input_count);
         *next++ = program->prepared;
     }
-    /* The code may write to its inputs: a PrimFunc does, and so does an in-place call. */
     program->inputs = ARENA_ARRAY(arena, DLTensor, input_count);
     for (int i = 0; i < input_count; i++) {
-        program->inputs[i] = describe(copy_out(arena, describe(arguments[i])));
+        program->inputs[i] = describe(arguments[i]);
         *next++ = &program->inputs[i];
     }
     for (int i = 0; i < result_count; i++) {
         program->results[i].device_type = DL_DEVICE_CPU;
         *next++ = &program->results[i];
     }
+}
+
+void program_bind(Program *program, const Tensor *const *arguments) {
+    bind_in_place(program, arguments);
+    /* The code may write to its inputs: a PrimFunc does, and so does an in-place call. */
+    for (int i = 0; i < program->entry.inputs.count; i++)
+        program->inputs[i] = describe(copy_out(program->ctx->arena, program->inputs[i]));
 }
 
 void program_use_memory(Program *program, const Tensor *const *tensors) {
@@ -164,4 +172,28 @@ const Tensor *const *program_results(const Program *program, const IrEntryPoint 
     for (int i = 0; i < program->entry.results.count; i++)
         VECTOR_PUSH(arena, &results, copy_out(arena, program->results[i]));
     return results.items;
+}
+
+static const Tensor *pool_result(Program *program, DLTensor *result, ConstantPool *pool) {
+    Arena *arena = program->ctx->arena;
+    Tensor *tensor = ARENA_NEW(arena, Tensor);
+    *tensor = (Tensor){result->dtype, result->rank,
+                       arena_copy(arena, result->shape, (size_t)result->rank * sizeof(int64_t)),
+                       result->data};
+    tensor->data = constants_add(arena, pool, tensor)->tensor->data;
+    if (tensor->data != result->data)
+        program->free_result(result);
+    return tensor;
+}
+
+const Tensor *const *program_evaluate(Program *program, const Tensor *const *inputs,
+                                      ConstantPool *pool) {
+    bind_in_place(program, inputs);
+    program_run(program);
+    program->free_workspace();
+    int count = program->entry.results.count;
+    const Tensor **results = ARENA_ARRAY(program->ctx->arena, const Tensor *, count);
+    for (int i = 0; i < count; i++)
+        results[i] = pool_result(program, &program->results[i], pool);
+    return results;
 }

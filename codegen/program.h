@@ -23,4 +23,10 @@ void program_run(Program *program);
  * pass the entry point from before the passes, which may have removed a write that does nothing. */
 const Tensor *const *program_results(const Program *program, const IrEntryPoint *entry);
 
+/* In place of all those, for a function that does not write to its inputs and is not prepared:
+ * calls it once, and returns its results. Nothing is copied. The results join `pool`, and those
+ * whose bytes it has already take no memory of their own. */
+const Tensor *const *program_evaluate(Program *program, const Tensor *const *inputs,
+                                      ConstantPool *pool);
+
 #endif

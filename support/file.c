@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -41,29 +42,67 @@ static bool read_all(Arena *arena, int descriptor, File *file) {
     return true;
 }
 
-const char *file_read(Arena *arena, File *file) {
+static void unmap(void *state) {
+    const File *file = state;
+    munmap((void *)file->data, file->size);
+}
+
+static bool map_all(Arena *arena, int descriptor, File *file) {
+    struct stat status;
+    if (is_standard_stream(file->path) || fstat(descriptor, &status) != 0 ||
+        !S_ISREG(status.st_mode) || !status.st_size)
+        return read_all(arena, descriptor, file);
+    file->size = (size_t)status.st_size;
+    file->data = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor, 0);
+    if (file->data == MAP_FAILED)
+        return false;
+    arena_defer(arena, unmap, arena_copy(arena, file, sizeof *file));
+    return true;
+}
+
+static const char *load(Arena *arena, File *file, bool (*fill)(Arena *, int, File *)) {
     int descriptor =
         is_standard_stream(file->path) ? dup(STDIN_FILENO) : open(file->path, O_RDONLY);
     if (descriptor < 0)
         return failure(arena, "read", file->path);
-    const char *error =
-        read_all(arena, descriptor, file) ? NULL : failure(arena, "read", file->path);
+    const char *error = fill(arena, descriptor, file) ? NULL : failure(arena, "read", file->path);
     close(descriptor);
     return error;
 }
 
+const char *file_read(Arena *arena, File *file) { return load(arena, file, read_all); }
+const char *file_map(Arena *arena, File *file) { return load(arena, file, map_all); }
+
+static bool copy_pieces(const void *state, FILE *stream) {
+    char piece[1 << 16];
+    FILE *source = (FILE *)state;
+    size_t size;
+    while ((size = fread(piece, 1, sizeof piece, source)) && fwrite(piece, size, 1, stream))
+        continue;
+    return !ferror(source);
+}
+
+static void close_stream(void *stream) { fclose(stream); }
+
+const char *file_open_copy(Arena *arena, const char *source, File *copy) {
+    FILE *stream = fopen(source, "rb");
+    if (!stream)
+        return failure(arena, "read", source);
+    arena_defer(arena, close_stream, stream);
+    *copy = (File){.path = copy->path, .produce = copy_pieces, .state = stream};
+    return NULL;
+}
+
 /* Closes the descriptor, which may be the -1 of a failed `open`. */
 static const char *write_and_close(Arena *arena, int descriptor, const File *file) {
-    if (descriptor < 0)
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+    if (!stream)
         return failure(arena, "write", file->path);
-    const char *error = NULL;
-    for (size_t done = 0; done < file->size && !error;) {
-        ssize_t count = write(descriptor, file->data + done, file->size - done);
-        if (count < 0)
-            error = failure(arena, "write", file->path);
-        done += (size_t)count;
-    }
-    if (close(descriptor) != 0 && !error)
+    setbuf(stream, NULL); /* The pieces are large, so a buffer would only split them. */
+    bool is_whole = (!file->size || fwrite(file->data, file->size, 1, stream)) &&
+                    (!file->produce || file->produce(file->state, stream)) && !ferror(stream);
+    const char *error = is_whole ? NULL : failure(arena, "write", file->path);
+    if (fclose(stream) != 0 && !error)
         error = failure(arena, "write", file->path);
     return error;
 }

@@ -2,16 +2,27 @@
 #ifndef IRC_SUPPORT_FILE_H
 #define IRC_SUPPORT_FILE_H
 
+#include <stdbool.h>
+#include <stdio.h>
+
 #include "support/arena.h"
 
 typedef struct {
     const char *path; /* "-" is standard input or output. */
     const char *data;
     size_t size;
+    /* For output that is too large to gather in memory: writes it, after `data`. Returns false for
+     * a failure that the stream does not record. May be NULL. */
+    bool (*produce)(const void *state, FILE *stream);
+    const void *state;
 } File;
 
 /* Fills in the data of `file`, followed by a zero byte. */
 const char *file_read(Arena *arena, File *file);
+/* The same without the zero byte. A regular file is mapped; changes to its data stay private. */
+const char *file_map(Arena *arena, File *file);
+/* Makes `copy` produce the file at `source`, even if that is removed before `copy` is written. */
+const char *file_open_copy(Arena *arena, const char *source, File *copy);
 /* Writes every file, or on failure leaves those of the same names as they were. */
 const char *file_write_all(Arena *arena, const File *files, int count);
 const char *file_write(Arena *arena, File file);

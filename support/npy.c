@@ -78,7 +78,8 @@ static Tensor *from_column_major(Arena *arena, const Tensor *stored) {
     return tensor;
 }
 
-const char *npy_decode(Arena *arena, File file, const Tensor **result) {
+/* With `must_copy`, the tensor never points into the file. */
+static const char *decode_array(Arena *arena, File file, bool must_copy, const Tensor **result) {
     if (file.size < LENGTH_OFFSET + 4 || memcmp(file.data, "\x93NUMPY", VERSION_OFFSET) != 0)
         return "it is not an npy file";
     int length_bytes = file.data[VERSION_OFFSET] == 1 ? 2 : 4;
@@ -97,14 +98,20 @@ const char *npy_decode(Arena *arena, File file, const Tensor **result) {
         return "its elements are not plain integers, floats or bools";
 
     Tensor *tensor;
-    const char *error = tensor_from_bytes(arena, stored, file.size - start - length, &tensor);
+    bool is_swapped = description[1] == '>';
+    const char *error = (must_copy || is_swapped ? tensor_from_bytes : tensor_over_bytes)(
+        arena, stored, file.size - start - length, &tensor);
     if (error)
         return error;
-    if (description[1] == '>')
+    if (is_swapped)
         swap_byte_order(tensor);
     bool is_column_major = *find_value(arena, header, "fortran_order") == 'T';
     *result = is_column_major ? from_column_major(arena, tensor) : tensor;
     return NULL;
+}
+
+const char *npy_decode(Arena *arena, File file, const Tensor **result) {
+    return decode_array(arena, file, false, result);
 }
 
 /* Reads in chunks, since the size that an archive states may be false. */
@@ -118,9 +125,9 @@ static const char *decode_member(Arena *arena, zip_t *archive, zip_uint64_t inde
     zip_int64_t count;
     while ((count = zip_fread(member, chunk, sizeof chunk)) > 0)
         text_append_bytes(&bytes, chunk, (size_t)count);
-    const char *error = count < 0
-                            ? arena_format(arena, "%s", zip_file_strerror(member))
-                            : npy_decode(arena, (File){NULL, bytes.data, bytes.length}, tensor);
+    const char *error =
+        count < 0 ? arena_format(arena, "%s", zip_file_strerror(member))
+                  : decode_array(arena, (File){NULL, bytes.data, bytes.length}, true, tensor);
     zip_fclose(member);
     arena_destroy(bytes.arena);
     return error;

@@ -41,7 +41,7 @@ static const char *decode_tensor(Arena *arena, json_t *entry, File body, Tensor 
     if (begin < 0 || end < begin || (uint64_t)end > body.size)
         return "its data lies outside the file, which may be truncated";
     stored.data = (void *)(body.data + begin);
-    return tensor_from_bytes(arena, stored, (size_t)(end - begin), tensor);
+    return tensor_over_bytes(arena, stored, (size_t)(end - begin), tensor);
 }
 
 static const char *decode_tensors(Arena *arena, json_t *header, File body, NamedTensors *tensors) {

@@ -10,7 +10,7 @@ uint64_t tensor_file_number(const char *bytes, int count) {
     return number;
 }
 
-const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor) {
+static const char *check_size(Arena *arena, Tensor stored, size_t size) {
     int64_t needed = dtype_bytes(stored.dtype);
     bool is_empty = false;
     for (int axis = 0; axis < stored.rank; axis++) {
@@ -23,6 +23,13 @@ const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor *
     if ((uint64_t)needed != size)
         return arena_format(arena, "its shape needs %" PRId64 " bytes, but it has %zu", needed,
                             size);
+    return NULL;
+}
+
+const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor) {
+    const char *error = check_size(arena, stored, size);
+    if (error)
+        return error;
     *tensor = tensor_create(arena, stored.dtype, stored.rank, stored.shape);
     unsigned char *bytes = (*tensor)->data;
     if (size)
@@ -33,12 +40,24 @@ const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor *
     return NULL;
 }
 
+const char *tensor_over_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor) {
+    if (dtype_is_bool(stored.dtype) || (uintptr_t)stored.data % (size_t)dtype_bytes(stored.dtype))
+        return tensor_from_bytes(arena, stored, size, tensor);
+    stored.shape = arena_copy(arena, stored.shape, (size_t)stored.rank * sizeof *stored.shape);
+    *tensor = arena_copy(arena, &stored, sizeof stored);
+    return check_size(arena, stored, size);
+}
+
 static bool starts_with(File file, const char *magic) {
     return file.size >= strlen(magic) && memcmp(file.data, magic, strlen(magic)) == 0;
 }
 
+static bool is_archive(File file) {
+    return starts_with(file, "PK\3\4") || starts_with(file, "PK\5\6");
+}
+
 static const char *decode(Arena *arena, File file, NamedTensors *tensors) {
-    if (starts_with(file, "PK\3\4") || starts_with(file, "PK\5\6"))
+    if (is_archive(file))
         return npz_decode(arena, file, tensors);
     if (!starts_with(file, "\x93NUMPY"))
         return safetensors_decode(arena, file, tensors);
@@ -49,15 +68,21 @@ static const char *decode(Arena *arena, File file, NamedTensors *tensors) {
     return error;
 }
 
+static void destroy_arena(void *arena) { arena_destroy(arena); }
+
 const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors) {
-    Arena *scratch = arena_create();
+    Arena *mapping = arena_create();
     File file = {.path = path};
-    const char *error = file_read(scratch, &file);
+    const char *error = file_map(mapping, &file);
     if (error)
         error = arena_format(arena, "%s", error);
     else if ((error = decode(arena, file, tensors)))
         error = arena_format(arena, "cannot read '%s': %s", path, error);
-    arena_destroy(scratch);
+    /* An archive's tensors are copies, so they do not need the file. */
+    if (!error && is_archive(file))
+        arena_destroy(mapping);
+    else
+        arena_defer(arena, destroy_arena, mapping);
     return error;
 }
 

@@ -13,13 +13,15 @@ typedef struct {
 } NamedTensor;
 typedef VECTOR(NamedTensor) NamedTensors;
 
-/* Appends the tensors of a file, whose first bytes tell its format. */
+/* Appends the tensors of a file, whose first bytes tell its format. The file is mapped, so their
+ * data may have only the alignment of its elements. */
 const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors);
 
 /* Writes the format that the ending of `path` names: .npy, .npz, or else safetensors. */
 const char *tensor_file_write(Arena *arena, const char *path, NamedTensors tensors);
 
-/* The formats. Their messages do not name the file. */
+/* The formats. Their messages do not name the file. Except from npz, the tensors may point into
+ * the data of `file`. */
 const char *safetensors_decode(Arena *arena, File file, NamedTensors *tensors);
 const char *npy_decode(Arena *arena, File file, const Tensor **result);
 const char *npz_decode(Arena *arena, File file, NamedTensors *tensors);
@@ -31,6 +33,8 @@ const char *npz_encode(Arena *arena, NamedTensors tensors, File *file);
 enum { TENSOR_FILE_RANK_LIMIT = 64 };
 /* Copies a tensor out of a file, unless its shape is impossible or does not take `size` bytes. */
 const char *tensor_from_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor);
+/* The same, but the tensor points into the file if its elements are usable as they lie. */
+const char *tensor_over_bytes(Arena *arena, Tensor stored, size_t size, Tensor **tensor);
 /* A little-endian number of up to eight bytes. */
 uint64_t tensor_file_number(const char *bytes, int count);
 

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "codegen/cuda/device.h"
-#include "support/words.h"
 
 static LLVMTypeRef element_type(Emitter *emitter, DType dtype, bool in_memory) {
     LLVMContextRef llvm = emitter->llvm;
@@ -81,37 +80,6 @@ LLVMValueRef emit_string(Emitter *emitter, const char *text) {
                              LLVMConstStringInContext2(emitter->llvm, text, strlen(text), false));
         LLVMSetAlignment(global, 1);
         map_put(emitter->ctx->arena, &emitter->constants, text, global);
-    }
-    return global;
-}
-
-/* Code reaches ordinary data by 32-bit offsets, which must also span all that lies between. Only
- * x86-64 has a section that linkers put out of the way. */
-static void place_tensor_data(Emitter *emitter, LLVMValueRef global, size_t bytes) {
-    enum { LARGE_BYTES = 64 << 10, MOST_ORDINARY_MEGABYTES = 2000 };
-    if (emitter->is_on_device)
-        return;
-    emitter->compilation->tensor_bytes += bytes;
-    if (words_has_prefix(emitter->options->target->triple, "x86_64")) {
-        if (bytes >= LARGE_BYTES)
-            LLVMSetSection(global, ".lrodata");
-    } else if (emitter->compilation->tensor_bytes >> 20 >= MOST_ORDINARY_MEGABYTES) {
-        ir_fail(emitter->ctx, IR_NO_SPAN,
-                "a program for aarch64 cannot hold %d MiB of constants; leave out --params, and "
-                "give the weights to the prepare function",
-                MOST_ORDINARY_MEGABYTES);
-    }
-}
-
-LLVMValueRef emit_tensor_data(Emitter *emitter, const Tensor *tensor) {
-    LLVMValueRef global = map_get(&emitter->constants, tensor);
-    if (!global) {
-        size_t bytes = tensor_byte_count(tensor);
-        global = emit_global(emitter,
-                             LLVMConstStringInContext2(emitter->llvm, tensor->data, bytes, true));
-        LLVMSetAlignment(global, bytes >= CACHE_LINE ? CACHE_LINE : sizeof(int64_t));
-        place_tensor_data(emitter, global, bytes);
-        map_put(emitter->ctx->arena, &emitter->constants, tensor, global);
     }
     return global;
 }

@@ -160,7 +160,8 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     IrModuleEditor editor = ir_edit_module(ctx, module);
     ir_editor_remove_unused(&editor);
     module = ir_editor_finish(&editor);
-    Compilation compilation = {.module = module, .options = options};
+    Compilation compilation = {
+        .module = module, .options = options, .holds_constants = format != CODEGEN_OBJECT};
     Batch batch = {.count = count_parts(module, options, format), .format = format};
     batch.parts = ARENA_ARRAY(ctx->arena, Part, batch.count);
     Map exports = {0};
@@ -186,5 +187,5 @@ CodegenOutput codegen_compile(IrContext *ctx, const IrModule *module, const Code
     CodegenBytes *outputs = ARENA_ARRAY(ctx->arena, CodegenBytes, batch.count);
     for (int i = 0; i < batch.count; i++)
         outputs[i] = module_output(&batch.parts[i].module);
-    return (CodegenOutput){outputs, batch.count, device};
+    return (CodegenOutput){outputs, batch.count, device, compilation.outside};
 }

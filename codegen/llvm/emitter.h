@@ -56,7 +56,9 @@ typedef struct {
     const CodegenOptions *options;
     Map transforms; /* A function that transforms weights, to the function that they are for. */
     Device *device; /* NULL for a CPU. */
-    size_t tensor_bytes; /* Of the constants so far. */
+    ConstantPool constants; /* All that the module uses. */
+    ConstantPool outside;   /* Those of them that LLVM does not see. */
+    bool holds_constants;   /* The output is text, which must be whole, so none is outside. */
 } Compilation;
 
 /* Emits one part. */
@@ -90,7 +92,6 @@ LLVMValueRef emit_splat(Emitter *emitter, LLVMValueRef value, int lanes);
 /* A private constant in memory. */
 LLVMValueRef emit_global(Emitter *emitter, LLVMValueRef contents);
 LLVMValueRef emit_string(Emitter *emitter, const char *text);
-LLVMValueRef emit_tensor_data(Emitter *emitter, const Tensor *tensor);
 /* A private constant with the given 64-bit fields. */
 LLVMValueRef emit_record(Emitter *emitter, LlvmValues fields);
 LLVMValueRef emit_stack_slot(Emitter *emitter, LLVMTypeRef type);
@@ -134,6 +135,13 @@ void emit_text_attribute(Emitter *emitter, LLVMValueRef function, const char *ke
 void emit_skip_optimization(Emitter *emitter, LLVMValueRef function);
 /* Starts the body of a function, in a new frame. */
 void emit_begin_function(Emitter *emitter, LLVMValueRef function);
+
+/* constant.c */
+/* The address of a tensor's elements, as an LLVM constant. Code takes it by `emit_constant_data`.
+ */
+LLVMValueRef emit_tensor_data(Emitter *emitter, const Tensor *tensor);
+/* The address of a constant's elements on the side where kernels run. Equal contents have one. */
+LLVMValueRef emit_constant_data(Emitter *emitter, const Tensor *tensor);
 
 /* expression.c */
 LLVMValueRef emit_expression(Emitter *emitter, const IrNode *node);

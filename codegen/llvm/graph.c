@@ -13,8 +13,7 @@ static const HostValue *emit_constant(Emitter *emitter, const IrConstant *consta
         ir_fail(emitter->ctx, constant->node.span,
                 "this constant has no data, because the module was printed with its metadata "
                 "omitted; print it with show_meta=True");
-    LLVMValueRef data = emitter->compilation->device ? cuda_emit_constant(emitter, tensor)
-                                                     : emit_tensor_data(emitter, tensor);
+    LLVMValueRef data = emit_constant_data(emitter, tensor);
     return host_value(
         emitter, (HostValue){.kind = VALUE_TENSOR,
                              .dtype = tensor->dtype,
