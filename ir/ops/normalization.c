@@ -227,7 +227,7 @@ static const IrType *softmax_type(Op *op) {
 
 static void softmax_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
-    OpExponentials exponentials = op_exponentials(&axes, false);
+    OpExponentials exponentials = op_exponentials(&axes);
     OpStage *inverse = op_stage(op, "inverse", axes.kept), *stage = op_output_stage(op, 0);
     const IrNode *sum = op_read(op, exponentials.sums, inverse->index);
     const OpTensor *inverses =
@@ -239,7 +239,7 @@ static void softmax_kernel(Op *op) {
 static void log_softmax_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     OpAxes axes = op_named_axes(op);
-    OpExponentials exponentials = op_exponentials(&axes, false);
+    OpExponentials exponentials = op_exponentials(&axes);
     OpStage *log = op_stage(op, "log", axes.kept), *stage = op_output_stage(op, 0);
     const OpTensor *logs =
         op_compute(log, ir_math(ctx, IR_INTRINSIC_LOG, op_read(op, exponentials.sums, log->index)));

@@ -41,7 +41,7 @@ const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *me
 
 const IrNode *op_square(IrContext *ctx, const IrNode *value) { return ir_mul(ctx, value, value); }
 
-OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows) {
+OpExponentials op_exponentials(const OpAxes *axes) {
     Op *op = axes->op;
     IrContext *ctx = op->ctx;
     OpStage *max = op_stage(op, "max", axes->kept);
@@ -50,8 +50,6 @@ OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows) {
         op_reduce(max, IR_MAX, op_read_wide(op, axes->tensor, sweep(axes, max)));
     OpStage *exp = op_stage(op, "exp", axes->tensor->shape);
     const IrNode *peak = op_read(op, peaks, op_kept_index(axes, exp->index));
-    if (zeroes_rows)
-        peak = ir_max(ctx, ir_lowest(ctx, peaks->dtype), peak);
     const IrNode *lowered = ir_sub(ctx, op_read_wide(op, axes->tensor, exp->index), peak);
     const OpTensor *values = op_compute(exp, ir_math(ctx, IR_INTRINSIC_EXP, lowered));
     OpStage *sum = op_stage(op, "sum", axes->kept);

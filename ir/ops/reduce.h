@@ -27,10 +27,10 @@ const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *me
                         OpStage *average);
 
 /* The stages of a softmax along the reduced axes: exp(x - peak) and its sums. Where all x are
- * -inf, these are NaN, or zero with `zeroes_rows`. */
+ * -inf, these are NaN. */
 typedef struct {
     const OpTensor *peaks, *values, *sums;
 } OpExponentials;
-OpExponentials op_exponentials(const OpAxes *axes, bool zeroes_rows);
+OpExponentials op_exponentials(const OpAxes *axes);
 
 #endif
