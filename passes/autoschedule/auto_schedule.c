@@ -7,9 +7,9 @@
 #include "ir/graph.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/gpu/auto_schedule.h"
-#include "passes/autoschedule/overlap.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/autoschedule/weights.h"
+#include "passes/graph/overlap.h"
 #include "passes/schedule/primitives.h"
 
 static bool is_scheduled_loop(const IrNode *node) {

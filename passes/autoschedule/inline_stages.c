@@ -3,8 +3,8 @@
  *     for i: B[i] = T[i] * 2        =>        for i: B[i] = (A[i] + 1) * 2
  * This is what makes a fused kernel faster than its parts. */
 #include "ir/walk.h"
-#include "passes/autoschedule/overlap.h"
 #include "passes/autoschedule/rules.h"
+#include "passes/graph/overlap.h"
 #include "passes/pass.h"
 
 enum { SIZE_LIMIT = 1500 };

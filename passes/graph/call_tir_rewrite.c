@@ -3,7 +3,8 @@
  * =>  y = R.builtin.alloc_tensor(R.shape([4]), "float32", 0)
  *     cls.f(x, y)
  * The direct call is impure, so the function leaves dataflow and is marked "relax.force_pure". An
- * in-place call works on a copy unless its argument is the scope's own and is not needed again. */
+ * in-place call works on a copy unless its argument is the scope's own and is not needed again.
+ * So no tensor that a kernel writes overlaps another, which "tir.noalias" tells later passes. */
 #include "passes/pass.h"
 
 #include "ir/attribute.h"
@@ -14,6 +15,7 @@
 #include "passes/graph/function.h"
 #include "passes/graph/lifetime.h"
 #include "passes/graph/operators.h"
+#include "passes/graph/overlap.h"
 
 typedef struct {
     IrScopeBuilder builder;
@@ -102,11 +104,25 @@ static const IrNode *rewrite_function(IrRewriter *rewriter, const IrNode *node) 
     return graph_allow_effects(ctx, ir_rewrite_children(rewriter, node));
 }
 
+/* A kernel that is also called directly may get any tensors there. */
+static void mark_distinct_buffers(IrContext *ctx, IrModuleEditor *editor, const IrModule *module) {
+    Map overlapping = find_overlapping_kernels(ctx, module);
+    IR_EACH (IrKernelCall, call, ir_collect(ctx, &module->node, IR_KERNEL_CALL)) {
+        const IrPrimFunc *kernel =
+            ir_as_prim_func(ir_find_function(ctx, module, ir_name(IR_NODE(call->kernel))));
+        if (kernel && !map_has(&overlapping, kernel) &&
+            !ir_int_attribute(kernel->attributes, IR_KEY_NOALIAS, 0))
+            ir_editor_put(editor, ir_function_with_attribute(ctx, &kernel->node, IR_KEY_NOALIAS,
+                                                             ir_bool(ctx, true)));
+    }
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrModuleEditor editor = ir_edit_module(pass->ctx, module);
     IrRewriter rewriter = {.ctx = pass->ctx,
                            .state = &editor,
                            .on = {[IR_FUNCTION] = rewrite_function, [IR_SCOPE] = rewrite_scope}};
+    mark_distinct_buffers(pass->ctx, &editor, module);
     IR_EACH (IrNode, function, module->functions)
         if (function->kind == IR_FUNCTION)
             ir_editor_put(&editor, ir_rewrite(&rewriter, function));

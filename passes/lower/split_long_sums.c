@@ -12,7 +12,7 @@
 #include "ir/equal.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
-#include "passes/autoschedule/overlap.h"
+#include "passes/graph/overlap.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/sums.h"
 #include "passes/lower/threads.h"

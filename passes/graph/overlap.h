@@ -1,7 +1,7 @@
 /* Which kernels may get one tensor for two of their buffers. Their stages could depend on each
  * other in ways that no formula shows. */
-#ifndef IRC_PASSES_AUTOSCHEDULE_OVERLAP_H
-#define IRC_PASSES_AUTOSCHEDULE_OVERLAP_H
+#ifndef IRC_PASSES_GRAPH_OVERLAP_H
+#define IRC_PASSES_GRAPH_OVERLAP_H
 
 #include "ir/graph.h"
 

@@ -1,4 +1,4 @@
-#include "passes/autoschedule/overlap.h"
+#include "passes/graph/overlap.h"
 
 #include "ir/attribute.h"
 #include "ir/statement.h"
