@@ -86,6 +86,7 @@ static const struct {
     {"R.argmax(v)", "() 0"},
     {"R.argmin(odd)", "() 1"},
     {"R.variance(m, 0, True)", "(1 3) 2.25 2.25 2.25"},
+    {"R.std(R.full((999,), 1234.567, 'float32'))", "() 0"},
     {"R.cumsum(m, 1, exclusive=True)", "(2 3) 0 1 3 0 4 9"},
     {"R.prod(R.strided_slice(m, [1], [3], [3]), 1)", "(2) 1 1"},
     {"R.sum(R.ones((4096,), 'float16'))", "() 4096"},

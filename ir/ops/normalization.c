@@ -49,29 +49,9 @@ typedef struct {
     const OpTensor *mean, *variance, *inverse_deviation;
 } Moments;
 
-/* The first element of each group; zero for a group that has none. */
-static const OpTensor *first_elements(const OpAxes *axes) {
-    Op *op = axes->op;
-    IrContext *ctx = op->ctx;
-    OpStage *stage = op_stage(op, "first", axes->kept);
-    IrList zeros = op_repeat(ctx, ir_int64(ctx, 0), axes->reduced.count);
-    const IrNode *first =
-        op_read_wide(op, axes->tensor, op_interleave(ctx, axes->is_reduced, zeros, stage->index));
-    const IrNode *exists = ir_binary_int(ctx, IR_GT, ir_product(ctx, axes->reduced), 0);
-    return op_compute(stage, op_prove(op, exists)
-                                 ? first
-                                 : ir_if_then_else(ctx, exists, first, op_number(ctx, first, 0)));
-}
-
-/* The mean is taken of the distances from one element. It is then exact for a group of equal
- * values, where the norm would magnify the least error. */
 static Moments measure(const OpAxes *axes) {
     Op *op = axes->op;
-    const OpTensor *first = first_elements(axes);
-    const OpTensor *distance = op_mean(axes, NULL, first, op_stage(op, "distance", axes->kept));
-    OpStage *stage = op_stage(op, "mean", axes->kept);
-    const OpTensor *mean = op_compute(stage, ir_add(op->ctx, op_read(op, first, stage->index),
-                                                    op_read(op, distance, stage->index)));
+    const OpTensor *mean = op_center(axes);
     const OpTensor *variance = op_mean(axes, op_square, mean, op_stage(op, "variance", axes->kept));
     return (Moments){mean, variance, inverse_deviation(op, variance)};
 }

@@ -39,6 +39,31 @@ const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *me
                                           ir_product(ctx, axes->reduced)));
 }
 
+/* The first element of each group; zero for a group that has none. */
+static const OpTensor *first_elements(const OpAxes *axes) {
+    Op *op = axes->op;
+    IrContext *ctx = op->ctx;
+    OpStage *stage = op_stage(op, "first", axes->kept);
+    IrList zeros = op_repeat(ctx, ir_int64(ctx, 0), axes->reduced.count);
+    const IrNode *first =
+        op_read_wide(op, axes->tensor, op_interleave(ctx, axes->is_reduced, zeros, stage->index));
+    const IrNode *exists = ir_binary_int(ctx, IR_GT, ir_product(ctx, axes->reduced), 0);
+    return op_compute(stage, op_prove(op, exists)
+                                 ? first
+                                 : ir_if_then_else(ctx, exists, first, op_number(ctx, first, 0)));
+}
+
+const OpTensor *op_center(const OpAxes *axes) {
+    Op *op = axes->op;
+    if (!dtype_is_float(axes->tensor->dtype))
+        return op_mean(axes, NULL, NULL, op_stage(op, "mean", axes->kept));
+    const OpTensor *first = first_elements(axes);
+    const OpTensor *distance = op_mean(axes, NULL, first, op_stage(op, "distance", axes->kept));
+    OpStage *stage = op_stage(op, "mean", axes->kept);
+    return op_compute(stage, ir_add(op->ctx, op_read(op, first, stage->index),
+                                    op_read(op, distance, stage->index)));
+}
+
 const IrNode *op_square(IrContext *ctx, const IrNode *value) { return ir_mul(ctx, value, value); }
 
 OpExponentials op_exponentials(const OpAxes *axes) {
@@ -119,7 +144,7 @@ static void mean_kernel(Op *op) {
  */
 static void variance_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
-    const OpTensor *mean = op_mean(&axes, NULL, NULL, op_stage(op, "mean", axes.kept));
+    const OpTensor *mean = op_center(&axes);
     if (!op->info->variant) {
         op_mean(&axes, op_square, mean, op_output_stage(op, 0));
         return;

@@ -25,6 +25,9 @@ const IrNode *op_square(IrContext *ctx, const IrNode *value);
 /* Ends the stage `average` with the mean of term(x - mean); `term` and `mean` may be NULL. */
 const OpTensor *op_mean(const OpAxes *axes, OpTermRule *term, const OpTensor *mean,
                         OpStage *average);
+/* The mean that deviations are measured from. It averages the distances from one element, so it is
+ * exact for a group of equal floats, where a norm would magnify the least error. */
+const OpTensor *op_center(const OpAxes *axes);
 
 /* The stages of a softmax along the reduced axes: exp(x - peak) and its sums. Where all x are
  * -inf, these are NaN. */
