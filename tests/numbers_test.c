@@ -292,6 +292,27 @@ static const char *const written_sums[] = {
     "    for k in range(T.Cast(\"int64\", A[0, 0] * 10.0) * n):\n"
     "        S[0] += A[0, k]\n",
 
+    "    S[0] = 0.0\n"
+    "    for k in range(T.Cast(\"int64\", A[0, 0]), n):\n"
+    "        S[0] += A[0, k]\n",
+
+    "    S[0] = 0.0\n"
+    "    S[1] = 0.0\n"
+    "    for k in range(n):\n"
+    "        total: T.float32 = S[0] + A[0, k]\n"
+    "        squares: T.float32 = S[1] + A[1, k] * A[1, k]\n"
+    "        S[0] = total\n"
+    "        S[1] = squares\n",
+
+    "    other = T.alloc_buffer((1,), \"float32\")\n"
+    "    for k in range(n):\n"
+    "        if k == 0:\n"
+    "            other[0] = 0.0\n"
+    "            S[0] = 0.0\n"
+    "        other[0] += A[1, k]\n"
+    "        S[0] += A[0, k]\n"
+    "    S[1] = other[0]\n",
+
     "    for outer, i, inner in T.grid(n // 4, 2, 4):\n"
     "        with T.block(\"sum\"):\n"
     "            row = T.axis.spatial(2, i)\n"

@@ -9,21 +9,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-
-enum { SIZE_LIMIT = 500 };
-
-/* The stores of `body` with the lets before them substituted; none if it holds anything else. */
-static IrList read_stores(IrContext *ctx, const IrNode *body) {
-    for (const IrLet *let; (let = ir_as_let(body));) {
-        if (let->value->effects & IR_HAS_EFFECT || body->size > SIZE_LIMIT)
-            return IR_EMPTY;
-        body = ir_substitute(ctx, let->body, &let->var->node, let->value);
-    }
-    IR_EACH (IrNode, statement, ir_statements(ctx, body))
-        if (!ir_as_store(statement) || ir_as_store(statement)->value->effects & IR_HAS_EFFECT)
-            return IR_EMPTY;
-    return ir_statements(ctx, body);
-}
+#include "passes/lower/sums.h"
 
 static bool mentions(IrContext *ctx, const IrNode *root, const IrBuffer *buffer) {
     IR_EACH (IrNode, free, ir_free_variables(ctx, root))
@@ -58,7 +44,7 @@ static const IrBlock *inner_block(const IrNode *node) {
             return NULL;
     const IrBlock *block = ir_as_block(node);
     if (!block || !block->init || block->predicate || block->allocations.count ||
-        block->matches.count || block->body->size > SIZE_LIMIT)
+        block->matches.count)
         return NULL;
     IR_EACH (IrAxis, axis, block->axes)
         if (!ir_is_pure(axis->value))
@@ -68,8 +54,8 @@ static const IrBlock *inner_block(const IrNode *node) {
 
 static IrList split_nest(IrContext *ctx, const IrNode *nest, IrList temporaries) {
     const IrBlock *block = inner_block(nest);
-    IrList inits = block ? read_stores(ctx, block->init) : IR_EMPTY,
-           updates = block ? read_stores(ctx, block->body) : IR_EMPTY;
+    IrList inits = block ? lower_read_stores(ctx, block->init) : IR_EMPTY,
+           updates = block ? lower_read_stores(ctx, block->body) : IR_EMPTY;
     if (!block || !are_independent(ctx, inits, updates, temporaries))
         return IR_LIST(ctx, nest);
     IrVector nests = {0};

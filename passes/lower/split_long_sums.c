@@ -147,8 +147,8 @@ static bool can_carry(const Plan *plan, const Carry *carry) {
             return false;
     }
     const IrFor *cut = ir_as_for(cut_loop(carry));
-    return ir_is_pure(cut->min) && cut->loop_kind != IR_LOOP_PARALLEL &&
-           dtype_is_signed(ir_dtype(cut->min)) && ir_dtype(cut->min).bits >= 32;
+    return cut->loop_kind != IR_LOOP_PARALLEL && dtype_is_signed(ir_dtype(cut->min)) &&
+           ir_dtype(cut->min).bits >= 32;
 }
 
 /* ---- Planning ---- */
@@ -335,10 +335,15 @@ static const IrNode *in_runs(IrContext *ctx, IrFor loop, const IrNode *size, con
     if (ir_is_int(size, 1))
         return lower_with_body(ctx, ir_commit(ctx, &loop.node),
                                ir_sequence(ctx, IR_LIST(ctx, loop.body, carry)));
-    const IrVar *run = ir_scalar_var(ctx, "run", DTYPE_INT64),
-                *count = ir_scalar_var(ctx, "count", DTYPE_INT64);
-    const IrNode *written = ir_cast(ctx, DTYPE_INT64, loop.extent),
-                 *extent = ir_is_pure(written) ? written : &count->node,
+    const IrNode *bound = ir_is_pure(loop.min) ? loop.extent : loop.min;
+    /* A bound that reads memory is read once, before the first run. */
+    if (!ir_is_pure(bound)) {
+        const IrVar *var = ir_var(ctx, "bound", bound->type);
+        *(bound == loop.min ? &loop.min : &loop.extent) = &var->node;
+        return ir_let(ctx, var, bound, in_runs(ctx, loop, size, carry));
+    }
+    const IrVar *run = ir_scalar_var(ctx, "run", DTYPE_INT64);
+    const IrNode *extent = ir_cast(ctx, DTYPE_INT64, loop.extent),
                  *runs = ir_ceil_div(ctx, extent, size);
     if (ir_as_int(runs))
         size = ir_ceil_div(ctx, extent, runs);
@@ -348,10 +353,8 @@ static const IrNode *in_runs(IrContext *ctx, IrFor loop, const IrNode *size, con
     loop.extent = ir_cast(ctx, dtype, size);
     if (!ir_is_int(ir_floor_mod(ctx, extent, size), 0))
         loop.extent = ir_min(ctx, ir_cast(ctx, dtype, ir_sub(ctx, extent, start)), loop.extent);
-    const IrNode *loops =
-        ir_loop(ctx, IR_LOOP_SERIAL, run, runs,
-                ir_sequence(ctx, IR_LIST(ctx, ir_commit(ctx, &loop.node), carry)));
-    return extent == written ? loops : ir_let(ctx, count, written, loops);
+    return ir_loop(ctx, IR_LOOP_SERIAL, run, runs,
+                   ir_sequence(ctx, IR_LIST(ctx, ir_commit(ctx, &loop.node), carry)));
 }
 
 static const IrNode *run_iterations(const Plan *plan, const Carry *carry) {

@@ -5,6 +5,9 @@
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 
+/* Substituting lets copies their values, so it is kept to bodies of this many nodes. */
+enum { SIZE_LIMIT = 500 };
+
 typedef struct {
     IrContext *ctx;
     Arith *arith;
@@ -20,6 +23,18 @@ const IrNode *lower_destination(IrContext *ctx, const IrStore *store) {
     return ir_new_load(
         ctx, IR_NO_SPAN,
         (IrLoad){.buffer = store->buffer, .indices = store->indices, .mask = store->mask});
+}
+
+IrList lower_read_stores(IrContext *ctx, const IrNode *body) {
+    for (const IrLet *let; (let = ir_as_let(body));) {
+        if (let->value->effects & IR_HAS_EFFECT || body->size > SIZE_LIMIT)
+            return IR_EMPTY;
+        body = ir_substitute(ctx, let->body, &let->var->node, let->value);
+    }
+    IR_EACH (IrNode, statement, ir_statements(ctx, body))
+        if (!ir_as_store(statement) || ir_as_store(statement)->value->effects & IR_HAS_EFFECT)
+            return IR_EMPTY;
+    return ir_statements(ctx, body);
 }
 
 /* The number of terms that `value` adds to `total`, or -1 if it is not such a sum. */
@@ -77,7 +92,7 @@ static bool runs_only_first(const Finder *finder, const IrFor *loop) {
         IrList *list = ir_as_for(step) ? &access.loops : &access.conditions;
         *list = ir_list_append(ctx, *list, step);
     }
-    if (!ir_contains(ctx, ir_array(ctx, access.conditions), IR_NODE(loop->var)))
+    if (!access.conditions.count)
         return false;
     Polyhedron *later = polyhedron_create(ctx, finder->arith, &access, NULL);
     polyhedron_require(later, (PolyhedronValue){0, IR_NODE(loop->var)}, IR_GT,
@@ -151,12 +166,30 @@ static void note_definition(Finder *finder, const IrNode *node) {
         map_add(arena, &finder->unusable, ir_as_declare(node)->buffer);
 }
 
+/* The stores of `a = S[0] + x; b = Q[0] + y; S[0] = a; Q[0] = b`, which is how TVM prints a
+ * reduction with several totals, as updates. None for other statements. */
+static IrList updates_through_lets(IrContext *ctx, const IrNode *node) {
+    const IrNode *body = node;
+    if (!ir_as_let(node) || node->size > SIZE_LIMIT)
+        return IR_EMPTY;
+    while (ir_as_let(body))
+        body = ir_as_let(body)->body;
+    IR_EACH (IrNode, statement, ir_statements(ctx, body))
+        if (!ir_as_store(statement) || !ir_as_var(ir_as_store(statement)->value))
+            return IR_EMPTY;
+    return lower_read_stores(ctx, node);
+}
+
 static IrWalkStep visit(const IrNode *node, void *state) {
     Finder *finder = state;
     const IrIf *branch = ir_as_if(node);
     if (node == finder->total)
         return IR_WALK_SKIP;
-    if (ir_as_store(node)) {
+    IrList updates = updates_through_lets(finder->ctx, node);
+    if (updates.count) {
+        IR_EACH (IrStore, update, updates)
+            visit_store(finder, update);
+    } else if (ir_as_store(node)) {
         visit_store(finder, ir_as_store(node));
     } else if (ir_as_for(node)) {
         visit_loop(finder, ir_as_for(node));
