@@ -109,11 +109,12 @@ static void small_groups(Layer *layer) {
 }
 
 static void transposed_convolution(Layer *layer) {
-    int channels = pick(layer, 1, 10), window = pick(layer, 2, 5), stride = pick(layer, 2, 3);
+    int channels = pick(layer, 1, 10), window = pick(layer, 2, 5), stride = pick(layer, 1, 4);
     PARAMETER(layer, false, "x", "1, %d, %d, %d", channels, pick(layer, 3, 6), pick(layer, 3, 9));
     PARAMETER(layer, true, "w", "%d, %d, %d, %d", channels, pick(layer, 1, 18), window, window);
-    BIND(layer, "R.nn.conv2d_transpose(x, w, strides=%d, padding=%d, output_padding=%d)", stride,
-         pick(layer, 0, window / 2), pick(layer, 0, stride - 1));
+    BIND(layer,
+         "R.nn.conv2d_transpose(x, w, strides=%d, padding=%d, output_padding=%d, dilation=%d)",
+         stride, pick(layer, 0, window / 2), pick(layer, 0, stride - 1), pick(layer, 1, 2));
 }
 
 /* Windows over the planes of an input, whose vectors reach into the padding. */

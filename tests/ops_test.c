@@ -104,10 +104,14 @@ static const struct {
     {"R.nn.conv1d_transpose(line, taps, 2, [1, 0], 1)", "(1 1 8) 10 2 20 3 30 4 40 0"},
     {"R.nn.conv1d_transpose(spike, R.ones((1, 1, 3), 'float32'), 2)",
      "(1 1 7) 1 1 inf inf inf 3 3"},
-    {"R.nn.conv1d_transpose(taps, spike)", "(1 1 4) 1 inf inf 30"},
-    {"R.nn.conv1d_transpose(taps, spike, 3, dilation=2)", "(1 1 8) 1 0 inf 10 3 inf 0 30"},
-    {"R.nn.conv1d_transpose(R.repeat(taps, 2, 1), R.repeat(spike, 2, 0), 2)",
-     "(1 1 5) 2 inf 26 inf 60"},
+    {"R.nn.conv1d_transpose(spike, taps)", "(1 1 4) 1 inf inf 30"},
+    {"R.nn.conv1d_transpose(spike, taps, 3, dilation=2)", "(1 1 9) 1 0 10 inf 0 inf 3 0 30"},
+    {"R.nn.conv1d_transpose(spike, taps, 4, dilation=2)", "(1 1 11) 1 0 10 0 inf 0 inf 0 3 0 30"},
+    /* With enough channels, long and short phases are separate matrix products. */
+    {"R.sum(R.nn.conv1d_transpose(R.repeat(spike, 2, 1), R.ones((2, 4, 3), 'float32'), 2), 1)",
+     "(1 7) 8 8 inf inf inf 24 24"},
+    /* An infinite tap meets the padding, but stays out of the other phase. */
+    {"R.nn.conv1d_transpose(taps, spike, 2, 0, 1)", "(1 1 6) 1 inf 13 inf 30 nan"},
     {"R.nn.max_pool1d(R.negative(line), 3, 2, 1, 1, True)", "(1 1 3) -1 -2 -4"},
     {"R.nn.avg_pool1d(line, 2, 2, 1, 1, False, False)", "(1 1 3) 1 2.5 4"},
     {"R.nn.avg_pool1d(line, 2, 2, 1, 1, False, True)", "(1 1 3) 0.5 2.5 2"},
