@@ -52,8 +52,11 @@ void build_lower(IrContext *ctx, Build *build) {
     build->module = pipeline_run(ctx, build->options, build->module, &build->unscheduled);
     double started = begin_step(ctx, build);
     build->module = params_embed_constants(ctx, build->module, &build->codegen);
-    if (build->options->params.count)
-        build->module = params_embed(ctx, build->module, &build->options->weights, &build->codegen);
+    const Map *weights = &build->options->weights;
+    if (build->stores_weights)
+        build->codegen.weights_file = params_store(ctx, build->module, weights, &build->codegen);
+    else if (build->options->params.count)
+        build->module = params_embed(ctx, build->module, weights, &build->codegen);
     end_step(build, started, "preparing the weights");
 }
 

@@ -6,6 +6,7 @@
 #include "codegen/abi.h"
 #include "codegen/header.h"
 #include "codegen/link.h"
+#include "codegen/weights_file.h"
 
 typedef enum {
     EMIT_OBJECT,
@@ -15,7 +16,8 @@ typedef enum {
     EMIT_LLVM,
     EMIT_ASSEMBLY,
     EMIT_PTX,
-    EMIT_SCHEDULE
+    EMIT_SCHEDULE,
+    EMIT_WEIGHTS
 } EmitKind;
 
 static const struct {
@@ -30,6 +32,7 @@ static const struct {
     [EMIT_ASSEMBLY] = {"asm", ".s", " txt"},
     [EMIT_PTX] = {"ptx", ".ptx", " s txt"},
     [EMIT_SCHEDULE] = {"schedule", ".schedule", " py txt"},
+    [EMIT_WEIGHTS] = {"weights", ".weights", ""},
 };
 enum { EMIT_KIND_COUNT = COUNT_OF(emit_kinds) };
 
@@ -42,8 +45,10 @@ static int kind_named(IrContext *ctx, const char *name) {
     for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
         if (strcmp(emit_kinds[kind].name, name) == 0)
             return kind;
-    ir_fail(ctx, IR_NO_SPAN,
-            "--emit takes obj, header, shared, static, llvm, asm, ptx or schedule, not '%s'", name);
+    ir_fail(
+        ctx, IR_NO_SPAN,
+        "--emit takes obj, header, weights, shared, static, llvm, asm, ptx or schedule, not '%s'",
+        name);
 }
 
 /* Returns -1 for any other ending. */
@@ -65,7 +70,8 @@ static Words wanted_kinds(IrContext *ctx, const Options *options) {
     int kind = options->output ? kind_with_ending(options->output) : EMIT_OBJECT;
     if (kind < 0)
         ir_fail(ctx, IR_NO_SPAN,
-                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s, .ptx and .schedule; "
+                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s, .ptx, .schedule and "
+                ".weights; "
                 "choose with --emit",
                 options->output);
     return words_split(ctx->arena,
@@ -87,6 +93,8 @@ static Plan plan_outputs(IrContext *ctx, const Options *options) {
         int kind = kind_named(ctx, *name);
         if (kind == EMIT_PTX && !options->target.gpu)
             ir_fail(ctx, IR_NO_SPAN, "PTX is for a GPU; add -t cuda");
+        if (kind == EMIT_WEIGHTS && !options->params.count)
+            ir_fail(ctx, IR_NO_SPAN, "--emit=weights needs the weights; add --params");
         plan.paths[kind] = options->output && kinds.count == 1
                                ? options->output
                                : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
@@ -122,6 +130,8 @@ static File file_of(CodegenBytes bytes) { return (File){.data = bytes.data, .siz
 static File emit(IrContext *ctx, const Build *build, EmitKind kind, CodegenOutput *objects) {
     if (kind == EMIT_SHARED)
         return emit_shared(ctx, *build, objects);
+    if (kind == EMIT_WEIGHTS)
+        return weights_file_output(build->codegen.weights_file);
     if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
         const char *text = kind == EMIT_SCHEDULE
                                ? build_schedule_file(ctx, build)
@@ -146,6 +156,7 @@ static void compile(IrContext *ctx, const Options *options) {
     if (options->entry)
         command_find_entry(ctx, options, build.module);
     inputs_check_dimensions(ctx, options, build.module, DIMENSIONS_ARE_HINTS);
+    build.stores_weights = plan.paths[EMIT_WEIGHTS] != NULL;
     build_lower(ctx, &build);
     CodegenOutput objects = {0};
     VECTOR(File) files = {0};

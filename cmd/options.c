@@ -33,7 +33,7 @@ static const OptionInfo option_table[] = {
     {OPTIONS_PASS_LIST, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
     {OPTIONS_PASS_LIST, 0, "list-operators", NULL, FLAG, AT(list_operators), "list the Relax operators"},
     {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
-     "write any of obj,header,shared,static,llvm,asm,ptx,schedule"},
+     "write any of obj,header,weights,shared,static,llvm,asm,ptx,schedule"},
     {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
      "start C names with PREFIX, not with the name of FILE"},
     {OPTIONS_REDUCE, 0, "test", "COMMAND", TEXT, AT(test), "the shell command that must keep failing"},

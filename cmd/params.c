@@ -3,6 +3,7 @@
 #include "cmd/inputs.h"
 #include "codegen/program.h"
 #include "codegen/target.h"
+#include "codegen/weights_file.h"
 #include "ir/attribute.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
@@ -132,6 +133,15 @@ static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module
     return program_evaluate(program_load(ctx, module, entry, &options), weights, pool);
 }
 
+/* The function's own weights, flattened. */
+static const Tensor *const *prepare(IrContext *ctx, const IrEntryPoint *entry, const Map *tensors,
+                                    const CodegenOptions *options, ConstantPool *pool) {
+    const Tensor *const *given = find_weights(ctx, entry, tensors);
+    return entry->transform
+               ? run_transform(ctx, entry->module, entry->transform, given, *options, pool)
+               : given;
+}
+
 /* Takes as many tensors from `next` as `type` has when it is flattened. */
 static const IrNode *constant_of(IrContext *ctx, const IrType *type, const Tensor *const **next) {
     if (type->type_kind == IR_TYPE_TUPLE) {
@@ -179,15 +189,27 @@ const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *
         if (!takes_weights(function))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
-        const Tensor *const *values = find_weights(ctx, &entry, tensors);
-        if (entry.transform) {
-            values = run_transform(ctx, module, entry.transform, values, *options, &pool);
+        const Tensor *const *values = prepare(ctx, &entry, tensors, options, &pool);
+        if (entry.transform)
             ir_editor_put(&editor, ir_function_with_privacy(ctx, &entry.transform->node, true));
-        }
         ir_editor_put(&editor, bind_weights(ctx, ir_as_function(function), values));
     }
     ir_editor_remove_unused(&editor);
     return ir_editor_finish(&editor);
+}
+
+const WeightsFile *params_store(IrContext *ctx, const IrModule *module, const Map *tensors,
+                                const CodegenOptions *options) {
+    WeightsFile *file = ARENA_NEW(ctx->arena, WeightsFile);
+    IR_EACH (IrNode, function, module->functions) {
+        if (!takes_weights(function))
+            continue;
+        IrEntryPoint entry = ir_entry_point(ctx, module, function);
+        weights_file_add(ctx, file, ir_as_function(function),
+                         prepare(ctx, &entry, tensors, options, &file->pool));
+    }
+    weights_file_finish(ctx, file, module, options->prefix);
+    return file;
 }
 
 typedef struct {

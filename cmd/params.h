@@ -1,4 +1,4 @@
-/* --params: embeds weights in a module.
+/* --params: embeds weights in a module, or prepares them for a file of their own.
  *
  * They stay parameters, with their names, through all the passes, so a dump is small and compiles
  * again with the same option. Only then does compiled code prepare them. */
@@ -14,6 +14,9 @@ const IrModule *params_mark(IrContext *ctx, const IrModule *module, const Option
 /* After the passes. Each function's weights become constants, and leave its signature. */
 const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *tensors,
                              const CodegenOptions *options);
+/* Instead of that: leaves the module as it is, and returns the prepared weights. */
+const WeightsFile *params_store(IrContext *ctx, const IrModule *module, const Map *tensors,
+                                const CodegenOptions *options);
 /* After the passes. Computes the functions that LiftConstants made, and embeds their results. */
 const IrModule *params_embed_constants(IrContext *ctx, const IrModule *module,
                                        const CodegenOptions *options);

@@ -104,6 +104,10 @@ const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefi
     return arena_format(ctx->arena, "%s_%s", prefix, name);
 }
 
+const char *abi_loader_symbol(Arena *arena, const char *prefix) {
+    return arena_format(arena, "%s_load_weights", prefix);
+}
+
 AbiRole abi_whole_call(const IrEntryPoint *entry) {
     return ir_as_prim_func(entry->function) && entry->results.count ? ABI_RESULT : ABI_CALL;
 }

@@ -9,12 +9,16 @@
  *   const char *model_last_error(void);
  *   void model_free_workspace(void);       also runs when the library is unloaded
  *
+ * With a weights file, whose weights serve the run function of every function:
+ *
+ *   int model_load_weights(const char *path, model_weights **prepared);
+ *
  * A PrimFunc f(a) that returns a number has two. Programs that call the first must keep building.
  *
  *   int model_f(const DLTensor *a);
  *   int model_f_result(const DLTensor *a, DLTensor *result);
  *
- * Each `int` function has a twin, `int model_main__array(void **arguments)`, that takes the
+ * Each call, prepare and run has a twin, `int model_main__array(void **arguments)`, that takes the
  * same arguments as an array, for callers that learn the signature at run time. */
 #ifndef IRC_CODEGEN_ABI_H
 #define IRC_CODEGEN_ABI_H
@@ -33,6 +37,7 @@ IrEntryPoint abi_plain_entry(IrEntryPoint entry);
 const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefix,
                        const IrNode *function, AbiRole role);
 #define ABI_ARRAY_SUFFIX "__array"
+const char *abi_loader_symbol(Arena *arena, const char *prefix);
 
 /* `text` with an underscore for each character that a C identifier cannot have there. */
 const char *abi_identifier(Arena *arena, const char *text);

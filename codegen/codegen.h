@@ -16,13 +16,16 @@ typedef struct {
 /* The integer parameters and symbolic dimensions of a kernel, whose values are those `sizes`. */
 IrList codegen_size_variables(IrContext *ctx, const IrPrimFunc *kernel);
 
+typedef struct WeightsFile WeightsFile;
+
 typedef struct {
     const Target *target;
-    const char *prefix;             /* Of every exported symbol; a C identifier. */
-    bool check_bounds;              /* Check every access at run time. */
-    bool exports_ffi;               /* Also TVM-FFI's symbols, which have no prefix. */
-    bool hurries;                   /* Spend no time on optimising anything but the kernels. */
-    const KernelObserver *observer; /* Or NULL. Only for code that the JIT loads. */
+    const char *prefix;              /* Of every exported symbol; a C identifier. */
+    bool check_bounds;               /* Check every access at run time. */
+    bool exports_ffi;                /* Also TVM-FFI's symbols, which have no prefix. */
+    bool hurries;                    /* Spend no time on optimising anything but the kernels. */
+    const KernelObserver *observer;  /* Or NULL. Only for code that the JIT loads. */
+    const WeightsFile *weights_file; /* Or NULL. The code gets a function that loads it. */
 } CodegenOptions;
 
 typedef struct {

@@ -56,6 +56,12 @@ static const char weights_type[] = "\n/* Weights in the form that the code runs 
                                    "typedef struct @_weights @_weights;\n"
                                    "void @_free_weights(@_weights *prepared);\n";
 
+static const char loader[] =
+    "\n/* Maps the weights file that was written with this code, and refuses any other. The "
+    "result\n"
+    " * serves every _run function. Do not overwrite the file before @_free_weights(). */\n"
+    "int @_load_weights(const char *path, @_weights **prepared);\n";
+
 static const char gpu_functions[] =
     "\n/* The code runs on a CUDA GPU, in the calling thread's context if it has one. Tensors may\n"
     " * lie on the GPU or on the host, from where they are copied. A zeroed result is allocated\n"
@@ -233,6 +239,8 @@ const char *header_write(IrContext *ctx, const IrModule *module, const CodegenOp
         declare(&writer, &entry, ABI_PREPARE, "Prepares the weights of %s once.");
         declare(&writer, &entry, ABI_RUN, "Calls %s with prepared weights.");
     }
+    if (options->weights_file)
+        write_template(&writer, loader);
     if (options->target->gpu)
         write_template(&writer, gpu_functions);
     write_template(&writer, closing);

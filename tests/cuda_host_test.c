@@ -4,6 +4,8 @@
 
 #include "codegen/dlpack.h"
 #include "codegen/target.h"
+#include "codegen/weights_file.h"
+#include "ir/graph.h"
 #include "support/words.h"
 #include "tests/driver.h"
 #include "tests/parse.h"
@@ -39,6 +41,7 @@ static struct {
     int (*main)(const DLTensor *x, const DLTensor *w, DLTensor *out);
     int (*prepare)(const DLTensor *w, void **prepared);
     int (*run)(const void *prepared, const DLTensor *x, DLTensor *out);
+    int (*load_weights)(const char *path, void **prepared);
     int (*set_stream)(void *stream);
     int (*synchronize)(void);
     const char *(*last_error)(void);
@@ -53,10 +56,20 @@ static const DLTensor on_cpu = {numbers, DL_DEVICE_CPU, 0, 1, {DTYPE_CODE_FLOAT,
 
 #define FIND(field, symbol) (*(JitFunction **)&model.field = jit_find(jit, "model_" symbol))
 
-static void load_text(const char *text) {
+/* `file`, unless it is NULL, gets `numbers` as the weight of main. */
+static Jit *load_with_file(const char *text, WeightsFile *file) {
+    static const Tensor weight = {{DTYPE_CODE_FLOAT, 32, 1}, 1, shape, numbers};
+    for (int i = 0; i < COUNT; i++)
+        numbers[i] = (float)i;
     Target target = target_parse(ctx, "cuda-sim");
-    CodegenOptions options = {.target = &target, .prefix = "model"};
+    CodegenOptions options = {.target = &target, .prefix = "model", .weights_file = file};
     const IrModule *module = test_apply_passes_for(&target, test_parse(text), "O0");
+    if (file) {
+        weights_file_add(ctx, file,
+                         ir_as_function(ir_find_function(ctx, module, ir_intern(ctx, "main"))),
+                         &(const Tensor *){&weight});
+        weights_file_finish(ctx, file, module, options.prefix);
+    }
     Jit *jit = jit_load(ctx, &options, codegen_compile(ctx, module, &options, CODEGEN_OBJECT));
     simulator = jit_simulator(jit);
     FIND(main, "main");
@@ -68,10 +81,10 @@ static void load_text(const char *text) {
     FIND(free, "free");
     FIND(free_weights, "free_weights");
     FIND(free_workspace, "free_workspace");
-    for (int i = 0; i < COUNT; i++)
-        numbers[i] = (float)i;
+    return jit;
 }
 
+static void load_text(const char *text) { load_with_file(text, NULL); }
 static void load(void) { load_text(source); }
 
 #define SUCCEEDS(call) ck_assert_msg((call) == 0, "%s", model.last_error())
@@ -228,6 +241,25 @@ START_TEST(threads_share_prepared_weights) {
     assert_no_leak();
 }
 
+START_TEST(a_weights_file_is_copied_to_the_gpu) {
+    WeightsFile weights = {0};
+    Jit *jit = load_with_file(source, &weights);
+    FIND(load_weights, "load_weights");
+    const char *folder;
+    ck_assert_ptr_null(file_make_scratch_folder(ctx->arena, &folder));
+    File file = weights_file_output(&weights);
+    file.path = arena_format(ctx->arena, "%s/model.weights", folder);
+    ck_assert_ptr_null(file_write(ctx->arena, file));
+    void *prepared;
+    DLTensor out = {0};
+    SUCCEEDS(model.load_weights(file.path, &prepared));
+    SUCCEEDS(model.run(prepared, &on_cpu, &out));
+    assert_result(&out, DL_DEVICE_CPU, NULL);
+    model.free(&out);
+    model.free_weights(prepared);
+    assert_no_leak();
+}
+
 /* Returns false if the calls were too few for one to fail. */
 static bool survive_failing_call(int call) {
     SimulatorTrouble *trouble = simulator_trouble(simulator);
@@ -309,6 +341,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, each_context_gets_its_own_kernels_and_memory);
     tcase_add_test(tests, a_call_runs_where_its_tensors_are);
     tcase_add_test(tests, threads_share_prepared_weights);
+    tcase_add_test(tests, a_weights_file_is_copied_to_the_gpu);
     tcase_add_test(tests, a_bad_index_is_reported_by_the_next_wait_or_call);
     tcase_add_test(tests, a_failing_driver_call_gives_an_error_and_no_leak);
 }

@@ -96,6 +96,8 @@ static void emit_host(Emitter *emitter, const IrModule *module, Map *exports) {
         if (ir_is_entry_point(function) && !map_has(&emitter->compilation->transforms, function))
             host_emit_entry_point(emitter, function, exports);
     }
+    if (emitter->options->weights_file)
+        host_emit_loader(emitter, exports);
     for (int i = 0; i < emitter->adapters.count; i++)
         host_emit_adapter(emitter, emitter->adapters.items[i].key);
 }

@@ -16,8 +16,8 @@ static void require_room(Emitter *emitter) {
     enum { MOST_ORDINARY_MEGABYTES = 2000 };
     if (!is_x86(emitter) && emitter->compilation->constants.size >> 20 >= MOST_ORDINARY_MEGABYTES)
         ir_fail(emitter->ctx, IR_NO_SPAN,
-                "a program for aarch64 cannot hold %d MiB of constants; leave out --params, and "
-                "give the weights to the prepare function",
+                "a program for aarch64 cannot hold %d MiB of constants; put the weights in a "
+                "file of their own with --emit=obj,header,weights",
                 MOST_ORDINARY_MEGABYTES);
 }
 

@@ -90,7 +90,8 @@ static LLVMValueRef describe_entry(Emitter *emitter, const IrEntryPoint *entry) 
             host_function_address(emitter, entry->function), transform,
             emit_string(emitter, input_spelling(ctx, entry)),
             emit_string(emitter, spelling_of(ctx, ir_tuple_type(ctx, entry->weight_types), NULL)),
-            emit_string(emitter, results), emit_record(emitter, names)));
+            emit_string(emitter, results), emit_record(emitter, names),
+            host_weights_header(emitter), host_stored_weights(emitter, entry->function)));
 }
 
 _Noreturn void host_fail_symbol_clash(Emitter *emitter, const char *symbol) {

@@ -92,6 +92,13 @@ _Noreturn void host_fail_symbol_clash(Emitter *emitter, const char *symbol);
 LLVMValueRef host_begin_export(Emitter *emitter, const char *symbol, LLVMTypeRef *types, int count,
                                Map *exports);
 
+/* stored_weights.c */
+/* The last two fields of the runtime's Entry. Each is a null pointer without a weights file. */
+LLVMValueRef host_weights_header(Emitter *emitter);
+LLVMValueRef host_stored_weights(Emitter *emitter, const IrNode *function);
+/* Emits PREFIX_load_weights. */
+void host_emit_loader(Emitter *emitter, Map *exports);
+
 /* ffi.c */
 /* `description` is the runtime's Entry. */
 void host_emit_ffi_export(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef description,

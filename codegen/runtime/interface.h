@@ -50,6 +50,15 @@ typedef struct {
     const char *subject, *text; /* For messages: "argument 'x'", and the type as it was written. */
 } Expectation;
 
+/* The start of a file of prepared weights. */
+#define WEIGHTS_MAGIC 0x0A7374772E637269 /* "irc.wts\n" */
+typedef struct {
+    int64_t magic;
+    int64_t build; /* A hash of the module and of its weights. */
+    int64_t bytes; /* Of the whole file. */
+    char padding[CACHE_LINE - 3 * sizeof(int64_t)];
+} WeightsHeader;
+
 /* A public function. Its inputs, weights and results are each spelt as a tuple, such as "(T(TS))",
  * in which every letter stands for one DLTensor and has one of the `names`. */
 typedef struct {
@@ -57,6 +66,10 @@ typedef struct {
     Function *transform; /* From a tuple of the weights to the function's last arguments. */
     const char *inputs, *weights, *results;
     const char *const *names;
+    /* With a weights file: its header, and the function's last arguments, in which a tensor's data
+     * is an offset in the file. Otherwise NULL. */
+    const WeightsHeader *file;
+    const Value *stored;
 } Entry;
 
 /* When the host looks for the failure of a GPU kernel. */

@@ -77,6 +77,11 @@ typedef struct {
     int64_t *shape; /* Allocated with data that is ours. */
 } Destination;
 
+typedef struct {
+    char *data;
+    int64_t bytes;
+} Mapping;
+
 typedef struct Workspace Workspace;
 typedef struct Upload Upload;
 
@@ -88,7 +93,8 @@ struct Worker {
     const char *stack_base;
     Destination *destinations, *offered;
     int64_t destination_count;
-    Worker *team; /* The workers of parallel loops. */
+    Mapping mapping; /* A weights file that is being loaded. The end of the call unmaps it. */
+    Worker *team;    /* The workers of parallel loops. */
     int team_size;
     bool is_in_team, has_failed;
     int64_t taken; /* The iterations of its share of a parallel loop that threads have started. */
@@ -108,8 +114,14 @@ typedef struct Prepared Prepared;
 int irc_call(const Entry *entry, void **arguments);
 int irc_prepare(const Entry *entry, void **arguments);
 int irc_run(const Entry *entry, void **arguments);
+int irc_load_weights(const WeightsHeader *file, const char *path, Prepared **prepared);
 void irc_free(DLTensor *result);
 void irc_free_weights(Prepared *prepared);
+
+/* weights_file.c */
+/* Sets the worker's mapping, or fails if the file is not the expected one. */
+void irc_map_weights(Worker *worker, const char *path, const WeightsHeader *expected);
+void irc_unmap(Mapping *mapping);
 
 /* memory.c */
 void *irc_system_allocate(Worker *worker, int64_t bytes);

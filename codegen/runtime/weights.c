@@ -1,9 +1,12 @@
-/* Weights that are prepared once, and calls that use them. */
+/* Weights that are prepared once or loaded from a file, and calls that use them. */
 #include "codegen/runtime/entry.h"
 
 struct Prepared {
+    /* Either the weights of one function, or a file with those of all. */
     const Entry *entry;
     Value *weights;
+    const WeightsHeader *file;
+    Mapping mapping; /* For a GPU, the file is copied to `elements` instead. */
     Region region;
     Destination elements;
     void *context; /* Of a GPU. */
@@ -48,25 +51,25 @@ static Value *keep(Worker *worker, const Value *value, char **elements) {
     return copy;
 }
 
-static void prepare(Worker *worker, const Entry *entry, void **arguments) {
-    Prepared **out = arguments[irc_count_tensors(entry->weights)];
+static void clear_place(Worker *worker, Prepared **out) {
     if (!out)
         irc_fail(worker, "the place for the prepared weights is NULL");
     *out = NULL;
-    Reader reader = irc_open_call(worker, entry, arguments, "", entry->weights, "");
-    reader.names += irc_count_tensors(entry->inputs);
-    const Value *weights = irc_read_weights(&reader, entry);
-    /* Until the end, the worker owns the region and the elements, and frees them if it fails. */
+}
+
+/* Until `finish`, the worker owns the region and the elements, and frees them if it fails. */
+static Prepared *start(Worker *worker) {
     irc_region_free(&worker->scratch);
     Prepared *prepared = irc_region_allocate(worker, &worker->scratch, sizeof *prepared);
-    *prepared = (Prepared){.entry = entry,
-                           .elements.is_on_gpu = HAS_GPU,
+    *prepared = (Prepared){.elements.is_on_gpu = HAS_GPU,
                            .context = worker->context,
                            .context_id = worker->context_id};
     worker->destinations = &prepared->elements;
     worker->destination_count = 1;
-    irc_fill_destination(worker, &prepared->elements, count_element_bytes(worker, weights));
-    prepared->weights = keep(worker, weights, &(char *){prepared->elements.data});
+    return prepared;
+}
+
+static Prepared *finish(Worker *worker, Prepared *prepared) {
     if (HAS_GPU) {
         irc_gpu_wait(worker);
         irc_gpu_finish(worker);
@@ -76,18 +79,72 @@ static void prepare(Worker *worker, const Entry *entry, void **arguments) {
     prepared->region = worker->scratch;
     worker->scratch = (Region){0};
     irc_region_free(&worker->values);
-    *out = prepared;
+    return prepared;
+}
+
+static void prepare(Worker *worker, const Entry *entry, void **arguments) {
+    Prepared **out = arguments[irc_count_tensors(entry->weights)];
+    clear_place(worker, out);
+    Reader reader = irc_open_call(worker, entry, arguments, "", entry->weights, "");
+    reader.names += irc_count_tensors(entry->inputs);
+    const Value *weights = irc_read_weights(&reader, entry);
+    Prepared *prepared = start(worker);
+    prepared->entry = entry;
+    irc_fill_destination(worker, &prepared->elements, count_element_bytes(worker, weights));
+    prepared->weights = keep(worker, weights, &(char *){prepared->elements.data});
+    *out = finish(worker, prepared);
+}
+
+static void load_file(Worker *worker, const Entry *entry, void **arguments) {
+    const char *path = arguments[0];
+    Prepared **out = arguments[1];
+    clear_place(worker, out);
+    if (!path)
+        irc_fail(worker, "the path of the weights is NULL");
+    irc_map_weights(worker, path, entry->file);
+    if (HAS_GPU)
+        irc_gpu_open(worker, NULL, 0);
+    Prepared *prepared = start(worker);
+    prepared->file = entry->file;
+    if (HAS_GPU) {
+        irc_fill_destination(worker, &prepared->elements, worker->mapping.bytes);
+        irc_copy(worker, prepared->elements.data, worker->mapping.data, worker->mapping.bytes,
+                 TO_GPU);
+    } else {
+        prepared->mapping = worker->mapping;
+        worker->mapping = (Mapping){0};
+    }
+    *out = finish(worker, prepared);
+}
+
+/* A copy of `stored` whose tensors point into the file that lies at `base`. */
+static Value *locate(Worker *worker, const Value *stored, char *base) {
+    Value *value =
+        irc_box(worker, stored->kind, stored->dtype, stored->count, stored->data, stored->shape);
+    if (value->kind == VALUE_TENSOR)
+        value->data = base + (intptr_t)stored->data;
+    for (int64_t i = 0; has_fields(value) && i < value->count; i++)
+        fields_of(value)[i] = locate(worker, fields_of(stored)[i], base);
+    return value;
+}
+
+static const Value *weights_for(Worker *worker, const Entry *entry, const Prepared *prepared) {
+    if (prepared && prepared->entry == entry)
+        return prepared->weights;
+    if (!prepared || !entry->stored || prepared->file != entry->file)
+        irc_fail(worker, "the weights were not prepared for this function");
+    return locate(worker, entry->stored,
+                  HAS_GPU ? prepared->elements.data : prepared->mapping.data);
 }
 
 static void run(Worker *worker, const Entry *entry, void **arguments) {
     const Prepared *prepared = arguments[0];
-    if (!prepared || prepared->entry != entry)
-        irc_fail(worker, "the weights were not prepared for this function");
+    const Value *weights = weights_for(worker, entry, prepared);
     Reader reader = irc_open_call(worker, entry, arguments + 1, entry->inputs, "", entry->results);
     if (prepared->context_id != worker->context_id)
         irc_fail(worker, "the weights were prepared in another CUDA context");
     irc_finish_call(&reader, entry,
-                    irc_join(worker, irc_read_tuple(&reader, entry->inputs), prepared->weights));
+                    irc_join(worker, irc_read_tuple(&reader, entry->inputs), weights));
 }
 
 int irc_prepare(const Entry *entry, void **arguments) {
@@ -95,9 +152,14 @@ int irc_prepare(const Entry *entry, void **arguments) {
 }
 int irc_run(const Entry *entry, void **arguments) { return irc_with_worker(run, entry, arguments); }
 
+int irc_load_weights(const WeightsHeader *file, const char *path, Prepared **prepared) {
+    return irc_with_worker(load_file, &(Entry){.file = file}, (void *[]){(void *)path, prepared});
+}
+
 void irc_free_weights(Prepared *prepared) {
     if (!prepared)
         return;
+    irc_unmap(&prepared->mapping);
     irc_lasting_free(prepared->elements.data, HAS_GPU, prepared->context);
     irc_region_free(&(Region){.first = prepared->region.first});
 }

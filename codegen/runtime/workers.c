@@ -63,6 +63,7 @@ static void put_back(Worker *worker) {
     }
     if (HAS_GPU)
         irc_gpu_close(worker);
+    irc_unmap(&worker->mapping);
     worker->uploads = NULL;
     worker->destination_count = 0;
     worker->offered = NULL;
