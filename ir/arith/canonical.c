@@ -25,11 +25,37 @@ const Polynomial *polynomial_operation(Arith *arith, IrOperator op, const Polyno
 }
 
 static const Polynomial *extreme(Arith *arith, IrOperator op, const Polynomial *a,
+                                 const Polynomial *b);
+
+/* max(max(x, 0) - 2, 0) is max(x - 2, 0): the outer bound makes the inner one needless. Returns
+ * NULL for any other form. */
+static const Polynomial *without_inner_bound(Arith *arith, IrOperator op, const Polynomial *a,
+                                             const Polynomial *bound) {
+    bool is_shifted_atom = a && a->count == 1 && a->items[0].coefficient == 1 &&
+                           a->items[0].factors.count == 1 && polynomial_is_constant(bound);
+    const IrBinary *inner =
+        is_shifted_atom ? ir_as_operation(a->items[0].factors.items[0], op) : NULL;
+    const Polynomial *limit =
+        inner && ir_as_int(inner->right)
+            ? polynomial_shift(arith, polynomial_of(arith, inner->right), a->constant)
+            : NULL;
+    if (!limit ||
+        (op == IR_MAX ? limit->constant > bound->constant : limit->constant < bound->constant))
+        return NULL;
+    const Polynomial *value =
+        polynomial_shift(arith, polynomial_of(arith, inner->left), a->constant);
+    return value ? extreme(arith, op, value, bound) : NULL;
+}
+
+static const Polynomial *extreme(Arith *arith, IrOperator op, const Polynomial *a,
                                  const Polynomial *b) {
     if (polynomial_at_least(arith, polynomial_add(arith, b, -1, a), 0))
         return op == IR_MIN ? a : b;
     if (polynomial_at_least(arith, polynomial_add(arith, a, -1, b), 0))
         return op == IR_MIN ? b : a;
+    const Polynomial *shorter = without_inner_bound(arith, op, a, b);
+    if (shorter)
+        return shorter;
     return a->count ? polynomial_operation(arith, op, a, b) : polynomial_operation(arith, op, b, a);
 }
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ir/ops/stage.h"
+#include "support/integer.h"
 
 /* A literal bound this large means "to the end", whatever the extent. */
 #define FAR_AWAY ((int64_t)1 << 62)
@@ -128,6 +129,8 @@ typedef struct {
     bool is_assumed; /* The bounds were promised to lie within the axis, and are not clamped. */
 } Slice;
 
+enum { SIMPLE_EXTENT = 24 }; /* In nodes. */
+
 /* A bound that may count from the end, held within [low, high]. */
 static const IrNode *slice_bound(Op *op, const IrNode *bound, const IrNode *extent,
                                  const IrNode *low, const IrNode *high) {
@@ -140,20 +143,41 @@ static const IrNode *slice_bound(Op *op, const IrNode *bound, const IrNode *exte
                                      ir_min(ctx, bound, high)));
 }
 
+/* The distance from `begin` up to `end`, or a negative number if the slice is empty. Each bound is
+ * clamped on one side only, so `extent` stands here less often than in the clamped bounds. */
+static const IrNode *short_distance(Op *op, const IrNode *begin, const IrNode *end,
+                                    const IrNode *extent) {
+    IrContext *ctx = op->ctx;
+    int64_t first = int_max(ir_int_or(begin, 0), -FAR_AWAY), last = ir_int_or(end, 0);
+    const IrNode *stop = last >= FAR_AWAY ? extent
+                         : last < 0       ? ir_add_int(ctx, extent, int_max(last, -FAR_AWAY))
+                                          : ir_min(ctx, extent, end);
+    if (first >= 0)
+        return ir_add_int(ctx, stop, -int_min(first, FAR_AWAY));
+    const IrNode *start = ir_add_int(ctx, extent, first);
+    return ir_min(ctx, stop, op_simplify(op, ir_sub(ctx, stop, start)));
+}
+
 static Slice slice_axis(Op *op, const IrNode *extent, const IrNode *begin, const IrNode *end,
                         const IrNode *step, bool is_within) {
     IrContext *ctx = op->ctx;
     if (ir_is_int(step, 0))
         op_fail(op, "a step must not be zero");
     const IrNode *zero = ir_int64(ctx, 0), *descends = ir_lt(ctx, step, zero);
+    /* The plain form proves that the parts of an axis add up to it, but would double with each
+     * slice of a slice. */
+    const IrNode *distance = !is_within && extent->size > SIMPLE_EXTENT && ir_as_int(begin) &&
+                                     ir_as_int(end) && ir_is_int(descends, false)
+                                 ? short_distance(op, begin, end, extent)
+                                 : NULL;
     if (!is_within) {
         const IrNode *low = ir_select(ctx, descends, ir_int64(ctx, -1), zero);
         const IrNode *high = ir_add(ctx, extent, low);
         begin = slice_bound(op, begin, extent, low, high);
         end = slice_bound(op, end, extent, low, high);
     }
-    const IrNode *distance =
-        ir_select(ctx, descends, ir_sub(ctx, begin, end), ir_sub(ctx, end, begin));
+    if (!distance)
+        distance = ir_select(ctx, descends, ir_sub(ctx, begin, end), ir_sub(ctx, end, begin));
     const IrNode *held =
         ir_binary_int(ctx, IR_MAX, ir_binary_int(ctx, IR_MIN, step, FAR_AWAY), -FAR_AWAY);
     const IrNode *stride =
