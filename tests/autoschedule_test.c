@@ -297,7 +297,48 @@ START_TEST(every_candidate_of_a_choice_is_right) {
 }
 END_TEST
 
+/* Each is the init of c[i, j] and its update. */
+static const char *const formulas[][2] = {
+    {"0.0", "c[i, j] - a[i, k] * b[k, j]"},
+    {"s[j]", "c[i, j] + a[i, k] * b[k, j] * 0.5"},
+    {"0.0", "c[i, j] + a[i, k] * b[k, j] * s[0]"},
+    {"0.0", "c[i, j] + a[i, k] * b[k, j] * s[j]"},
+    {"0.0", "c[i, j] + T.exp(a[i, k]) * b[k, j]"},
+    {"0.0", "c[i, j] + T.fabs(a[i, k] - b[k, j])"},
+    {"0.0",
+     "c[i, j] + T.Cast(\"float32\", T.Cast(\"float16\", a[i, k]) * T.Cast(\"float16\", b[k, j]))"},
+    {"100.0", "T.min(c[i, j], a[i, k] + b[k, j])"},
+    {"s[j] - 5.0", "T.max(c[i, j], a[i, k] * b[k, j] - 9.0)"},
+};
+
+START_TEST(other_formulas_of_two_operands_are_tiled) {
+    for (uint64_t round = 0, seed = (uint64_t)_i << 20; round < 3; round++) {
+        int rows = (int)test_random(&seed, 9, 30), columns = (int)test_random(&seed, 9, 70),
+            depth = round ? (int)test_random(&seed, 2, 40) : 700;
+        const char *text =
+            arena_format(ctx->arena,
+                         "@T.prim_func\ndef main(c: T.Buffer((%d, %d)), a: T.Buffer((%d, %d)), "
+                         "b: T.Buffer((%d, %d)), s: T.Buffer((%d,))):\n"
+                         "    for i, j in T.grid(%d, %d):\n        c[i, j] = %s\n"
+                         "        for k in range(%d):\n            c[i, j] = %s\n",
+                         rows, columns, rows, depth, depth, columns, columns, rows, columns,
+                         formulas[_i][0], depth, formulas[_i][1]);
+        Trial trial = {test_parse(text), target_parse(ctx, "llvm")};
+        trial.target.level2_bytes = 64 << 10; /* The deep case needs slices. */
+        trial.target.threads = 3;
+        trial.inputs = test_inputs(trial.module, "main");
+        const IrModule *scheduled =
+            test_apply_passes_for(&trial.target, trial.module, "AutoSchedule");
+        ck_assert_ptr_nonnull(strstr(ir_print_module(ctx, scheduled), "packed"));
+        ck_assert_msg(ir_try(ctx, compile_and_run, &trial), "%s%s", ctx->error, text);
+        TestTensors expected = test_run(trial.module, "main", trial.inputs);
+        test_assert_close(trial.results, (TestTensors){expected.items, 1});
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, other_formulas_of_two_operands_are_tiled, 0, COUNT_OF(formulas));
     tcase_add_loop_test(tests, every_candidate_of_a_choice_is_right, 0, COUNT_OF(kinds));
     tcase_add_loop_test(tests, compiled_layers_match_the_interpreter, 0, COUNT_OF(kinds));
 }

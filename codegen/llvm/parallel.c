@@ -3,6 +3,7 @@
 #include "codegen/llvm/emitter.h"
 #include "ir/expression.h"
 #include "ir/walk.h"
+#include "passes/autoschedule/work.h"
 
 /* The variables of the enclosing function that a loop needs, those in buffers' shapes included. */
 static IrList captures_of(Emitter *emitter, const IrFor *loop) {
@@ -71,6 +72,15 @@ static LLVMValueRef emit_task(Emitter *emitter, const char *symbol, LLVMTypeRef 
     return task;
 }
 
+/* Zero leaves the number to OpenMP. */
+static LLVMValueRef emit_thread_count(Emitter *emitter, const IrFor *loop) {
+    IrContext *ctx = emitter->ctx;
+    const IrNode *threads = ir_int64(ctx, emitter->options->target->threads),
+                 *repays = work_repays_threads(ctx, emitter->frame.arith, loop);
+    return emit_expression(emitter,
+                           repays ? ir_select(ctx, repays, threads, ir_int64(ctx, 1)) : threads);
+}
+
 void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min,
                         LLVMValueRef extent) {
     IrContext *ctx = emitter->ctx;
@@ -101,7 +111,7 @@ void emit_parallel_loop(Emitter *emitter, const IrFor *loop, LLVMValueRef min,
     emitter->frame = outer;
     LLVMPositionBuilderAtEnd(builder, current);
     LLVMValueRef count = emit_conversion(emitter, extent, ir_dtype(loop->extent), DTYPE_INT64);
-    emit_runtime_call(emitter, "parallel", emitter->nothing,
-                      LLVM_VALUES(outer.worker, task, slot, count,
-                                  emit_int64(emitter, emitter->options->target->threads)));
+    emit_runtime_call(
+        emitter, "parallel", emitter->nothing,
+        LLVM_VALUES(outer.worker, task, slot, count, emit_thread_count(emitter, loop)));
 }

@@ -3,12 +3,15 @@
  * vector loops where the primitives can show that to be legal. */
 #include "passes/autoschedule/auto_schedule.h"
 
+#include <math.h>
+
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/gpu/auto_schedule.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/autoschedule/weights.h"
+#include "passes/autoschedule/work.h"
 #include "passes/graph/overlap.h"
 #include "passes/schedule/primitives.h"
 
@@ -43,8 +46,10 @@ static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc
     IR_EACH (IrFor, loop, ir_collect(ctx, statement, IR_FOR))
         if (ir_int_or(loop->extent, INT32_MAX) >= 8 && !ir_contains_kind(ctx, loop->body, IR_FOR))
             schedule_vectorize(&schedule, loop->var);
+    bool may_be_large = work_repays_threads(ctx, scheduler->arith, outer) != NULL;
     if (ir_contains_kind(ctx, outer->body, IR_FOR) &&
-        rule_is_worth_threads(scheduler, rule_statement_work(ctx, statement)))
+        rule_is_worth_threads(scheduler,
+                              may_be_large ? INFINITY : rule_statement_work(ctx, statement)))
         schedule_parallel(&schedule, outer->var);
     ir_push(ctx, &scheduler->section->statements, schedule.function->body);
     return schedule;

@@ -200,6 +200,7 @@ bool rule_dots(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
     int64_t height = (scheduler->target->vector_registers - 1) / width - 1;
     height = cut_side(&dots, &dots.sides[!shorter], height < LONG_SIDE ? height : LONG_SIDE);
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, dots.stage.spatial,
-                                        rule_work(ctx, &stage), tile_body(&dots, width * height)));
+                                        rule_thread_work(scheduler, &stage),
+                                        tile_body(&dots, width * height)));
     return true;
 }

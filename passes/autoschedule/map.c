@@ -208,7 +208,8 @@ static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing cross
         body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[outside], body);
     else
         outer = ir_list_append(ctx, outer, &steps[outside]->node);
-    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, 2 * rule_work(ctx, stage), body));
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer,
+                                        2 * rule_thread_work(scheduler, stage), body));
 }
 
 static bool find_squares(Scheduler *scheduler, const Stage *stage, Crossing *out) {
@@ -308,7 +309,7 @@ void rule_map(Scheduler *scheduler, Stage stage) {
     }
     const IrNode *body = ir_store(ctx, stage.output, stage.indices, stage.value);
     IrList outer = ir_list_slice(stage.spatial, 0, stage.spatial.count - 1);
-    double work = rule_work(ctx, &stage);
+    double work = rule_thread_work(scheduler, &stage);
     int64_t size = choose_chunk(scheduler, &stage, outer, work);
     if (size) {
         Pieces chunks = rule_cut(scheduler, last->extent, size, "chunk", last->var->name);

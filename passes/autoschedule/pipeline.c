@@ -216,7 +216,7 @@ void rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     IrContext *ctx = scheduler->ctx;
     double work = 0;
     VECTOR_EACH (const Stage, stage, pipeline.stages)
-        work += rule_work(ctx, stage);
+        work += rule_thread_work(scheduler, stage);
     rule_keep_unwritten(scheduler, &pipeline);
     if (rule_stencils(scheduler, &pipeline, rule_stage))
         return;

@@ -74,7 +74,8 @@ static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
     parts[2] = rule_loop(scheduler, IR_LOOP_SERIAL, rest, parts[2]);
     rule_emit(scheduler,
               rule_task_nest(
-                  scheduler, stage, IR_LIST(ctx, &bands.outer->node), rule_work(ctx, stage),
+                  scheduler, stage, IR_LIST(ctx, &bands.outer->node),
+                  rule_thread_work(scheduler, stage),
                   ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}))));
 }
 
@@ -137,7 +138,7 @@ bool rule_reduce(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
         reduce_along(scheduler, &stage,
                      rule_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
                                  candidates_between(scheduler->ctx, 0, may_reorder)),
-                     rule_work(scheduler->ctx, &stage));
+                     rule_thread_work(scheduler, &stage));
     else if (runs_across && wants_sweeps(scheduler, &stage))
         reduce_in_sweeps(scheduler, &stage);
     else

@@ -3,7 +3,7 @@
 #define IRC_PASSES_AUTOSCHEDULE_RULES_H
 
 #include "passes/autoschedule/choices.h"
-#include "passes/autoschedule/contraction.h"
+#include "passes/stage/contraction.h"
 #include "passes/target.h"
 #include "support/integer.h"
 
@@ -150,6 +150,9 @@ const IrNode *rule_narrow_value(const IrNode *node);
 /* A rough count of the operations in one evaluation of `node`, and in all of a stage. */
 double rule_cost(IrContext *ctx, const IrNode *node);
 double rule_work(IrContext *ctx, const Stage *stage);
+/* The work to decide on threads by. A symbolic size may be large, so it always counts as enough;
+ * the generated code decides again when it knows the size. */
+double rule_thread_work(const Scheduler *scheduler, const Stage *stage);
 double rule_statement_work(IrContext *ctx, const IrNode *statement);
 bool rule_is_worth_threads(const Scheduler *scheduler, double work);
 /* The threads to balance work among. */

@@ -27,6 +27,7 @@ enum {
     UNROLLED_STEPS = 4,
     SHORT_LOOP = 8,
     CHEAP_EPILOGUE = 10,
+    CHEAP_OPERAND = 4,
     FEWEST_PACKED_ROWS = 4,
     FEWEST_BLOCK_ROWS = 48,
     MOST_SLICES = 64,
@@ -355,6 +356,17 @@ static const IrNode *in_slice(const Tiler *tiler, int64_t number, const IrNode *
                  otherwise ? over_tile(tiler, otherwise) : NULL);
 }
 
+/* The left operand in that row of the result. As a whole term, it may also read the column. */
+static const IrNode *left_at(const Tiler *tiler, const IrNode *row) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Contraction *contraction = &tiler->contraction;
+    const IrNode *column = ir_min(ctx, ir_add(ctx, tiler_panel_start(tiler), column_in_tile(tiler)),
+                                  ir_add_int(ctx, tiler->column_count, -1));
+    return rule_at(scheduler, rule_at(scheduler, contraction->left, contraction->rows, row),
+                   contraction->columns, column);
+}
+
 static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -377,11 +389,11 @@ static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
     tiler->totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
                                 (int64_t[]){tiler->height, tiler->width, 0});
     IrList index = tile_index(tiler);
-    const IrNode *product = ir_mul(
-        ctx, rule_at(scheduler, tiler->contraction.left, tiler->contraction.rows, row), right);
-    const IrNode *update =
-        over_tile(tiler, ir_store(ctx, tiler->totals, index,
-                                  ir_add(ctx, ir_load(ctx, tiler->totals, index), product)));
+    const IrNode *term = contraction_term(ctx, &tiler->contraction, left_at(tiler, row), right);
+    const IrNode *update = over_tile(
+        tiler,
+        ir_store(ctx, tiler->totals, index,
+                 ir_combine(ctx, stage->reduction, ir_load(ctx, tiler->totals, index), term)));
     const IrNode *fetches = tiler_fetch_results(tiler, row);
     const IrNode *start = over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init));
     const IrNode *loops = reduction_loops(tiler, update);
@@ -396,9 +408,12 @@ static const IrNode *tile_body(Tiler *tiler, const IrNode *right) {
         bool continues = scheduler->strict_float;
         start = in_slice(tiler, 0, start,
                          ir_store(ctx, tiler->totals, index,
-                                  continues ? earlier : ir_int(ctx, tiler->totals->dtype, 0)));
+                                  continues ? earlier
+                                            : ir_reduction_identity(ctx, stage->reduction,
+                                                                    tiler->totals->dtype)));
         start = ir_sequence(ctx, IR_LIST(ctx, start, tiler_fetch_partial(tiler)));
-        const IrNode *join = ir_store(ctx, tiler->totals, index, ir_add(ctx, earlier, total));
+        const IrNode *join =
+            ir_store(ctx, tiler->totals, index, ir_combine(ctx, stage->reduction, earlier, total));
         end = in_slice(tiler, last, end, ir_store(ctx, tiler->partial, place, total));
         end = ir_sequence(
             ctx, IR_LIST(ctx, continues ? nothing : in_slice(tiler, 0, nothing, join), end));
@@ -427,7 +442,7 @@ static const IrNode *tile_loop(Tiler *tiler, const IrNode *right) {
 
 bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *out) {
     IrContext *ctx = scheduler->ctx;
-    if (!contraction_match(ctx, stage, out) || !rule_largest_load(ctx, out->left) ||
+    if (!contraction_match_any(ctx, stage, out) || !rule_largest_load(ctx, out->left) ||
         stage_estimate(ir_list_concat(ctx, stage->spatial, stage->reduce)) < 1)
         return false;
     /* Packing at each call repays itself only over several rows. */
@@ -442,17 +457,37 @@ bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *ou
            rule_choose_flag(scheduler, stage, "choose_algorithm.tile", repays && columns >= 4);
 }
 
+/* The tiles would compute a costly left operand one number at a time, and again for each panel. */
+static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
+                                       const IrNode *left) {
+    IrContext *ctx = scheduler->ctx;
+    Stage map = {.name = "left", .span = stage->span, .value = left};
+    IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->spatial, stage->reduce))
+        if (ir_contains(ctx, left, axis_var(axis)))
+            map.spatial = ir_list_append(ctx, map.spatial, &axis->node);
+    /* The windows of a convolution overlap, so a copy of them all would be far larger. */
+    if (rule_cost(ctx, left) <= CHEAP_OPERAND ||
+        stage_estimate(map.spatial) > stage_estimate(rule_largest_load(ctx, left)->buffer->shape))
+        return left;
+    stage_add_output(ctx, &map);
+    ir_push(ctx, &scheduler->section->buffers, &map.output->node);
+    rule_map(scheduler, map);
+    return ir_load(ctx, map.output, map.indices);
+}
+
 void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
     IrContext *ctx = scheduler->ctx;
     DType dtype = ir_dtype(stage.total);
     /* The edges of a tile have no init to read, so it is added at the end. */
     if (stage.init->size > 1 || ir_as_var(stage.init)) {
-        stage.finish =
-            ir_substitute(ctx, stage.finish, stage.total, ir_add(ctx, stage.total, stage.init));
-        stage.init = ir_int(ctx, dtype, 0);
+        stage.finish = ir_substitute(ctx, stage.finish, stage.total,
+                                     ir_combine(ctx, stage.reduction, stage.total, stage.init));
+        stage.init = ir_reduction_identity(ctx, stage.reduction, dtype);
     }
     stage.reduce =
         rule_order_axes(scheduler, stage.reduce, rule_largest_load(ctx, contraction.left));
+    if (!contraction.placeholder && !ir_contains_kind(ctx, contraction.left, IR_SELECT))
+        contraction.left = compute_left_once(scheduler, &stage, contraction.left);
     Tiler tiler = {.scheduler = scheduler,
                    .stage = stage,
                    .contraction = contraction,
@@ -489,6 +524,8 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
     tasks = ir_list_concat(ctx, tiler_batch(&tiler), tasks);
     double work = stage_estimate(stage.spatial) * stage_estimate(stage.reduce) *
                   (contraction.rows.count ? 0.5 : 2);
+    if (!ir_as_int(rule_count(scheduler, ir_list_concat(ctx, stage.spatial, stage.reduce))))
+        work = fmax(work, rule_thread_work(scheduler, &stage));
     const IrNode *nest = rule_task_nest(scheduler, &stage, tasks, work, rule_close(ctx, task));
     rule_emit(scheduler,
               tiler.slice ? rule_loop(scheduler, IR_LOOP_SERIAL, tiler.slice, nest) : nest);

@@ -239,7 +239,7 @@ void rule_window(Scheduler *scheduler, Stage *stage) {
                      has_masks(ctx, stage)};
     IrList outer = ir_list_slice(stage->spatial, 0, stage->spatial.count - 1);
     int64_t columns = ir_int_or(window.column_axis->extent, 0);
-    double work = rule_work(ctx, stage);
+    double work = rule_thread_work(scheduler, stage);
     /* A tile takes rows unless they are all that threads could share. */
     int64_t rows = 1;
     if (outer.count && ir_int_or(stage_last(outer)->extent, 0) > 0) {

@@ -568,7 +568,8 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
     Stage products = winograd_products(&winograd, &contraction);
     rule_tile(&inner, products, contraction);
     gather_output(&winograd, first_tile);
-    rule_emit(scheduler, rule_task_nest(scheduler, stage, IR_LIST(ctx, &block->node),
-                                        rule_work(ctx, stage), rule_close(ctx, section)));
+    rule_emit(scheduler,
+              rule_task_nest(scheduler, stage, IR_LIST(ctx, &block->node),
+                             rule_thread_work(scheduler, stage), rule_close(ctx, section)));
     return true;
 }

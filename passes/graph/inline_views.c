@@ -4,10 +4,10 @@
  * The copy is left for any use that cannot do so. A plain reshape is not inlined, since
  * RewriteDataflowReshape makes it free; one of a slice becomes part of that slice. */
 #include "ir/statement.h"
-#include "passes/graph/kernel_nest.h"
 #include "passes/graph/kernel_pattern.h"
 #include "passes/graph/kernel_view.h"
 #include "passes/graph/rewriter.h"
+#include "passes/stage/stage.h"
 
 /* Each offset makes a kernel of its own, as at each step of an unrolled recurrence. */
 enum { MOST_VARIANTS = 4 };
@@ -19,40 +19,37 @@ typedef struct {
     bool has_changed;
 } Inlining;
 
-static bool is_evenly_strided(const Nest *nest, IrList indices) {
+static bool is_evenly_strided(Arith *arith, const Stage *copy, IrList indices) {
     const IrNode *stride, *rest;
     IR_EACH (IrNode, index, indices)
-        IR_EACH (IrFor, loop, nest->loops)
-            if (!ir_is_pure(index) ||
-                !arith_split_linear(nest->arith, index, loop->var, &stride, &rest))
+        IR_EACH (IrAxis, axis, copy->spatial)
+            if (!ir_is_pure(index) || !arith_split_linear(arith, index, axis->var, &stride, &rest))
                 return false;
     return true;
 }
 
-static bool keeps_rows(IrContext *ctx, const Nest *nest, const IrLoad *load) {
+static bool keeps_rows(IrContext *ctx, Arith *arith, const Stage *copy, const IrLoad *load) {
     const IrNode *stride, *rest, *offset = ir_buffer_offset(ctx, load->buffer, load->indices);
-    for (int i = nest->store->indices.count - 1; i >= 0; i--)
-        if (ir_as_var(nest->store->indices.items[i]))
-            return arith_split_linear(nest->arith, offset, ir_as_var(nest->store->indices.items[i]),
-                                      &stride, &rest) &&
-                   ir_is_int(stride, 1);
-    return false;
+    return copy->spatial.count &&
+           arith_split_linear(arith, offset, stage_last(copy->spatial)->var, &stride, &rest) &&
+           ir_is_int(stride, 1);
 }
 
 /* Reads a statement that fills the parameter `output` with elements of an input. */
 static bool read_view(IrContext *ctx, const KernelBinding *bound, const IrPrimFunc *kernel,
                       const IrNode *statement, int output, KernelView *out) {
-    Nest nest;
-    if (!nest_read(ctx, kernel, statement, &nest) || !ir_as_load(nest.store->value) ||
-        &nest.store->buffer->node != kernel->parameters.items[output] ||
-        !nest_fills_buffer(ctx, &nest))
+    Arith *arith = arith_create(ctx);
+    arith_enter(arith, &kernel->node);
+    Stage copy;
+    if (!stage_read(ctx, arith, statement, &copy) || copy.init || !ir_as_load(copy.value) ||
+        &copy.output->node != kernel->parameters.items[output])
         return false;
-    const IrLoad *load = ir_as_load(arith_simplify(nest.arith, nest.store->value));
+    const IrLoad *load = ir_as_load(arith_simplify(arith, copy.value));
     int source = load ? ir_list_find(kernel->parameters, &load->buffer->node) : -1;
-    if (source < 0 || ir_as_type(bound->operands.items[source]) || load->mask ||
-        !is_evenly_strided(&nest, load->indices) || !keeps_rows(ctx, &nest, load))
+    if (source < 0 || ir_as_type(bound->operands.items[source]) ||
+        !is_evenly_strided(arith, &copy, load->indices) || !keeps_rows(ctx, arith, &copy, load))
         return false;
-    *out = (KernelView){bound->operands.items[source], nest.store->indices, load->indices};
+    *out = (KernelView){bound->operands.items[source], copy.indices, load->indices};
     return true;
 }
 

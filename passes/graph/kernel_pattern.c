@@ -1,10 +1,30 @@
-/* Kernels are judged as sequences of nests: perfect loops around one store. */
+/* Kernels are judged by their stages, as the rules will read them. */
 #include "passes/graph/kernel_pattern.h"
 
-#include "ir/analysis/reduction.h"
-#include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/graph/kernel_nest.h"
+#include "passes/stage/contraction.h"
+
+bool kernel_is_compact(const IrBuffer *buffer) {
+    return buffer && buffer->strides.count == 0 && !buffer->offset;
+}
+
+static Arith *arith_within(IrContext *ctx, const IrPrimFunc *kernel) {
+    Arith *arith = arith_create(ctx);
+    arith_enter(arith, &kernel->node);
+    return arith;
+}
+
+static bool are_equal(IrContext *ctx, Arith *arith, IrList a, IrList b) {
+    for (int i = 0; i < a.count && a.count == b.count; i++)
+        if (!arith_prove_equal(arith, ir_cast(ctx, DTYPE_INT64, a.items[i]),
+                               ir_cast(ctx, DTYPE_INT64, b.items[i])))
+            return false;
+    return a.count == b.count;
+}
+
+static bool read_map(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out) {
+    return stage_read(ctx, arith, statement, out) && !out->init;
+}
 
 static const IrNode *without_cast(const IrNode *node) {
     return ir_as_cast(node) ? without_cast(ir_as_cast(node)->value) : node;
@@ -15,7 +35,7 @@ static IrList moving_indices(IrContext *ctx, IrList indices) {
     IrVector moving = {0};
     IR_EACH (IrNode, index, indices)
         if (index->kind != IR_INT)
-            ir_push(ctx, &moving, index);
+            ir_push(ctx, &moving, without_cast(index));
     return ir_finish(moving);
 }
 
@@ -35,14 +55,12 @@ static bool all_variables(IrList indices) {
 
 static KernelPattern looser(KernelPattern a, KernelPattern b) { return a > b ? a : b; }
 
-static KernelPattern map_pattern(IrContext *ctx, const IrStore *store) {
-    IrList written = moving_indices(ctx, store->indices);
-    KernelPattern pattern = all_variables(written) ? KERNEL_ELEMENTWISE : KERNEL_INJECTIVE;
+static KernelPattern map_pattern(IrContext *ctx, const Stage *map) {
+    IrList written = moving_indices(ctx, map->indices);
+    KernelPattern pattern = KERNEL_ELEMENTWISE;
     bool has_whole_input = false, has_partial_input = false;
-    IR_EACH (IrLoad, load, ir_collect(ctx, store->value, IR_LOAD)) {
+    IR_EACH (IrLoad, load, stage_loads(ctx, map, NULL)) {
         IrList read = moving_indices(ctx, load->indices);
-        if (load->buffer->data == store->buffer->data)
-            return KERNEL_OPAQUE;
         if (ir_list_same(read, written))
             has_whole_input = true;
         else if (is_subsequence(read, written))
@@ -53,57 +71,32 @@ static KernelPattern map_pattern(IrContext *ctx, const IrStore *store) {
     return has_partial_input && !has_whole_input ? looser(pattern, KERNEL_BROADCAST) : pattern;
 }
 
-static bool is_kept_loop(IrContext *ctx, const Nest *nest, const IrFor *loop) {
-    IR_EACH (IrNode, index, nest->store->indices)
-        if (ir_contains(ctx, index, &loop->var->node))
-            return true;
-    return false;
-}
-
-/* Whether an index mixes a loop of the output with a loop of the reduction, as a window does. */
-static bool slides(IrContext *ctx, const Nest *nest, const IrNode *term) {
-    IR_EACH (IrLoad, load, ir_collect(ctx, term, IR_LOAD))
-        IR_EACH (IrNode, index, load->indices) {
-            bool has_kept = false, has_reduced = false;
-            IR_EACH (IrFor, loop, nest->loops)
-                if (ir_contains(ctx, index, &loop->var->node))
-                    *(is_kept_loop(ctx, nest, loop) ? &has_kept : &has_reduced) = true;
-            if (has_kept && has_reduced)
+/* Whether an index mixes a spatial axis with a reduce axis, as a window does. */
+static bool slides(IrContext *ctx, const Stage *stage) {
+    IR_EACH (IrLoad, load, ir_collect(ctx, stage->value, IR_LOAD))
+        IR_EACH (IrNode, index, load->indices)
+            if (stage_uses_any(ctx, index, stage->spatial) &&
+                stage_uses_any(ctx, index, stage->reduce))
                 return true;
-        }
     return false;
 }
 
-/* Whether the term multiplies two different values that come from memory. */
-static bool is_product(const IrNode *term) {
-    const IrBinary *product = ir_as_operation(without_cast(term), IR_MUL);
-    return product && product->left != product->right && !ir_is_pure(product->left) &&
-           !ir_is_pure(product->right);
-}
-
-static KernelPattern nest_pattern(IrContext *ctx, const Nest *nest) {
-    IR_EACH (IrNode, index, nest->store->indices)
-        if (!ir_is_pure(index))
-            return KERNEL_OPAQUE;
-    if (!nest->has_init)
-        return map_pattern(ctx, nest->store);
-    IrReduction reduction;
-    if (!ir_match_reduction(ctx, nest->store, &reduction))
-        return KERNEL_OPAQUE;
-    bool is_contraction = reduction.combiner == IR_ADD && is_product(reduction.term);
-    return is_contraction || slides(ctx, nest, reduction.term) ? KERNEL_CONTRACTION
-                                                               : KERNEL_REDUCTION;
+static KernelPattern stage_pattern(IrContext *ctx, const Stage *stage) {
+    if (!stage->init)
+        return map_pattern(ctx, stage);
+    return contraction_combines_operands(ctx, stage) || slides(ctx, stage) ? KERNEL_CONTRACTION
+                                                                           : KERNEL_REDUCTION;
 }
 
 /* A reduction that may be empty comes after an `if` that fills its output with a literal. */
-static bool is_empty_guard(IrContext *ctx, const IrPrimFunc *kernel, const IrIf *guard) {
-    Nest nest;
-    return guard && !guard->otherwise && nest_read(ctx, kernel, guard->then, &nest) &&
-           nest.store->value->size == 1;
+static bool is_empty_guard(IrContext *ctx, Arith *arith, const IrIf *guard) {
+    Stage fill;
+    return guard && !guard->otherwise && read_map(ctx, arith, guard->then, &fill) &&
+           fill.value->size == 1;
 }
 
-static bool loads_any(IrContext *ctx, const Nest *nest, const Map *buffers) {
-    IR_EACH (IrLoad, load, ir_collect(ctx, nest->store->value, IR_LOAD))
+static bool loads_any(IrContext *ctx, const Stage *stage, const Map *buffers) {
+    IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
         if (map_has(buffers, load->buffer))
             return true;
     return false;
@@ -114,17 +107,18 @@ KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel) {
     KernelPattern pattern = KERNEL_ELEMENTWISE;
     const IrBuffer *reduced = NULL;
     Map results = {0};
+    Arith *arith = arith_within(ctx, kernel);
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements) {
-        Nest nest;
-        if (is_empty_guard(ctx, kernel, ir_as_if(statement)))
+        Stage stage;
+        if (is_empty_guard(ctx, arith, ir_as_if(statement)))
             continue;
-        if (!nest_read(ctx, kernel, statement, &nest))
+        if (!stage_read(ctx, arith, statement, &stage))
             return KERNEL_OPAQUE;
-        KernelPattern own = nest_pattern(ctx, &nest);
-        const IrBuffer *written = nest.store->buffer;
-        bool is_epilogue = reduced && loads_any(ctx, &nest, &results);
+        KernelPattern own = stage_pattern(ctx, &stage);
+        const IrBuffer *written = stage.output;
+        bool is_epilogue = reduced && loads_any(ctx, &stage, &results);
         if ((reduced && own > KERNEL_INJECTIVE) ||
-            (is_epilogue && !nest_lists_equal(ctx, &nest, reduced->shape, written->shape)))
+            (is_epilogue && !are_equal(ctx, arith, reduced->shape, written->shape)))
             return KERNEL_OPAQUE;
         if (own > KERNEL_INJECTIVE)
             reduced = written;
@@ -135,19 +129,19 @@ KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel) {
     return pattern;
 }
 
-static bool copies_in_order(IrContext *ctx, const Nest *nest, const IrBuffer *source) {
-    const IrLoad *load = ir_as_load(nest->store->value);
-    const IrBuffer *target = nest->store->buffer;
-    if (!load || load->buffer != source || load->mask || target == source ||
-        !nest_fills_buffer(ctx, nest))
+static bool copies_in_order(IrContext *ctx, Arith *arith, const Stage *stage,
+                            const IrBuffer *source) {
+    const IrLoad *load = ir_as_load(stage->value);
+    const IrBuffer *target = stage->output;
+    if (!load || load->buffer != source)
         return false;
     IR_EACH (IrNode, index, load->indices)
         if (!ir_is_pure(index))
             return false;
-    return arith_prove_equal(nest->arith, ir_product(ctx, source->shape),
+    return arith_prove_equal(arith, ir_product(ctx, source->shape),
                              ir_product(ctx, target->shape)) &&
-           arith_prove_equal(nest->arith, ir_buffer_offset(ctx, source, load->indices),
-                             ir_buffer_offset(ctx, target, nest->store->indices));
+           arith_prove_equal(arith, ir_buffer_offset(ctx, source, load->indices),
+                             ir_buffer_offset(ctx, target, stage->indices));
 }
 
 static IrList buffer_parameters(IrContext *ctx, const IrPrimFunc *kernel) {
@@ -163,45 +157,46 @@ bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel) {
     if (buffers.count != 2 || !kernel_is_compact(ir_as_buffer(buffers.items[0])))
         return false;
     const IrBuffer *source = ir_as_buffer(buffers.items[0]);
+    Arith *arith = arith_within(ctx, kernel);
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements) {
-        Nest nest;
-        if (!nest_read(ctx, kernel, statement, &nest) || !copies_in_order(ctx, &nest, source))
+        Stage stage;
+        if (!read_map(ctx, arith, statement, &stage) ||
+            !copies_in_order(ctx, arith, &stage, source))
             return false;
-        source = nest.store->buffer;
+        source = stage.output;
     }
     return &source->node == buffers.items[1];
 }
 
-/* Whether the nest copies `part` to where its output has `start` along `axis`. */
-static bool copies_part(IrContext *ctx, const Nest *nest, const IrBuffer *part, int axis,
-                        const IrNode *start) {
-    const IrStore *store = nest->store;
-    if (!kernel_is_compact(part) || part->shape.count != store->indices.count ||
-        !nest_lists_equal(ctx, nest, ir_list_without(ctx, part->shape, axis),
-                          ir_list_without(ctx, store->buffer->shape, axis)))
+/* Whether the map copies `part` to where its output has `start` along `axis`. */
+static bool copies_part(IrContext *ctx, Arith *arith, const Stage *stage, const IrBuffer *part,
+                        int axis, const IrNode *start) {
+    if (!kernel_is_compact(part) || part->shape.count != stage->indices.count ||
+        !are_equal(ctx, arith, ir_list_without(ctx, part->shape, axis),
+                   ir_list_without(ctx, stage->output->shape, axis)))
         return false;
-    const IrNode *position = store->indices.items[axis];
-    int mark = arith_mark(nest->arith);
-    arith_assume(nest->arith, ir_le(ctx, start, position));
-    arith_assume(nest->arith, ir_lt(ctx, position, ir_add(ctx, start, part->shape.items[axis])));
-    const IrLoad *load = ir_as_load(arith_simplify(nest->arith, store->value));
-    bool copies =
-        load && load->buffer == part && !load->mask &&
-        nest_lists_equal(ctx, nest, load->indices,
-                         ir_list_with(ctx, store->indices, axis, ir_sub(ctx, position, start)));
-    arith_restore(nest->arith, mark);
+    const IrNode *position = stage->indices.items[axis];
+    int mark = arith_mark(arith);
+    arith_assume(arith, ir_le(ctx, start, position));
+    arith_assume(arith, ir_lt(ctx, position, ir_add(ctx, start, part->shape.items[axis])));
+    const IrLoad *load = ir_as_load(arith_simplify(arith, stage->value));
+    bool copies = load && load->buffer == part &&
+                  are_equal(ctx, arith, load->indices,
+                            ir_list_with(ctx, stage->indices, axis, ir_sub(ctx, position, start)));
+    arith_restore(arith, mark);
     return copies;
 }
 
 int kernel_concatenation_axis(IrContext *ctx, const IrPrimFunc *kernel) {
     enum { MOST_PARTS = 100 };
     IrList buffers = buffer_parameters(ctx, kernel);
-    Nest nest;
+    Arith *arith = arith_within(ctx, kernel);
+    Stage stage;
     if (buffers.count < 3 || buffers.count > MOST_PARTS + 1 ||
-        !nest_read(ctx, kernel, kernel->body, &nest) || !ir_as_select(nest.store->value) ||
-        &nest.store->buffer->node != ir_list_last(buffers) || !nest_fills_buffer(ctx, &nest))
+        !read_map(ctx, arith, kernel->body, &stage) || !ir_as_select(stage.value) ||
+        &stage.output->node != ir_list_last(buffers))
         return -1;
-    IrList whole = nest.store->buffer->shape, first = ir_as_buffer(buffers.items[0])->shape;
+    IrList whole = stage.output->shape, first = ir_as_buffer(buffers.items[0])->shape;
     int axis = 0;
     while (axis < whole.count && axis < first.count && whole.items[axis] == first.items[axis])
         axis++;
@@ -209,22 +204,19 @@ int kernel_concatenation_axis(IrContext *ctx, const IrPrimFunc *kernel) {
         return -1;
     const IrNode *start = ir_int64(ctx, 0);
     IR_EACH (IrBuffer, part, ir_list_slice(buffers, 0, buffers.count - 1)) {
-        if (!copies_part(ctx, &nest, part, axis, start))
+        if (!copies_part(ctx, arith, &stage, part, axis, start))
             return -1;
         start = ir_add(ctx, start, part->shape.items[axis]);
     }
-    return nest_lists_equal(ctx, &nest, IR_LIST(ctx, start), IR_LIST(ctx, whole.items[axis])) ? axis
-                                                                                              : -1;
+    return are_equal(ctx, arith, IR_LIST(ctx, start), IR_LIST(ctx, whole.items[axis])) ? axis : -1;
 }
 
-static KernelRole nest_role(IrContext *ctx, const Nest *nest) {
-    const IrLoad *load = ir_as_load(nest->store->value);
-    if (!load || nest->has_init)
+static KernelRole stage_role(IrContext *ctx, const Stage *stage) {
+    const IrLoad *load = ir_as_load(stage->value);
+    if (!load || stage->init)
         return KERNEL_ORDINARY;
-    IrList read = moving_indices(ctx, load->indices),
-           written = moving_indices(ctx, nest->store->indices);
-    if (!read.count || read.count != written.count || !all_variables(read) ||
-        !all_variables(written))
+    IrList read = moving_indices(ctx, load->indices), written = moving_indices(ctx, stage->indices);
+    if (!read.count || read.count != written.count || !all_variables(read))
         return KERNEL_ORDINARY;
     return ir_list_last(read) == ir_list_last(written) ? KERNEL_MOVES_ROWS : KERNEL_TRANSPOSES;
 }
@@ -237,14 +229,15 @@ KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel) {
     IrList statements = ir_open_body(ctx, kernel->body).statements;
     IrList buffers = buffer_parameters(ctx, kernel);
     int contractions = 0, copies = 0;
+    Arith *arith = arith_within(ctx, kernel);
     IR_EACH (IrNode, statement, statements) {
-        Nest nest;
-        if (!nest_read(ctx, kernel, statement, &nest))
+        Stage stage;
+        if (!stage_read(ctx, arith, statement, &stage))
             continue;
         if (statements.count == 1)
-            return nest_role(ctx, &nest);
-        contractions += nest.has_init && nest_pattern(ctx, &nest) == KERNEL_CONTRACTION;
-        const IrLoad *load = ir_as_load(nest.store->value);
+            return stage_role(ctx, &stage);
+        contractions += stage.init && stage_pattern(ctx, &stage) == KERNEL_CONTRACTION;
+        const IrLoad *load = ir_as_load(stage.value);
         copies += load && ir_list_find(buffers, &load->buffer->node) == 0;
     }
     if (copies > 1 && copies == statements.count && copies == buffers.count - 1)
@@ -255,17 +248,16 @@ KernelRole kernel_role(IrContext *ctx, const IrPrimFunc *kernel) {
 bool kernel_can_overwrite(IrContext *ctx, const IrPrimFunc *kernel, const IrBuffer *input,
                           const IrBuffer *output) {
     IrList statements = ir_open_body(ctx, kernel->body).statements;
-    Nest nest;
-    if (statements.count != 1 || !nest_read(ctx, kernel, statements.items[0], &nest) ||
-        nest.store->buffer != output || !nest_fills_buffer(ctx, &nest) ||
-        !kernel_is_compact(input) || !dtype_equal(input->dtype, output->dtype) ||
-        !nest_lists_equal(ctx, &nest, input->shape, output->shape) ||
-        ir_list_find(ir_free_variables(ctx, nest.store->value), &input->data->node) >= 0)
+    Arith *arith = arith_within(ctx, kernel);
+    Stage stage;
+    if (statements.count != 1 || !read_map(ctx, arith, statements.items[0], &stage) ||
+        stage.output != output || !kernel_is_compact(input) ||
+        !dtype_equal(input->dtype, output->dtype) ||
+        !are_equal(ctx, arith, input->shape, output->shape) ||
+        ir_list_find(ir_free_variables(ctx, stage.value), &input->data->node) >= 0)
         return false;
-    IR_EACH (IrLoad, load, ir_collect(ctx, &nest.store->node, IR_LOAD))
-        if (load->buffer == output ||
-            (load->buffer == input &&
-             !nest_lists_equal(ctx, &nest, load->indices, nest.store->indices)))
+    IR_EACH (IrLoad, load, stage_loads(ctx, &stage, input))
+        if (!are_equal(ctx, arith, load->indices, stage.indices))
             return false;
     return true;
 }

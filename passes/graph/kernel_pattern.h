@@ -21,6 +21,9 @@ typedef enum {
 
 KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel);
 
+/* False for NULL, and for a buffer with strides or an offset. */
+bool kernel_is_compact(const IrBuffer *buffer);
+
 /* Whether the kernel only copies its first buffer to its second, in row-major order. */
 bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel);
 

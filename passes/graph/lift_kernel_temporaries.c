@@ -11,7 +11,7 @@
 #include "ir/statement.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
-#include "passes/graph/kernel_nest.h"
+#include "passes/graph/kernel_pattern.h"
 #include "passes/graph/operators.h"
 
 enum { FEWEST_ELEMENTS = 4096 };

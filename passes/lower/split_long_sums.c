@@ -153,20 +153,24 @@ static bool can_carry(const Plan *plan, const Carry *carry) {
 
 /* ---- Planning ---- */
 
-/* Whether the totals share a factor, as those of a matrix product's tile do. */
-static bool shares_factor(IrContext *ctx, const SumUpdate *update) {
-    IR_EACH (IrLoad, load, ir_collect(ctx, update->store->value, IR_LOAD))
-        IR_EACH (IrNode, step, update->path)
-            if (moves(ctx, update, step) &&
-                !ir_contains(ctx, &load->node, IR_NODE(ir_as_for(step)->var)))
-                return true;
+/* Whether the totals share a term's operand, as those of a matrix product's tile do. */
+static bool shares_operand(IrContext *ctx, const SumUpdate *update) {
+    IR_EACH (IrNode, load, ir_collect(ctx, update->store->value, IR_LOAD)) {
+        bool is_shared = false, is_fresh = lower_is_private(ir_as_load(load)->buffer);
+        IR_EACH (IrNode, step, update->path) {
+            bool is_used = ir_as_for(step) && ir_contains(ctx, load, IR_NODE(ir_as_for(step)->var));
+            is_shared |= moves(ctx, update, step) && !is_used;
+            is_fresh |= repeats(ctx, update, step) && is_used;
+        }
+        if (is_shared && is_fresh)
+            return true;
+    }
     return false;
 }
 
 static int64_t run_length(const Splitter *splitter, const SumUpdate *update) {
     const PassContext *pass = splitter->pass;
-    const IrBinary *sum = ir_as_binary(update->store->value);
-    if (sum && ir_as_operation(sum->right, IR_MUL) && shares_factor(pass->ctx, update))
+    if (shares_operand(pass->ctx, update))
         return pass->target->gpu ? GPU_TILE_RUN : TILE_RUN;
     return update->store->buffer->dtype.bits < 32 ? HALF_PRECISION_RUN : SUM_RUN;
 }

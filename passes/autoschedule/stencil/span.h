@@ -4,7 +4,7 @@
 #ifndef IRC_PASSES_AUTOSCHEDULE_STENCIL_SPAN_H
 #define IRC_PASSES_AUTOSCHEDULE_STENCIL_SPAN_H
 
-#include "passes/autoschedule/stage.h"
+#include "passes/stage/stage.h"
 
 enum { STENCIL_RANK_LIMIT = 6, SPAN_ANYWHERE = -1 };
 

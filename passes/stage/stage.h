@@ -1,8 +1,8 @@
 /* Kernels as formulas. A stage defines each element of one buffer from other buffers:
  *     output[indices] = finish(total), where total reduces `value` over the reduce axes
  * Its elements are independent, so any loops that cover them are a legal schedule. */
-#ifndef IRC_PASSES_AUTOSCHEDULE_STAGE_H
-#define IRC_PASSES_AUTOSCHEDULE_STAGE_H
+#ifndef IRC_PASSES_STAGE_STAGE_H
+#define IRC_PASSES_STAGE_STAGE_H
 
 #include "ir/analysis/reduction.h"
 #include "ir/arith/arith.h"
@@ -53,6 +53,8 @@ void stage_add_output(IrContext *ctx, Stage *map);
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
 /* Its distinct loads of `buffer`, or of any buffer for NULL. */
 IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer);
+/* Whether `node` depends on one of `axes`. */
+bool stage_uses_any(IrContext *ctx, const IrNode *node, IrList axes);
 /* These two change the indices and the formulas. The lists of axes are the caller's to mend. */
 void stage_rewrite(IrRewriter *rewriter, Stage *stage);
 void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to);

@@ -1,5 +1,5 @@
 /* Recognises stages in TensorIR. Whatever is not certain to be one is declined. */
-#include "passes/autoschedule/stage.h"
+#include "passes/stage/stage.h"
 
 #include "ir/attribute.h"
 #include "ir/walk.h"
@@ -114,11 +114,23 @@ static IrWalkStep stop_at_obstacle(const IrNode *node, void *output) {
                : IR_WALK_ENTER;
 }
 
+/* total - a * b as total + (a * -1) * b, which is exact and is still a product. */
+static const IrStore *as_addition(IrContext *ctx, const IrStore *store) {
+    const IrBinary *difference = ir_as_operation(store->value, IR_SUB);
+    if (!difference || dtype_is_bool(store->buffer->dtype))
+        return store;
+    const IrBinary *product = ir_as_operation(difference->right, IR_MUL);
+    const IrNode *term = ir_mul_int(ctx, product ? product->left : difference->right, -1);
+    IrStore sum = *store;
+    sum.value = ir_add(ctx, difference->left, product ? ir_mul(ctx, term, product->right) : term);
+    return ir_as_store(ir_commit(ctx, &sum.node));
+}
+
 static bool read_reduction(IrContext *ctx, const IrBlock *block, const IrStore *store,
                            Stage *stage) {
     const IrStore *init = block->init ? read_store(ctx, block->init) : NULL;
     if (!init || init->buffer != store->buffer || !ir_list_same(init->indices, store->indices) ||
-        !ir_match_reduction(ctx, store, &stage->reduction))
+        !ir_match_reduction(ctx, as_addition(ctx, store), &stage->reduction))
         return false;
     /* An init that uses a reduce axis sees it at zero. */
     stage->init = init->value;

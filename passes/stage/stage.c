@@ -1,4 +1,4 @@
-#include "passes/autoschedule/stage.h"
+#include "passes/stage/stage.h"
 
 #include "ir/attribute.h"
 #include "ir/index_check.h"
@@ -52,6 +52,13 @@ IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer) {
         if (!buffer || load->buffer == buffer)
             ir_push(ctx, &loads, &load->node);
     return ir_finish(loads);
+}
+
+bool stage_uses_any(IrContext *ctx, const IrNode *node, IrList axes) {
+    IR_EACH (IrAxis, axis, axes)
+        if (ir_contains(ctx, node, IR_NODE(axis->var)))
+            return true;
+    return false;
 }
 
 void stage_rewrite(IrRewriter *rewriter, Stage *stage) {

@@ -1,5 +1,5 @@
 /* Writes stages back as plain blocks of TensorIR, which can be read as stages again. */
-#include "passes/autoschedule/stage.h"
+#include "passes/stage/stage.h"
 
 static const IrNode *write_stage(IrContext *ctx, Stage stage) {
     IrList old = ir_list_concat(ctx, stage.spatial, stage.reduce);
