@@ -219,7 +219,8 @@ static const IrNode *evaluate(const char *call, int64_t step_limit) {
     const IrModule *module =
         test_parse(FORMAT("@R.function(pure=False)\ndef main():\n y = %s\n return y\n", call));
     const IrScope *body = ir_as_function(module->functions.items[0])->body;
-    return interp_evaluate(ctx, module, ir_as_binding(body->bindings.items[0])->value, step_limit);
+    return interp_evaluate(ctx, module, ir_as_binding(body->bindings.items[0])->value, step_limit,
+                           0);
 }
 
 START_TEST(evaluates_constants_within_limits) {

@@ -258,14 +258,17 @@ START_TEST(long_sums_are_accurate_on_a_gpu) {
 }
 END_TEST
 
-/* FoldConstant computes with the interpreter. */
-START_TEST(the_interpreter_sums_accurately) {
-    const IrModule *module =
-        graph(tensor("x", "1"), "        y = R.mean(R.full((4096,), R.const(0.1, \"float32\")))\n");
+static const IrModule *mean_of_tenths(int count) {
+    return graph(tensor("x", "1"),
+                 FORMAT("        y = R.mean(R.full((%d,), R.const(0.1, \"float32\")))\n", count));
+}
+
+START_TEST(the_interpreter_and_folded_constants_sum_accurately) {
+    const IrModule *module = mean_of_tenths(1 << 16);
     const Tensor *const *inputs = test_inputs(module, "main");
-    Compiled compiled = compile(module, "llvm", "default");
     ck_assert_float_eq(floats(test_run(module, "main", inputs).items[0])[0], 0.1f);
-    ck_assert_float_eq(floats(run(&compiled, inputs))[0], 0.1f);
+    Compiled folded = compile(mean_of_tenths(4096), "llvm", "default");
+    ck_assert_float_eq(floats(run(&folded, inputs))[0], 0.1f);
 }
 END_TEST
 
@@ -359,7 +362,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, fusion_keeps_the_bits_of_elementwise_arithmetic, 0, 2);
     tcase_add_loop_test(tests, an_outlier_changes_only_the_results_that_read_it, 0, 2);
     tcase_add_loop_test(tests, long_sums_are_accurate, 0, COUNT_OF(sums));
-    tcase_add_test(tests, the_interpreter_sums_accurately);
+    tcase_add_test(tests, the_interpreter_and_folded_constants_sum_accurately);
     tcase_add_loop_test(tests, hand_written_sums_are_accurate, 0, 2 * COUNT_OF(written_sums));
     tcase_add_loop_test(tests, long_sums_are_accurate_on_a_gpu, 0, COUNT_OF(sums));
 }

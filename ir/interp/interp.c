@@ -138,7 +138,11 @@ static void run_entry_point(IrContext *ctx, void *state) {
 
 const Tensor *const *interp_run(IrContext *ctx, const IrModule *module, const IrNode *function,
                                 const Tensor *const *arguments) {
-    Run run = {.machine.steps_left = INT64_MAX, .subject = function, .arguments = arguments};
+    /* Shorter sums keep their written order, and so give the same bits as --strict-float. */
+    enum { LONGEST_SUM = 8192 };
+    Run run = {.machine = {.steps_left = INT64_MAX, .longest_sum = LONGEST_SUM},
+               .subject = function,
+               .arguments = arguments};
     if (!attempt(ctx, module, &run, run_entry_point))
         ir_throw(ctx, ctx->error);
     return run.results.items;
@@ -166,8 +170,10 @@ static void evaluate_constant(IrContext *ctx, void *state) {
 }
 
 const IrNode *interp_evaluate(IrContext *ctx, const IrModule *module, const IrNode *value,
-                              int64_t step_limit) {
-    Run run = {.machine = {.steps_left = step_limit, .forbids_effects = true}, .subject = value};
+                              int64_t step_limit, int longest_sum) {
+    Run run = {
+        .machine = {.steps_left = step_limit, .longest_sum = longest_sum, .forbids_effects = true},
+        .subject = value};
     attempt(ctx, module, &run, evaluate_constant);
     ctx->error = NULL;
     return run.value;

@@ -20,8 +20,9 @@ const Tensor *const *interp_run(IrContext *ctx, const IrModule *module, const Ir
 
 /* Evaluates a binding's value whose operands are constants, literal shapes, scalar literals or
  * tuples of those, and returns the result in the same form. Returns NULL, and never fails, if it
- * cannot: for an error at run time, an effect, or more than `step_limit` loop iterations. */
+ * cannot: for an error at run time, an effect, or more than `step_limit` loop iterations. An
+ * operator's sum of more than `longest_sum` terms has a float64 total; zero is no limit. */
 const IrNode *interp_evaluate(IrContext *ctx, const IrModule *module, const IrNode *value,
-                              int64_t step_limit);
+                              int64_t step_limit, int longest_sum);
 
 #endif

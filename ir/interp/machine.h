@@ -40,6 +40,7 @@ typedef struct {
     Arena *scratch; /* Lasts for the run. */
     const IrModule *module;
     int64_t steps_left;
+    int longest_sum; /* An operator's sum of more terms has a float64 total. Zero is no limit. */
     int call_depth;
     bool forbids_effects;
 

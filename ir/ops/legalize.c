@@ -153,7 +153,8 @@ static void single_stage(Op *op) {
                                     : op->info->element(op, stage->index));
 }
 
-static const IrNode *legalize(IrScopeBuilder *builder, const IrCall *call, bool is_interpreted) {
+const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call,
+                                       int longest_sum) {
     const IrKernelCall *plain = op_without_gradient(builder->ctx, &call->node);
     if (plain)
         return &plain->node;
@@ -166,7 +167,7 @@ static const IrNode *legalize(IrScopeBuilder *builder, const IrCall *call, bool 
              .arguments = call->arguments,
              .attributes = call->attributes,
              .builder = builder,
-             .is_interpreted = is_interpreted};
+             .longest_sum = longest_sum};
     gather_inputs(&op);
     op.result = op_run_type_rule(&op);
     if (info->expand)
@@ -178,9 +179,5 @@ static const IrNode *legalize(IrScopeBuilder *builder, const IrCall *call, bool 
 }
 
 const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
-    return legalize(builder, call, false);
-}
-
-const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call) {
-    return legalize(builder, call, true);
+    return op_legalize_to_interpret(builder, call, 0);
 }

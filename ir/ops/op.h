@@ -52,7 +52,8 @@ const IrNode *op_formula(IrContext *ctx, const IrCall *call, IrList operands);
  * (R.shape_of, R.memory.alloc_tensor...) and for a call that cannot be lowered. */
 const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call);
 /* The same for kernels that will run as they are written. No pass keeps their long sums accurate,
- * so those get float64 totals. */
-const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call);
+ * so those of more than `longest_sum` terms get float64 totals. Zero is no limit. */
+const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call,
+                                       int longest_sum);
 
 #endif

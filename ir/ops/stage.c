@@ -106,15 +106,12 @@ static void fill_if(Op *op, const IrNode *condition, const OpTensor *tensor, con
     *last = ir_if(op->ctx, condition, *last, NULL);
 }
 
-/* The interpreter has a shortcut for sums of float32 products, so those may be longer. */
 static bool needs_wide_total(const OpStage *stage, IrOperator combiner, const IrNode *term) {
-    enum { LONGEST_SUM = 64, LONGEST_SUM_OF_PRODUCTS = 8192 };
     double terms = 1;
     IR_EACH (IrAxis, axis, stage->axes)
         terms *= axis->axis_kind == IR_AXIS_REDUCE ? (double)ir_int_or(axis->extent, 1) : 1;
-    return stage->op->is_interpreted && combiner == IR_ADD &&
-           dtype_equal(ir_dtype(term), DTYPE_FLOAT32) &&
-           terms > (ir_as_operation(term, IR_MUL) ? LONGEST_SUM_OF_PRODUCTS : LONGEST_SUM);
+    return stage->op->longest_sum && terms > stage->op->longest_sum && combiner == IR_ADD &&
+           dtype_equal(ir_dtype(term), DTYPE_FLOAT32);
 }
 
 const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *term) {

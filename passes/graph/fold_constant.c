@@ -9,6 +9,7 @@
 enum {
     ELEMENT_LIMIT = 1 << 12, /* In the result, and in the operands. */
     STEP_LIMIT = 1 << 18,
+    LONGEST_SUM = 64, /* In float32, as in compiled code. */
 };
 
 static bool is_literal(const IrNode *atom) {
@@ -75,7 +76,8 @@ static const IrNode *fold(GraphRewriter *rewriter, const IrBinding *binding) {
     }
     if (made < 0 || made > ELEMENT_LIMIT || given > ELEMENT_LIMIT)
         return NULL;
-    return interp_evaluate(ctx, module, call, STEP_LIMIT);
+    return interp_evaluate(ctx, module, call, STEP_LIMIT,
+                           rewriter->pass->strict_float ? 0 : LONGEST_SUM);
 }
 
 static const IrModule *fold_constants(const PassContext *pass, const IrModule *module) {
