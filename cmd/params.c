@@ -1,10 +1,13 @@
 #include "cmd/params.h"
 
+#include <string.h>
+
 #include "cmd/inputs.h"
 #include "codegen/program.h"
 #include "codegen/target.h"
 #include "codegen/weights_file.h"
 #include "ir/attribute.h"
+#include "ir/equal.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/type_relation.h"
@@ -133,13 +136,34 @@ static const Tensor *const *run_transform(IrContext *ctx, const IrModule *module
     return program_evaluate(program_load(ctx, module, entry, &options), weights, pool);
 }
 
-/* The function's own weights, flattened. */
-static const Tensor *const *prepare(IrContext *ctx, const IrEntryPoint *entry, const Map *tensors,
-                                    const CodegenOptions *options, ConstantPool *pool) {
-    const Tensor *const *given = find_weights(ctx, entry, tensors);
-    return entry->transform
-               ? run_transform(ctx, entry->module, entry->transform, given, *options, pool)
-               : given;
+typedef struct {
+    const IrFunction *transform;
+    const Tensor *const *given, *const *results;
+} Preparation;
+
+typedef struct {
+    const Map *tensors;
+    const CodegenOptions *options;
+    ConstantPool *pool;
+    VECTOR(Preparation) done;
+} Preparer;
+
+/* The function's own weights, flattened. A transform that has already run on the same tensors does
+ * not run again: until the pool dropped its results, they would all be in memory twice. */
+static const Tensor *const *prepare(IrContext *ctx, Preparer *preparer, const IrEntryPoint *entry) {
+    const IrFunction *transform = entry->transform;
+    const Tensor *const *given = find_weights(ctx, entry, preparer->tensors);
+    if (!transform)
+        return given;
+    size_t list_bytes = (size_t)entry->weights.count * sizeof(const Tensor *);
+    VECTOR_EACH (const Preparation, earlier, preparer->done)
+        if (ir_equal(ctx, &earlier->transform->node, &transform->node) &&
+            (!list_bytes || memcmp(earlier->given, given, list_bytes) == 0))
+            return earlier->results;
+    const Tensor *const *results =
+        run_transform(ctx, entry->module, transform, given, *preparer->options, preparer->pool);
+    VECTOR_PUSH(ctx->arena, &preparer->done, (Preparation){transform, given, results});
+    return results;
 }
 
 /* Takes as many tensors from `next` as `type` has when it is flattened. */
@@ -184,12 +208,12 @@ const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *
         if (takes_weights(function))
             module = detach_callers(ctx, module, ir_name(function));
     IrModuleEditor editor = ir_edit_module(ctx, module);
-    ConstantPool pool = {0};
+    Preparer preparer = {tensors, options, ARENA_NEW(ctx->arena, ConstantPool)};
     IR_EACH (IrNode, function, module->functions) {
         if (!takes_weights(function))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
-        const Tensor *const *values = prepare(ctx, &entry, tensors, options, &pool);
+        const Tensor *const *values = prepare(ctx, &preparer, &entry);
         if (entry.transform)
             ir_editor_put(&editor, ir_function_with_privacy(ctx, &entry.transform->node, true));
         ir_editor_put(&editor, bind_weights(ctx, ir_as_function(function), values));
@@ -201,12 +225,12 @@ const IrModule *params_embed(IrContext *ctx, const IrModule *module, const Map *
 const WeightsFile *params_store(IrContext *ctx, const IrModule *module, const Map *tensors,
                                 const CodegenOptions *options) {
     WeightsFile *file = ARENA_NEW(ctx->arena, WeightsFile);
+    Preparer preparer = {tensors, options, &file->pool};
     IR_EACH (IrNode, function, module->functions) {
         if (!takes_weights(function))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
-        weights_file_add(ctx, file, ir_as_function(function),
-                         prepare(ctx, &entry, tensors, options, &file->pool));
+        weights_file_add(ctx, file, ir_as_function(function), prepare(ctx, &preparer, &entry));
     }
     weights_file_finish(ctx, file, module, options->prefix);
     return file;
