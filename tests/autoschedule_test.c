@@ -189,11 +189,27 @@ static void long_softmax(Layer *layer) {
     BIND(layer, "R.nn.softmax(x)");
 }
 
-static void (*const kinds[])(Layer *) = {
-    matmul,       convolution, wide_convolution, transposed_convolution,
-    attention,    rows,        planar_window,    narrow_convolution,
-    small_groups, long_rows,   deep_matmul,      channels_last_convolution,
-    long_softmax};
+/* Long enough for blocks of rows, each of which skips the keys that it cannot see. */
+static void causal_attention(Layer *layer) {
+    static const int features[] = {1, 3, 8, 24};
+    int queries = pick(layer, 49, 110), shared = pick(layer, 1, 2);
+    bool is_bottom_right = pick(layer, 0, 1);
+    int keys = pick(layer, is_bottom_right ? queries : 20, 130), size = features[pick(layer, 0, 3)];
+    PARAMETER(layer, false, "q", "1, %d, %d, %d", queries, shared * pick(layer, 1, 2), size);
+    PARAMETER(layer, false, "k", "1, %d, %d, %d", keys, shared, size);
+    PARAMETER(layer, false, "v", "1, %d, %d, %d", keys, shared, features[pick(layer, 0, 3)]);
+    BIND(layer, "R.nn.attention(q, k, v, causal_mask=\"%s\"%s)",
+         is_bottom_right ? "BottomRight" : "TopLeft",
+         is_bottom_right && pick(layer, 0, 1) ? ", window_size=30" : "");
+}
+
+static void (*const kinds[])(Layer *) = {matmul,           convolution,
+                                         wide_convolution, transposed_convolution,
+                                         attention,        rows,
+                                         planar_window,    narrow_convolution,
+                                         small_groups,     long_rows,
+                                         deep_matmul,      channels_last_convolution,
+                                         long_softmax,     causal_attention};
 
 typedef struct {
     const IrModule *module;

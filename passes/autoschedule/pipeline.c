@@ -201,6 +201,7 @@ static void schedule_in_blocks(Scheduler *scheduler, Pipeline *pipeline, Rows *r
     IrContext *ctx = scheduler->ctx;
     Pieces blocks = rule_cut(scheduler, rows->axes[0]->extent, size, "block", "row");
     fix_axes(scheduler, pipeline, rows->axes, blocks.position, (Slice){blocks.inner, size});
+    rule_skip_masked_tail(scheduler, pipeline, blocks.inner);
     Section section = {0}, packings = {.is_in_parallel = scheduler->is_in_parallel};
     Scheduler inner = rule_enter(scheduler, &section, true);
     inner.weights = &rows->factors;

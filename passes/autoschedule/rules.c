@@ -33,11 +33,35 @@ bool rule_contraction(Scheduler *scheduler, Stage stage, const Contraction *tile
     return tiled != NULL;
 }
 
+/* The tiler packs its operand whole and obeys the bound itself. Other rules get a shorter axis, and
+ * so may move no work ahead of the loops that the bound depends on. */
+static void rule_bounded(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
+    IrContext *ctx = scheduler->ctx;
+    if (tiled) {
+        rule_tile(scheduler, stage, *tiled);
+        return;
+    }
+    const IrAxis *shorter = rule_axis(scheduler, stage.bounded->var->name, stage.bound);
+    IrList *axes = stage.bounded == stage_last(stage.reduce) ? &stage.reduce : &stage.spatial;
+    *axes = ir_list_with(ctx, *axes, axes->count - 1, &shorter->node);
+    stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(stage.bounded)),
+                     IR_LIST(ctx, axis_var(shorter)));
+    stage.bounded = NULL;
+    Scheduler inner = *scheduler;
+    inner.weights = &(Map){0};
+    rule_stage(&inner, stage);
+}
+
 void rule_stage(Scheduler *scheduler, Stage stage) {
     scheduler->ctx->span = stage.span;
-    rule_split_groups(scheduler, &stage);
+    if (!stage.bounded)
+        rule_split_groups(scheduler, &stage);
     Contraction contraction;
     bool tiles = stage.init && rule_tile_applies(scheduler, &stage, &contraction);
+    if (stage.bounded) {
+        rule_bounded(scheduler, stage, tiles ? &contraction : NULL);
+        return;
+    }
     bool is_taken = false;
     for (int i = 0; i < COUNT_OF(rules) && !is_taken; i++)
         is_taken = rules[i](scheduler, stage, tiles ? &contraction : NULL);

@@ -65,6 +65,8 @@ bool rule_winograd(Scheduler *scheduler, const Stage *stage, const Stage *paddin
 /* look_ahead.c. Returns false, doing nothing, unless `map` should fetch while it computes. It and
  * `last`, the end of its pipeline, run for one `row` at a time, which may be NULL. */
 bool rule_look_ahead(Scheduler *scheduler, const Stage *map, const Stage *last, const IrAxis *row);
+/* masked_tail.c. Bounds the stages of a block of rows, over which `row` runs, by their mask. */
+void rule_skip_masked_tail(Scheduler *scheduler, Pipeline *pipeline, const IrAxis *row);
 /* pipeline.c: epilogues, and stages that share their outer loops. */
 void rule_pipeline(Scheduler *scheduler, Pipeline pipeline);
 

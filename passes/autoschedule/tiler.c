@@ -242,16 +242,27 @@ static IrList tile_index(const Tiler *tiler) {
     return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), column_in_tile(tiler));
 }
 
+/* The values of the first reduce axis that count, in the slice at hand. */
+static const IrNode *first_terms(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const Stage *stage = &tiler->stage;
+    const IrNode *whole = ir_as_axis(stage->reduce.items[0])->extent;
+    if (!stage->bounded || stage->bounded == stage_last(stage->spatial))
+        return tiler->slice_extent ? tiler->slice_extent : whole;
+    if (!tiler->slice)
+        return stage->bound;
+    const IrNode *left = ir_sub(ctx, stage->bound, ir_mul(ctx, axis_var(tiler->slice), whole));
+    return ir_min(ctx, ir_binary_int(ctx, IR_MAX, left, 0), whole);
+}
+
 static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     IrList reduce = tiler->stage.reduce;
     int64_t extent = ir_int_or(stage_last(reduce)->extent, INT32_MAX);
-    if (tiler->slice_extent) {
-        IrAxis first = *ir_as_axis(reduce.items[0]);
-        first.extent = tiler->slice_extent;
-        reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
-    }
+    IrAxis first = *ir_as_axis(reduce.items[0]);
+    first.extent = first_terms(tiler);
+    reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
     const IrAxis *inner = stage_last(reduce);
     int64_t steps = rule_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
                                 extent < SHORT_LOOP ? extent : UNROLLED_STEPS,
@@ -466,7 +477,7 @@ static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
         if (ir_contains(ctx, left, axis_var(axis)))
             map.spatial = ir_list_append(ctx, map.spatial, &axis->node);
     /* The windows of a convolution overlap, so a copy of them all would be far larger. */
-    if (rule_cost(ctx, left) <= CHEAP_OPERAND ||
+    if (rule_cost(ctx, left) <= CHEAP_OPERAND || stage->bounded ||
         stage_estimate(map.spatial) > stage_estimate(rule_largest_load(ctx, left)->buffer->shape))
         return left;
     stage_add_output(ctx, &map);
@@ -516,7 +527,11 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
 
     Section task = {0};
     const IrNode *right = pack(&tiler, &task);
-    ir_push(ctx, &task.statements, tile_loop(&tiler, right));
+    bool has_bounded_columns =
+        stage.bounded == stage_last(stage.spatial) && contraction.columns.count == 1;
+    const IrNode *is_needed =
+        has_bounded_columns ? ir_lt(ctx, own_column(&tiler), stage.bound) : NULL;
+    ir_push(ctx, &task.statements, ir_if(ctx, is_needed, tile_loop(&tiler, right), NULL));
     IrList tasks = IR_LIST(ctx, &tiler.block->node, &tiler.panel->node);
     if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
         rule_choose_flag(scheduler, &stage, "tile_contraction.panels_outside", false))

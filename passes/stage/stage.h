@@ -24,6 +24,10 @@ typedef struct {
     /* A block with no iterations runs no init. This one had an `if` before it that makes up for
      * that. */
     bool fills_when_empty;
+    /* Only the values of this axis below `bound` count, which may depend on the loops around the
+     * stage. The axis is the last spatial one or the only reduce one, or NULL. */
+    const IrAxis *bounded;
+    const IrNode *bound;
 } Stage;
 typedef VECTOR(Stage) Stages;
 
