@@ -212,7 +212,7 @@ static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
         ir_fail(ctx, IR_NO_SPAN, "only 'irc run' takes the target 'interp'");
     options->target = target_parse(ctx, options->interprets ? "llvm" : text);
     options->target.threads = options->threads;
-    options->target.estimates = options->dimensions;
+    ctx->size_hints = options->dimensions;
 }
 
 /* A schedule file goes where the automatic rules run, or else just before lowering. */

@@ -92,7 +92,7 @@ static Options with_sizes_of_inputs(IrContext *ctx, Options options, const IrMod
         return options;
     IrEntryPoint entry = ir_entry_point(ctx, module, function);
     inputs_check_names(ctx, &options, &entry);
-    options.dimensions = options.target.estimates = inputs_dimensions(ctx, &options, &entry);
+    options.dimensions = ctx->size_hints = inputs_dimensions(ctx, &options, &entry);
     return options;
 }
 

@@ -12,6 +12,7 @@
 
 #include "support/arena.h"
 #include "support/vector.h"
+#include "support/words.h"
 
 /* A range of source bytes, numbered through all of the context's sources. Zeroed means unknown. */
 typedef struct {
@@ -39,6 +40,7 @@ typedef struct {
     FILE *messages;    /* Receives warnings and notes; NULL drops them. */
     jmp_buf *landing;
     VECTOR(IrSource) sources;
+    Words size_hints; /* NAME=SIZE, from --dim: the likely values of symbolic sizes. */
     IrInternTable names, nodes;
     const struct IrType *scalar_types[64];
     uint32_t last_id;

@@ -33,7 +33,9 @@ const PassPipeline pass_pipelines[] = {
                    "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
     {.name = "plan",
      .summary = "Makes allocations explicit, and shares memory between them.",
-     .passes = "PlaceConcatenations, CallTIRRewrite, LiftKernelTemporaries, StaticPlanBlockMemory"},
+     /* Each weight is then prepared in full before the next, so that few temporaries are alive. */
+     .passes = "TopologicalSort(direction=from-outputs, only_transforms=True),"
+               "PlaceConcatenations, CallTIRRewrite, LiftKernelTemporaries, StaticPlanBlockMemory"},
     {.name = "lower",
      .summary = "Turns blocks into plain loops over flat buffers.",
      .passes = "LowerInitBlock, PlanAndUpdateBufferAllocationLocation, ConvertBlocksToOpaque,"

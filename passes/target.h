@@ -27,7 +27,6 @@ typedef struct {
     bool lacks_fma;
     int level1_bytes, level2_bytes; /* The data caches of one core. */
     int threads;                    /* 0 leaves the number to OpenMP at run time. */
-    Words estimates;                /* NAME=SIZE: likely values of symbolic sizes. */
 } Target;
 
 /* The target's GPU. A pass for GPUs that is run for a CPU takes sm_80. */

@@ -286,6 +286,10 @@ static void check_layer(uint64_t seed, void (*kind)(Layer *), bool decides_at_ra
     trial.target.level1_bytes = 1024 << pick(&layer, 0, 5);
     trial.target.level2_bytes = trial.target.level1_bytes * 8;
     trial.target.threads = pick(&layer, 0, 3);
+    /* A hint may be far from the real size. */
+    for (const char *symbol = "bmnk"; *symbol && pick(&layer, 0, 1); symbol++)
+        VECTOR_PUSH(ctx->arena, &ctx->size_hints,
+                    arena_format(ctx->arena, "%c=%d", *symbol, (1 << pick(&layer, 0, 12)) - 1));
     trial.inputs = test_inputs(trial.module, "main");
     if (getenv("IRC_TEST_VERBOSE"))
         fprintf(stderr, "seed %d:\n%s", (int)seed, text);

@@ -210,7 +210,7 @@ START_TEST(random_pipeline_matches_the_interpreter) {
     VECTOR_PUSH(ctx->arena, &options.dimensions, FORMAT("h=%d", height));
     VECTOR_PUSH(ctx->arena, &options.dimensions, FORMAT("w=%d", width));
     if (pick(&writer, 0, 1))
-        target.estimates = options.dimensions;
+        ctx->size_hints = options.dimensions;
     IrEntryPoint entry = ir_entry_point(ctx, module, module->functions.items[0]);
     const Tensor *const *inputs = inputs_gather(ctx, &options, &entry);
     const IrModule *lowered = test_apply_passes_for(

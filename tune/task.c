@@ -159,7 +159,7 @@ static TuneTask make_task(const AutoScheduler *scheduler, const IrPrimFunc *kern
         task.work += rule_statement_work(ctx, statement);
     IR_EACH (IrNode, parameter, kernel->parameters)
         if (ir_as_buffer(parameter))
-            task.bytes += stage_estimate(ir_as_buffer(parameter)->shape) *
+            task.bytes += size_estimate(ctx, ir_as_buffer(parameter)->shape) *
                           dtype_bytes(ir_as_buffer(parameter)->dtype);
     IR_EACH (IrStore, store, ir_collect(ctx, kernel->body, IR_STORE))
         task.has_reduction |= ir_contains(ctx, store->value, &store->buffer->node);

@@ -96,7 +96,7 @@ static const char *nearest_sizes(Arena *arena, TuneRecords records, Words dimens
 static const IrNode *with_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
                                  const IrPrimFunc *kernel, TuneRecords records) {
     IrContext *ctx = database->ctx;
-    Words dimensions = scheduler->pass->target->estimates;
+    Words dimensions = scheduler->pass->ctx->size_hints;
     const char *sizes = nearest_sizes(ctx->arena, records, dimensions);
     TuneWinner winner = tune_winner(database, scheduler, kernel, sizes);
     if (winner.is_stale)

@@ -52,8 +52,8 @@ static int followed_dimension(const Kernel *kernel, const Stage *stage) {
     const IrLoad *leader = NULL;
     double largest = 0;
     IR_EACH (IrLoad, load, stage_loads(kernel->ctx, stage, NULL)) {
-        double size =
-            stage_estimate(load->buffer->shape) * (map_has(&kernel->moved, load->buffer) ? 4 : 1);
+        double size = size_estimate(kernel->ctx, load->buffer->shape) *
+                      (map_has(&kernel->moved, load->buffer) ? 4 : 1);
         leader = size > largest ? load : leader;
         largest = size > largest ? size : largest;
     }
@@ -71,7 +71,7 @@ static int followed_dimension(const Kernel *kernel, const Stage *stage) {
 /* Whether the pixels lie side by side, and leave few lanes idle. */
 static bool fills_vectors(const Kernel *kernel, const IrLoad *image, IrList pixels) {
     enum { LANES = 16 };
-    double count = stage_estimate(pixels);
+    double count = size_estimate(kernel->ctx, pixels);
     return !ir_contains_kind(kernel->ctx, &image->node, IR_BINARY) &&
            ceil(count / LANES) * LANES <= 1.125 * count;
 }
@@ -98,7 +98,8 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
         return -1;
     const IrLoad *image = rule_largest_load(ctx, contraction.right);
     const IrAxis *filter = stage_last(contraction.rows);
-    if (!image || stage_estimate(IR_LIST(ctx, filter->extent)) < 4 || !ir_as_int(filter->extent))
+    if (!image || size_estimate(ctx, IR_LIST(ctx, filter->extent)) < 4 ||
+        !ir_as_int(filter->extent))
         return -1;
     /* Filters that change along a batch, and have no groups, are just a batch of matrices. */
     if (stage->reduce.count == 1 && contraction.batch.count &&

@@ -60,8 +60,9 @@ static int64_t common_run(Scheduler *scheduler, Stage *stage) {
 
 static bool beats_tiler(const Dots *dots, const Contraction *contraction, int64_t run) {
     const Target *target = dots->scheduler->target;
-    double rows = stage_estimate(contraction->rows), depth = stage_estimate(dots->stage.reduce),
-           columns = stage_estimate(contraction->columns);
+    double rows = size_estimate(dots->scheduler->ctx, contraction->rows),
+           depth = size_estimate(dots->scheduler->ctx, dots->stage.reduce),
+           columns = size_estimate(dots->scheduler->ctx, contraction->columns);
     double steps = depth / (double)run * (double)ceil_div(run, dots->lanes);
     /* A step loads more than one of the tiler's does. */
     double cycles =
@@ -177,11 +178,11 @@ bool rule_dots(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
     IrContext *ctx = scheduler->ctx;
     Contraction contraction;
     if (scheduler->strict_float || ir_dtype(stage.total).bits < 32 ||
-        !contraction_match(ctx, &stage, &contraction) || stage_estimate(stage.spatial) < 1)
+        !contraction_match(ctx, &stage, &contraction) || size_estimate(ctx, stage.spatial) < 1)
         return false;
     int64_t run = common_run(scheduler, &stage);
     Dots dots = {scheduler, stage, target_lanes(scheduler->target, ir_dtype(stage.total))};
-    if (run < dots.lanes || (tiled && stage_estimate(tiled->columns) >= dots.lanes) ||
+    if (run < dots.lanes || (tiled && size_estimate(ctx, tiled->columns) >= dots.lanes) ||
         !rule_choose_flag(scheduler, &stage, "choose_algorithm.dots",
                           !tiled || beats_tiler(&dots, tiled, run)))
         return false;

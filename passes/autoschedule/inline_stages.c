@@ -58,14 +58,14 @@ static bool is_worth_inlining(IrContext *ctx, const Pipeline *pipeline, const St
         const Stage *reader = &pipeline->stages.items[*position];
         int sites = stage_loads(ctx, reader, producer->output).count;
         /* A contraction reads its operands many times over. */
-        double each = stage_estimate(reader->spatial) * stage_estimate(reader->reduce);
+        double each = size_estimate(ctx, reader->spatial) * size_estimate(ctx, reader->reduce);
         if (reader->value->size + (uint64_t)sites * producer->value->size > SIZE_LIMIT ||
-            (reader->init && each > stage_estimate(producer->spatial)))
+            (reader->init && each > size_estimate(ctx, producer->spatial)))
             return false;
         evaluations += sites * each;
     }
     /* Storing an element costs about as much as two operations, and each load of it as one. */
-    double elements = stage_estimate(producer->spatial);
+    double elements = size_estimate(ctx, producer->spatial);
     return evaluations * cost <= elements * (cost + 2) + evaluations;
 }
 

@@ -12,7 +12,7 @@ enum { COSTLY = 10, LINES_IN_STEP = 4 };
 static bool is_far_row(Scheduler *scheduler, const IrLoad *load, const IrAxis *row,
                        const IrAxis *column) {
     IrContext *ctx = scheduler->ctx;
-    return stage_estimate(load->buffer->shape) * dtype_bytes(load->buffer->dtype) >
+    return size_estimate(ctx, load->buffer->shape) * dtype_bytes(load->buffer->dtype) >
                0.25 * scheduler->target->level2_bytes &&
            ir_is_pure(ir_buffer_offset(ctx, load->buffer, load->indices)) &&
            ir_contains(ctx, &load->node, axis_var(row)) &&

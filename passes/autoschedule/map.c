@@ -109,7 +109,7 @@ static int64_t choose_chunk(Scheduler *scheduler, const Stage *stage, IrList out
         ir_int_or(stage_last(stage->spatial)->extent, INT32_MAX) <= CHUNK)
         return 0;
     return rule_choose(scheduler, stage, "vectorize_map.chunk",
-                       stage_estimate(outer) < FEW_TASKS ? CHUNK : 0,
+                       size_estimate(scheduler->ctx, outer) < FEW_TASKS ? CHUNK : 0,
                        CANDIDATES(0, 256, 1024, 4096, 16384));
 }
 
@@ -261,7 +261,7 @@ static void turn_operand(Scheduler *scheduler, Stage *stage) {
     const IrAxis *along = stage_last(stage->spatial);
     if (!load || !ir_as_int(ir_product(ctx, load->buffer->shape)) ||
         !ir_as_int(rule_count(scheduler, stage->spatial)) ||
-        stage_estimate(stage->spatial) < stage_estimate(load->buffer->shape))
+        size_estimate(ctx, stage->spatial) < size_estimate(ctx, load->buffer->shape))
         return;
     for (int i = 0; i < load->indices.count - 1; i++) {
         const IrNode *stride, *rest;

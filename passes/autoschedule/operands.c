@@ -80,7 +80,7 @@ const IrLoad *rule_largest_load(IrContext *ctx, const IrNode *node) {
     const IrLoad *largest = NULL;
     IR_EACH (IrLoad, load, ir_collect(ctx, node, IR_LOAD))
         if (!largest ||
-            stage_estimate(load->buffer->shape) > stage_estimate(largest->buffer->shape))
+            size_estimate(ctx, load->buffer->shape) > size_estimate(ctx, largest->buffer->shape))
             largest = load;
     return largest;
 }
@@ -92,7 +92,7 @@ const IrLoad *rule_main_operand(IrContext *ctx, const Stage *stage) {
         double steps = 1;
         IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->spatial, stage->reduce))
             if (ir_contains(ctx, load, axis_var(axis)))
-                steps *= stage_estimate(IR_LIST(ctx, axis->extent));
+                steps *= size_estimate(ctx, IR_LIST(ctx, axis->extent));
         if (steps > most)
             busiest = (IrVector){0};
         most = fmax(most, steps);

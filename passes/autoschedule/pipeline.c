@@ -183,12 +183,14 @@ static int64_t choose_block_rows(Scheduler *scheduler, const Pipeline *pipeline,
     double bytes = 0, room = 0.25 * scheduler->target->level2_bytes;
     VECTOR_EACH (const Stage, stage, pipeline->stages)
         if (pipeline_is_temporary(pipeline, stage->output))
-            bytes += stage_estimate(stage->output->shape) * dtype_bytes(stage->output->dtype);
+            bytes += size_estimate(scheduler->ctx, stage->output->shape) *
+                     dtype_bytes(stage->output->dtype);
     int64_t extent = ir_int_or(axis->extent, INT32_MAX);
     if (extent <= 2 * BLOCK_UNIT)
         return 0;
     int64_t size = (int64_t)fmin(
-        room / bytes * stage_estimate(IR_LIST(scheduler->ctx, axis->extent)), MOST_BLOCK_ROWS);
+        room / bytes * size_estimate(scheduler->ctx, IR_LIST(scheduler->ctx, axis->extent)),
+        MOST_BLOCK_ROWS);
     size = int_max(size / BLOCK_UNIT, 1) * BLOCK_UNIT;
     return rule_choose(scheduler, &pipeline->stages.items[pipeline->stages.count - 1],
                        "fuse_stages.block_rows",
@@ -236,7 +238,7 @@ void rule_pipeline(Scheduler *scheduler, Pipeline pipeline) {
                        ? choose_block_rows(&inner, &pipeline, rows.axes[0])
                        : 0;
     /* Threads share the blocks instead, if the heads are too few to go round. */
-    int64_t heads = (int64_t)stage_estimate(shared), threads = rule_threads(scheduler);
+    int64_t heads = (int64_t)size_estimate(ctx, shared), threads = rule_threads(scheduler);
     bool shares_blocks = size && heads < 2 * threads && (!heads || heads % threads);
     if (shares_blocks)
         inner.is_in_parallel = scheduler->is_in_parallel;

@@ -84,7 +84,7 @@ static bool wants_sweeps(Scheduler *scheduler, const Stage *stage) {
     return stage->spatial.count == 1 && stage->reduce.count == 1 && columns >= 8 * SWEEP_UNIT &&
            !stage->reduction.keeps_nan &&
            rule_choose_flag(scheduler, stage, "choose_algorithm.sweeps",
-                            columns * stage_estimate(stage->reduce) *
+                            columns * size_estimate(scheduler->ctx, stage->reduce) *
                                     dtype_bytes(ir_dtype(stage->total)) >
                                 scheduler->target->level2_bytes);
 }
@@ -111,7 +111,8 @@ static void reduce_pieces(Scheduler *scheduler, Stage *stage) {
 
 static bool wants_pieces(Scheduler *scheduler, const Stage *stage) {
     return !scheduler->is_in_parallel && stage->reduce.count == 1 &&
-           !dtype_is_bool(ir_dtype(stage->total)) && stage_estimate(stage->spatial) < FEW_RESULTS &&
+           !dtype_is_bool(ir_dtype(stage->total)) &&
+           size_estimate(scheduler->ctx, stage->spatial) < FEW_RESULTS &&
            ir_int_or(stage_last(stage->reduce)->extent, INT64_MAX) >= 4 * PIECE &&
            rule_choose_flag(scheduler, stage, "reduce_along.in_pieces", true);
 }

@@ -31,14 +31,15 @@ enum {
     FEWEST_PACKED_ROWS = 4,
     FEWEST_BLOCK_ROWS = 48,
     MOST_SLICES = 64,
+    MANY_COLUMNS = 1024, /* So many that the last panel does not matter. */
 };
 
 static TileShape choose_shape(const Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
     const Target *target = scheduler->target;
     DType dtype = ir_dtype(tiler->stage.total);
-    double rows = stage_estimate(tiler->contraction.rows),
-           columns = (double)ir_int_or(tiler->column_count, 1024);
+    double rows = size_estimate(scheduler->ctx, tiler->contraction.rows),
+           columns = (double)size_likely(scheduler->ctx, tiler->column_count, MANY_COLUMNS);
     int vectors = (int)rule_choose(
         scheduler, &tiler->stage, "tile_contraction.vectors",
         tile_best_shape(target, dtype, rows, columns, 1, TILE_MOST_VECTORS).vectors,
@@ -62,7 +63,8 @@ static int64_t choose_slices(const Tiler *tiler) {
     double share = depth * width *
                    dtype_bytes(ir_dtype(rule_narrow_value(tiler->contraction.right))) /
                    (0.25 * scheduler->target->level2_bytes);
-    if (share < 0.5 || stage_estimate(tiler->contraction.rows) <= (double)tiler->height)
+    if (share < 0.5 ||
+        size_estimate(scheduler->ctx, tiler->contraction.rows) <= (double)tiler->height)
         return 1;
     double most =
         fmin(MOST_SLICES, (double)ir_int_or(ir_as_axis(stage->reduce.items[0])->extent, 1));
@@ -100,11 +102,11 @@ static void choose_blocks(Tiler *tiler) {
     const Target *target = scheduler->target;
     const Contraction *contraction = &tiler->contraction;
     const IrBuffer *left = rule_largest_load(ctx, contraction->left)->buffer;
-    double size = dtype_bytes(left->dtype), depth = stage_estimate(tiler->stage.reduce),
-           columns = stage_estimate(contraction->columns);
+    double size = dtype_bytes(left->dtype), depth = size_estimate(ctx, tiler->stage.reduce),
+           columns = size_estimate(ctx, contraction->columns);
     /* The windows of a convolution overlap, so a row adds less than its depth to the footprint. */
-    double row_bytes =
-        size * fmin(depth, 2 * stage_estimate(left->shape) / stage_estimate(contraction->rows));
+    double row_bytes = size * fmin(depth, 2 * size_estimate(ctx, left->shape) /
+                                              size_estimate(ctx, contraction->rows));
     if (!ir_as_int(rule_count(scheduler, tiler->stage.reduce)))
         row_bytes *= 8;
     /* Two panels share the cache with the block. */
@@ -119,8 +121,8 @@ static void choose_blocks(Tiler *tiler) {
     const IrNode *tiles = ir_ceil_div(ctx, tiler->row_count, ir_int64(ctx, tiler->height));
     int64_t known;
     if (ir_get_int(tiles, &known)) {
-        double others =
-            stage_estimate(tiler_batch(tiler)) * stage_estimate(IR_LIST(ctx, tiler->panel->extent));
+        double others = size_estimate(ctx, tiler_batch(tiler)) *
+                        size_estimate(ctx, IR_LIST(ctx, tiler->panel->extent));
         int64_t threads = rule_threads(scheduler), blocks = ceil_div(known, tiler->block_tiles);
         if (threads > 1 && others * (double)blocks < 8.0 * (double)threads)
             blocks = ceil_div((int64_t)(8.0 * (double)threads / others), threads) * threads;
@@ -454,17 +456,17 @@ static const IrNode *tile_loop(Tiler *tiler, const IrNode *right) {
 bool rule_tile_applies(Scheduler *scheduler, const Stage *stage, Contraction *out) {
     IrContext *ctx = scheduler->ctx;
     if (!contraction_match_any(ctx, stage, out) || !rule_largest_load(ctx, out->left) ||
-        stage_estimate(ir_list_concat(ctx, stage->spatial, stage->reduce)) < 1)
+        size_estimate(ctx, ir_list_concat(ctx, stage->spatial, stage->reduce)) < 1)
         return false;
     /* Packing at each call repays itself only over several rows. */
     bool repays = rule_reads_only_weights(scheduler, out->right) ||
-                  stage_estimate(out->rows) >= FEWEST_PACKED_ROWS;
+                  size_estimate(ctx, out->rows) >= FEWEST_PACKED_ROWS;
     bool starts_alike = ir_as_float(stage->init) || ir_as_int(stage->init);
     if (!starts_alike && scheduler->strict_float)
         return false;
     /* With plenty of rows and columns nothing else comes close. */
-    double columns = stage_estimate(out->columns);
-    return fmin(stage_estimate(out->rows), columns) > 8 ||
+    double columns = size_estimate(ctx, out->columns);
+    return fmin(size_estimate(ctx, out->rows), columns) > 8 ||
            rule_choose_flag(scheduler, stage, "choose_algorithm.tile", repays && columns >= 4);
 }
 
@@ -478,7 +480,8 @@ static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
             map.spatial = ir_list_append(ctx, map.spatial, &axis->node);
     /* The windows of a convolution overlap, so a copy of them all would be far larger. */
     if (rule_cost(ctx, left) <= CHEAP_OPERAND || stage->bounded ||
-        stage_estimate(map.spatial) > stage_estimate(rule_largest_load(ctx, left)->buffer->shape))
+        size_estimate(ctx, map.spatial) >
+            size_estimate(ctx, rule_largest_load(ctx, left)->buffer->shape))
         return left;
     stage_add_output(ctx, &map);
     ir_push(ctx, &scheduler->section->buffers, &map.output->node);
@@ -537,7 +540,7 @@ void rule_tile(Scheduler *scheduler, Stage stage, Contraction contraction) {
         rule_choose_flag(scheduler, &stage, "tile_contraction.panels_outside", false))
         tasks = stage_move_last(ctx, tasks, 0);
     tasks = ir_list_concat(ctx, tiler_batch(&tiler), tasks);
-    double work = stage_estimate(stage.spatial) * stage_estimate(stage.reduce) *
+    double work = size_estimate(ctx, stage.spatial) * size_estimate(ctx, stage.reduce) *
                   (contraction.rows.count ? 0.5 : 2);
     if (!ir_as_int(rule_count(scheduler, ir_list_concat(ctx, stage.spatial, stage.reduce))))
         work = fmax(work, rule_thread_work(scheduler, &stage));

@@ -10,7 +10,7 @@ const IrNode *tiler_fetch_panel(const Tiler *tiler, int64_t steps) {
     IrContext *ctx = scheduler->ctx;
     IrList reduce = tiler->stage.reduce,
            panels = ir_list_append(ctx, tiler->contraction.batch, &tiler->panel->node);
-    double bytes = stage_estimate(tiler->packed->shape) * dtype_bytes(tiler->packed->dtype);
+    double bytes = size_estimate(ctx, tiler->packed->shape) * dtype_bytes(tiler->packed->dtype);
     int64_t depth = ir_int_or(rule_count(scheduler, reduce), 0),
             share = ceil_div(tiler->width, tiler->block_tiles);
     if (!tiler->panel_index.count || tiler->block_tiles == 1 || !depth ||
@@ -48,7 +48,7 @@ const IrNode *tiler_fetch_results(const Tiler *tiler, const IrNode *row) {
     int size = dtype_bytes(stage->output->dtype);
     if (!contraction->rows.count ||
         !rule_choose_flag(scheduler, stage, "tile_contraction.prefetch_results",
-                          stage_estimate(stage->output->shape) * size >
+                          size_estimate(ctx, stage->output->shape) * size >
                               0.25 * scheduler->target->level2_bytes))
         return ir_nothing(ctx);
     IrVector fetches = {0};

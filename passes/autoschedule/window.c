@@ -201,7 +201,7 @@ static bool has_masks(IrContext *ctx, const Stage *stage) {
     IR_EACH (IrAxis, axis, stage->reduce)
         if (!ir_as_int(axis->extent))
             return false;
-    return stage_estimate(stage->reduce) <= MASKED_WINDOW && ir_as_int(column->extent) &&
+    return size_estimate(ctx, stage->reduce) <= MASKED_WINDOW && ir_as_int(column->extent) &&
            is_padded_along(ctx, stage, column);
 }
 

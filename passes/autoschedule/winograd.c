@@ -87,7 +87,7 @@ bool winograd_match(Winograd *winograd) {
         ctx, contraction->left,
         IR_LIST(ctx, axis_var(winograd->offsets[0]), axis_var(winograd->offsets[1])),
         IR_LIST(ctx, ir_int64(ctx, 0), ir_int64(ctx, 0)));
-    return stage_estimate(contraction->rows) >= 1 &&
+    return size_estimate(ctx, contraction->rows) >= 1 &&
            stage_position(rule_largest_load(ctx, contraction->left)->indices, winograd->channel) >=
                0 &&
            ir_int_or(winograd->channel->extent, 0) >= FEWEST_CHANNELS &&
@@ -151,11 +151,11 @@ static double likely_tiles(const Winograd *winograd, int results) {
     IrList rows = winograd->contraction.rows;
     double tiles = 1;
     IR_EACH (IrAxis, axis, ir_list_slice(rows, 0, rows.count - 2))
-        tiles *= (double)ir_int_or(axis->extent, LIKELY_BATCH);
+        tiles *= (double)size_likely(winograd->scheduler->ctx, axis->extent, LIKELY_BATCH);
     int64_t side = LIKELY_ROW_ELEMENTS / ir_int_or(winograd->channel->extent, 1);
     for (int i = 0; i < 2; i++) {
-        int64_t extent = ir_int_or(winograd->sides[i]->extent,
-                                   side > SHORTEST_SIDE ? side : SHORTEST_SIDE),
+        int64_t extent = size_likely(winograd->scheduler->ctx, winograd->sides[i]->extent,
+                                     side > SHORTEST_SIDE ? side : SHORTEST_SIDE),
                 dilation = results > 1 ? winograd->dilations[i] : 1;
         tiles *= (double)(ceil_div(extent, results * dilation) * dilation);
     }
@@ -180,9 +180,9 @@ static Plan best_plan(Winograd *winograd, const Algorithm *algorithm) {
 static bool choose_algorithm(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     const Stage *stage = &winograd->stage;
-    double best = stage_estimate(stage->reduce) *
+    double best = size_estimate(scheduler->ctx, stage->reduce) *
                   rule_tile_cycles(scheduler->target, DTYPE_FLOAT32, likely_tiles(winograd, 1),
-                                   stage_estimate(winograd->contraction.columns));
+                                   size_estimate(scheduler->ctx, winograd->contraction.columns));
     Plan plans[WINOGRAD_ALGORITHMS];
     int64_t results = 0;
     for (int i = 0; i < WINOGRAD_ALGORITHMS; i++) {
@@ -373,8 +373,9 @@ const IrNode *winograd_pixel(const Winograd *winograd, IrList position) {
 
 static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *body) {
     double work =
-        8 * stage_estimate(IR_LIST(winograd->scheduler->ctx, &point->tile->node, &point->down->node,
-                                   &point->across->node, &point->channel->node));
+        8 * size_estimate(winograd->scheduler->ctx,
+                          IR_LIST(winograd->scheduler->ctx, &point->tile->node, &point->down->node,
+                                  &point->across->node, &point->channel->node));
     rule_emit(winograd->scheduler,
               rule_parallel_nest(winograd->scheduler,
                                  IR_LIST(winograd->scheduler->ctx, &point->tile->node), work,

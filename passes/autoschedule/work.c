@@ -28,9 +28,9 @@ double rule_cost(IrContext *ctx, const IrNode *node) {
 }
 
 double rule_work(IrContext *ctx, const Stage *stage) {
-    return stage_estimate(stage->spatial) *
+    return size_estimate(ctx, stage->spatial) *
            (2 + rule_cost(ctx, stage->finish) +
-            stage_estimate(stage->reduce) * rule_cost(ctx, stage->value));
+            size_estimate(ctx, stage->reduce) * rule_cost(ctx, stage->value));
 }
 
 double rule_thread_work(const Scheduler *scheduler, const Stage *stage) {
@@ -107,7 +107,7 @@ static double likely_value(IrContext *ctx, const IrNode *work) {
     if (ir_as_float(work))
         return ir_as_float(work)->value;
     if (!binary)
-        return stage_estimate(IR_LIST(ctx, ir_as_cast(work) ? ir_as_cast(work)->value : work));
+        return size_estimate(ctx, IR_LIST(ctx, ir_as_cast(work) ? ir_as_cast(work)->value : work));
     double left = likely_value(ctx, binary->left), right = likely_value(ctx, binary->right);
     return binary->op == IR_ADD ? left + right : left * right;
 }

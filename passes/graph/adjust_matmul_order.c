@@ -3,10 +3,9 @@
  * A product of weights is free, since it can be computed ahead of the calls. No pipeline runs this
  * pass, since the product that it forms may overflow where the written one does not. */
 #include "passes/graph/operators.h"
+#include "passes/stage/sizes.h"
 
 /* What a symbolic extent is taken to be. */
-enum { TYPICAL_EXTENT = 128 };
-
 typedef struct {
     IrList shape;
     bool is_known_ahead;
@@ -24,7 +23,7 @@ static const IrNode *dimension_from_end(IrContext *ctx, IrList shape, int index)
 /* The cost is negative if the batch dimensions are not sure to broadcast. */
 static Factor multiply(IrContext *ctx, Factor left, Factor right) {
     Factor product = {.is_known_ahead = left.is_known_ahead && right.is_known_ahead};
-    double work = (double)ir_int_or(ir_list_last(left.shape), TYPICAL_EXTENT);
+    double work = size_estimate(ctx, IR_LIST(ctx, ir_list_last(left.shape)));
     bool is_valid = left.cost >= 0 && right.cost >= 0;
     for (int i = 0; i < left.shape.count || i < right.shape.count; i++) {
         const IrNode *a = dimension_from_end(ctx, left.shape, i);
@@ -32,7 +31,7 @@ static Factor multiply(IrContext *ctx, Factor left, Factor right) {
         is_valid &= i < 2 || a == b || ir_is_int(a, 1) || ir_is_int(b, 1);
         const IrNode *dimension = i == 0 || (i > 1 && ir_is_int(a, 1)) ? b : a;
         product.shape = ir_list_insert(ctx, product.shape, 0, dimension);
-        work *= (double)ir_int_or(dimension, TYPICAL_EXTENT);
+        work *= size_estimate(ctx, IR_LIST(ctx, dimension));
     }
     product.cost = !is_valid ? -1 : product.is_known_ahead ? 0 : left.cost + right.cost + work;
     return product;

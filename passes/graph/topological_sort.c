@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/attribute.h"
+#include "ir/graph.h"
 #include "passes/graph/runs.h"
 #include "passes/graph/uses.h"
 
@@ -77,12 +78,20 @@ static bool choose(const PassContext *pass, const char *key, const char *usual, 
 static const IrModule *sort_topologically(const PassContext *pass, const IrModule *module) {
     Order order = {choose(pass, "order", "depth-first", "breadth-first"),
                    choose(pass, "direction", "from-inputs", "from-outputs")};
-    return graph_rewrite_runs(pass->ctx, module, (GraphRunRules){.rewrite = sort, .state = &order});
+    const IrModule *sorted =
+        graph_rewrite_runs(pass->ctx, module, (GraphRunRules){.rewrite = sort, .state = &order});
+    if (!ir_int_attribute(pass->options, "only_transforms", false))
+        return sorted;
+    IrModuleEditor editor = ir_edit_module(pass->ctx, module);
+    IR_EACH (IrNode, function, sorted->functions)
+        if (ir_int_attribute(ir_function_attributes(function), IR_KEY_NUM_INPUT, -1) == 0)
+            ir_editor_put(&editor, function);
+    return ir_editor_finish(&editor);
 }
 
 const PassInfo pass_topological_sort = {
     .name = "TopologicalSort",
     .summary = "Reorders pure bindings, depth first or breadth first.",
-    .options = "order direction",
+    .options = "order direction only_transforms",
     .on_module = sort_topologically,
 };

@@ -4,8 +4,6 @@
 #include "ir/index_check.h"
 #include "ir/walk.h"
 
-enum { GUESSED_EXTENT = 120 };
-
 const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent) {
     extent = arith_simplify(arith, ir_cast(ctx, DTYPE_INT64, extent));
     IrAxis axis = {
@@ -101,19 +99,6 @@ bool stage_is_padding(const Stage *stage) {
     const IrSelect *select = ir_as_select(stage->value);
     return !stage->init && select && ir_as_load(select->if_true) && select->if_false->size == 1 &&
            ir_is_pure(select->condition);
-}
-
-static int64_t estimate_extent(const IrNode *extent) {
-    const IrBinary *limited = ir_as_operation(extent, IR_MIN);
-    int64_t limit = limited ? ir_int_or(limited->right, GUESSED_EXTENT) : GUESSED_EXTENT;
-    return ir_int_or(extent, limit > 0 && limit < GUESSED_EXTENT ? limit : GUESSED_EXTENT);
-}
-
-double stage_estimate(IrList extents) {
-    double product = 1;
-    IR_EACH (IrNode, item, extents)
-        product *= (double)estimate_extent(ir_as_axis(item) ? ir_as_axis(item)->extent : item);
-    return product;
 }
 
 Map pipeline_readers(IrContext *ctx, const Pipeline *pipeline) {

@@ -8,6 +8,7 @@
 #include "ir/arith/arith.h"
 #include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "passes/stage/sizes.h"
 
 typedef struct {
     const char *name;
@@ -92,7 +93,5 @@ static inline const IrAxis *stage_last(IrList axes) {
 /* The list with its item at `position` moved to the end, and the reverse. */
 IrList stage_move_last(IrContext *ctx, IrList list, int position);
 IrList stage_move_back(IrContext *ctx, IrList list, int position);
-/* The product of extents, or of the extents of axes, with a guess for each symbolic one. */
-double stage_estimate(IrList extents);
 
 #endif

@@ -61,7 +61,8 @@ static double shared_bytes(IrContext *ctx, const IrNode *statement) {
     double bytes = 0;
     IR_EACH (IrAllocate, allocate, ir_collect(ctx, statement, IR_ALLOCATE))
         if (ir_is_shared(allocate->buffer))
-            bytes += stage_estimate(allocate->buffer->shape) * dtype_bytes(allocate->buffer->dtype);
+            bytes +=
+                size_estimate(ctx, allocate->buffer->shape) * dtype_bytes(allocate->buffer->dtype);
     return bytes;
 }
 

@@ -111,7 +111,7 @@ static double nest_width(Planner *planner, const IrNode *statement) {
     double width = 1;
     for (int i = 0; i < nest.count; i++)
         if (ir_has_loop(threads, i))
-            width *= stage_estimate(IR_LIST(ctx, ir_loop_at(nest, i)->extent));
+            width *= size_estimate(ctx, IR_LIST(ctx, ir_loop_at(nest, i)->extent));
     return width;
 }
 
@@ -149,7 +149,7 @@ static void launch_nest(Planner *planner, const IrNode *statement) {
         axes = ir_list_insert(ctx, axes, 0, &axis->node);
         body = ir_substitute(ctx, body, &loop.var->node, ir_add(ctx, axis_var(axis), loop.min));
     }
-    if (stage_estimate(axes) == 0)
+    if (size_estimate(ctx, axes) == 0)
         return;
     body = ir_rewrite(&(IrRewriter){.ctx = ctx, .on = {[IR_FOR] = make_serial}}, body);
     planner->has_failed |= !gpu_emit_with_scratch(scheduler, axes, body);

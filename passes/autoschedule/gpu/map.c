@@ -47,15 +47,16 @@ BlockWork gpu_map(Launch *launch, Stage stage) {
     Scheduler *scheduler = launch->scheduler;
     IrList axes = stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
     Crossing crossing;
-    if (launch->is_whole && axes.count > 1 && stage_estimate(axes) > SQUARE * SQUARE &&
+    if (launch->is_whole && axes.count > 1 &&
+        size_estimate(scheduler->ctx, axes) > SQUARE * SQUARE &&
         rule_find_crossing(scheduler, &stage, SHORTEST_SIDE, &crossing))
         return map_squares(launch, &stage, crossing);
     const IrNode *store = ir_store(scheduler->ctx, stage.output, stage.indices, stage.value);
     int lanes = gpu_lanes(scheduler, store, axes, MOST_LANES);
     /* A small stage rather has more threads. */
-    bool is_large =
-        !ir_as_int(gpu_count(scheduler, axes)) ||
-        stage_estimate(axes) >= (launch->is_whole ? gpu_capacity(launch) / 4 : 2 * GPU_THREADS);
+    bool is_large = !ir_as_int(gpu_count(scheduler, axes)) ||
+                    size_estimate(scheduler->ctx, axes) >=
+                        (launch->is_whole ? gpu_capacity(launch) / 4 : 2 * GPU_THREADS);
     if (!rule_choose_flag(scheduler, &stage, "spread_map.vectors", is_large))
         lanes = 1;
     const IrAxis *lane = rule_fixed_axis(scheduler, "lane", lanes);

@@ -33,7 +33,7 @@ static Stage with_true_extents(Scheduler *scheduler, Stage stage) {
                          IR_LIST(ctx, axis_var(clamped)));
         stage.reduce = ir_list_with(ctx, stage.reduce, i, &clamped->node);
     }
-    if (stage.init && stage_estimate(stage.reduce) == 0) {
+    if (stage.init && size_estimate(ctx, stage.reduce) == 0) {
         stage.value = ir_substitute(ctx, stage.finish, stage.total, stage.init);
         stage.init = stage.total = stage.finish = NULL;
         stage.reduce = IR_EMPTY;
@@ -42,7 +42,7 @@ static Stage with_true_extents(Scheduler *scheduler, Stage stage) {
 }
 
 static double stage_elements(IrContext *ctx, const Stage *stage) {
-    return stage_estimate(ir_list_concat(ctx, stage->spatial, stage->reduce));
+    return size_estimate(ctx, ir_list_concat(ctx, stage->spatial, stage->reduce));
 }
 
 static bool has_literal_size(Scheduler *scheduler, const Stage *stage) {
@@ -52,14 +52,15 @@ static bool has_literal_size(Scheduler *scheduler, const Stage *stage) {
 
 /* A few long sums would make too few tiles, and rather have a team of threads each. */
 static bool is_worth_tiles(Scheduler *scheduler, const Stage *stage) {
-    return !has_literal_size(scheduler, stage) || stage_estimate(stage->reduce) < GPU_THREADS ||
+    return !has_literal_size(scheduler, stage) ||
+           size_estimate(scheduler->ctx, stage->reduce) < GPU_THREADS ||
            stage_elements(scheduler->ctx, stage) > SMALL_PRODUCT;
 }
 
 void gpu_rule_stage(Scheduler *scheduler, Stage stage) {
     Contraction contraction;
     scheduler->ctx->span = stage.span;
-    if (stage_estimate(stage.spatial) == 0)
+    if (size_estimate(scheduler->ctx, stage.spatial) == 0)
         return;
     stage = with_true_extents(scheduler, stage);
     Stage split = stage;
@@ -80,7 +81,7 @@ const IrNode *gpu_stage_in_block(Launch *launch, Stage stage) {
     Scheduler *scheduler = launch->scheduler;
     Contraction contraction;
     scheduler->ctx->span = stage.span;
-    if (stage_estimate(stage.spatial) == 0)
+    if (size_estimate(scheduler->ctx, stage.spatial) == 0)
         return ir_nothing(scheduler->ctx);
     stage = with_true_extents(scheduler, stage);
     IrVector outer = launch->buffers;
@@ -114,7 +115,8 @@ typedef struct {
 static double shared_count(const Group *group) {
     double count = 1;
     VECTOR_EACH (const SharedAxis, axis, group->shared)
-        count *= stage_estimate(IR_LIST(group->scheduler->ctx, axis->of[0]->extent));
+        count *= size_estimate(group->scheduler->ctx,
+                               IR_LIST(group->scheduler->ctx, axis->of[0]->extent));
     return count;
 }
 
@@ -146,7 +148,7 @@ static bool choose_rows(Group *group) {
     group->rows = 1;
     for (int i = 0; i < group->shared.count; i++) {
         int64_t rows = rows_needed(group, &group->shared.items[i]);
-        double extent = stage_estimate(IR_LIST(ctx, group->shared.items[i].of[0]->extent));
+        double extent = size_estimate(ctx, IR_LIST(ctx, group->shared.items[i].of[0]->extent));
         if (rows > 1 && group->rows > 1)
             return false;
         if (rows > 1 || (group->rows == 1 && extent > longest)) {
@@ -182,7 +184,7 @@ static bool is_worth_grouping(const Group *group) {
         double work = is_tiled ? stage_elements(ctx, stage) : rule_work(ctx, stage);
         together += work / (is_tiled ? low_tile_rate : OPERATION_RATE) + blocks * stage_cycles;
         apart += GPU_LAUNCH_CYCLES + (work / (is_tiled ? tile_rate : OPERATION_RATE) +
-                                      8 * stage_estimate(stage->spatial) / GPU_MEMORY_RATE) /
+                                      8 * size_estimate(ctx, stage->spatial) / GPU_MEMORY_RATE) /
                                          processors;
     }
     return together / fmin(blocks, processors) < apart;
@@ -200,7 +202,7 @@ static bool find_group(Scheduler *scheduler, const Pipeline *pipeline, const Map
             group.pipeline.temporaries =
                 ir_list_append(ctx, group.pipeline.temporaries, &stage->output->node);
         has_reduction |= stage->init != NULL;
-        if (stage_estimate(stage->spatial) == 0)
+        if (size_estimate(ctx, stage->spatial) == 0)
             return false;
     }
     bool is_symbolic = false;
@@ -264,7 +266,7 @@ static bool move_to_shared(Group *group, Launch *launch, int position, const IrA
     if (row && shape.count > 1 && !ir_list_last(places) &&
         ir_int_or(ir_list_last(shape), 1) % IR_WARP_SIZE == 0)
         shape = ir_list_with(ctx, shape, shape.count - 1, ir_add_int(ctx, ir_list_last(shape), 4));
-    double bytes = stage_estimate(shape) * dtype_bytes(stage->output->dtype);
+    double bytes = size_estimate(ctx, shape) * dtype_bytes(stage->output->dtype);
     if (!pipeline_is_temporary(&group->pipeline, stage->output) ||
         !ir_as_int(ir_product(ctx, shape)) || bytes > *room)
         return false;
@@ -350,7 +352,7 @@ static bool inline_map(Scheduler *scheduler, Pipeline *pipeline, const Stage *ma
             return false;
         evaluations += sites * stage_elements(ctx, reader);
     }
-    if ((evaluations - stage_estimate(map->spatial)) * rule_cost(ctx, map->value) >
+    if ((evaluations - size_estimate(ctx, map->spatial)) * rule_cost(ctx, map->value) >
         GPU_LAUNCH_CYCLES / 4. * OPERATION_RATE * gpu_processors(scheduler))
         return false;
     VECTOR_EACH (const int, position, *readers)

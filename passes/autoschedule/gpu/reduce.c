@@ -213,14 +213,15 @@ static const IrNode *combine_across(const Reducer *reducer, const IrAxis *round)
 static double count_terms(const Reducer *reducer) {
     const IrNode *count = gpu_count(reducer->launch->scheduler, reducer->stage.reduce);
     double guess = reducer->launch->is_whole ? GUESSED_TERMS : GPU_THREADS;
-    return (double)ir_int_or(count, (int64_t)guess) /
+    return (double)size_likely(reducer->launch->scheduler->ctx, count, (int64_t)guess) /
            (reducer->is_along ? (double)ir_int_or(reducer->lane->extent, 1) : 1);
 }
 
 static double count_results(const Reducer *reducer) {
     Scheduler *scheduler = reducer->launch->scheduler;
-    return (double)ir_int_or(gpu_count(scheduler, reducer->stage.spatial),
-                             (int64_t)fmin(stage_estimate(reducer->stage.spatial), 1e15)) /
+    return (double)ir_int_or(
+               gpu_count(scheduler, reducer->stage.spatial),
+               (int64_t)fmin(size_estimate(scheduler->ctx, reducer->stage.spatial), 1e15)) /
            (reducer->is_along ? 1 : (double)ir_int_or(reducer->lane->extent, 1));
 }
 
@@ -263,7 +264,7 @@ static Reducer plan(Launch *launch, Stage stage) {
     int most = GPU_VECTOR_BYTES / dtype_bytes(ir_dtype(stage.total));
     int lanes = reducer.is_along ? gpu_lanes(scheduler, stage.value, stage.reduce, 8)
                                  : gpu_lanes(scheduler, all, stage.spatial, most < 8 ? most : 8);
-    bool is_large = stage_estimate(ir_list_concat(ctx, stage.spatial, stage.reduce)) >=
+    bool is_large = size_estimate(ctx, ir_list_concat(ctx, stage.spatial, stage.reduce)) >=
                     (reducer.is_along ? GPU_THREADS : gpu_capacity(launch));
     reducer.lane = rule_fixed_axis(scheduler, "lane", is_large ? lanes : 1);
     if (may_reorder)
@@ -318,7 +319,7 @@ static void pack_weights(Scheduler *scheduler, Stage *stage) {
         if (!load || !rule_reads_only_weights(scheduler, factor))
             continue;
         const IrLoad *largest = rule_largest_load(ctx, stage->value);
-        bool is_matrix = stage_estimate(stage->reduce) >= IR_WARP_SIZE &&
+        bool is_matrix = size_estimate(ctx, stage->reduce) >= IR_WARP_SIZE &&
                          (load == largest ||
                           ir_is_int(rule_stride(scheduler, largest, stage_last(stage->reduce)), 1));
         IrList axes = IR_EMPTY, order = is_matrix
@@ -329,7 +330,7 @@ static void pack_weights(Scheduler *scheduler, Stage *stage) {
             if (ir_contains(ctx, factor, axis_var(axis)))
                 axes = ir_list_append(ctx, axes, &axis->node);
         if (!ir_is_int(stride, 0) && !ir_is_int(stride, 1) &&
-            stage_estimate(axes) <= 4 * stage_estimate(load->buffer->shape))
+            size_estimate(ctx, axes) <= 4 * size_estimate(ctx, load->buffer->shape))
             stage->value = ir_substitute(ctx, stage->value, &load->node,
                                          gpu_pack(scheduler, &load->node, axes));
     }

@@ -130,7 +130,8 @@ double gpu_tile_cycles(Scheduler *scheduler, double batch, double rows, double c
 
 static double size_of(Scheduler *scheduler, IrList axes, double guess) {
     const IrNode *count = gpu_count(scheduler, axes);
-    return ir_as_int(count) ? (double)ir_int_or(count, 0) : fmax(guess, stage_estimate(axes));
+    return ir_as_int(count) ? (double)ir_int_or(count, 0)
+                            : fmax(guess, size_estimate(scheduler->ctx, axes));
 }
 
 static bool suits_tensor_cores(const Tiler *tiler) {
@@ -215,8 +216,8 @@ static IrList order_terms(Scheduler *scheduler, const Stage *stage,
         !rule_reads_only_weights(scheduler, is_left ? contraction->right : contraction->left))
         return terms;
     for (int i = terms.count - 2; i >= 0; i--)
-        if (stage_estimate(ir_list_slice(terms, terms.count - 1, terms.count)) < FRAGMENT &&
-            stage_estimate(ir_list_slice(terms, i, i + 1)) >= FRAGMENT)
+        if (size_estimate(ctx, ir_list_slice(terms, terms.count - 1, terms.count)) < FRAGMENT &&
+            size_estimate(ctx, ir_list_slice(terms, i, i + 1)) >= FRAGMENT)
             terms = stage_move_last(ctx, terms, i);
     return terms;
 }

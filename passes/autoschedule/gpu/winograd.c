@@ -10,12 +10,13 @@ static bool choose_algorithm(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     double channels = (double)ir_int_or(winograd->channel->extent, 0),
            filters = (double)ir_int_or(winograd->filter->extent, 0);
-    double best = gpu_tile_cycles(scheduler, 1, stage_estimate(winograd->contraction.rows), filters,
-                                  WINDOW * WINDOW * channels);
+    double best =
+        gpu_tile_cycles(scheduler, 1, size_estimate(scheduler->ctx, winograd->contraction.rows),
+                        filters, WINDOW * WINDOW * channels);
     int64_t results = 0;
     for (int i = 0; i < WINOGRAD_ALGORITHMS; i++) {
         const Algorithm *algorithm = &winograd_algorithms[i];
-        double tiles = stage_estimate(winograd_tile_axes(winograd, algorithm)),
+        double tiles = size_estimate(scheduler->ctx, winograd_tile_axes(winograd, algorithm)),
                points = algorithm->points * algorithm->points;
         double bytes = 4 * points * (1.5 * tiles * (channels + filters) + channels * filters);
         double cycles = gpu_tile_cycles(scheduler, points, tiles, filters, channels) +

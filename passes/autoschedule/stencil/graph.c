@@ -1,8 +1,6 @@
 #include "passes/autoschedule/stencil/graph.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "ir/walk.h"
 
@@ -16,23 +14,6 @@ enum {
     LARGE_IMAGE_BYTES = 1 << 20,
 };
 
-/* The value of a symbolic size that --dim gives, or else `guess`. */
-static int64_t estimate_symbol(const Target *target, const char *name, int64_t guess) {
-    size_t length = strlen(name);
-    VECTOR_EACH (const char *, text, target->estimates)
-        if (strncmp(*text, name, length) == 0 && (*text)[length] == '=')
-            guess = strtoll(*text + length + 1, NULL, 10);
-    return guess < 0 ? 0 : guess > INT16_MAX ? INT16_MAX : guess;
-}
-
-static double estimate(Scheduler *scheduler, const IrNode *extent, int64_t guess) {
-    IrContext *ctx = scheduler->ctx;
-    IR_EACH (IrVar, var, ir_collect(ctx, extent, IR_VAR))
-        extent = ir_substitute(ctx, extent, &var->node,
-                               ir_int64(ctx, estimate_symbol(scheduler->target, var->name, guess)));
-    return fmax(1, (double)ir_int_or(extent, guess));
-}
-
 double stencil_bytes(const StencilNode *node) {
     double bytes = dtype_bytes(node->stage.output->dtype);
     for (int i = 0; i < stencil_rank(node); i++)
@@ -43,7 +24,7 @@ double stencil_bytes(const StencilNode *node) {
 static double term_count(Scheduler *scheduler, const Stage *stage) {
     double count = 1;
     IR_EACH (IrAxis, axis, stage->reduce)
-        count *= estimate(scheduler, axis->extent, GUESSED_TERMS);
+        count *= (double)size_with_guess(scheduler->ctx, axis->extent, GUESSED_TERMS);
     return count;
 }
 
@@ -67,7 +48,8 @@ static StencilNode describe_buffer(Scheduler *scheduler, const IrBuffer *buffer)
     StencilNode node = {.stage.output = buffer, .is_foreign = true, .row = -1, .column = -1};
     for (int i = buffer->shape.count - 1; i >= 0; i--) {
         const IrNode *extent = buffer->shape.items[i];
-        node.extents[i] = estimate(scheduler, extent, node.row < 0 ? GUESSED_SIZE : 1);
+        node.extents[i] =
+            (double)size_with_guess(scheduler->ctx, extent, node.row < 0 ? GUESSED_SIZE : 1);
         if (stencil_limit(&node, i) > STENCIL_SMALL_EXTENT && node.row < 0)
             *(node.column < 0 ? &node.column : &node.row) = i;
     }
@@ -195,10 +177,11 @@ static bool has_clamp(IrContext *ctx, const Stage *stage) {
 
 static bool is_large_image(Scheduler *scheduler, const StencilNode *node) {
     const IrBuffer *buffer = node->stage.output;
-    return node->row >= 0 && estimate(scheduler, buffer->shape.items[node->row], 1) *
-                                     estimate(scheduler, buffer->shape.items[node->column], 1) *
-                                     dtype_bytes(buffer->dtype) >
-                                 LARGE_IMAGE_BYTES;
+    return node->row >= 0 &&
+           (double)size_with_guess(scheduler->ctx, buffer->shape.items[node->row], 1) *
+                   (double)size_with_guess(scheduler->ctx, buffer->shape.items[node->column], 1) *
+                   dtype_bytes(buffer->dtype) >
+               LARGE_IMAGE_BYTES;
 }
 
 /* One window that is written as a reduction, on small images, is a network's pooling or depthwise

@@ -148,7 +148,7 @@ const IrNode *stencil_elements(Scheduler *scheduler, const Stage *stage, IrList 
         return in_registers(scheduler, axes,
                             ir_store(ctx, stage->output, stage->indices, stage->value));
     const IrBuffer *totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
-                                         (int64_t[]){(int64_t)stage_estimate(axes), 0});
+                                         (int64_t[]){(int64_t)size_estimate(ctx, axes), 0});
     IrList index = IR_LIST(ctx, rule_position(scheduler, axes));
     const IrNode *total = ir_load(ctx, totals, index);
     const IrNode *steps[] = {
