@@ -6,7 +6,7 @@
 #include "ir/signature.h"
 #include "ir/verify.h"
 #include "parser/parser.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/weights/weights.h"
 #include "support/text.h"
 
 void command_require(IrContext *ctx, const char *error) {

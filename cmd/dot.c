@@ -7,8 +7,8 @@
 #include "ir/print.h"
 #include "ir/type_relation.h"
 #include "ir/walk.h"
-#include "passes/graph/fusion_groups.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/fusion/fusion_groups.h"
+#include "passes/graph/weights/weights.h"
 #include "support/text.h"
 
 #define STYLE_TERMINAL "shape=box, style=\"rounded,filled,bold\", fillcolor=\"#fdf0c8\""

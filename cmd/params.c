@@ -13,7 +13,7 @@
 #include "ir/type_relation.h"
 #include "ir/walk.h"
 #include "passes/graph/function.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/weights/weights.h"
 
 /* Lets a function's signature change: its callers get a private copy. */
 static const IrModule *detach_callers(IrContext *ctx, const IrModule *module, const char *name) {

@@ -4,7 +4,7 @@
 
 #include "codegen/abi.h"
 #include "ir/equal.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/weights/weights.h"
 
 static int count_tensors(IrList types) {
     int count = 0;

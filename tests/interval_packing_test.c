@@ -1,8 +1,8 @@
 /* Packing lifetimes into one block of memory: no overlap, and little waste. */
-#include "passes/graph/interval_packing.h"
+#include "passes/graph/memory/interval_packing.h"
 
 #include "ir/rewrite.h"
-#include "passes/graph/symbolic_packing.h"
+#include "passes/graph/memory/symbolic_packing.h"
 #include "tests/test.h"
 
 static int64_t largest_live_sum(const PackedBlock *blocks, int count) {

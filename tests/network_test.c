@@ -5,7 +5,7 @@
 #include "ir/rewrite.h"
 #include "ir/statement.h"
 #include "ir/walk.h"
-#include "passes/graph/lifetime.h"
+#include "passes/graph/memory/lifetime.h"
 #include "support/text.h"
 #include "tests/parse.h"
 #include "tests/run.h"

@@ -10,7 +10,7 @@
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/function.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/weights/weights.h"
 #include "support/words.h"
 
 /* The kernel without what has no bearing on its loops. */

@@ -2,7 +2,7 @@
 #include "codegen/llvm/host.h"
 
 #include "codegen/weights_file.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/weights/weights.h"
 
 LLVMValueRef host_weights_header(Emitter *emitter) {
     const WeightsFile *file = emitter->options->weights_file;

@@ -11,8 +11,8 @@
 #include "ir/rewrite.h"
 #include "ir/walk.h"
 #include "passes/autoschedule/rules.h"
+#include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/kernel_call.h"
-#include "passes/graph/kernel_pattern.h"
 #include "passes/graph/rewriter.h"
 #include "passes/pass.h"
 

@@ -6,7 +6,7 @@
 #include "ir/statement.h"
 #include "ir/walk.h"
 #include "passes/gpu/kernel.h"
-#include "passes/graph/interval_packing.h"
+#include "passes/graph/memory/interval_packing.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 

@@ -3,7 +3,7 @@
 #include "ir/rewrite.h"
 #include "ir/type_relation.h"
 #include "passes/graph/jumps.h"
-#include "passes/graph/weights.h"
+#include "passes/graph/weights/weights.h"
 
 typedef struct {
     GraphRewriter graph; /* First, so that the helpers of rules can get back to the whole. */
