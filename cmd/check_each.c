@@ -9,11 +9,11 @@
 #include "cmd/inputs.h"
 #include "codegen/program.h"
 #include "codegen/target.h"
-#include "ir/gpu.h"
 #include "ir/graph.h"
 #include "ir/interp/interp.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/gpu.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/manager.h"
 
 /* With more elements than this in its arguments, a module runs as -O0 code. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ir/graph.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 #include "ir/verify.h"
 #include "parser/parser.h"
 #include "passes/graph/weights/weights.h"

@@ -12,8 +12,8 @@
 #include "cmd/random_indices.h"
 #include "ir/expression.h"
 #include "ir/print.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "support/tensor_file.h"
 #include "support/text.h"
 

@@ -3,7 +3,7 @@
 #define IRC_CMD_INPUTS_H
 
 #include "cmd/options.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 /* Reads FILE and NAME=FILE.npy arguments into a map from interned names to tensors. */
 Map inputs_read(IrContext *ctx, Words files);

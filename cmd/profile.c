@@ -7,7 +7,7 @@
 #include "cmd/peaks.h"
 #include "ir/analysis/work.h"
 #include "ir/expression.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "support/clock.h"
 
 /* The calls of one kernel with one set of sizes. */

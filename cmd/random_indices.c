@@ -1,7 +1,7 @@
 #include "cmd/random_indices.h"
 
 #include "ir/expression.h"
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 #include "passes/manager.h"
 #include "support/integer.h"
 

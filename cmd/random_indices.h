@@ -2,7 +2,7 @@
 #ifndef IRC_CMD_RANDOM_INDICES_H
 #define IRC_CMD_RANDOM_INDICES_H
 
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 /* Lowers the elements of each integer tensor in `made` to the last position of the shortest axis
  * that the module indexes with data. There is one for each argument of `entry`, or NULL. */

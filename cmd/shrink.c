@@ -1,9 +1,9 @@
 #include "cmd/shrink.h"
 
 #include "ir/graph.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/uses.h"
 

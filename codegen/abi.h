@@ -23,7 +23,7 @@
 #ifndef IRC_CODEGEN_ABI_H
 #define IRC_CODEGEN_ABI_H
 
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 typedef enum { ABI_CALL, ABI_PREPARE, ABI_RUN, ABI_RESULT } AbiRole;
 

@@ -7,7 +7,7 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/print.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 #include "support/text.h"
 
 /* In these templates, @ stands for the prefix. */

@@ -3,7 +3,7 @@
 #define IRC_CODEGEN_PROGRAM_H
 
 #include "codegen/codegen.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 typedef struct Program Program;
 

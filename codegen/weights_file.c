@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "codegen/abi.h"
-#include "ir/equal.h"
+#include "ir/traversal/equal.h"
 #include "passes/graph/weights/weights.h"
 
 static int count_tensors(IrList types) {

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "ir/expression.h"
-#include "ir/index_check.h"
-#include "ir/layout.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/print.h"
+#include "ir/traversal/layout.h"
 
 static const char *name_of(IrContext *ctx, DType dtype) { return dtype_name(ctx->arena, dtype); }
 

@@ -4,7 +4,7 @@
 #ifndef IRC_IR_EXPRESSION_H
 #define IRC_IR_EXPRESSION_H
 
-#include "ir/type.h"
+#include "ir/types/type.h"
 
 /* Returns a new variable, distinct from every other of that name. */
 const IrVar *ir_var(IrContext *ctx, const char *name, const IrType *type);

@@ -76,7 +76,7 @@
     X(EXTERN, IrExtern, extern, 0) \
     X(MODULE, IrModule, module, 0)
 
-/* See ir/type.h. `shape` is meaningful only with `has_shape`; an unknown rank is -1.
+/* See ir/types/type.h. `shape` is meaningful only with `has_shape`; an unknown rank is -1.
  * `device` is a tensor's virtual device or a pointer's scope, as written, or NULL. */
 #define IR_TYPE_FIELDS(F) \
     F##DATA(IrTypeKind, type_kind) F##DATA(DType, dtype) F##DATA(int, rank) \
@@ -116,7 +116,7 @@
 /* Only the last index may be a vector. Lanes that a `mask` (or NULL) turns off are not accessed,
  * and load as zero: A.vload([i], predicate=mask). */
 #define IR_LOAD_FIELDS(F) F##CHILD(IrBuffer, buffer) F##LIST(indices) F##CHILD(IrNode, mask)
-/* See ir/intrinsic.h. `name` is what follows "T.". */
+/* See ir/intrinsics/intrinsic.h. `name` is what follows "T.". */
 #define IR_INTRINSIC_FIELDS(F) \
     F##DATA(IrIntrinsicKind, intrinsic) F##TEXT(name) F##LIST(arguments)
 

@@ -1,9 +1,9 @@
 #include "ir/graph.h"
 
 #include "ir/attribute.h"
-#include "ir/equal.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/equal.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 const IrGlobal *ir_global(IrContext *ctx, const char *name) {
     return ir_as_global(ir_new_global(ctx, IR_NO_SPAN, (IrGlobal){.name = name}));

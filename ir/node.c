@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ir/intern.h"
-#include "ir/layout.h"
+#include "ir/traversal/layout.h"
 
 /* Each field list becomes (role, name) pairs, and TABLE pads them to twelve rows with END. */
 #define FIELD_CHILD(Type, name) , (IR_ROLE_CHILD, name)

@@ -14,7 +14,7 @@
 
 #include "ir/context.h"
 #include "ir/fields.h"
-#include "ir/intrinsic.h"
+#include "ir/intrinsics/intrinsic.h"
 #include "ir/list.h"
 #include "support/map.h"
 #include "support/tensor.h"

@@ -1,6 +1,6 @@
 #include "ir/statement.h"
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 const IrBuffer *ir_buffer(IrContext *ctx, const char *name, DType dtype, IrList shape,
                           const char *scope) {

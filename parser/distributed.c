@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ir/distributed.h"
+#include "ir/types/distributed.h"
 
 static bool is_mesh_name(const char *text) {
     int end = 0;

@@ -1,7 +1,7 @@
 /* What Relax functions and PrimFuncs share: decorators, parameters and attributes. */
 #include <string.h>
 
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "parser/builtin.h"
 
 bool function_is_filler(const Syntax *statement) {

@@ -1,7 +1,8 @@
-/* Calls of intrinsics: those of ir/intrinsic.h, and those that irc only reads and prints. */
+/* Calls of intrinsics: those of ir/intrinsics/intrinsic.h, and those that irc only reads and
+ * prints. */
 #include <string.h>
 
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 #include "parser/builtin.h"
 
 /* How the dtype of a foreign intrinsic follows from its arguments, which are all that is printed.

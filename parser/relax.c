@@ -3,7 +3,7 @@
 
 #include "ir/ops/op.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "parser/builtin.h"
 #include "parser/grammar.h"
 

@@ -4,7 +4,7 @@
 
 #include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "parser/builtin.h"
 
 static IrList atoms(Translator *self, ValueList values) {

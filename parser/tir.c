@@ -3,7 +3,7 @@
  * Many statements of TensorIR own a body that Python does not indent: a let or an allocation covers
  * the rest of its suite. Such a statement waits in the suite as a draft until the suite closes. A
  * `with` or a `for` is then only a suite that starts with drafts. */
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "parser/builtin.h"
 #include "parser/grammar.h"
 

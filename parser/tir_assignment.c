@@ -4,7 +4,7 @@
  * a local buffer of one element. */
 #include <string.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "parser/builtin.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Type annotations: R.Tensor(...), T.int32 and the like. */
 #include <string.h>
 
-#include "ir/distributed.h"
+#include "ir/types/distributed.h"
 #include "parser/builtin.h"
 #include "parser/distributed.h"
 

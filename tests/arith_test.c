@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "ir/print.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 #include "tests/test.h"
 
 enum { VAR_COUNT = 4 };

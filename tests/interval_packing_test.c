@@ -1,7 +1,7 @@
 /* Packing lifetimes into one block of memory: no overlap, and little waste. */
 #include "passes/graph/memory/interval_packing.h"
 
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/graph/memory/symbolic_packing.h"
 #include "tests/test.h"
 

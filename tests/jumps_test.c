@@ -1,7 +1,7 @@
 /* Which values lead to a jump, as operators, as kernels and as fused kernels. */
 #include <string.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/jumps.h"
 #include "tests/parse.h"
 #include "tests/run.h"

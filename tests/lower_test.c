@@ -3,7 +3,7 @@
 
 #include "ir/interp/interp.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/text.h"
 #include "tests/parse.h"
 #include "tests/run.h"

@@ -2,9 +2,9 @@
  * their results, and the planned storage of typical ones stays near the least possible. */
 #include "ir/graph.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/memory/lifetime.h"
 #include "support/text.h"
 #include "tests/parse.h"

@@ -1,8 +1,8 @@
 /* Texts that must mean the same, texts that must be refused, and the limits. */
 #include <string.h>
 
-#include "ir/equal.h"
 #include "ir/print.h"
+#include "ir/traversal/equal.h"
 #include "parser/syntax.h"
 #include "support/text.h"
 #include "tests/parse.h"

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "ir/equal.h"
 #include "ir/graph.h"
 #include "ir/statement.h"
+#include "ir/traversal/equal.h"
 #include "support/text.h"
 #include "tests/generate.h"
 #include "tests/parse.h"

@@ -6,8 +6,8 @@
 #include "ir/graph.h"
 #include "ir/interp/interp.h"
 #include "ir/print.h"
+#include "ir/traversal/walk.h"
 #include "ir/verify.h"
-#include "ir/walk.h"
 #include "passes/manager.h"
 
 const Target test_target = {.triple = "x86_64-unknown-linux-gnu",

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "ir/expression.h"
-#include "ir/gpu.h"
-#include "ir/rewrite.h"
+#include "ir/intrinsics/gpu.h"
+#include "ir/traversal/rewrite.h"
 #include "tests/parse.h"
 #include "tests/run.h"
 

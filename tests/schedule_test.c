@@ -5,7 +5,7 @@
 #include "ir/analysis/axes.h"
 #include "ir/attribute.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/file.h"
 #include "support/text.h"
 #include "tests/schedule_samples.h"

@@ -1,5 +1,5 @@
 /* How Relax types fit, join and bind their symbols. */
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 #include "ir/expression.h"
 #include "ir/print.h"

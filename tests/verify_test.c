@@ -2,9 +2,9 @@
 #include "ir/verify.h"
 
 #include "ir/graph.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "tests/parse.h"
 #include "tests/test.h"
 

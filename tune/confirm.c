@@ -6,7 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/graph.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "tune/session.h"
 #include "tune/winner.h"
 

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "ir/attribute.h"
-#include "ir/equal.h"
-#include "ir/index_check.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/index_check.h"
+#include "ir/traversal/equal.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/function.h"
 #include "passes/graph/weights/weights.h"

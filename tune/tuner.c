@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/clock.h"
 #include "tune/session.h"
 

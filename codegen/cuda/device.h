@@ -7,7 +7,7 @@
 #define IRC_CODEGEN_CUDA_DEVICE_H
 
 #include "codegen/llvm/module.h"
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 
 enum { SHARED_SPACE = 3 };
 

@@ -4,8 +4,8 @@
 #include "codegen/abi.h"
 #include "codegen/cuda/device.h"
 #include "ir/attribute.h"
-#include "ir/signature.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/signature.h"
 
 enum {
     SHARED_ALIGNMENT = 128,

@@ -6,9 +6,9 @@
 #include "codegen/cuda/device.h"
 #include "codegen/llvm/host.h"
 #include "ir/graph.h"
-#include "ir/signature.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/signature.h"
 
 enum { OPERAND_WORDS = sizeof(Operand) / sizeof(int64_t), CONSTANT_ALIGNMENT = 256 };
 

@@ -1,4 +1,4 @@
-/* The intrinsics of ir/gpu.h: barriers, shuffles and pointers. */
+/* The intrinsics of ir/intrinsics/gpu.h: barriers, shuffles and pointers. */
 #include <llvm-c/Target.h>
 #include <string.h>
 

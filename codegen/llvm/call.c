@@ -7,7 +7,7 @@
 #include "codegen/abi.h"
 #include "ir/graph.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 LLVMValueRef host_declare_function(Emitter *emitter, const char *kind, const char *name) {
     LLVMTypeRef parameters[] = {emitter->pointer, emitter->pointer};

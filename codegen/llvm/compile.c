@@ -12,7 +12,7 @@
 #include "codegen/llvm/host.h"
 #include "codegen/llvm/runtime.h"
 #include "ir/graph.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 /* A part has kernels of about this many nodes. Smaller ones would not repay the linker. */
 enum { PART_SIZE = 12000, PART_LIMIT = 12, THREAD_STACK_BYTES = 256 << 20 };

@@ -11,7 +11,7 @@
 #include "codegen/codegen.h"
 #include "codegen/runtime/interface.h"
 #include "ir/arith/arith.h"
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 
 typedef VECTOR(LLVMValueRef) LlvmValues;
 

@@ -3,8 +3,8 @@
 
 #include "codegen/abi.h"
 #include "codegen/dlpack.h"
-#include "ir/signature.h"
-#include "ir/vdevice.h"
+#include "ir/types/signature.h"
+#include "ir/types/vdevice.h"
 #include "support/text.h"
 
 /* With `placed`, the module, a tensor's letter tells its virtual device. */

@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static DType unsigned_like(DType dtype, int bits) {
     return (DType){DTYPE_CODE_UINT, (uint8_t)bits, dtype.lanes};

@@ -5,7 +5,7 @@
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
 #include "ir/print.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 static const HostValue *emit_constant(Emitter *emitter, const IrConstant *constant) {
     const Tensor *tensor = constant->tensor;

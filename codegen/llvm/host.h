@@ -5,7 +5,7 @@
 
 #include "codegen/abi.h"
 #include "codegen/llvm/emitter.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 #include "support/words.h"
 
 typedef struct HostValue HostValue;

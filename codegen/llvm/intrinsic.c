@@ -6,7 +6,7 @@
 #include "codegen/llvm/math.h"
 #include "ir/graph.h"
 #include "ir/print.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 /* Those that are single instructions. The other float functions have the same names in libm. */
 static const char *const llvm_names[IR_INTRINSIC_OTHER + 1] = {

@@ -4,8 +4,8 @@
 #include "codegen/cuda/device.h"
 #include "ir/attribute.h"
 #include "ir/statement.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 
 /* A kernel takes the worker, its parameters, and then the variables that their shapes bind. */
 static IrList kernel_variables(IrContext *ctx, const IrPrimFunc *kernel) {

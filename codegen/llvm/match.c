@@ -4,7 +4,7 @@
 
 #include "ir/print.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 /* A leaf that has been opened, and whose symbolic dimensions are still to be compared. */
 typedef struct {

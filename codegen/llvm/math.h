@@ -5,7 +5,7 @@
 
 #include <llvm-c/Core.h>
 
-#include "ir/intrinsic.h"
+#include "ir/intrinsics/intrinsic.h"
 
 /* Applies `intrinsic` to `x`, a float32 scalar or vector of any width. Returns NULL, having emitted
  * nothing, for an intrinsic other than exp, log, tanh, erf and sigmoid. */

@@ -2,7 +2,7 @@
  */
 #include "codegen/llvm/emitter.h"
 #include "ir/expression.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/work.h"
 
 /* The variables of the enclosing function that a loop needs, those in buffers' shapes included. */

@@ -1,7 +1,7 @@
 /* TensorIR statements, once blocks are lowered. */
 #include "ir/statement.h"
 #include "codegen/cuda/device.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/integer.h"
 
 /* Small buffers go on the stack, where LLVM can turn them into registers. */

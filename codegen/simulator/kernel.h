@@ -2,7 +2,7 @@
 #ifndef IRC_CODEGEN_SIMULATOR_KERNEL_H
 #define IRC_CODEGEN_SIMULATOR_KERNEL_H
 
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 
 typedef enum {
     SITE_MEMORY, /* A load, a store, or a use of a value as a condition or an index. */

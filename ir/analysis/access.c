@@ -3,10 +3,10 @@
 
 #include "ir/analysis/digit.h"
 #include "ir/analysis/footprint.h"
-#include "ir/index_check.h"
-#include "ir/rewrite.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 enum { INDEX_SIZE_LIMIT = 1000, CONDITION_LIMIT = 64 };
 

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "ir/attribute.h"
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 #include "ir/print.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 
 static const char reducer_key[] = "reduce_scope", reducer_name[] = "T.comm_reducer";
 

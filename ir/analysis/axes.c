@@ -3,7 +3,7 @@
 
 #include "ir/analysis/dependence.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 /* The accesses of all instances in `box`; loop i is axis i. */
 static IrAccesses instance_accesses(IrContext *ctx, const IrBlock *block, IrList box) {

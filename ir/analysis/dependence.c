@@ -4,7 +4,7 @@
 #include "ir/analysis/agreement.h"
 #include "ir/analysis/sweep.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/text.h"
 
 typedef VECTOR(const IrAccess *) AccessGroup;

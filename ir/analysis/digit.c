@@ -2,7 +2,7 @@
 #include "ir/analysis/digit.h"
 
 #include "ir/analysis/access.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static IrWalkStep stop_at_member(const IrNode *node, void *set) {
     return node->kind == IR_VAR && map_has(set, node) ? IR_WALK_STOP : IR_WALK_ENTER;

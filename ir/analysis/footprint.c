@@ -1,8 +1,8 @@
 /* Gathers the memory that a statement reads and writes, in one cheap walk. */
 #include "ir/analysis/footprint.h"
 
-#include "ir/type.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/type.h"
 
 typedef struct {
     IrContext *ctx;

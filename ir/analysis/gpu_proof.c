@@ -7,8 +7,8 @@
 
 #include "ir/analysis/prover.h"
 #include "ir/attribute.h"
-#include "ir/gpu.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/gpu.h"
+#include "ir/traversal/walk.h"
 
 static bool is_local(const IrBuffer *buffer) { return strncmp(buffer->scope, "local", 5) == 0; }
 

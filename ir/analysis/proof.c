@@ -6,7 +6,7 @@
 
 #include "ir/analysis/prover.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 /* The search for races is quadratic in the accesses of one loop nest. */
 enum { RACE_ACCESS_LIMIT = 300 };

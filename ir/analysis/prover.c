@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/text.h"
 
 /* isl's operations for one search. Each search that runs out halves the budget of those after it,

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "ir/expression.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static bool loads_destination(const IrNode *node, const IrStore *store) {
     const IrLoad *load = ir_as_load(node);

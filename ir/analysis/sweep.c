@@ -2,8 +2,8 @@
 #include "ir/analysis/sweep.h"
 
 #include "ir/analysis/digit.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 
 /* The values min + stride * [0, extent). */
 typedef struct {

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "ir/expression.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "support/integer.h"
 
 /* How many times a statement is counted, over all the sampled loops around it. */

@@ -1,6 +1,6 @@
 /* The stack of what is known in the current scope. */
 #include "ir/arith/polynomial.h"
-#include "ir/layout.h"
+#include "ir/traversal/layout.h"
 
 Arith *arith_create(IrContext *ctx) {
     Arith *arith = ARENA_NEW(ctx->arena, Arith);

@@ -1,6 +1,6 @@
 /* Symbolic bounds of an index while some variables sweep their ranges. */
 #include "ir/arith/polynomial.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 /* A larger expression gets constant bounds. */
 enum { SIZE_LIMIT = 2000 };

@@ -6,7 +6,7 @@
 #define IRC_IR_ARITH_POLYNOMIAL_H
 
 #include "ir/arith/arith.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "support/integer.h"
 
 typedef struct {

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "ir/arith/polynomial.h"
-#include "ir/index_check.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/index_check.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 /* Each assumption empties the memos, so a larger expression gets none. */
 enum { ASSUMING_SIZE_LIMIT = 400 };

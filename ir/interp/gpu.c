@@ -2,8 +2,8 @@
 #include "ir/interp/program.h"
 
 #include "ir/analysis/allreduce.h"
-#include "ir/gpu.h"
 #include "ir/interp/scalar.h"
+#include "ir/intrinsics/gpu.h"
 
 enum { LARGEST_FRAGMENT_SIDE = 32 };
 

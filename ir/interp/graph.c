@@ -6,8 +6,8 @@
 #include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/print.h"
-#include "ir/rewrite.h"
-#include "ir/type_relation.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/types/relation.h"
 
 struct Environment {
     Machine *machine;

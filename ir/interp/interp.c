@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ir/interp/value.h"
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 typedef struct {
     Machine machine;

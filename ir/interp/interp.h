@@ -7,10 +7,10 @@
 
 #include "ir/node.h"
 
-/* Runs a Relax function or a PrimFunc of `module`, with tensors flattened as ir/signature.h says.
- * `arguments` has one tensor for each of the entry point's inputs and then each of its weights;
- * they are the original weights, and are never modified. A PrimFunc's buffer that is only written
- * may be NULL if the other arguments settle its shape: it then starts as zeros.
+/* Runs a Relax function or a PrimFunc of `module`, with tensors flattened as ir/types/signature.h
+ * says. `arguments` has one tensor for each of the entry point's inputs and then each of its
+ * weights; they are the original weights, and are never modified. A PrimFunc's buffer that is only
+ * written may be NULL if the other arguments settle its shape: it then starts as zeros.
  *
  * Returns one tensor for each of the entry point's results, in the context's arena. Fails with a
  * located error for an argument that does not fit, a failed check, a stray access, or a result that

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "ir/index_check.h"
 #include "ir/interp/scalar.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/print.h"
 #include "support/words.h"
 

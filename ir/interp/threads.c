@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 
 typedef struct {
     Thread **items;

@@ -3,8 +3,8 @@
 #include "ir/interp/program.h"
 
 #include "ir/analysis/allreduce.h"
-#include "ir/gpu.h"
-#include "ir/type_relation.h"
+#include "ir/intrinsics/gpu.h"
+#include "ir/types/relation.h"
 
 static void append_statement(Translation *translation, Step *sequence, const IrNode *node);
 

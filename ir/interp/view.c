@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 /* ---- Translation ---- */
 

@@ -1,9 +1,9 @@
 /* Makes calls of operators, and shields their type rules from unknown shapes and ranks. */
 #include "ir/ops/apply.h"
 
-#include "ir/distributed.h"
 #include "ir/ops/signature.h"
-#include "ir/type_relation.h"
+#include "ir/types/distributed.h"
+#include "ir/types/relation.h"
 
 enum { LARGEST_TRIED_RANK = 5 };
 

@@ -1,7 +1,7 @@
 /* The operators that code generation or a pass gives a meaning to. Only their types are here. */
-#include "ir/distributed.h"
 #include "ir/ops/signature.h"
 #include "ir/print.h"
+#include "ir/types/distributed.h"
 
 static const IrType *operand_type(const Op *op, int position) {
     return op->arguments.items[position]->type;

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/ops/stage.h"
 
 /* `list` with `items` in the place of its items in [begin, end). */

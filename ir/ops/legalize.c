@@ -5,7 +5,7 @@
 #include "ir/ops/gradient.h"
 #include "ir/ops/stage.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static bool is_lowerable(const IrType *type) {
     IR_EACH (IrType, field, type->fields)

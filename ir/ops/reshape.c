@@ -1,7 +1,7 @@
 /* Operators that keep the elements of one tensor, and change their shape, order or number. */
 #include "ir/ops/stage.h"
 #include "ir/print.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 
 static const IrNode *read_input(Op *op, IrList index) { return op_read(op, &op->inputs[0], index); }
 

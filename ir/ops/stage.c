@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ir/analysis/reduction.h"
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 
 static IrList add_axes(OpStage *stage, const char *prefix, IrAxisKind kind, IrList extents) {
     IrContext *ctx = stage->op->ctx;

@@ -1,7 +1,7 @@
 /* Operators for training, for several devices and for detection. irc reads, types and prints them,
  * but compiles only the markers that leave their operand unchanged. */
-#include "ir/distributed.h"
 #include "ir/ops/define.h"
+#include "ir/types/distributed.h"
 
 /* The type of the operand at `variant`. */
 static const IrType *operand_type(Op *op) {

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "ir/type.h"
+#include "ir/types/type.h"
 
 enum { DEFAULT_ALIGNMENT = 64 };
 

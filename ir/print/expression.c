@@ -12,7 +12,7 @@
 
 #include "ir/expression.h"
 #include "ir/range.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 /* Python's, from the loosest. */
 typedef enum {

@@ -1,8 +1,8 @@
 /* The heads of functions: decorators, signatures, and the declarations that open a body. */
 #include "ir/print/printer.h"
 
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 
 /* Names the variables that no node defines, and returns those that need a declaration. */
 static IrList define_symbols(Printer *printer, const IrNode *function) {

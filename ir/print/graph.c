@@ -1,7 +1,7 @@
 /* The bodies of Relax functions: bindings, dataflow blocks and branches. */
 #include "ir/print/printer.h"
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 /* ---- Which variables are used, and which leave their dataflow block ---- */
 

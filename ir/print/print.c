@@ -4,7 +4,7 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/print/printer.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static const char python_keywords[] =
     "False None True and as assert async await break class continue def del elif else except "

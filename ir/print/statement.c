@@ -6,7 +6,7 @@
 
 #include "ir/range.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 enum { LONGEST_GRID = 16 };
 

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/distributed.h"
 #include "ir/ops/op.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/distributed.h"
 #include "support/words.h"
 
 enum { MOST_REPEATS = 32 };

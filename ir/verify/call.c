@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 const IrNode *verify_find_function(Verifier *verifier, const IrGlobal *global) {
     const IrNode *function = ir_find_function(verifier->ctx, verifier->module, global->name);

@@ -5,7 +5,7 @@
 #include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 static void check_scope(Verifier *verifier, const IrScope *scope);
 

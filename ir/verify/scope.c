@@ -3,8 +3,8 @@
 
 #include "ir/expression.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 
 typedef enum { NEVER_DEFINED, VISIBLE, OUT_OF_SCOPE } Visibility;
 

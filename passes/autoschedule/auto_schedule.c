@@ -7,7 +7,7 @@
 
 #include "ir/attribute.h"
 #include "ir/graph.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/gpu/auto_schedule.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/autoschedule/weights.h"

@@ -8,8 +8,8 @@
 
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/kernel_call.h"

@@ -4,8 +4,8 @@
  *     output[i, j] = finish(init + sum(partial[i, j, :]))
  *
  * Both factors must run along the reduction, so a weight that does not is copied ahead of time. */
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 
 enum { SHORT_SIDE = 4, LONG_SIDE = 8, CYCLES_TO_ADD_LANES = 12 };

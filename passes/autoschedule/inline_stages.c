@@ -2,7 +2,7 @@
  *     for i: T[i] = A[i] + 1
  *     for i: B[i] = T[i] * 2        =>        for i: B[i] = (A[i] + 1) * 2
  * This is what makes a fused kernel faster than its parts. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/graph/overlap.h"
 #include "passes/pass.h"

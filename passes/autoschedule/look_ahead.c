@@ -1,8 +1,8 @@
 /* Stages that go through a tensor row by row would wait for memory, compute, and wait again. So the
  * costly one among them fetches the next row of its operands, and this row of the result:
  *     for i: max(x[i]); e = exp(x[i]), fetching x[i + 1] and out[i]; sum(e); out[i] = e / sum */
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "support/cache_line.h"
 

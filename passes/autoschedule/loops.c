@@ -1,8 +1,8 @@
 /* Axes and loop nests, for the rules. */
 #include "passes/autoschedule/rules.h"
 
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 /* Outer axes are fused until a parallel loop has this many iterations. */
 enum { ENOUGH_TASKS = 96 };

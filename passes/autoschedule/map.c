@@ -1,6 +1,6 @@
 /* Schedules a stage with no reduction: vectors along its last axis, and threads over the others. */
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 
 /* A long last axis is cut into chunks of this many elements, when the others give too few tasks. */

@@ -5,7 +5,7 @@
  * A *tail* is the one value that a temporary would have in all the columns past the bound. */
 #include <math.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/lower/conditions.h"
 

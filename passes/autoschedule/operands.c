@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 const IrNode *rule_stride(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis) {
     const IrNode *stride, *rest;

@@ -4,8 +4,8 @@
  * A chain of matrix products, such as attention, goes through its rows a block at a time. */
 #include <math.h>
 
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 #include "passes/autoschedule/stencil/stencil.h"
 

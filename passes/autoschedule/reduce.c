@@ -6,8 +6,8 @@
 #include <math.h>
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 
 /* A long reduction with fewer results than this is cut into pieces of so many terms. */

@@ -2,9 +2,9 @@
  *     y = matmul(x, w)    =>    packed = matmul_weights(w); y = matmul(x, packed)
  * LiftTransformParams can then move that call out of the function. */
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/rewriter.h"
 

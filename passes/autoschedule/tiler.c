@@ -17,8 +17,8 @@
 
 #include <math.h>
 
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/tile_shape.h"
 #include "support/cache_line.h"
 

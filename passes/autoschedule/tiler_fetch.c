@@ -1,5 +1,5 @@
 /* What the tiler fetches into the cache ahead of its use, while the multipliers are busy. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/tiler.h"
 #include "support/cache_line.h"
 

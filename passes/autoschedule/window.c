@@ -1,8 +1,8 @@
 /* A small register tile of a reduction's results, with vectors along the last axis, for pooling and
  * depthwise convolution. It reads through padding: the tiles at the edges stand apart, so that the
  * others test nothing. */
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */

@@ -6,8 +6,8 @@
 
 #include <math.h>
 
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 enum { CHANNEL_CHUNK = 64, FEWEST_CHANNELS = 16, MOST_BLOCK_TILES = 64 };
 

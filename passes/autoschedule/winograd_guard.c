@@ -7,7 +7,7 @@
  * numbers do, with NaN above infinity, and integers are quicker to compare. */
 #include "passes/autoschedule/winograd.h"
 
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 
 /* A tile's peak may be this many times that of a window, whose error is then as much larger. */
 enum { LARGEST_SPREAD = 16 };

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/rules.h"
 
 /* Starting threads costs about as much as this many operations on single elements. */

@@ -2,7 +2,7 @@
 
 #include "ir/attribute.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/conditions.h"
 #include "passes/lower/rewriting.h"
 

@@ -10,7 +10,7 @@
 #include "ir/analysis/allreduce.h"
 #include "ir/analysis/reduction.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"

@@ -4,7 +4,7 @@
 #include "passes/gpu/device_memory.h"
 
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/flatten_buffer.h"
 #include "passes/lower/rewriting.h"
 

@@ -4,8 +4,8 @@
 #include "passes/gpu/hazard.h"
 
 #include "ir/interp/scalar.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 enum { MOST_POINTS = 1 << 17, MOST_COUNTERS = 24, LONGEST_PERIOD = 4, SEVERAL = -1 };
 

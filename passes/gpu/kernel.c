@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/rewriting.h"
 
 bool gpu_open_kernel(GpuKernel *kernel, const IrNode *node) {

@@ -6,7 +6,7 @@
  * Neighbours are combined first, so the reducer need not commute. */
 #include "ir/analysis/allreduce.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/converge.h"
 #include "passes/gpu/unify_thread_binding.h"
 #include "passes/lower/rewriting.h"

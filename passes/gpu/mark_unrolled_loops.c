@@ -2,7 +2,7 @@
  * can then live in registers, and those that pragma_auto_unroll_max_step asks for. */
 #include "ir/attribute.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/kernel.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"

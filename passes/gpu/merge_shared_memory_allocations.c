@@ -4,7 +4,7 @@
  *     C = alloc(512); ...C...       =>      A and C are views of pool
  * Sharing costs a barrier, so it is left out for small buffers and when it saves nothing. */
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/kernel.h"
 #include "passes/graph/memory/interval_packing.h"
 #include "passes/lower/rewriting.h"

@@ -6,9 +6,9 @@
  * combining them would change the result. */
 #include "passes/gpu/own_totals.h"
 
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/coverage.h"
 #include "passes/lower/threads.h"
 

@@ -8,7 +8,7 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/device_memory.h"
 #include "passes/gpu/thread_sync.h"
 #include "passes/gpu/unify_thread_binding.h"

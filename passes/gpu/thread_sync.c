@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/converge.h"
 #include "passes/gpu/hazard.h"
 #include "passes/gpu/unify_thread_binding.h"

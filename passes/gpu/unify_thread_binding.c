@@ -12,7 +12,7 @@
 #include "ir/attribute.h"
 #include "ir/print.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/cross_thread_reduction.h"
 #include "passes/gpu/device_memory.h"
 #include "passes/gpu/lasting_buffers.h"

@@ -5,7 +5,7 @@
 
 #include "ir/print.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/gpu/kernel.h"
 #include "passes/gpu/unify_thread_binding.h"
 #include "passes/pass.h"

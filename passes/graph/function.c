@@ -2,8 +2,8 @@
 
 #include "ir/arith/arith.h"
 #include "ir/attribute.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/graph/operators.h"
 
 const IrModule *graph_rewrite_functions(IrRewriter *rewriter, const IrModule *module) {

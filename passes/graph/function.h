@@ -3,7 +3,7 @@
 #define IRC_PASSES_GRAPH_FUNCTION_H
 
 #include "ir/graph.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 
 /* Applies a rewriter to each Relax function of the module. */
 const IrModule *graph_rewrite_functions(IrRewriter *rewriter, const IrModule *module);

@@ -8,7 +8,7 @@
 #include "ir/analysis/reduction.h"
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/continuity.h"
 #include "passes/graph/uses.h"
 

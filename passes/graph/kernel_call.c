@@ -1,8 +1,8 @@
 #include "passes/graph/kernel_call.h"
 
 #include "ir/graph.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 static bool call_always_fits(IrContext *ctx, IrList parameters, IrList argument_types,
                              IrInstance *instance) {

@@ -2,7 +2,7 @@
 #ifndef IRC_PASSES_GRAPH_KERNEL_CALL_H
 #define IRC_PASSES_GRAPH_KERNEL_CALL_H
 
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 typedef struct {
     const IrPrimFunc *kernel;

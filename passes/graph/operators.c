@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "ir/attribute.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 const IrNode *graph_atom(GraphRewriter *rewriter, const char *name, const IrNode *value) {
     return ir_is_atom(value) ? value : graph_emit(rewriter, name, value);

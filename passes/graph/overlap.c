@@ -2,7 +2,7 @@
 
 #include "ir/attribute.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 Map find_overlapping_kernels(IrContext *ctx, const IrModule *module) {
     Map kernels = {0};

@@ -5,7 +5,7 @@
 #include "passes/graph/uses.h"
 
 #include "ir/ops/op.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/links.h"
 
 /* What an operator does with the memory of its operands. Any other reads them if it is pure, and

@@ -1,7 +1,7 @@
 #include "passes/graph/rewriter.h"
 
-#include "ir/rewrite.h"
-#include "ir/type_relation.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/types/relation.h"
 #include "passes/graph/jumps.h"
 #include "passes/graph/weights/weights.h"
 

@@ -2,8 +2,8 @@
 #include "passes/graph/uses.h"
 
 #include "ir/ops/op.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 
 typedef struct {
     IrContext *ctx;

@@ -4,9 +4,9 @@
 #include "passes/lower/accumulators.h"
 
 #include "ir/analysis/reduction.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 /* Four updates in flight cover the latency of an addition. A long body covers it by itself. */
 enum { UPDATES_IN_FLIGHT = 4, LONG_BODY_SIZE = 96 };

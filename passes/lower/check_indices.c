@@ -5,8 +5,8 @@
  * The pass runs first, while each buffer has its own axes and each statement its own line. The
  * kernels of operators come later, and have the checks that they need. */
 #include "ir/attribute.h"
-#include "ir/index_check.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/index_check.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/conditions.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"

@@ -2,9 +2,9 @@
  * all its uses:
  *     B[i * 8 + j] = A[i * 8 + j]    =>    shared = i * 8 + j; B[shared] = A[shared]
  * Expressions are interned, so equal ones are found by identity. */
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/conditions.h"
 #include "passes/pass.h"
 

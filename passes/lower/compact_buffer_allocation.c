@@ -5,9 +5,9 @@
  * It gains most once PlanAndUpdateBufferAllocationLocation has moved allocations into loops.
  * A block's attribute buffer_dim_align pads the strides of what it writes. */
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
 #include "passes/lower/threads.h"

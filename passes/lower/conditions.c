@@ -1,7 +1,7 @@
 #include "passes/lower/conditions.h"
 
 #include "ir/expression.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 bool lower_may_trap(const IrNode *node) {
     const IrBinary *binary = ir_as_binary(node);

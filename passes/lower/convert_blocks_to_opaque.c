@@ -1,8 +1,8 @@
 /* Replaces the axes of each block with their values:
  *     vi = T.axis.spatial(8, i * 4 + j); A[vi] = 0    =>    A[i * 4 + j] = 0
  * An init has no meaning without the axes, so it is lowered first. */
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/gpu/cross_thread_reduction.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"

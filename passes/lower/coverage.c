@@ -3,9 +3,9 @@
 #include "passes/lower/coverage.h"
 
 #include "ir/analysis/sweep.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 /* Beyond this many accesses, trying every pair is not worth its time. */
 enum { MOST_ACCESSES = 128 };

@@ -4,9 +4,9 @@
  * A buffer on either side of a T.match_buffer stays as it is. */
 #include "passes/lower/flatten_buffer.h"
 
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 

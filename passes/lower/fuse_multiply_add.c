@@ -2,7 +2,7 @@
  *     for k in range(n): C[i] = C[i] + A[k] * B[k]    =>    C[i] = T.fma(A[k], B[k], C[i])
  * Code generation fuses nothing by itself, so all other arithmetic is rounded as it is written, and
  * a CPU, a GPU and the simulator agree on which is which. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/sums.h"
 #include "passes/pass.h"

@@ -6,9 +6,9 @@
  *                                                                     T[v, k] = A[v, k]
  * A shared buffer that all would fill alike keeps one row, and is filled once. */
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"

@@ -5,7 +5,7 @@
  *                 A[i * 8 + j] = 0              ... as before
  * Only the middle is split further, so the code grows with the depth of a nest and no faster. */
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/conditions.h"
 #include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"

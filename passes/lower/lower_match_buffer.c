@@ -1,9 +1,9 @@
 /* Replaces each buffer that is matched to a region with the buffer underneath:
  *     row = T.match_buffer(A[i, 2:6], (4,)); row[j] = 0    =>    A[i, 2 + j] = 0
  * The variables in its shape, strides and offset become what the region makes them. */
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 

@@ -1,8 +1,8 @@
 /* Replaces each block that has no axes and no matched buffers with plain statements:
  *     with T.block(): T.where(p); B = T.alloc_buffer(...); body
  *     =>    if p: B = T.allocate(...); body */
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 

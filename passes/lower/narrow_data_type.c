@@ -4,8 +4,8 @@
  * each operation that fits, until an index or a comparison drops it. */
 #include "ir/arith/arith.h"
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/lower/rewriting.h"
 #include "passes/pass.h"
 

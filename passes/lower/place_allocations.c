@@ -9,9 +9,9 @@
 
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/coverage.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/threads.h"

@@ -1,8 +1,8 @@
 /* Removes the statements that change nothing: empty loops and branches, definitions that nothing
  * uses, A[i] = A[i], and stores to a temporary that is never read. */
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/temporaries.h"
 #include "passes/pass.h"

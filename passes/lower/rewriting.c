@@ -1,7 +1,7 @@
 #include "passes/lower/rewriting.h"
 
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *function) {
     IrPrimFunc draft = *function;

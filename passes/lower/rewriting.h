@@ -3,7 +3,7 @@
 #define IRC_PASSES_LOWER_REWRITING_H
 
 #include "ir/arith/arith.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 
 /* Rewrites a function's body, and leaves its signature alone. */
 const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *function);

@@ -9,9 +9,9 @@
  *
  * This is Kahan's summation with one compensation for a whole run, so the inner loop stays as it
  * was. It runs after VectorizeLoop, where each lane is a sum of its own. */
-#include "ir/equal.h"
 #include "ir/graph.h"
-#include "ir/walk.h"
+#include "ir/traversal/equal.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/overlap.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/sums.h"

@@ -1,9 +1,9 @@
 /* Lets temporaries that are allocated together share memory when their uses do not overlap:
  *     X = alloc(8); Y = alloc(8); Z = alloc(4)           pool = alloc(8); Y = alloc(8)
  *     X[:] = A; Y[:] = X; Z[:] = Y; B[:] = Z      =>     X and Z are views of pool */
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/flatten_buffer.h"
 #include "passes/lower/place_allocations.h"
 #include "passes/pass.h"

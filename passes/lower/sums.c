@@ -2,8 +2,8 @@
 
 #include "ir/analysis/polyhedron.h"
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 /* Substituting lets copies their values, so it is kept to bodies of this many nodes. */
 enum { SIZE_LIMIT = 500 };

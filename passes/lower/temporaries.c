@@ -2,10 +2,10 @@
 #include "passes/lower/temporaries.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/threads.h"
 

@@ -1,6 +1,6 @@
 #include "passes/lower/threads.h"
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/words.h"
 
 IrDimension lower_dimension_of(const IrNode *node) {

@@ -2,7 +2,7 @@
 #ifndef IRC_PASSES_LOWER_THREADS_H
 #define IRC_PASSES_LOWER_THREADS_H
 
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 
 /* The dimension that `node`, which may be NULL, is a loop over; else IR_NO_DIMENSION. */
 IrDimension lower_dimension_of(const IrNode *node);

@@ -4,7 +4,7 @@
 #include "passes/lower/unroll_loop.h"
 
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/place_allocations.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/simplify.h"

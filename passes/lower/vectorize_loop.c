@@ -4,9 +4,9 @@
  * A loop that has no vector form becomes serial. One that still holds blocks waits until they go.
  */
 #include "ir/attribute.h"
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/accumulators.h"
 #include "passes/lower/conditions.h"
 #include "passes/lower/flatten_buffer.h"

@@ -3,10 +3,10 @@
  */
 #include "passes/lower/widen.h"
 
-#include "ir/index_check.h"
-#include "ir/rewrite.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/conditions.h"
 
 /* An expression that is shared under many masks is widened once for each: this bounds the work. */

@@ -8,9 +8,9 @@
 
 #include "ir/analysis/axes.h"
 #include "ir/attribute.h"
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/loop_kind.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/primitives.h"

@@ -7,8 +7,8 @@
 #include "ir/analysis/axes.h"
 #include "ir/analysis/digit.h"
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 
 typedef struct {

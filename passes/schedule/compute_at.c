@@ -8,9 +8,9 @@
 
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
-#include "ir/gpu.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/gpu.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/bind.h"
 #include "passes/schedule/nest.h"
 

@@ -6,7 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/graph.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "parser/syntax.h"
 #include "passes/schedule/steps.h"
 #include "support/integer.h"

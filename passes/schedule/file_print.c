@@ -6,7 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/steps.h"
 #include "support/text.h"
 #include "support/words.h"

@@ -4,8 +4,8 @@
 #include "passes/schedule/primitives.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 
 static const IrStore *need_map(Schedule *schedule, const ScheduleNest *nest) {

@@ -2,7 +2,7 @@
 #include "passes/schedule/loop_kind.h"
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/primitives.h"
 

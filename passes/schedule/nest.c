@@ -5,8 +5,8 @@
 
 #include "ir/analysis/axes.h"
 #include "ir/analysis/digit.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "support/text.h"
 #include "support/words.h"
 

@@ -1,7 +1,7 @@
 #include "passes/schedule/operands.h"
 
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 const IrBuffer *schedule_need_operand(Schedule *schedule, const char *name, bool is_write,
                                       int64_t index) {

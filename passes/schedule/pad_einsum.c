@@ -4,7 +4,7 @@
 #include "passes/schedule/primitives.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/schedule/operands.h"
 
 typedef struct {

@@ -8,8 +8,8 @@
 #include "ir/analysis/dependence.h"
 #include "ir/analysis/digit.h"
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 
 /* The loops from some loop down to a reduction, told apart by the axes that they feed. */

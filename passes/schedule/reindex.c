@@ -4,8 +4,8 @@
 #include "passes/schedule/primitives.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/operands.h"
 
 /* The block's one load of `buffer`, if every instance makes it. */

@@ -2,7 +2,7 @@
  * both are updates of a reduction. */
 #include "passes/schedule/primitives.h"
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/loop_kind.h"
 #include "passes/schedule/nest.h"
 

@@ -4,7 +4,7 @@
 
 #include "ir/attribute.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 
 enum { USUAL_LAST_FACTOR = 16, MOST_FACTORS = 64 };

@@ -1,8 +1,8 @@
 #include "passes/schedule/schedule.h"
 
-#include "ir/layout.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/layout.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 static const char *numbered(IrContext *ctx, const Map *taken, const char *base) {
     const char *name = ir_intern(ctx, base);

@@ -5,8 +5,8 @@
 
 #include "ir/attribute.h"
 #include "ir/print.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 #include "support/text.h"
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/operands.h"
 #include "passes/schedule/primitives.h"
 #include "passes/schedule/sample.h"

@@ -5,8 +5,8 @@
 
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
-#include "ir/gpu.h"
-#include "ir/rewrite.h"
+#include "ir/intrinsics/gpu.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/schedule/bind.h"
 #include "passes/schedule/operands.h"
 

@@ -6,11 +6,11 @@
 
 #include "ir/analysis/digit.h"
 #include "ir/attribute.h"
-#include "ir/gpu.h"
 #include "ir/graph.h"
+#include "ir/intrinsics/gpu.h"
 #include "ir/print.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/wmma.h"
 

@@ -1,7 +1,7 @@
 #include "passes/stage/contraction.h"
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static const IrBinary *as_product(const Stage *stage, const IrNode *term) {
     const IrBinary *product = ir_as_operation(term, IR_MUL);

@@ -2,7 +2,7 @@
 #include "passes/stage/stage.h"
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 enum { FORMULA_SIZE_LIMIT = 20000 };
 

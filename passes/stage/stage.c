@@ -1,8 +1,8 @@
 #include "passes/stage/stage.h"
 
 #include "ir/attribute.h"
-#include "ir/index_check.h"
-#include "ir/walk.h"
+#include "ir/intrinsics/index_check.h"
+#include "ir/traversal/walk.h"
 
 const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent) {
     extent = arith_simplify(arith, ir_cast(ctx, DTYPE_INT64, extent));

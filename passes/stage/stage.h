@@ -6,8 +6,8 @@
 
 #include "ir/analysis/reduction.h"
 #include "ir/arith/arith.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/stage/sizes.h"
 
 typedef struct {

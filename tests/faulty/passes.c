@@ -1,7 +1,7 @@
 /* Passes that are wrong on purpose, each in one of the ways that irc must report. */
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/autoschedule/choices.h"
 #include "passes/pass.h"
 

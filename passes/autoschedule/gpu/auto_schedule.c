@@ -4,7 +4,7 @@
 
 #include "ir/attribute.h"
 #include "ir/graph.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/gpu/loops.h"
 #include "passes/autoschedule/gpu/rules.h"
 #include "passes/lower/place_allocations.h"

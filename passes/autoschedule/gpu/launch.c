@@ -1,6 +1,6 @@
 #include "passes/autoschedule/gpu/launch.h"
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 enum { UNROLLED_TURNS = 4, LARGEST_BOUND = 1 << 20, LARGEST_JOINED_SIZE = 20000 };
 

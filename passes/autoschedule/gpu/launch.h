@@ -11,7 +11,7 @@
 #ifndef IRC_PASSES_AUTOSCHEDULE_GPU_LAUNCH_H
 #define IRC_PASSES_AUTOSCHEDULE_GPU_LAUNCH_H
 
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 #include "passes/autoschedule/rules.h"
 
 enum {

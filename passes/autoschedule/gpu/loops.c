@@ -8,7 +8,7 @@
 
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/gpu/rules.h"
 #include "passes/lower/rewriting.h"
 #include "passes/lower/threads.h"

@@ -7,7 +7,7 @@
 #include <math.h>
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/gpu/rules.h"
 #include "passes/gpu/allreduce.h"
 

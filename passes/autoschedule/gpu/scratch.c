@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/gpu/loops.h"
 
 /* The driver sets local memory aside for every thread that the GPU can hold. */

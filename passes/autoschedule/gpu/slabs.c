@@ -1,5 +1,5 @@
 /* Brings a contraction's operands into shared memory, and its results out. See tiler.h. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/gpu/tiler.h"
 
 /* Terms that neighbouring threads read from one row. With 16 such rows to a warp, and 4 spare

@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 enum {
     FEWEST_ROWS = 4,

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "ir/analysis/access.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 typedef struct {
     Scheduler *scheduler;

@@ -4,7 +4,7 @@
  *         for y in the tile's rows, and a few before them to fill the rings:
  *             one row of each sliding member; the root's row y
  * A row is scalar code for the boundary, and vectors with no clamp or guard for the interior. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/autoschedule/stencil/boundary.h"
 #include "passes/autoschedule/stencil/group.h"
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 enum {
     STAGE_LIMIT = 128,

@@ -3,7 +3,7 @@
  * group. So every plan that it holds is complete and legal. */
 #include <math.h>
 
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 #include "passes/autoschedule/stencil/plan.h"
 
 /* The beam narrows as the pipeline grows, to bound the time. */

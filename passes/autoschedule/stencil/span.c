@@ -1,7 +1,7 @@
 #include "passes/autoschedule/stencil/span.h"
 
 #include "ir/analysis/digit.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "support/integer.h"
 
 /* An index that strays further, or moves faster, counts as lying anywhere. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ir/attribute.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "passes/graph/function.h"
 #include "passes/graph/uses.h"
 #include "passes/pass.h"

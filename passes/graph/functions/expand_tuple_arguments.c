@@ -1,6 +1,6 @@
 /* Passes the fields of tuples separately to private functions:
  *     def f(p: R.Tuple(A, B))    =>    def f(p_0: A, p_1: B) */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/operators.h"
 

@@ -1,7 +1,7 @@
 /* Replaces each call of a private Relax function with its body, and removes the function. One
  * function of each recursive cycle stays, as does one that hides effects behind relax.force_pure,
  * and a large one that is called from several places. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/rewriter.h"
 

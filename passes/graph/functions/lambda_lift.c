@@ -5,9 +5,9 @@
  * Afterwards every function value is a closure of type R.Object, and a call through one that is not
  * known is R.invoke_closure. */
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/graph/function.h"
 #include "passes/graph/rewriter.h"
 

@@ -3,8 +3,8 @@
  *     =>    x: R.Tensor(..., vdevice="cuda:0"); z: R.Tensor(..., vdevice="cuda:0") = R.exp(x)
  * A device spreads both ways through calls, up to an R.to_vdevice or a tensor that has one. */
 #include "ir/attribute.h"
-#include "ir/vdevice.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/vdevice.h"
 #include "passes/graph/function.h"
 #include "passes/graph/links.h"
 #include "passes/graph/rewriter.h"

@@ -2,7 +2,7 @@
  *     def f(x): return (a, b, c)        def f(x): return (b,)
  *     t = cls.f(x); y = t[1]      =>    t = cls.f(x); y = t[0]
  * A caller that uses the tuple whole, to return it or to pass it on, uses every field. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/uses.h"
 #include "passes/pass.h"

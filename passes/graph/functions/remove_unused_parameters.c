@@ -1,7 +1,7 @@
 /* Removes the parameters that a private function never uses, and their arguments. One that binds a
  * symbolic variable stays while the function needs that variable and no other parameter binds it.
  */
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "passes/graph/function.h"
 #include "passes/graph/rewriter.h"
 

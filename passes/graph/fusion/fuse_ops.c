@@ -8,9 +8,9 @@
 
 #include "ir/attribute.h"
 #include "ir/graph.h"
-#include "ir/rewrite.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/graph/fusion/fusion_groups.h"
 #include "support/text.h"
 

@@ -6,7 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/graph/function.h"
 #include "passes/graph/fusion/fusion_groups.h"
 #include "passes/graph/fusion/kernel_merge.h"

@@ -15,7 +15,7 @@
 
 #include "ir/arith/arith.h"
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/uses.h"

@@ -1,9 +1,9 @@
 #include "passes/graph/fusion/kernel_merge.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/kernel_call.h"
 
 /* The function is evaluated on values that are trees of tuples. Each tensor in one is a parameter,

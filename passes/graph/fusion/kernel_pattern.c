@@ -1,7 +1,7 @@
 /* Kernels are judged by their stages, as the rules will read them. */
 #include "passes/graph/fusion/kernel_pattern.h"
 
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/stage/contraction.h"
 
 bool kernel_is_compact(const IrBuffer *buffer) {

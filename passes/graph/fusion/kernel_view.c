@@ -2,10 +2,10 @@
 
 #include "ir/arith/arith.h"
 #include "ir/attribute.h"
-#include "ir/index_check.h"
-#include "ir/rewrite.h"
+#include "ir/intrinsics/index_check.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/fusion/kernel_pattern.h"
 
 /* Moves the accesses of `part` to `whole`. */

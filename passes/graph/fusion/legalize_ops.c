@@ -3,8 +3,8 @@
  * Calls that give equal kernels share one. Builtins, operators that have no lowering and operands
  * of unknown rank or dtype are left for later passes to handle or to report. */
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
-#include "ir/type_relation.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/types/relation.h"
 #include "passes/pass.h"
 
 /* A kernel's result has a shape even where the operator's had only a rank. The variable takes it

@@ -6,9 +6,9 @@
 #include "passes/pass.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/lower/sums.h"
 
 static bool mentions(IrContext *ctx, const IrNode *root, const IrBuffer *buffer) {

@@ -9,9 +9,9 @@
 
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/memory/lifetime.h"
 #include "passes/graph/operators.h"

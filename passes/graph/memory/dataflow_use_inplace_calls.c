@@ -6,7 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/memory/lifetime.h"

@@ -5,8 +5,8 @@
 #include "passes/pass.h"
 
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/memory/lifetime.h"
 

@@ -3,7 +3,7 @@
 #include "passes/graph/memory/lifetime.h"
 
 #include "ir/ops/op.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 static int later(int a, int b) { return a > b ? a : b; }
 

@@ -7,10 +7,10 @@
 
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/rewrite.h"
 #include "ir/statement.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/operators.h"
 

@@ -7,7 +7,7 @@
  *
  * It runs on scheduled kernels, since the rules take a kernel to fill its output. */
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/fusion/kernel_view.h"
 #include "passes/graph/uses.h"

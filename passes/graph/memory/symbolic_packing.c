@@ -6,8 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/memory/interval_packing.h"
 
 /* The values that every symbolic dimension is given in turn. */

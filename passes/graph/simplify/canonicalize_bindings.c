@@ -3,7 +3,7 @@
  * A tuple that is rebuilt from all the fields of another becomes that other. */
 #include "passes/graph/rewriter.h"
 
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 /* The tuple whose fields, in order, make up `tuple`; or NULL. */
 static const IrNode *source_of_fields(GraphRewriter *rewriter, const IrTuple *tuple) {

@@ -4,7 +4,7 @@
  * The right operands must be matrices of constant width that can be computed by the first matmul.
  * Biases that are vectors are joined too. Whatever else follows stays with its own part. */
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/operators.h"
 #include "passes/graph/weights/weights.h"
 

@@ -2,7 +2,7 @@
  *     a = R.exp(x); b = R.exp(x); c = R.add(a, b)    =>    a = R.exp(x); c = R.add(a, a)
  * Constants with the same contents count as equal. Values that are written in place stay apart. */
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/graph/rewriter.h"
 
 typedef struct {

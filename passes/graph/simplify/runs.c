@@ -1,6 +1,6 @@
 #include "passes/graph/simplify/runs.h"
 
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/graph/function.h"
 #include "passes/graph/uses.h"
 

@@ -1,7 +1,7 @@
 /* Moves a reshape past the elementwise calls that follow a contraction, so that they can fuse:
  *     R.nn.gelu(R.reshape(R.matmul(x, w), s))    =>    R.reshape(R.nn.gelu(R.matmul(x, w)), s)
  * PyTorch's exporter puts such a reshape after each linear layer of a batched input. */
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/operators.h"
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* Dissolves every R.dataflow block into the bindings around it. */
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/pass.h"
 
 static const IrNode *leave_block(IrRewriter *rewriter, const IrNode *node) {

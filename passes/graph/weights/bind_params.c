@@ -6,7 +6,7 @@
 
 #include "ir/attribute.h"
 #include "ir/print.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "passes/graph/function.h"
 #include "passes/graph/uses.h"
 #include "passes/graph/weights/weights.h"

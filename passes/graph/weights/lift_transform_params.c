@@ -7,7 +7,7 @@
  * old weights that are still used, and the lifted values. A transform that is already there is
  * extended. R.builtin.stop_lift_params stays, so a second run finds nothing to do. */
 #include "ir/attribute.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/rewriter.h"
 #include "passes/graph/weights/transform.h"

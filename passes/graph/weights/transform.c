@@ -1,7 +1,7 @@
 #include "passes/graph/weights/transform.h"
 
 #include "ir/attribute.h"
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 #include "passes/graph/function.h"
 #include "passes/graph/uses.h"
 #include "passes/graph/weights/weights.h"

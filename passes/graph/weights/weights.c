@@ -4,8 +4,8 @@
 
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "passes/graph/rewriter.h"
 
 static int64_t written_input_count(const IrFunction *function) {

@@ -1,11 +1,11 @@
-#include "ir/signature.h"
+#include "ir/types/signature.h"
 
 #include "ir/attribute.h"
-#include "ir/gpu.h"
 #include "ir/graph.h"
+#include "ir/intrinsics/gpu.h"
 #include "ir/statement.h"
-#include "ir/type_relation.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 
 /* Finds the memory that a PrimFunc may write, through views, pointers and calls. The answer is the
  * same before and after lowering. */

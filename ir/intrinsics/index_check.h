@@ -5,8 +5,8 @@
  * scheduling, and carries its own place in the source. Passes treat it as a load: they may repeat
  * it, or drop it where its value is not needed, but never evaluate it where the program would not.
  */
-#ifndef IRC_IR_INDEX_CHECK_H
-#define IRC_IR_INDEX_CHECK_H
+#ifndef IRC_IR_INTRINSICS_INDEX_CHECK_H
+#define IRC_IR_INTRINSICS_INDEX_CHECK_H
 
 #include "ir/node.h"
 

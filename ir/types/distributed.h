@@ -1,7 +1,7 @@
 /* R.DTensor, which irc reads and prints but does not compile. It is a tensor type whose `device` is
  * the text of its last two arguments: device_mesh="mesh[0]", placement="S[0], R". */
-#ifndef IRC_IR_DISTRIBUTED_H
-#define IRC_IR_DISTRIBUTED_H
+#ifndef IRC_IR_TYPES_DISTRIBUTED_H
+#define IRC_IR_TYPES_DISTRIBUTED_H
 
 #include "ir/node.h"
 

@@ -3,8 +3,8 @@
  * A walk goes into a variable's type and a buffer's shape only where they are defined. Within one
  * statement or binding, a large shared subexpression is visited once, so that no walk is
  * exponential; a count of uses is therefore a lower bound. */
-#ifndef IRC_IR_WALK_H
-#define IRC_IR_WALK_H
+#ifndef IRC_IR_TRAVERSAL_WALK_H
+#define IRC_IR_TRAVERSAL_WALK_H
 
 #include "ir/node.h"
 

@@ -1,8 +1,8 @@
-#include "ir/equal.h"
+#include "ir/traversal/equal.h"
 
 #include <string.h>
 
-#include "ir/layout.h"
+#include "ir/traversal/layout.h"
 
 typedef struct {
     Arena *arena;

@@ -1,4 +1,4 @@
-#include "ir/intrinsic.h"
+#include "ir/intrinsics/intrinsic.h"
 
 #include <string.h>
 

@@ -1,10 +1,10 @@
-#include "ir/gpu.h"
+#include "ir/intrinsics/gpu.h"
 
 #include <string.h>
 
 #include "ir/attribute.h"
 #include "ir/expression.h"
-#include "ir/type.h"
+#include "ir/types/type.h"
 #include "support/words.h"
 
 bool ir_is_device_kernel(const IrPrimFunc *kernel) {

@@ -1,7 +1,7 @@
-#include "ir/distributed.h"
+#include "ir/types/distributed.h"
 
-#include "ir/type.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/type.h"
 #include "support/words.h"
 
 static const char mesh_keyword[] = "device_mesh=";

@@ -1,6 +1,6 @@
 /* The functions that TensorIR expressions call as T.name(...). */
-#ifndef IRC_IR_INTRINSIC_H
-#define IRC_IR_INTRINSIC_H
+#ifndef IRC_IR_INTRINSICS_INTRINSIC_H
+#define IRC_IR_INTRINSICS_INTRINSIC_H
 
 #include <stdbool.h>
 
@@ -38,7 +38,7 @@ typedef enum {
     X(REDUCE_MIN, "vector_reduce_min", 1, REDUCTION, 0) \
     X(REDUCE_MAX, "vector_reduce_max", 1, REDUCTION, 0) \
     X(REINTERPRET, "reinterpret", 1, GIVEN, 0) \
-    /* See ir/index_check.h. */ \
+    /* See ir/intrinsics/index_check.h. */ \
     X(CHECKED_INDEX, "checked_index", 4, GIVEN, IR_READS_MEMORY) \
     /* These two take a load, whose element is named but not read. A prefetch has no result, and
      * its element may lie outside the buffer. */ \

@@ -1,4 +1,4 @@
-#include "ir/vdevice.h"
+#include "ir/types/vdevice.h"
 
 #include <stdlib.h>
 #include <string.h>

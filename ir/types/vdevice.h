@@ -1,7 +1,7 @@
 /* A module's virtual devices. A tensor's type names one as "cuda:1", the second of its kind, or as
  * "vdevice:1", the second of all. */
-#ifndef IRC_IR_VDEVICE_H
-#define IRC_IR_VDEVICE_H
+#ifndef IRC_IR_TYPES_VDEVICE_H
+#define IRC_IR_TYPES_VDEVICE_H
 
 #include "ir/node.h"
 

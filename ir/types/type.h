@@ -7,8 +7,8 @@
  *   SHAPE      `rank`, `shape`
  *   TUPLE      `fields`; the empty tuple is the type of a call that returns nothing
  *   CALLABLE   parameters in `fields` (`rank` is -1 if they are unknown), `result`, `is_pure` */
-#ifndef IRC_IR_TYPE_H
-#define IRC_IR_TYPE_H
+#ifndef IRC_IR_TYPES_TYPE_H
+#define IRC_IR_TYPES_TYPE_H
 
 #include "ir/node.h"
 

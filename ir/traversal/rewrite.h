@@ -3,8 +3,8 @@
  * Expressions are rebuilt through the folding constructors, and sequences are flattened. A variable
  * or buffer whose type or shape changes becomes a new one, at its definition and at every use. The
  * type of a call is rewritten, never inferred again. ctx->span follows the node being rewritten. */
-#ifndef IRC_IR_REWRITE_H
-#define IRC_IR_REWRITE_H
+#ifndef IRC_IR_TRAVERSAL_REWRITE_H
+#define IRC_IR_TRAVERSAL_REWRITE_H
 
 #include "ir/statement.h"
 

@@ -1,9 +1,9 @@
-#include "ir/rewrite.h"
+#include "ir/traversal/rewrite.h"
 
 #include <string.h>
 
 #include "ir/graph.h"
-#include "ir/layout.h"
+#include "ir/traversal/layout.h"
 
 typedef struct {
     const IrNode *owner, *result;

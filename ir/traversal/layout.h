@@ -1,6 +1,6 @@
 /* Where the fields of each kind of node lie, for the generic traversals. */
-#ifndef IRC_IR_LAYOUT_H
-#define IRC_IR_LAYOUT_H
+#ifndef IRC_IR_TRAVERSAL_LAYOUT_H
+#define IRC_IR_TRAVERSAL_LAYOUT_H
 
 #include "ir/node.h"
 

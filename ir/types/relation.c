@@ -1,11 +1,11 @@
 /* How types relate. A tuple type may share its fields many times over, so each traversal
  * remembers the tuples that it has seen. */
-#include "ir/type_relation.h"
+#include "ir/types/relation.h"
 
 #include "ir/arith/arith.h"
 #include "ir/expression.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 static const IrType *field_type(const IrType *type, int index) {
     return ir_as_type(type->fields.items[index]);

@@ -1,7 +1,7 @@
 /* Structural equality and hashing: up to a one-to-one renaming of variables and buffers, free ones
  * included, and ignoring spans and the names of functions outside a module. */
-#ifndef IRC_IR_EQUAL_H
-#define IRC_IR_EQUAL_H
+#ifndef IRC_IR_TRAVERSAL_EQUAL_H
+#define IRC_IR_TRAVERSAL_EQUAL_H
 
 #include "ir/node.h"
 

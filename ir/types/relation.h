@@ -1,8 +1,8 @@
 /* How types relate: fitting a value to a type, calls, branches and symbolic dimensions. */
-#ifndef IRC_IR_TYPE_RELATION_H
-#define IRC_IR_TYPE_RELATION_H
+#ifndef IRC_IR_TYPES_RELATION_H
+#define IRC_IR_TYPES_RELATION_H
 
-#include "ir/type.h"
+#include "ir/types/type.h"
 
 /* Ordered, so that the fit of a whole is the least fit of its parts. */
 typedef enum {

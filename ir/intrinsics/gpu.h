@@ -1,7 +1,7 @@
 /* What TensorIR says about a GPU: its threads, its memories, and the intrinsics through which the
  * threads of a block or a warp work together. */
-#ifndef IRC_IR_GPU_H
-#define IRC_IR_GPU_H
+#ifndef IRC_IR_INTRINSICS_GPU_H
+#define IRC_IR_INTRINSICS_GPU_H
 
 #include "ir/node.h"
 

@@ -1,8 +1,8 @@
-#include "ir/index_check.h"
+#include "ir/intrinsics/index_check.h"
 
 #include "ir/attribute.h"
-#include "ir/rewrite.h"
-#include "ir/walk.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 const IrNode *ir_checked_index(IrContext *ctx, IrIndexCheck check) {
     return ir_typed_intrinsic(ctx, IR_INTRINSIC_CHECKED_INDEX, ir_dtype(check.index),

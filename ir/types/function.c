@@ -1,8 +1,8 @@
-/* The types of functions and of calls to them; declared in ir/type_relation.h. */
-#include "ir/type_relation.h"
+/* The types of functions and of calls to them; declared in ir/types/relation.h. */
+#include "ir/types/relation.h"
 
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
 const IrType *ir_parameter_type(IrContext *ctx, const IrNode *parameter) {
     const IrBuffer *buffer = ir_as_buffer(parameter);

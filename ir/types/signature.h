@@ -1,7 +1,7 @@
 /* A public function as its callers see it: flat lists of named tensors. A shape is a 1-D int64
  * tensor, a scalar a 0-D tensor, and field 1 of tuple `p` is "p.1". */
-#ifndef IRC_IR_SIGNATURE_H
-#define IRC_IR_SIGNATURE_H
+#ifndef IRC_IR_TYPES_SIGNATURE_H
+#define IRC_IR_TYPES_SIGNATURE_H
 
 #include "ir/node.h"
 

@@ -1,6 +1,6 @@
-#include "ir/walk.h"
+#include "ir/traversal/walk.h"
 
-#include "ir/layout.h"
+#include "ir/traversal/layout.h"
 
 typedef struct {
     IrContext *ctx;
