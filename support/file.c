@@ -98,7 +98,8 @@ static const char *write_and_close(Arena *arena, int descriptor, const File *fil
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
     if (!stream)
         return failure(arena, "write", file->path);
-    setbuf(stream, NULL); /* The pieces are large, so a buffer would only split them. */
+    /* The pieces are large, so a buffer would only split them. */
+    setvbuf(stream, NULL, _IONBF, 0);
     bool is_whole = (!file->size || fwrite(file->data, file->size, 1, stream)) &&
                     (!file->produce || file->produce(file->state, stream)) && !ferror(stream);
     const char *error = is_whole ? NULL : failure(arena, "write", file->path);
