@@ -8,14 +8,21 @@
 #include "support/words.h"
 #include "tune/task.h"
 
-bool tune_is_offered(const AutoScheduler *scheduler, const IrPrimFunc *kernel, Decisions wanted) {
-    Decisions made = auto_schedule_trace(scheduler, kernel, wanted, AUTO_EVERYTHING).choices.made;
+/* Those of the wanted decisions that the rules offer. */
+static Decisions offered_part(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
+                              Decisions wanted) {
+    Decisions made = auto_schedule_trace(scheduler, kernel, wanted, AUTO_EVERYTHING).choices.made,
+              offered = {0};
     VECTOR_EACH (const Decision, decision, wanted) {
         const Decision *answer = decisions_find(made, decision->block, decision->name);
-        if (!answer || answer->value != decision->value)
-            return false;
+        if (answer && answer->value == decision->value)
+            VECTOR_PUSH(scheduler->pass->ctx->arena, &offered, *decision);
     }
-    return true;
+    return offered;
+}
+
+bool tune_is_offered(const AutoScheduler *scheduler, const IrPrimFunc *kernel, Decisions wanted) {
+    return offered_part(scheduler, kernel, wanted).count == wanted.count;
 }
 
 /* Infinity for a schedule that has ever given other results, at any size. */
@@ -58,7 +65,9 @@ TuneWinner tune_winner(const TuneDatabase *database, const AutoScheduler *schedu
     for (int i = 0; i < winners.count; i++)
         if (tune_is_offered(scheduler, kernel, winners.items[i].decisions))
             return winners.items[i];
-    return (TuneWinner){.ratio = 1, .is_stale = winners.count > 0};
+    if (!winners.count)
+        return (TuneWinner){.ratio = 1};
+    return (TuneWinner){offered_part(scheduler, kernel, winners.items[0].decisions), 1, true};
 }
 
 /* How far the sizes of a record lie from those that --dim gives. A size that it does not give
@@ -100,10 +109,11 @@ static const IrNode *with_winner(const TuneDatabase *database, const AutoSchedul
     const char *sizes = nearest_sizes(ctx->arena, records, dimensions);
     TuneWinner winner = tune_winner(database, scheduler, kernel, sizes);
     if (winner.is_stale)
-        ir_report(ctx, IR_NO_SPAN, "warning",
-                  "'%s' keeps its default schedule: the rules do not offer the one in '%s'%s%s",
-                  kernel->name, database->path, *sizes ? ", which was tuned with --dim " : "",
-                  sizes);
+        ir_report(ctx, IR_NO_SPAN, "warning", "'%s' %s the one in '%s'%s%s", kernel->name,
+                  winner.decisions.count
+                      ? "gets part of its schedule: the rules offer only some decisions of"
+                      : "keeps its default schedule: the rules do not offer",
+                  database->path, *sizes ? ", which was tuned with --dim " : "", sizes);
     return winner.decisions.count ? decisions_attach(ctx, &kernel->node, winner.decisions)
                                   : &kernel->node;
 }

@@ -8,7 +8,9 @@
 typedef struct {
     Decisions decisions; /* None, with a ratio of 1, for the default schedule. */
     double ratio;
-    bool is_stale; /* The default stands only because the rules offer none of the faster ones. */
+    /* The rules offer no faster schedule whole. These are the decisions of the fastest that still
+     * apply, and their gain is unknown. */
+    bool is_stale;
 } TuneWinner;
 
 /* Of the schedules that were confirmed at `sizes`, the one with the best mean ratio. */
