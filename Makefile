@@ -17,7 +17,7 @@ WARNINGS := -Wall -Wextra -Werror -Wno-missing-field-initializers
 ALL_CFLAGS = -std=c11 -pthread -fno-strict-aliasing $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
 LDLIBS += -L$(LLVM_PREFIX)/lib -lLLVM-$(LLVM_VERSION) -lisl -ljansson -lzip -lm
 
-FOLDERS := support ir parser passes codegen tune cmd
+FOLDERS := support ir parser passes codegen driver tune cmd
 SOURCES := $(filter-out codegen/runtime/% cmd/main.c,$(shell find $(FOLDERS) -name '*.c' | sort))
 GENERATED := $(patsubst %.y,$(BUILD)/%.c,$(wildcard parser/*.y)) \
 	$(patsubst %.l,$(BUILD)/%.c,$(wildcard parser/*.l))

@@ -1,52 +1,46 @@
-#include <stdlib.h>
+#include <math.h>
 
-#include "cmd/build.h"
 #include "cmd/command.h"
-#include "cmd/crash.h"
-#include "cmd/inputs.h"
-#include "cmd/profile.h"
+#include "driver/benchmark.h"
+#include "driver/build.h"
+#include "driver/inputs.h"
+#include "driver/peaks.h"
 #include "support/clock.h"
 
-static const double warm_up_seconds = 0.2, measured_seconds = 1;
-enum { LEAST_RUNS = 5, MOST_RUNS = 100000 };
-
-typedef VECTOR(double) Samples;
-
-static int compare_samples(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
+static void print_rate(const KernelProfile *kernel, double per_call, double peak) {
+    double rate = per_call * (double)kernel->calls / kernel->seconds;
+    if (isfinite(rate))
+        printf(" %8.1f %4.0f%%", rate * 1e-9, 100 * rate / peak);
+    else
+        printf(" %8s %5s", "-", "-");
 }
 
-/* Returns the milliseconds of each call, sorted. With no `runs`, it measures for a fixed time. */
-static Samples measure(IrContext *ctx, Program *program, Profile *profile, int runs) {
-    double started = clock_seconds();
-    do
-        program_run(program);
-    while (clock_seconds() - started < warm_up_seconds);
-    profile_reset(profile);
-
-    Samples samples = {0};
-    double deadline = clock_seconds() + measured_seconds;
-    while (runs ? samples.count < runs
-                : samples.count < LEAST_RUNS ||
-                      (samples.count < MOST_RUNS && clock_seconds() < deadline)) {
-        started = clock_seconds();
-        program_run(program);
-        VECTOR_PUSH(ctx->arena, &samples, (clock_seconds() - started) * 1e3);
+/* The figures are means over `runs` calls of the function. */
+static void print_profile(KernelProfiles kernels, Peaks peaks, int runs) {
+    double total = 0;
+    VECTOR_EACH (const KernelProfile, kernel, kernels)
+        total += kernel->seconds;
+    printf("peak     %.1f GFLOP/s, %.1f GB/s\n\n", peaks.operations * 1e-9, peaks.bytes * 1e-9);
+    printf("calls        ms   share  GFLOP/s  peak     GB/s  peak  kernel\n");
+    VECTOR_EACH (const KernelProfile, kernel, kernels) {
+        printf("%5g %9.4f %6.1f%%", (double)kernel->calls / runs, kernel->seconds * 1e3 / runs,
+               100 * kernel->seconds / total);
+        print_rate(kernel, kernel->operations, peaks.operations);
+        print_rate(kernel, kernel->bytes, peaks.bytes);
+        printf("  %s\n", kernel->name);
     }
-    qsort(samples.items, (size_t)samples.count, sizeof *samples.items, compare_samples);
-    return samples;
 }
 
 static void bench(IrContext *ctx, const Options *options) {
     double started = clock_seconds();
-    Build build = build_read(ctx, options, "model");
+    Build build = build_read(ctx, &options->build, "model");
     double compile_seconds = clock_seconds() - started;
-    IrEntryPoint entry =
-        ir_entry_point(ctx, build.module, command_find_entry(ctx, options, build.module));
-    inputs_check_dimensions(ctx, options, build.module, DIMENSIONS_ARE_MEASURED);
-    inputs_check_names(ctx, options, &entry);
-    const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
+    IrEntryPoint entry = ir_entry_point(ctx, build.module,
+                                        model_find_entry(ctx, build.module, options->build.entry));
+    inputs_check_dimensions(ctx, &options->build.inputs, build.module, DIMENSIONS_ARE_MEASURED);
+    inputs_check_names(ctx, &options->build.inputs, build.weights, &entry);
+    const Tensor *const *arguments =
+        inputs_gather(ctx, &options->build.inputs, build.weights, &entry);
 
     Profile *profile = profile_create(ctx);
     build.codegen.observer = options->profile ? profile_observer(profile) : NULL;
@@ -54,29 +48,24 @@ static void bench(IrContext *ctx, const Options *options) {
     Program *program = build_load(ctx, &build, ir_name(entry.function));
     compile_seconds += clock_seconds() - started;
 
-    crash_enter((CrashScene){.runs_code = true});
-    started = clock_seconds();
-    program_bind(program, arguments);
-    double prepare = (clock_seconds() - started) * 1e3;
-
-    Samples samples = measure(ctx, program, profile, options->runs);
-    double median = (samples.items[(samples.count - 1) / 2] + samples.items[samples.count / 2]) / 2;
+    Benchmark times = benchmark_run(ctx, program, arguments, profile, options->runs);
     printf(options->json
                ? "{\"median_ms\": %.6g, \"min_ms\": %.6g, \"max_ms\": %.6g, \"runs\": %d, "
                  "\"prepare_ms\": %.6g, \"compile_s\": %.6g, \"cpu\": \"%s\"}\n"
                : "call     %.4g ms median (%.4g to %.4g in %d runs)\n"
                  "prepare  %.4g ms\n"
                  "compile  %.3g s for %s\n",
-           median, samples.items[0], samples.items[samples.count - 1], samples.count, prepare,
-           compile_seconds, options->target.cpu);
+           times.median, times.fastest, times.slowest, times.runs, times.prepare, compile_seconds,
+           options->build.target.cpu);
     if (options->profile)
-        profile_print(profile, &options->target, samples.count);
+        print_profile(profile_kernels(profile), peaks_measure(ctx, &options->build.target),
+                      times.runs);
 }
 
 static void check_usage(IrContext *ctx, const Options *options) {
     if (options->json && options->profile)
         ir_fail(ctx, IR_NO_SPAN, "--json and --profile cannot be combined");
-    inputs_check_usage(ctx, options);
+    inputs_check_syntax(ctx, &options->build.inputs);
 }
 
 const Command command_bench = {

@@ -2,7 +2,7 @@
 #include "ir/analysis/proof.h"
 
 static void check(IrContext *ctx, const Options *options) {
-    ir_refuse_provable_faults(ctx, command_read_module(ctx, options));
+    ir_refuse_provable_faults(ctx, model_read(ctx, &options->build.source).module);
 }
 
 const Command command_check = {

@@ -1,57 +1,30 @@
 #include "cmd/command.h"
 
-#include <string.h>
+#include <sys/stat.h>
 
-#include "ir/graph.h"
-#include "ir/types/signature.h"
-#include "ir/verify.h"
-#include "parser/parser.h"
-#include "passes/graph/weights/weights.h"
-#include "support/text.h"
-
-void command_require(IrContext *ctx, const char *error) {
-    if (error)
-        ir_fail(ctx, IR_NO_SPAN, "%s", error);
+/* `input` may be NULL. */
+static void protect_input(IrContext *ctx, const char *output, const char *input) {
+    struct stat a, b;
+    if (input && stat(output, &a) == 0 && stat(input, &b) == 0 && S_ISREG(a.st_mode) &&
+        a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+        ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", input);
 }
 
-const IrModule *command_read_module(IrContext *ctx, const Options *options) {
-    File file = {.path = options->file};
-    command_require(ctx, file_read(ctx->arena, &file));
-    const char *name = strcmp(file.path, "-") == 0 ? "<stdin>" : file.path;
-    const IrModule *module = parser_read(ctx, name, file.data, file.size, options->module);
-    ir_verify(ctx, module);
-    ctx->span = IR_NO_SPAN;
-    return module;
+void command_protect_inputs(IrContext *ctx, const Options *options, const char *output) {
+    if (!output)
+        return;
+    protect_input(ctx, output, options->build.source.path);
+    protect_input(ctx, output, options->build.schedule);
+    protect_input(ctx, output, options->build.database);
+    VECTOR_EACH (const char *, weights, options->build.source.weight_files)
+        protect_input(ctx, output, inputs_path(*weights));
+    VECTOR_EACH (const char *, tensors, options->build.inputs.files)
+        protect_input(ctx, output, inputs_path(*tensors));
 }
 
-/* The functions that a user may mean to run: of several kinds, the Relax ones. */
-static IrList likely_entries(IrContext *ctx, const IrModule *module) {
-    IrVector graphs = {0}, kernels = {0};
-    IR_EACH (IrNode, function, module->functions)
-        if (ir_is_entry_point(function) &&
-            !words_has_suffix(ir_name(function), GRAPH_TRANSFORM_SUFFIX))
-            ir_push(ctx, ir_as_function(function) ? &graphs : &kernels, function);
-    return ir_finish(graphs.count ? graphs : kernels);
-}
-
-const IrNode *command_find_entry(IrContext *ctx, const Options *options, const IrModule *module) {
-    const char *name = options->entry ? options->entry : "main";
-    const IrNode *named = ir_find_function(ctx, module, name);
-    if (named && ir_is_entry_point(named))
-        return named;
-    Text names = {.arena = ctx->arena};
-    IR_EACH (IrNode, function, module->functions) {
-        if (!ir_is_entry_point(function))
-            continue;
-        if (strcmp(ir_exported_name(function), name) == 0)
-            return function;
-        text_format(&names, "%s%s", names.length ? ", " : "", ir_name(function));
-    }
-    IrList likely = likely_entries(ctx, module);
-    if (!options->entry && likely.count == 1)
-        return likely.items[0];
-    ir_fail(ctx, named ? named->span : IR_NO_SPAN, "the module has no public function '%s'%s%s",
-            name, names.length ? "; --entry takes: " : "", text_string(&names));
+void command_warn_of_unread_inputs(IrContext *ctx, const Options *options) {
+    if (options->build.inputs.files.count && !options->build.check_each)
+        ir_report(ctx, IR_NO_SPAN, "warning", "this command reads -i only with --check-each");
 }
 
 void command_check_ending(IrContext *ctx, const char *path, const char *content,
@@ -65,8 +38,4 @@ void command_check_ending(IrContext *ctx, const char *path, const char *content,
     if (*ending && words_contain(well_known, ending) && !words_contain(endings, ending))
         ir_fail(ctx, IR_NO_SPAN, "cannot write %s as '%s'; the ending may be: %s", content, path,
                 endings);
-}
-
-void command_write_text(IrContext *ctx, const char *path, const char *text) {
-    command_require(ctx, file_write(ctx->arena, (File){path ? path : "-", text, strlen(text)}));
 }

@@ -6,26 +6,21 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cmd/command.h"
+#include "driver/activity.h"
+#include "driver/status.h"
 #include "ir/print.h"
+#include "support/file.h"
 #include "support/text.h"
 
-/* A signal handler has no argument, so this is the one piece of global state. */
+/* A signal handler has no argument, so this state is global. */
 static struct {
     const char *program;
-    CrashScene scene;
     atomic_bool is_reporting;
     char stack[16 << 20]; /* For the handler, so that it can report a stack overflow. */
 } crash;
 
 /* A damaged heap can make the report itself hang. */
 enum { REPORT_SECONDS = 60 };
-
-CrashScene crash_enter(CrashScene scene) {
-    CrashScene outer = crash.scene;
-    crash.scene = scene;
-    return outer;
-}
 
 static void add_word(Text *command, const char *word) {
     text_format(command, "%s%s", command->length ? " " : "",
@@ -37,22 +32,22 @@ static void add_each(Text *command, const char *option, Words values) {
         add_word(command, arena_format(command->arena, "%s=%s", option, *value));
 }
 
-static void add_shared_options(Text *command, const Options *options) {
-    if (options->target_text && !options->interprets)
-        add_word(command, arena_format(command->arena, "--target=%s", options->target_text));
-    if (options->threads)
-        add_word(command, arena_format(command->arena, "--threads=%d", options->threads));
-    if (options->strict_float)
+static void add_shared_options(Text *command, const BuildSettings *settings) {
+    if (settings->target_text)
+        add_word(command, arena_format(command->arena, "--target=%s", settings->target_text));
+    if (settings->target.threads)
+        add_word(command, arena_format(command->arena, "--threads=%d", settings->target.threads));
+    if (settings->strict_float)
         add_word(command, "--strict-float");
-    if (!options->check_each)
+    if (!settings->check_each)
         return;
     add_word(command, "--check-each");
-    if (options->entry)
-        add_word(command, arena_format(command->arena, "--entry=%s", options->entry));
-    add_each(command, "--dim", options->dimensions);
-    add_each(command, "--input", options->inputs);
-    if (options->inputs.count)
-        add_each(command, "--input", options->params);
+    if (settings->entry)
+        add_word(command, arena_format(command->arena, "--entry=%s", settings->entry));
+    add_each(command, "--dim", settings->inputs.dimensions);
+    add_each(command, "--input", settings->inputs.files);
+    if (settings->inputs.files.count)
+        add_each(command, "--input", settings->source.weight_files);
 }
 
 /* Saves `module` and prints the `irc SUBCOMMAND` that fails on it in the same way. */
@@ -72,7 +67,7 @@ static void save_reproducer(IrContext *ctx, const IrModule *module, const char *
     add_word(&command, path);
     VECTOR_EACH (const char *, flag, flags)
         add_word(&command, *flag);
-    add_shared_options(&command, crash.scene.options);
+    add_shared_options(&command, activity_current().settings);
     fprintf(stderr, "irc: note: its input is saved; this command replays it:\n    %s\n",
             text_string(&command));
 }
@@ -90,11 +85,11 @@ static void report_pass(const PassManager *manager) {
     save_reproducer(ctx, manager->input, "opt", (Words){&flag, 1, 1});
 }
 
-static void report_code_generation(CrashScene scene) {
+static void report_code_generation(Activity activity) {
     fputs(" in code generation\n", stderr);
     const char *flags[] = {"-O0", "--emit=obj", "-o", "/dev/null", "--check-bounds"};
-    int count = COUNT_OF(flags) - !scene.options->check_bounds;
-    save_reproducer(scene.ctx, scene.lowered, "compile", (Words){flags, count, count});
+    int count = COUNT_OF(flags) - !activity.settings->check_bounds;
+    save_reproducer(activity.ctx, activity.lowered, "compile", (Words){flags, count, count});
 }
 
 static void give_up(int signal_number) {
@@ -102,10 +97,11 @@ static void give_up(int signal_number) {
     _exit(STATUS_BUG);
 }
 
-_Noreturn void crash_report(const char *reason) {
+static _Noreturn void report(const char *reason) {
+    Activity activity = activity_current();
     if (atomic_exchange(&crash.is_reporting, true))
         sleep(1); /* Another thread may be reporting; if it is this one, the report crashed. */
-    else if (crash.scene.runs_code)
+    else if (activity.runs_code)
         fprintf(stderr,
                 "irc: error: the compiled program crashed: %s\n"
                 "irc: note: '-t interp' or '--check-bounds' finds a stray access\n",
@@ -114,21 +110,22 @@ _Noreturn void crash_report(const char *reason) {
         sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
         alarm(REPORT_SECONDS);
         fprintf(stderr, "irc: internal error: %s", reason);
-        if (crash.scene.passes && crash.scene.passes->step)
-            report_pass(crash.scene.passes);
-        else if (crash.scene.lowered)
-            report_code_generation(crash.scene);
+        if (activity.passes && activity.passes->step)
+            report_pass(activity.passes);
+        else if (activity.lowered)
+            report_code_generation(activity);
         else
             fputs("\n", stderr);
     }
-    _exit(crash.scene.runs_code ? STATUS_FAILURE : STATUS_BUG);
+    _exit(activity.runs_code ? STATUS_FAILURE : STATUS_BUG);
 }
 
 /* Little of the report is safe in a signal handler, but the process has nothing left to lose. */
-static void handle_fatal_signal(int signal_number) { crash_report(strsignal(signal_number)); }
+static void handle_fatal_signal(int signal_number) { report(strsignal(signal_number)); }
 
 void crash_install(const char *program) {
     crash.program = program;
+    activity_set_reporter(report);
     struct sigaction action = {.sa_handler = handle_fatal_signal,
                                .sa_flags = SA_ONSTACK | SA_NODEFER};
 #ifdef __SANITIZE_ADDRESS__

@@ -6,8 +6,10 @@
 
 #include "cmd/command.h"
 #include "cmd/crash.h"
-#include "cmd/inputs.h"
 #include "cmd/interrupt.h"
+#include "cmd/trace.h"
+#include "driver/activity.h"
+#include "driver/status.h"
 #include "ir/ops/op.h"
 #include "passes/pipelines.h"
 #include "support/text.h"
@@ -93,7 +95,8 @@ static void read_command_line(IrContext *ctx, void *state) {
         const Command *command = invocation->command = command_named(ctx, name);
         invocation->options = options_parse(ctx, command->option_groups, command->default_passes,
                                             invocation->count - 1, invocation->arguments + 1);
-        if (command->check_usage && invocation->options.file && !invocation->options.help)
+        if (command->check_usage && invocation->options.build.source.path &&
+            !invocation->options.help)
             command->check_usage(ctx, &invocation->options);
     }
 }
@@ -108,14 +111,14 @@ static void run_command(IrContext *ctx, void *state) {
     } else if (options->list_operators) {
         list_operators();
     } else if (options->print_pipeline) {
-        VECTOR_EACH (const PassStep, step, options->passes)
+        VECTOR_EACH (const PassStep, step, options->build.passes)
             puts(pass_step_text(ctx, *step));
     } else if (invocation->command) {
         options_warn_of_idle(ctx, options);
-        options->weights = inputs_read(ctx, options->params);
+        options->build.observer = trace_create(ctx, options);
         invocation->command->run(ctx, options);
     }
-    crash_enter((CrashScene){0});
+    activity_enter((Activity){0});
     if (fflush(stdout) != 0 || ferror(stdout))
         ir_fail(ctx, IR_NO_SPAN, "cannot write to standard output: %s", strerror(errno));
 }

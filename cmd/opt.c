@@ -1,20 +1,20 @@
 #include "cmd/command.h"
-#include "cmd/inputs.h"
-#include "cmd/pipeline.h"
+#include "driver/inputs.h"
+#include "driver/pipeline.h"
 #include "ir/print.h"
 
 static void opt(IrContext *ctx, const Options *options) {
-    const IrModule *module = command_read_module(ctx, options);
-    if (options->entry)
-        command_find_entry(ctx, options, module);
-    inputs_check_dimensions(ctx, options, module, DIMENSIONS_ARE_HINTS);
-    module = pipeline_run(ctx, options, module, NULL);
-    command_write_text(ctx, options->output, ir_print_module(ctx, module));
+    Model model = model_read(ctx, &options->build.source);
+    if (options->build.entry)
+        model_find_entry(ctx, model.module, options->build.entry);
+    inputs_check_dimensions(ctx, &options->build.inputs, model.module, DIMENSIONS_ARE_HINTS);
+    const IrModule *module = pipeline_run(ctx, &options->build, model, NULL);
+    driver_write_text(ctx, options->output, ir_print_module(ctx, module));
 }
 
 static void check_usage(IrContext *ctx, const Options *options) {
-    inputs_check_usage(ctx, options);
-    inputs_warn_if_unread(ctx, options);
+    inputs_check_syntax(ctx, &options->build.inputs);
+    command_warn_of_unread_inputs(ctx, options);
     command_check_ending(ctx, options->output, "a module", COMMAND_MODULE_ENDINGS);
 }
 

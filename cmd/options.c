@@ -1,11 +1,9 @@
 #include "cmd/options.h"
 
+#include "tune/winner.h"
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "codegen/target.h"
-#include "ir/attribute.h"
 
 typedef enum {
     FLAG,
@@ -45,24 +43,24 @@ static const OptionInfo option_table[] = {
     {OPTIONS_BENCH, 0, "json", NULL, FLAG, AT(json), "print one JSON object"},
     {OPTIONS_BENCH, 0, "profile", NULL, FLAG, AT(profile), "also print the time and rates of each kernel"},
     {OPTIONS_BENCH, 0, "runs", "N", COUNT, AT(runs), "time N calls, not as many as fit in a second"},
-    {OPTIONS_PASSES, 't', "target", "TARGET", TEXT, AT(target_text),
+    {OPTIONS_PASSES, 't', "target", "TARGET", TEXT, AT(build.target_text),
      "llvm (this CPU, the default), 'llvm -mcpu=...' or 'cuda -arch=...'"},
     {OPTIONS_CODE, 'O', "opt-level", "N", TEXT, AT(level),
      "-O0 lowers the program as written: no fusion, no schedule"},
     {OPTIONS_PASSES, 0, "threads", "N", COUNT, AT(threads),
      "use N threads, not OpenMP's choice; 1 needs no OpenMP"},
-    {OPTIONS_CODE, 0, "params", "TENSORS", REPEATED, AT(params),
+    {OPTIONS_CODE, 0, "params", "TENSORS", REPEATED, AT(build.source.weight_files),
      "prepare these weights now, and embed them in the code"},
-    {OPTIONS_PASSES, 0, "schedule", "STEPS", TEXT, AT(schedule), "apply the steps of a schedule file"},
-    {OPTIONS_PASSES, 0, "database", "FILE", TEXT, AT(database), "the schedules that 'irc tune' has found"},
-    {OPTIONS_PASSES, 0, "strict-float", NULL, FLAG, AT(strict_float),
+    {OPTIONS_PASSES, 0, "schedule", "STEPS", TEXT, AT(build.schedule), "apply the steps of a schedule file"},
+    {OPTIONS_PASSES, 0, "database", "FILE", TEXT, AT(build.database), "the schedules that 'irc tune' has found"},
+    {OPTIONS_PASSES, 0, "strict-float", NULL, FLAG, AT(build.strict_float),
      "keep float operations in their written order, unfused"},
-    {OPTIONS_CODE, 0, "check-bounds", NULL, FLAG, AT(check_bounds), "check every access at run time"},
-    {OPTIONS_ENTRY, 0, "entry", "NAME", TEXT, AT(entry),
+    {OPTIONS_CODE, 0, "check-bounds", NULL, FLAG, AT(build.check_bounds), "check every access at run time"},
+    {OPTIONS_ENTRY, 0, "entry", "NAME", TEXT, AT(build.entry),
      "the function to use; main, or the only public one, by default"},
-    {OPTIONS_INPUTS, 'i', "input", "TENSORS", REPEATED, AT(inputs),
+    {OPTIONS_INPUTS, 'i', "input", "TENSORS", REPEATED, AT(build.inputs.files),
      "FILE.safetensors, FILE.npz or NAME=FILE.npy; random if absent"},
-    {OPTIONS_PASSES, 0, "dim", "NAME=SIZE", LIST, AT(dimensions),
+    {OPTIONS_PASSES, 0, "dim", "NAME=SIZE", LIST, AT(build.inputs.dimensions),
      "the likely size of a symbolic dimension; sizes random inputs"},
     {OPTIONS_PASSES, 0, "print-pipeline", NULL, FLAG, AT(print_pipeline),
      "list the passes that would run, and stop"},
@@ -75,14 +73,18 @@ static const OptionInfo option_table[] = {
      "write dumps to files in DIR, not to standard error"},
     {OPTIONS_PASSES, 0, "dump-diff", NULL, FLAG, AT(dump_diff), "show the lines that each pass changes"},
     {OPTIONS_PASSES, 0, "time-passes", NULL, FLAG, AT(time_passes), "show the time that each pass takes"},
-    {OPTIONS_PASSES, 0, "check-each", NULL, FLAG, AT(check_each),
+    {OPTIONS_PASSES, 0, "check-each", NULL, FLAG, AT(build.check_each),
      "run the module after each pass; stop where a result changes"},
-    {0, 0, "module", "NAME", TEXT, AT(module), "pick one of several modules in FILE"},
+    {0, 0, "module", "NAME", TEXT, AT(build.source.module_name), "pick one of several modules in FILE"},
     {0, 'h', "help", NULL, FLAG, AT(help), "show this help"},
 };
 // clang-format on
 
-enum { OPTION_COUNT = COUNT_OF(option_table), FIRST_CODE = 256, LARGEST_COUNT = 1000000 };
+enum {
+    OPTION_COUNT = COUNT_OF(option_table),
+    FIRST_CODE = 256,
+    LARGEST_COUNT = SETTINGS_MOST_THREADS
+};
 
 static bool is_offered(const OptionInfo *option, unsigned groups) {
     return !option->group || (option->group & groups);
@@ -162,10 +164,10 @@ static _Noreturn void fail_bad_option(IrContext *ctx, unsigned groups, const cha
 }
 
 static void store_file(IrContext *ctx, Options *options, const char *argument) {
-    if (options->file)
-        ir_fail(ctx, IR_NO_SPAN, "expected one FILE, but got '%s' and '%s'", options->file,
-                argument);
-    options->file = argument;
+    if (options->build.source.path)
+        ir_fail(ctx, IR_NO_SPAN, "expected one FILE, but got '%s' and '%s'",
+                options->build.source.path, argument);
+    options->build.source.path = argument;
 }
 
 static Options read_arguments(IrContext *ctx, unsigned groups, int count, char **arguments) {
@@ -181,7 +183,7 @@ static Options read_arguments(IrContext *ctx, unsigned groups, int count, char *
             letters = arena_format(ctx->arena, "%s%c%s", letters, option->letter,
                                    option->value ? ":" : "");
     }
-    Options options = {0};
+    Options options = {.build.apply_database = tune_database_apply};
     optind = 0;
     opterr = 0;
     for (int code; (code = getopt_long(count, arguments, letters, long_options, NULL)) != -1;) {
@@ -198,37 +200,14 @@ static Options read_arguments(IrContext *ctx, unsigned groups, int count, char *
     return options;
 }
 
-bool options_name_pass(IrContext *ctx, Words names, const PassInfo *pass) {
-    bool is_named = false;
-    VECTOR_EACH (const char *, name, names)
-        is_named |= pass_named(ctx, *name) == pass;
-    return is_named;
-}
-
 static void choose_target(IrContext *ctx, unsigned groups, Options *options) {
-    const char *text = options->target_text ? options->target_text : "llvm";
-    options->interprets = strcmp(text, "interp") == 0;
+    BuildSettings *build = &options->build;
+    options->interprets = build->target_text && strcmp(build->target_text, "interp") == 0;
     if (options->interprets && !(groups & OPTIONS_INTERPRETER))
         ir_fail(ctx, IR_NO_SPAN, "only 'irc run' takes the target 'interp'");
-    options->target = target_parse(ctx, options->interprets ? "llvm" : text);
-    options->target.threads = options->threads;
-    ctx->size_hints = options->dimensions;
-}
-
-/* A schedule file goes where the automatic rules run, or else just before lowering. */
-static void add_schedule_file(IrContext *ctx, Options *options) {
-    PassList *passes = &options->passes;
-    int position = 0;
-    while (position < passes->count &&
-           !words_contain("AutoSchedule AutoScheduleGPU CallTIRRewrite LowerInitBlock",
-                          passes->items[position].info->name))
-        position++;
-    PassStep step = {&pass_apply_schedule,
-                     IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, options->schedule)))};
-    VECTOR_PUSH(ctx->arena, passes, step);
-    for (int i = passes->count - 1; i > position; i--)
-        passes->items[i] = passes->items[i - 1];
-    passes->items[position] = step;
+    if (options->interprets)
+        build->target_text = NULL;
+    settings_choose_target(ctx, build, options->threads);
 }
 
 static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
@@ -239,34 +218,22 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
         VECTOR_PUSH(ctx->arena, &options->pass_lists,
                     options->level && *options->level == '0' ? "O0" : "default");
     /* A misspelt name is bad usage even when no pass runs. */
-    options_name_pass(ctx, options->dump_before, NULL);
-    options_name_pass(ctx, options->dump_after, NULL);
-    options_name_pass(ctx, options->disabled, NULL);
+    settings_name_pass(ctx, options->dump_before, NULL);
+    settings_name_pass(ctx, options->dump_after, NULL);
+    settings_name_pass(ctx, options->disabled, NULL);
 
-    VECTOR_EACH (const char *, text, options->pass_lists) {
-        PassList passes = pass_list_parse_for(ctx, *text, &options->target);
-        VECTOR_EACH (const PassStep, step, passes) {
-            if (!options_name_pass(ctx, options->disabled, step->info))
-                VECTOR_PUSH(ctx->arena, &options->passes, *step);
-            else if (generates_code && (step->info->is_required ||
-                                        (options->target.gpu && step->info->is_required_for_gpu)))
-                ir_fail(ctx, IR_NO_SPAN, "%s cannot be disabled: code generation depends on it",
-                        step->info->name);
-        }
-    }
-    if (options->schedule && options->interprets)
+    settings_add_passes(ctx, &options->build, options->pass_lists, options->disabled,
+                        generates_code);
+    if (options->build.schedule && options->interprets)
         ir_report(ctx, IR_NO_SPAN, "warning",
                   "the interpreter runs the module as it is written, without --schedule; give it "
                   "the output of 'irc opt --schedule'");
-    else if (options->schedule)
-        add_schedule_file(ctx, options);
+    else if (options->build.schedule)
+        settings_add_schedule(ctx, &options->build);
 }
 
 static bool runs_pass(const Options *options, const PassInfo *pass) {
-    VECTOR_EACH (const PassStep, step, options->passes)
-        if (step->info == pass)
-            return true;
-    return false;
+    return settings_pass_position(&options->build, pass) < options->build.passes.count;
 }
 
 static void warn_of_absent_passes(IrContext *ctx, const Options *options, Words names) {
@@ -284,10 +251,11 @@ void options_warn_of_idle(IrContext *ctx, const Options *options) {
     } cases[] = {
         {options->dump_folder && !dumps,
          "--dump-dir does nothing without --dump-before, --dump-after or --dump-after-all"},
-        {options->interprets && (options->check_each || options->dump_after_all ||
+        {options->interprets && (options->build.check_each || options->dump_after_all ||
                                  options->dump_diff || options->time_passes),
          "the interpreter runs no passes, so there are none to check, dump or time"},
-        {options->database && (options->target.gpu || !runs_pass(options, &pass_auto_schedule)),
+        {options->build.database &&
+             (options->build.target.gpu || !runs_pass(options, &pass_auto_schedule)),
          "--database does nothing without the pass AutoSchedule for a CPU"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
@@ -302,7 +270,7 @@ Options options_parse(IrContext *ctx, unsigned groups, const char *default_passe
     Options options = read_arguments(ctx, groups, count, arguments);
     if (options.help || options.list_passes || options.list_operators)
         return options;
-    if (!options.file && !options.print_pipeline)
+    if (!options.build.source.path && !options.print_pipeline)
         ir_fail(ctx, IR_NO_SPAN, "no FILE was given");
     if (default_passes && !options.pass_lists.count)
         VECTOR_PUSH(ctx->arena, &options.pass_lists, default_passes);

@@ -2,8 +2,7 @@
 #ifndef IRC_CMD_OPTIONS_H
 #define IRC_CMD_OPTIONS_H
 
-#include "passes/registry.h"
-#include "support/words.h"
+#include "driver/settings.h"
 
 /* Each command takes the options of some of these groups. */
 typedef enum {
@@ -21,20 +20,15 @@ typedef enum {
 } OptionGroup;
 
 typedef struct {
-    /* As they were given. NULL, empty or zero where they were not. */
-    const char *file, *module, *output, *target_text, *level, *name, *entry, *dump_folder, *test;
-    const char *schedule, *database, *shard, *runner;
-    Words pass_lists, disabled, dump_before, dump_after, emit, params, inputs, dimensions;
-    int threads, runs, trials, seconds, trial_seconds;
-    bool help, list_passes, list_operators, print_pipeline, dump_after_all, dump_diff, time_passes,
-        check_each;
-    bool strict_float, check_bounds, json, profile;
+    BuildSettings build; /* What the driver is told. */
+    bool interprets;     /* The target is 'interp'. */
 
-    /* What follows from those. */
-    Target target;
-    bool interprets;
-    PassList passes; /* Without the disabled ones. */
-    Map weights;     /* The tensors of --params by name, read just before the command runs. */
+    /* As they were given. NULL, empty or zero where they were not. */
+    const char *output, *level, *name, *dump_folder, *test, *shard, *runner;
+    Words pass_lists, disabled, dump_before, dump_after, emit;
+    int threads, runs, trials, seconds, trial_seconds;
+    bool help, list_passes, list_operators, print_pipeline, dump_after_all, dump_diff, time_passes;
+    bool json, profile;
 } Options;
 
 /* Reads the arguments of a command; the first is its name. Fails for bad usage. */
@@ -43,7 +37,5 @@ Options options_parse(IrContext *ctx, unsigned groups, const char *default_passe
 /* Warns of each option that can have no effect beside the others. */
 void options_warn_of_idle(IrContext *ctx, const Options *options);
 void options_print_help(unsigned groups);
-/* Whether one of `names`, which are passes or their aliases, names `pass`. */
-bool options_name_pass(IrContext *ctx, Words names, const PassInfo *pass);
 
 #endif

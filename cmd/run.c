@@ -1,39 +1,30 @@
-#include "cmd/build.h"
 #include "cmd/command.h"
-#include "cmd/crash.h"
-#include "cmd/elements.h"
-#include "cmd/inputs.h"
+#include "driver/build.h"
+#include "driver/elements.h"
+#include "driver/inputs.h"
 #include "ir/interp/interp.h"
 #include "support/tensor_file.h"
 
-static const Tensor *const *run_compiled(IrContext *ctx, Build *build, const IrEntryPoint *entry,
-                                         const Tensor *const *arguments) {
-    Program *program = build_load(ctx, build, ir_name(entry->function));
-    crash_enter((CrashScene){.runs_code = true});
-    program_bind(program, arguments);
-    program_run(program);
-    return program_results(program, entry);
-}
-
 static void run(IrContext *ctx, const Options *options) {
-    Build build = build_read(ctx, options, "model");
-    const IrNode *function = command_find_entry(ctx, options, build.module);
+    Build build = build_read(ctx, &options->build, "model");
+    const IrNode *function = model_find_entry(ctx, build.module, options->build.entry);
     IrEntryPoint entry = ir_entry_point(ctx, build.module, function);
     if (ir_as_prim_func(function) && ir_as_prim_func(function)->result &&
         dtype_is_handle(ir_as_prim_func(function)->result->dtype))
         ir_report(ctx, function->span, "warning", "the handle that '%s' returns is dropped",
                   ir_name(function));
-    inputs_check_names(ctx, options, &entry);
-    const Tensor *const *arguments = inputs_gather(ctx, options, &entry);
+    inputs_check_names(ctx, &options->build.inputs, build.weights, &entry);
+    const Tensor *const *arguments =
+        inputs_gather(ctx, &options->build.inputs, build.weights, &entry);
     const Tensor *const *tensors = options->interprets
                                        ? interp_run(ctx, build.module, function, arguments)
-                                       : run_compiled(ctx, &build, &entry, arguments);
+                                       : build_run(ctx, &build, &entry, arguments);
     NamedTensors results = {0};
     for (int i = 0, count = ir_entry_result_count(&entry); i < count; i++)
         VECTOR_PUSH(ctx->arena, &results,
                     (NamedTensor){arena_format(ctx->arena, "out%d", i), tensors[i]});
     if (options->output) {
-        command_require(ctx, tensor_file_write(ctx->arena, options->output, results));
+        driver_require(ctx, tensor_file_write(ctx->arena, options->output, results));
         return;
     }
     VECTOR_EACH (const NamedTensor, result, results)
@@ -41,7 +32,8 @@ static void run(IrContext *ctx, const Options *options) {
 }
 
 static void check_usage(IrContext *ctx, const Options *options) {
-    inputs_check_usage_and_output(ctx, options);
+    inputs_check_syntax(ctx, &options->build.inputs);
+    command_protect_inputs(ctx, options, options->output);
     command_check_ending(ctx, options->output, "tensors", "safetensors npz npy");
 }
 

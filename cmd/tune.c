@@ -3,12 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cmd/build.h"
 #include "cmd/command.h"
-#include "cmd/inputs.h"
-#include "cmd/pipeline.h"
-#include "support/text.h"
-#include "tune/tuner.h"
+#include "driver/inputs.h"
+#include "driver/status.h"
+#include "tune/setup.h"
 
 enum { USUAL_SECONDS = 60 };
 
@@ -25,109 +23,26 @@ static void parse_shard(IrContext *ctx, const char *text, TuneOptions *tuning) {
     tuning->shard_count = (int)count;
 }
 
-/* The position of the automatic rules among the passes, or else their count. */
-static int rules_position(const Options *options) {
-    int position = 0;
-    while (position < options->passes.count &&
-           options->passes.items[position].info != &pass_auto_schedule)
-        position++;
-    return position;
-}
-
 static void check_usage(IrContext *ctx, const Options *options) {
-    if (!options->database || strcmp(options->database, "-") == 0)
+    if (!options->build.database || strcmp(options->build.database, "-") == 0)
         ir_fail(ctx, IR_NO_SPAN, "tune needs --database FILE, to keep what it finds");
-    if (options->target.gpu)
+    if (options->build.target.gpu)
         ir_fail(ctx, IR_NO_SPAN, "tune measures only CPU targets");
-    if (rules_position(options) == options->passes.count)
+    if (settings_pass_position(&options->build, &pass_auto_schedule) == options->build.passes.count)
         ir_fail(ctx, IR_NO_SPAN, "there is nothing to tune without the pass AutoSchedule");
     parse_shard(ctx, options->shard, &(TuneOptions){0});
-    inputs_check_usage(ctx, options);
-}
-
-static void add_each(Arena *arena, Words *arguments, const char *option, Words values) {
-    VECTOR_EACH (const char *, value, values)
-        VECTOR_PUSH(arena, arguments, arena_format(arena, "%s=%s", option, *value));
-}
-
-static Words worker_arguments(Arena *arena, const Options *options) {
-    Words arguments = {0};
-    if (options->target_text)
-        VECTOR_PUSH(arena, &arguments, arena_format(arena, "--target=%s", options->target_text));
-    if (options->threads)
-        VECTOR_PUSH(arena, &arguments, arena_format(arena, "--threads=%d", options->threads));
-    if (options->strict_float)
-        VECTOR_PUSH(arena, &arguments, "--strict-float");
-    if (options->check_bounds)
-        VECTOR_PUSH(arena, &arguments, "--check-bounds");
-    add_each(arena, &arguments, "--dim", options->dimensions);
-    return arguments;
-}
-
-typedef struct {
-    const Options *options;
-    const IrModule *module;
-    const IrNode *entry;
-} EntrySearch;
-
-static void find_entry(IrContext *ctx, void *state) {
-    EntrySearch *search = state;
-    search->entry = command_find_entry(ctx, search->options, search->module);
-}
-
-/* A module with no clear entry is tuned all the same. */
-static const IrNode *entry_of(IrContext *ctx, const Options *options, const IrModule *module) {
-    EntrySearch search = {options, module};
-    if (!ir_try(ctx, find_entry, &search) && options->entry)
-        ir_throw(ctx, ctx->error);
-    ctx->error = NULL;
-    return search.entry;
-}
-
-/* The search must run at the sizes of the inputs that confirm its winners. A runner's inputs may
- * be on its machine alone. */
-static Options with_sizes_of_inputs(IrContext *ctx, Options options, const IrModule *module,
-                                    const IrNode *function) {
-    if (!function || !options.inputs.count || (options.runner && !inputs_are_here(options.inputs)))
-        return options;
-    IrEntryPoint entry = ir_entry_point(ctx, module, function);
-    inputs_check_names(ctx, &options, &entry);
-    options.dimensions = ctx->size_hints = inputs_dimensions(ctx, &options, &entry);
-    return options;
+    inputs_check_syntax(ctx, &options->build.inputs);
 }
 
 static void tune(IrContext *ctx, const Options *options) {
-    Build build = build_read(ctx, options, "model");
-    inputs_check_dimensions(ctx, options, build.module, DIMENSIONS_ARE_MEASURED);
-    const IrNode *entry = entry_of(ctx, options, build.module);
-    Options sized = with_sizes_of_inputs(ctx, *options, build.module, entry);
-    options = &sized;
-    TuneOptions tuning = {.database = options->database,
+    TuneOptions tuning = {.settings = &options->build,
                           .runner = options->runner,
                           .trials = options->trials,
                           .seconds = options->seconds || options->trials ? options->seconds
                                                                          : USUAL_SECONDS,
-                          .trial_seconds = options->trial_seconds,
-                          .arguments = worker_arguments(ctx->arena, options),
-                          .dimensions = options->dimensions,
-                          .entry = ir_as_function(entry) ? ir_name(entry) : NULL};
+                          .trial_seconds = options->trial_seconds};
     parse_shard(ctx, options->shard, &tuning);
-    add_each(ctx->arena, &tuning.entry_arguments, "--input", options->inputs);
-    if (options->inputs.count)
-        add_each(ctx->arena, &tuning.entry_arguments, "--input", options->params);
-
-    /* The passes before the rules run once, here. The workers run the others. */
-    Options early = *options;
-    early.passes.count = rules_position(options);
-    Text late = {.arena = ctx->arena};
-    for (int i = early.passes.count; i < options->passes.count; i++)
-        text_format(&late, "%s%s", late.length ? "," : "",
-                    pass_step_text(ctx, options->passes.items[i]));
-    tuning.passes = text_string(&late);
-    PassContext pass = {ctx, &options->target, options->strict_float,
-                        .module = pipeline_run(ctx, &early, build.module, NULL)};
-
-    TuneSummary summary = tune_module(&pass, &tuning);
+    TuneSummary summary = tune_model(ctx, tuning);
     fflush(stdout);
     if (summary.was_interrupted)
         raise(SIGINT);

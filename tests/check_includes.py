@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = ["support", "ir", "parser", "passes", "codegen", "tune", "cmd"]
+LAYERS = ["support", "ir", "parser", "passes", "codegen", "driver", "tune", "cmd"]
 LIBRARIES = {"llvm-c": "codegen", "isl": "ir"}
 
 

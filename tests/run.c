@@ -1,8 +1,8 @@
 #include "tests/run.h"
 
-#include "cmd/elements.h"
-#include "cmd/inputs.h"
 #include "codegen/program.h"
+#include "driver/elements.h"
+#include "driver/inputs.h"
 #include "ir/graph.h"
 #include "ir/interp/interp.h"
 #include "ir/print.h"
@@ -51,15 +51,15 @@ static void make_inputs(IrContext *context, void *state) {
     Job *job = state;
     IrEntryPoint entry = entry_point(job);
     IrSlots slots = ir_entry_arguments(context, &entry);
-    Options options = {0};
+    InputSettings settings = {0};
     Map names = {0};
     VECTOR_EACH (IrSlot, slot, slots)
         IR_EACH (IrVar, var, ir_collect(context, &slot->type->node, IR_VAR))
             if (map_add(context->arena, &names, var->name))
-                VECTOR_PUSH(context->arena, &options.dimensions,
+                VECTOR_PUSH(context->arena, &settings.dimensions,
                             arena_format(context->arena, "%s=%d", var->name,
                                          sizes[(names.count - 1) % COUNT_OF(sizes)]));
-    job->inputs = inputs_gather(context, &options, &entry);
+    job->inputs = inputs_gather(context, &settings, NULL, &entry);
 }
 
 const Tensor *const *test_inputs(const IrModule *module, const char *name) {

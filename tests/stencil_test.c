@@ -3,8 +3,8 @@
  * of seeds, and IRC_FIRST_SEED the first; it also shows each pipeline. */
 #include <stdlib.h>
 
-#include "cmd/inputs.h"
 #include "codegen/target.h"
+#include "driver/inputs.h"
 #include "ir/graph.h"
 #include "passes/autoschedule/auto_schedule.h"
 #include "passes/autoschedule/gpu/auto_schedule.h"
@@ -206,13 +206,13 @@ START_TEST(random_pipeline_matches_the_interpreter) {
     target.vector_bytes = 16 << pick(&writer, 0, 2);
     target.level1_bytes = 1024 << pick(&writer, 0, 5);
     target.level2_bytes = target.level1_bytes * 2;
-    Options options = {0};
-    VECTOR_PUSH(ctx->arena, &options.dimensions, FORMAT("h=%d", height));
-    VECTOR_PUSH(ctx->arena, &options.dimensions, FORMAT("w=%d", width));
+    InputSettings settings = {0};
+    VECTOR_PUSH(ctx->arena, &settings.dimensions, FORMAT("h=%d", height));
+    VECTOR_PUSH(ctx->arena, &settings.dimensions, FORMAT("w=%d", width));
     if (pick(&writer, 0, 1))
-        ctx->size_hints = options.dimensions;
+        ctx->size_hints = settings.dimensions;
     IrEntryPoint entry = ir_entry_point(ctx, module, module->functions.items[0]);
-    const Tensor *const *inputs = inputs_gather(ctx, &options, &entry);
+    const Tensor *const *inputs = inputs_gather(ctx, &settings, NULL, &entry);
     const IrModule *lowered = test_apply_passes_for(
         &target, pick(&writer, 0, 3) ? with_random_schedule(&writer, module, &target) : module,
         "default");

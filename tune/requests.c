@@ -8,6 +8,7 @@
 #include "ir/print.h"
 #include "support/clock.h"
 #include "support/file.h"
+#include "tune/recipe.h"
 #include "tune/session.h"
 
 /* A queue may keep a runner waiting, and an unscheduled kernel may be very slow. */
@@ -15,19 +16,15 @@ static const double patient_seconds = 3600;
 /* Reading this much empties the caches of most CPUs. */
 static const double most_other_bytes = 48 << 20;
 
-static json_t *new_request(const TuneSession *session, const char *kind, Words more_arguments) {
-    json_t *arguments = json_array();
-    VECTOR_EACH (const char *, argument, session->options->arguments)
-        json_array_append_new(arguments, json_string(*argument));
-    VECTOR_EACH (const char *, argument, more_arguments)
-        json_array_append_new(arguments, json_string(*argument));
-    return json_pack("{ss so ss}", "request", kind, "arguments", arguments, "passes",
+static json_t *new_request(const TuneSession *session, const char *kind, bool with_inputs) {
+    return json_pack("{ss so ss}", "request", kind, "settings",
+                     recipe_settings(session->options->settings, with_inputs), "passes",
                      session->options->passes);
 }
 
 static void start_worker(TuneSession *session) {
     IrContext *ctx = session->ctx;
-    TuneReply reply = tune_worker_ask(session->worker, new_request(session, "target", (Words){0}),
+    TuneReply reply = tune_worker_ask(session->worker, new_request(session, "target", false),
                                       patient_seconds, true);
     if (reply.ending == TUNE_LATE && tune_release_interrupt(session->worker))
         raise(SIGINT);
@@ -48,7 +45,7 @@ static json_t *job_request(TuneSession *session, const TuneJob *job, const char 
     if (!session->worker->process)
         start_worker(session);
     double other_bytes = fmin(session->bytes - job->task.bytes, most_other_bytes);
-    json_t *request = new_request(session, kind, (Words){0});
+    json_t *request = new_request(session, kind, false);
     json_object_update_new(
         request, json_pack("{ss so sf}", "module", job->text, "decisions",
                            tune_json_of_decisions(decisions, false), "other_bytes",
@@ -211,7 +208,7 @@ double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCar
 const json_t *tune_profile(TuneSession *session, const IrModule *module) {
     if (!session->worker->process)
         start_worker(session);
-    json_t *request = new_request(session, "profile", session->options->entry_arguments);
+    json_t *request = new_request(session, "profile", true);
     double seconds = fmin(3, fmax(0.2, 0.02 * (clock_seconds() - session->started)));
     json_object_update_new(request,
                            json_pack("{ss ss sf}", "module", ir_print_module(session->ctx, module),

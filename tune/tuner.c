@@ -23,7 +23,7 @@ static const char *sizes_of(TuneSession *session, const TuneTask *task, Map *uns
     Text sizes = {.arena = ctx->arena};
     IR_EACH (IrNode, symbol, task->symbols) {
         const char *name = ir_name(symbol), *given = NULL;
-        VECTOR_EACH (const char *, dimension, session->options->dimensions)
+        VECTOR_EACH (const char *, dimension, session->options->settings->inputs.dimensions)
             if (is_size_of(*dimension, symbol))
                 given = *dimension;
         if (given)
@@ -180,7 +180,8 @@ TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
                            .pass = pass,
                            .scheduler = auto_scheduler_create(pass),
                            .options = options,
-                           .database = tune_database_open(ctx, options->database, target, true),
+                           .database =
+                               tune_database_open(ctx, options->settings->database, target, true),
                            .worker = tune_worker_create(ctx, options->runner),
                            .started = clock_seconds()};
     session.deadline = options->seconds > 0 ? session.started + options->seconds : INFINITY;

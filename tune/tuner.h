@@ -3,22 +3,17 @@
 #ifndef IRC_TUNE_TUNER_H
 #define IRC_TUNE_TUNER_H
 
-#include "passes/pass.h"
-#include "support/words.h"
+#include "driver/settings.h"
 
 typedef struct {
-    const char *database, *runner; /* The second may be NULL. */
-    int trials;                    /* 0 for no limit. */
-    double seconds;                /* 0 for no limit. */
-    double trial_seconds;          /* 0 to follow from the default schedule's time. */
-    int shard, shard_count;        /* From 0. */
-    Words arguments;               /* The options that a worker compiles with. */
-    Words dimensions;              /* NAME=SIZE */
-    const char *passes;            /* From AutoSchedule on. */
-    /* The Relax function that winners are timed in at the end, or NULL, and the options that give
-     * its inputs. */
-    const char *entry;
-    Words entry_arguments;
+    const BuildSettings *settings;
+    const char *runner;     /* May be NULL. */
+    int trials;             /* 0 for no limit. */
+    double seconds;         /* 0 for no limit. */
+    double trial_seconds;   /* 0 to follow from the default schedule's time. */
+    int shard, shard_count; /* From 0. */
+    const char *passes;     /* From AutoSchedule on. */
+    const char *entry;      /* The Relax function that winners are timed in at the end, or NULL. */
 } TuneOptions;
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* The process that compiles, checks and times schedules: `irc measure -`, here or through a runner.
- * It answers each line of JSON with another (see cmd/measure.c), or else it dies and says why. */
+ * It answers each line of JSON with another (see tune/server.c), or else it dies and says why. */
 #ifndef IRC_TUNE_WORKER_H
 #define IRC_TUNE_WORKER_H
 
@@ -8,7 +8,7 @@
 #include "support/text.h"
 #include "tune/json.h"
 
-enum { TUNE_PROTOCOL_VERSION = 1 };
+enum { TUNE_PROTOCOL_VERSION = 2 };
 /* What the worker's messages call the module of a request. */
 #define TUNE_MODULE_NAME "kernel.ir"
 

@@ -1,0 +1,107 @@
+#include "driver/build.h"
+
+#include <string.h>
+
+#include "driver/activity.h"
+#include "driver/pipeline.h"
+#include "driver/weights.h"
+#include "ir/analysis/gpu_proof.h"
+#include "ir/analysis/proof.h"
+#include "ir/graph.h"
+#include "ir/types/distributed.h"
+#include "passes/autoschedule/auto_schedule.h"
+#include "passes/schedule/file.h"
+#include "support/clock.h"
+#include "support/text.h"
+
+Build build_start(const BuildSettings *settings, const char *prefix) {
+    return (Build){
+        .settings = settings,
+        .codegen = {.target = &settings->target,
+                    .prefix = prefix,
+                    .check_bounds = settings->check_bounds},
+    };
+}
+
+Build build_read(IrContext *ctx, const BuildSettings *settings, const char *prefix) {
+    Build build = build_start(settings, prefix);
+    Model model = model_read(ctx, &settings->source);
+    build.module = model.module;
+    build.weights = model.weights;
+    ir_refuse_distributed(ctx, build.module);
+    ir_refuse_provable_faults(ctx, build.module);
+    if (settings->target.gpu)
+        ir_refuse_provable_gpu_faults(ctx, build.module);
+    if (build.weights)
+        build.module =
+            weights_mark(ctx, build.module, build.weights, settings->source.weight_files);
+    return build;
+}
+
+/* Returns the time. A crash from here on is replayed from the module as it is now. */
+static double begin_step(IrContext *ctx, const Build *build) {
+    activity_enter((Activity){.settings = build->settings, .ctx = ctx, .lowered = build->module});
+    return clock_seconds();
+}
+
+static void end_step(const Build *build, double started, const char *name) {
+    activity_enter((Activity){0});
+    const BuildObserver *observer = build->settings->observer;
+    if (observer)
+        observer->after_step(observer->state, name, clock_seconds() - started);
+}
+
+void build_lower(IrContext *ctx, Build *build) {
+    build->module = pipeline_run(ctx, build->settings, (Model){build->module, build->weights},
+                                 &build->unscheduled);
+    double started = begin_step(ctx, build);
+    build->module = weights_embed_constants(ctx, build->module, &build->codegen);
+    if (build->stores_weights)
+        build->codegen.weights_file =
+            weights_store(ctx, build->module, build->weights, &build->codegen);
+    else if (build->weights)
+        build->module = weights_embed(ctx, build->module, build->weights, &build->codegen);
+    end_step(build, started, "preparing the weights");
+}
+
+CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat format) {
+    double started = begin_step(ctx, build);
+    CodegenOutput output = codegen_compile(ctx, build->module, &build->codegen, format);
+    end_step(build, started, "code generation");
+    return output;
+}
+
+const char *build_schedule_file(IrContext *ctx, const Build *build) {
+    const BuildSettings *settings = build->settings;
+    const char *version =
+        arena_format(ctx->arena, "sch.require_version(%d)\n", SCHEDULE_FILE_VERSION);
+    Text text = {.arena = ctx->arena};
+    /* The steps that were given come first, as they were written. */
+    VECTOR_EACH (const IrSource, source, ctx->sources)
+        if (settings->schedule && strcmp(source->name, settings->schedule) == 0)
+            text_append_bytes(&text, source->text, source->length);
+    const char *given = text_string(&text);
+    PassContext pass = {ctx, &settings->target, settings->strict_float,
+                        .module = build->unscheduled};
+    return arena_format(ctx->arena, "%s%s%s%s", strstr(given, version) ? "" : version, given,
+                        !*given || words_has_suffix(given, "\n") ? "" : "\n",
+                        build->unscheduled ? auto_schedule_print(&pass) : "");
+}
+
+Program *build_load(IrContext *ctx, Build *build, const char *name) {
+    build_lower(ctx, build);
+    double started = begin_step(ctx, build);
+    Program *program = program_load(ctx, build->module, ir_find_function(ctx, build->module, name),
+                                    &build->codegen);
+    end_step(build, started, "code generation");
+    return program;
+}
+
+const Tensor *const *build_run(IrContext *ctx, Build *build, const IrEntryPoint *entry,
+                               const Tensor *const *arguments) {
+    Program *program = build_load(ctx, build, ir_name(entry->function));
+    activity_enter((Activity){.runs_code = true});
+    program_bind(program, arguments);
+    program_run(program);
+    return program_results(program, entry);
+}

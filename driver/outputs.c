@@ -1,0 +1,55 @@
+#include "driver/outputs.h"
+
+#include "codegen/header.h"
+#include "codegen/link.h"
+#include "codegen/weights_file.h"
+#include "driver/files.h"
+#include <string.h>
+
+/* Only a shared library has TVM-FFI's symbols, which would clash between two models' objects. */
+static File emit_shared(IrContext *ctx, Build build, CodegenOutput *objects) {
+    build.codegen.exports_ffi = true;
+    CodegenOutput own = build_generate(ctx, &build, CODEGEN_OBJECT);
+    objects->device = own.device;
+    return link_parts(ctx, &build.codegen, own, LINK_SHARED);
+}
+
+static File file_of(CodegenBytes bytes) { return (File){.data = bytes.data, .size = bytes.size}; }
+
+/* `objects` is generated once, for all the kinds that need it. */
+static File emit(IrContext *ctx, const Build *build, EmitKind kind, CodegenOutput *objects) {
+    if (kind == EMIT_SHARED)
+        return emit_shared(ctx, *build, objects);
+    if (kind == EMIT_WEIGHTS)
+        return weights_file_output(build->codegen.weights_file);
+    if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
+        const char *text = kind == EMIT_SCHEDULE
+                               ? build_schedule_file(ctx, build)
+                               : header_write(ctx, build->module, &build->codegen);
+        return (File){.data = text, .size = strlen(text)};
+    }
+    if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
+        return file_of(
+            build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
+                .parts[0]);
+    if (kind == EMIT_PTX ? !objects->device.data : !objects->count)
+        *objects = build_generate(ctx, build, CODEGEN_OBJECT);
+    return kind == EMIT_PTX ? file_of(objects->device)
+                            : link_parts(ctx, &build->codegen, *objects,
+                                         kind == EMIT_STATIC ? LINK_STATIC : LINK_OBJECT);
+}
+
+void outputs_write(IrContext *ctx, Build *build, const OutputPaths *outputs) {
+    build->stores_weights = outputs->paths[EMIT_WEIGHTS] != NULL;
+    build_lower(ctx, build);
+    CodegenOutput objects = {0};
+    VECTOR(File) files = {0};
+    for (int kind = 0; kind < EMIT_KIND_COUNT; kind++) {
+        if (!outputs->paths[kind])
+            continue;
+        File file = emit(ctx, build, (EmitKind)kind, &objects);
+        file.path = outputs->paths[kind];
+        VECTOR_PUSH(ctx->arena, &files, file);
+    }
+    driver_require(ctx, file_write_all(ctx->arena, files.items, files.count));
+}

@@ -1,0 +1,86 @@
+#include "tune/recipe.h"
+
+#include "ir/verify.h"
+#include "parser/parser.h"
+#include "tune/task.h"
+#include "tune/worker.h"
+#include <string.h>
+
+static json_t *append_words(json_t *array, Words words) {
+    VECTOR_EACH (const char *, word, words)
+        json_array_append_new(array, json_string(*word));
+    return array;
+}
+
+static Words words_of(Arena *arena, const json_t *array) {
+    Words words = {0};
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_is_string(json_array_get(array, i)))
+            VECTOR_PUSH(arena, &words, json_string_value(json_array_get(array, i)));
+    return words;
+}
+
+json_t *recipe_settings(const BuildSettings *settings, bool with_inputs) {
+    json_t *inputs = json_array();
+    if (with_inputs && settings->inputs.files.count)
+        append_words(append_words(inputs, settings->inputs.files), settings->source.weight_files);
+    return json_pack("{ss? si sb sb so so}", "target", settings->target_text, "threads",
+                     settings->target.threads, "strict_float", settings->strict_float,
+                     "check_bounds", settings->check_bounds, "dimensions",
+                     append_words(json_array(), settings->inputs.dimensions), "inputs", inputs);
+}
+
+static const BuildSettings *read_settings(IrContext *ctx, const Recipe *recipe) {
+    const json_t *json = recipe->settings;
+    BuildSettings settings = {
+        .inputs = {words_of(ctx->arena, json_object_get(json, "inputs")),
+                   words_of(ctx->arena, json_object_get(json, "dimensions"))},
+        .target_text = json_string_value(json_object_get(json, "target")),
+        .passes = pass_list_parse(ctx, recipe->passes),
+        .strict_float = json_is_true(json_object_get(json, "strict_float")),
+        .check_bounds = json_is_true(json_object_get(json, "check_bounds")),
+    };
+    double threads = tune_json_number(json, "threads");
+    if (threads < 0 || threads > SETTINGS_MOST_THREADS)
+        ir_fail(ctx, IR_NO_SPAN, "the request asks for %g threads", threads);
+    settings_choose_target(ctx, &settings, (int)threads);
+    return arena_copy(ctx->arena, &settings, sizeof settings);
+}
+
+Recipe recipe_copy(Arena *arena, const Recipe *recipe) {
+    return (Recipe){arena_format(arena, "%s", recipe->text),
+                    arena_format(arena, "%s", recipe->passes),
+                    tune_json_own(arena, json_deep_copy(recipe->settings))};
+}
+
+const char *recipe_key(IrContext *ctx, const Recipe *recipe) {
+    return tune_json_line(
+        ctx, ctx->arena,
+        json_pack("[s s o?]", recipe->text, recipe->passes, json_deep_copy(recipe->settings)));
+}
+
+Build recipe_read(IrContext *ctx, const Recipe *recipe) {
+    Build build = build_start(read_settings(ctx, recipe), "model");
+    if (*recipe->text) {
+        build.module = parser_read(ctx, TUNE_MODULE_NAME, recipe->text, strlen(recipe->text), NULL);
+        ir_verify(ctx, build.module);
+    }
+    return build;
+}
+
+Build recipe_read_task(IrContext *ctx, const Recipe *recipe) {
+    Build build = recipe_read(ctx, recipe);
+    if (!build.module || !tune_task_kernel(build.module) ||
+        !ir_is_entry_point(tune_task_entry(build.module)))
+        ir_fail(ctx, IR_NO_SPAN, "the request has no kernel to run");
+    return build;
+}
+
+Decisions recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted) {
+    Build build = recipe_read_task(ctx, recipe);
+    PassContext pass = {ctx, &build.settings->target, build.settings->strict_float,
+                        .module = build.module};
+    AutoScheduler scheduler = auto_scheduler_create(&pass);
+    return auto_schedule_trace(&scheduler, tune_task_kernel(build.module), wanted, AUTO_EVERYTHING)
+        .choices.made;
+}

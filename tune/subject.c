@@ -1,0 +1,165 @@
+#include "tune/subject.h"
+
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "driver/activity.h"
+#include "driver/elements.h"
+#include "driver/inputs.h"
+#include "driver/status.h"
+#include "ir/graph.h"
+#include "tune/task.h"
+
+/* One set of inputs, and what the kernel makes of it. */
+typedef struct {
+    const TuneHarness *harness;
+    const Tensor *const *expected;   /* Unscheduled; NULL until it is needed. */
+    const Tensor *const *by_default; /* With the default schedule, and checked. */
+} Check;
+
+struct Subject {
+    IrContext *ctx;
+    Recipe recipe;
+    IrEntryPoint entry;
+    const Tensor *const *arguments, *const *results;
+    Program *standard, *unscheduled;
+    const TuneHarness *for_timing;
+    Check checks[2]; /* By TuneSetting. */
+    bool has_nan;    /* In the first check, which may then prove little. */
+};
+
+static Program *load(const Subject *subject, IrContext *ctx, const Recipe *recipe,
+                     Decisions decisions, bool checks_bounds) {
+    Build build = recipe_read_task(ctx, recipe);
+    IrModuleEditor editor = ir_edit_module(ctx, build.module);
+    ir_editor_put(&editor,
+                  decisions_attach(ctx, IR_NODE(tune_task_kernel(build.module)), decisions));
+    const char *name = ir_name(tune_task_entry(build.module));
+    build.module = ir_editor_finish(&editor);
+    build.codegen.check_bounds |= checks_bounds;
+    build.codegen.hurries = true;
+    Program *program = build_load(ctx, arena_copy(ctx->arena, &build, sizeof build), name);
+    activity_enter((Activity){.runs_code = true});
+    program_bind(program, subject->arguments);
+    return program;
+}
+
+Subject *subject_create(IrContext *ctx, const Recipe *recipe) {
+    Subject *subject = ARENA_NEW(ctx->arena, Subject);
+    *subject = (Subject){ctx, recipe_copy(ctx->arena, recipe)};
+    Build build = recipe_read_task(ctx, &subject->recipe);
+    IrEntryPoint entry = subject->entry =
+        ir_entry_point(ctx, build.module, tune_task_entry(build.module));
+    const Tensor *const *given = inputs_gather(ctx, &build.settings->inputs, NULL, &entry);
+    int count = entry.inputs.count + entry.weights.count;
+    const Tensor **arguments = ARENA_ARRAY(ctx->arena, const Tensor *, count);
+    for (int i = 0; i < count; i++)
+        arguments[i] = i < entry.inputs.count ? given[i] : tune_guarded_copy(ctx, given[i]);
+    subject->arguments = arguments;
+    subject->standard = load(subject, ctx, &subject->recipe, (Decisions){0}, false);
+    program_run(subject->standard);
+    subject->results = program_results(subject->standard, &entry);
+    subject->for_timing = tune_harness_create(ctx, &entry, arguments, subject->results, TUNE_ROOMY);
+    return subject;
+}
+
+static _Noreturn void report_wrong(const char *mistake) {
+    fprintf(stderr, "irc: error: compared with the unscheduled kernel, %s\n", mistake);
+    _exit(STATUS_BUG);
+}
+
+static const Tensor *const *run(const TuneHarness *harness, Program *program) {
+    activity_enter((Activity){.runs_code = true});
+    tune_harness_attach(harness, program);
+    program_run(program);
+    if (tune_harness_is_damaged(harness))
+        report_wrong("memory outside the results was written");
+    return tune_harness_results(harness);
+}
+
+static const Tensor *const *keep(const Subject *subject, const Tensor *const *results) {
+    Arena *arena = subject->ctx->arena;
+    int count = ir_entry_result_count(&subject->entry);
+    const Tensor **copies = ARENA_ARRAY(arena, const Tensor *, count);
+    for (int i = 0; i < count; i++) {
+        Tensor *copy = tensor_create(arena, results[i]->dtype, results[i]->rank, results[i]->shape);
+        if (tensor_byte_count(copy))
+            memcpy(copy->data, results[i]->data, tensor_byte_count(copy));
+        copies[i] = copy;
+    }
+    return copies;
+}
+
+/* Returns whether the results have the very bits of the default's. */
+static bool run_check(const Subject *subject, const Check *check, Program *program) {
+    const Tensor *const *results = run(check->harness, program);
+    bool is_exact = true;
+    for (int i = 0, count = ir_entry_result_count(&subject->entry); i < count; i++) {
+        if (check->by_default && tensor_identical(results[i], check->by_default[i]))
+            continue;
+        is_exact = false;
+        Arena *arena = subject->ctx->arena;
+        const char *difference = elements_difference(arena, results[i], check->expected[i]);
+        if (difference)
+            report_wrong(arena_format(arena, "out%d%s", i, difference));
+    }
+    return is_exact;
+}
+
+static const Check *need_check(Subject *subject, TuneSetting setting) {
+    IrContext *ctx = subject->ctx;
+    Check *check = &subject->checks[setting];
+    if (check->expected)
+        return check;
+    if (!subject->unscheduled) {
+        Recipe as_written = subject->recipe;
+        as_written.passes = "O0";
+        subject->unscheduled = load(subject, ctx, &as_written, (Decisions){0}, true);
+    }
+    check->harness =
+        tune_harness_create(ctx, &subject->entry, subject->arguments, subject->results, setting);
+    check->expected = keep(subject, run(check->harness, subject->unscheduled));
+    run_check(subject, check, subject->standard);
+    check->by_default = keep(subject, tune_harness_results(check->harness));
+    return check;
+}
+
+static bool has_nan(const Tensor *tensor) {
+    DType dtype = dtype_element(tensor->dtype);
+    for (size_t at = 0; dtype_is_float(dtype) && at < tensor_byte_count(tensor);
+         at += (size_t)dtype_bytes(dtype))
+        if (isnan(dtype_load_float(dtype, (const char *)tensor->data + at)))
+            return true;
+    return false;
+}
+
+void subject_prepare(Subject *subject) {
+    if (subject->checks[TUNE_POISONED].expected)
+        return;
+    const Check *check = need_check(subject, TUNE_POISONED);
+    for (int i = 0, count = ir_entry_result_count(&subject->entry); i < count; i++)
+        subject->has_nan |= has_nan(check->expected[i]);
+    if (subject->has_nan)
+        need_check(subject, TUNE_SEEDED);
+}
+
+Candidate subject_verify(Subject *subject, IrContext *ctx, Decisions decisions, bool is_thorough) {
+    subject_prepare(subject);
+    Candidate candidate = {load(subject, ctx, &subject->recipe, decisions, false)};
+    candidate.is_exact = run_check(subject, need_check(subject, TUNE_POISONED), candidate.program);
+    if (is_thorough || subject->has_nan)
+        candidate.is_exact &=
+            run_check(subject, need_check(subject, TUNE_SEEDED), candidate.program);
+    /* No page guards the temporaries and the packed weights. */
+    if (is_thorough)
+        run_check(subject, need_check(subject, TUNE_POISONED),
+                  load(subject, ctx, &subject->recipe, decisions, true));
+    return candidate;
+}
+
+TuneTimes subject_time(Subject *subject, Arena *arena, Program *program, TuneTimer timer) {
+    activity_enter((Activity){.runs_code = true});
+    return tune_time_kernels(arena, subject->for_timing, subject->standard,
+                             program ? program : subject->standard, timer);
+}

@@ -1,0 +1,26 @@
+/* A kernel that `irc measure` compiles under many schedules, and the results that each must give.
+ */
+#ifndef IRC_TUNE_SUBJECT_H
+#define IRC_TUNE_SUBJECT_H
+
+#include "tune/recipe.h"
+#include "tune/timing.h"
+
+typedef struct Subject Subject;
+
+/* Compiles the default schedule. The subject lives as long as `ctx`, and copies the recipe. */
+Subject *subject_create(IrContext *ctx, const Recipe *recipe);
+/* Runs the unscheduled kernel, once, and checks the default schedule against it. */
+void subject_prepare(Subject *subject);
+
+typedef struct {
+    Program *program;
+    bool is_exact; /* It gives the same bits as the default. */
+} Candidate;
+
+/* Compiles a schedule in `ctx`, and checks it. A wrong result ends the process as a bug in irc. */
+Candidate subject_verify(Subject *subject, IrContext *ctx, Decisions decisions, bool is_thorough);
+/* Times a program beside the default. NULL stands for the default itself. */
+TuneTimes subject_time(Subject *subject, Arena *arena, Program *program, TuneTimer timer);
+
+#endif
