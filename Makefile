@@ -103,7 +103,7 @@ bench-tuning: $(BUILD)/irc $(BUILD)/bench-venv/installed
 
 .PHONY: gpu-kit
 gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
-	PYTHONPATH=. $(BUILD)/bench-venv/bin/python gpu-kit/pack.py --irc $(BUILD)/irc \
+	$(BUILD)/bench-venv/bin/python -m bench.gpu_kit.pack --irc $(BUILD)/irc \
 		--cache $(BUILD)/bench --output $(BUILD)/gpu-kit.tar.gz $(KIT)
 
 .PHONY: bench-images
@@ -214,7 +214,7 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.
 	$(PYTHON) tests/check_includes.py
 	$(BUILD)/venv/bin/ruff check --quiet
 	$(BUILD)/venv/bin/ruff format --check --quiet
-	$(BUILD)/venv/bin/mypy bench examples gpu-kit
+	$(BUILD)/venv/bin/mypy bench examples
 
 # The compiled file stands for the source and every header that it includes.
 TIDY = @mkdir -p $(@D); $(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log && \

@@ -12,7 +12,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import torch
-from trials import Outcome, Settings, try_case
+
+from bench.gpu_kit.trials import Outcome, Settings, try_case
 
 KIT = Path(__file__).resolve().parent
 # A library keeps a thread-specific key for good, and a process has only so many.

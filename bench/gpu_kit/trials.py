@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from library import CallError, Library
-from tensors import Unpacker, difference, draw_uniform, read_safetensors, spoiled
+
+from bench.gpu_kit.library import CallError, Library
+from bench.gpu_kit.tensors import Unpacker, difference, draw_uniform, read_safetensors, spoiled
 
 WORKLOAD = "workload.pickle"
 WARM_UP_CALLS = 5

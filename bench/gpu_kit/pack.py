@@ -13,15 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from tensors import Packer
-from trials import WORKLOAD
 
 from bench import catalog, networks
 from bench.engines import TVMSCRIPT
+from bench.gpu_kit.tensors import Packer
+from bench.gpu_kit.trials import WORKLOAD
 from bench.workload import Workload, export
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent
+ROOT = HERE.parents[1]
 
 
 def large_matmul(size: int, dtype: torch.dtype, tolerance: float) -> Workload:
@@ -104,10 +104,11 @@ def pack(kit: Path, options: argparse.Namespace) -> int:
         names = [name for name, has_compiled in zip(sources, compiled, strict=True) if has_compiled]
     if not names:
         sys.exit("error: no case matches and compiles")
-    # The workloads' pickles name the classes of bench/.
-    shutil.copytree(ROOT / "bench", kit / "bench", ignore=shutil.ignore_patterns("__pycache__"))
-    for script in set(HERE.glob("*.py")) - {Path(__file__).resolve()}:
-        shutil.copyfile(script, kit / script.name)
+    # run.py goes at the top, where it finds the cases and imports the copy of bench/. The
+    # workloads' pickles name classes from there too.
+    left_out = shutil.ignore_patterns("__pycache__", "pack.py", "run.py")
+    shutil.copytree(ROOT / "bench", kit / "bench", ignore=left_out)
+    shutil.copyfile(HERE / "run.py", kit / "run.py")
     version = subprocess.check_output([options.irc, "--version"], text=True).splitlines()[0]
     manifest = {"irc": version, "target": options.target, "device": options.device, "cases": names}
     (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
