@@ -4,7 +4,7 @@
 
 #include "codegen/constants.h"
 #include "ir/node.h"
-#include "passes/target.h"
+#include "passes/target/target.h"
 
 /* Functions of this process, for the code to call around each kernel that Relax calls. */
 typedef struct {

@@ -3,7 +3,7 @@
 #define IRC_CODEGEN_TARGET_H
 
 #include "ir/context.h"
-#include "passes/target.h"
+#include "passes/target/target.h"
 
 /* Reads "llvm" (this machine), "llvm -mcpu=... -mtriple=... -mattr=...", "cuda -arch=...",
  * "cuda-sim" or TVM's JSON form, and fails for anything else. LLVM's back end for the result is

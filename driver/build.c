@@ -9,7 +9,7 @@
 #include "ir/analysis/proof.h"
 #include "ir/graph.h"
 #include "ir/types/distributed.h"
-#include "passes/autoschedule/auto_schedule.h"
+#include "passes/rules/auto_schedule.h"
 #include "passes/schedule/file.h"
 #include "support/clock.h"
 #include "support/text.h"

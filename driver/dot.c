@@ -8,8 +8,8 @@
 #include "ir/print.h"
 #include "ir/traversal/walk.h"
 #include "ir/types/relation.h"
-#include "passes/graph/fusion/fusion_groups.h"
 #include "passes/graph/weights/weights.h"
+#include "passes/plan/kernels.h"
 #include "support/process.h"
 #include "support/text.h"
 

@@ -3,7 +3,7 @@
 #define IRC_DRIVER_PEAKS_H
 
 #include "ir/context.h"
-#include "passes/target.h"
+#include "passes/target/target.h"
 
 /* Each a second, on all of the target's threads. */
 typedef struct {

@@ -4,7 +4,7 @@
 #define IRC_PASSES_PASS_H
 
 #include "ir/node.h"
-#include "passes/target.h"
+#include "passes/target/target.h"
 
 typedef struct {
     IrContext *ctx;

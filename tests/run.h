@@ -5,7 +5,7 @@
 
 #include "codegen/codegen.h"
 #include "ir/node.h"
-#include "passes/target.h"
+#include "passes/target/target.h"
 #include "tests/test.h"
 
 /* A machine with AVX2, so that no test depends on the one that it runs on. */

@@ -16,7 +16,7 @@
 #include "ir/print.h"
 #include "ir/traversal/equal.h"
 #include "ir/traversal/walk.h"
-#include "passes/autoschedule/rules.h"
+#include "passes/rules/rules.h"
 #include "passes/schedule/file.h"
 #include "passes/schedule/steps.h"
 #include "support/file.h"

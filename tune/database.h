@@ -3,7 +3,7 @@
 #ifndef IRC_TUNE_DATABASE_H
 #define IRC_TUNE_DATABASE_H
 
-#include "passes/autoschedule/choices.h"
+#include "passes/plan/choices.h"
 
 enum { TUNE_DATABASE_VERSION = 1 };
 /* A schedule must take less than this part of the default's time to count as faster. */

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "passes/autoschedule/choices.h"
+#include "passes/plan/choices.h"
 
 /* Gives the value, which may be NULL, to the arena. */
 json_t *tune_json_own(Arena *arena, json_t *value);

@@ -3,7 +3,7 @@
 #define IRC_TUNE_RECIPE_H
 
 #include "driver/build.h"
-#include "passes/autoschedule/choices.h"
+#include "passes/plan/choices.h"
 #include "tune/json.h"
 
 /* A module as AutoSchedule would find it, and how to compile it. */

@@ -3,7 +3,7 @@
 #ifndef IRC_TUNE_SEARCH_H
 #define IRC_TUNE_SEARCH_H
 
-#include "passes/autoschedule/choices.h"
+#include "passes/plan/choices.h"
 #include "tune/random.h"
 
 typedef struct {

@@ -8,9 +8,9 @@
 #include "ir/intrinsics/index_check.h"
 #include "ir/traversal/equal.h"
 #include "ir/traversal/walk.h"
-#include "passes/autoschedule/rules.h"
 #include "passes/graph/function.h"
 #include "passes/graph/weights/weights.h"
+#include "passes/rules/rules.h"
 #include "support/words.h"
 
 /* The kernel without what has no bearing on its loops. */

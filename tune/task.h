@@ -2,7 +2,7 @@
 #ifndef IRC_TUNE_TASK_H
 #define IRC_TUNE_TASK_H
 
-#include "passes/autoschedule/auto_schedule.h"
+#include "passes/rules/auto_schedule.h"
 
 /* These interned keys file the database's records. The first is a hash of the kernel's structure
  * and of which buffers are weights. The second reads like "x86_64 znver4 vectors=512 threads=2". */

@@ -2,7 +2,7 @@
 #ifndef IRC_TUNE_WINNER_H
 #define IRC_TUNE_WINNER_H
 
-#include "passes/autoschedule/auto_schedule.h"
+#include "passes/rules/auto_schedule.h"
 #include "tune/database.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include "codegen/llvm/emitter.h"
 #include "ir/expression.h"
 #include "ir/traversal/walk.h"
-#include "passes/autoschedule/work.h"
+#include "passes/plan/cost/work.h"
 
 /* The variables of the enclosing function that a loop needs, those in buffers' shapes included. */
 static IrList captures_of(Emitter *emitter, const IrFor *loop) {

@@ -2,8 +2,8 @@
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
 #include "ir/traversal/rewrite.h"
-#include "passes/autoschedule/choices.h"
 #include "passes/pass.h"
+#include "passes/plan/choices.h"
 
 static const IrNode *swap_operands(IrRewriter *rewriter, const IrNode *node) {
     if (!op_as_call(node, "R.subtract"))

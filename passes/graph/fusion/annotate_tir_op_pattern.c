@@ -3,7 +3,7 @@
 
 #include "ir/attribute.h"
 #include "ir/graph.h"
-#include "passes/graph/fusion/kernel_pattern.h"
+#include "passes/stage/kernel_pattern.h"
 
 static const IrNode *run(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;

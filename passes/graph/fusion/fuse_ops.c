@@ -11,7 +11,7 @@
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 #include "ir/types/relation.h"
-#include "passes/graph/fusion/fusion_groups.h"
+#include "passes/plan/kernels.h"
 #include "support/text.h"
 
 enum { LONGEST_NAME = 80 };

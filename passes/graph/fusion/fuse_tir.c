@@ -8,9 +8,9 @@
 #include "ir/ops/op.h"
 #include "ir/traversal/rewrite.h"
 #include "passes/graph/function.h"
-#include "passes/graph/fusion/fusion_groups.h"
 #include "passes/graph/fusion/kernel_merge.h"
-#include "passes/graph/fusion/kernel_pattern.h"
+#include "passes/plan/kernels.h"
+#include "passes/stage/kernel_pattern.h"
 
 typedef struct {
     IrModuleEditor editor;

@@ -4,9 +4,9 @@
  * The copy is left for any use that cannot do so. A plain reshape is not inlined, since
  * RewriteDataflowReshape makes it free; one of a slice becomes part of that slice. */
 #include "ir/statement.h"
-#include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/fusion/kernel_view.h"
 #include "passes/graph/rewriter.h"
+#include "passes/stage/kernel_pattern.h"
 #include "passes/stage/stage.h"
 
 /* Each offset makes a kernel of its own, as at each step of an unrolled recurrence. */

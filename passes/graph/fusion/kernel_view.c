@@ -6,7 +6,7 @@
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
-#include "passes/graph/fusion/kernel_pattern.h"
+#include "passes/stage/kernel_pattern.h"
 
 /* Moves the accesses of `part` to `whole`. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include "passes/pass.h"
 
 #include "ir/graph.h"
-#include "passes/graph/fusion/kernel_pattern.h"
+#include "passes/stage/kernel_pattern.h"
 
 static const IrNode *run(const PassContext *pass, const IrPrimFunc *kernel) {
     IrContext *ctx = pass->ctx;

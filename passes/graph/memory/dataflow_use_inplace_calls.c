@@ -7,9 +7,9 @@
 #include "ir/attribute.h"
 #include "ir/ops/op.h"
 #include "ir/traversal/rewrite.h"
-#include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/memory/lifetime.h"
+#include "passes/stage/kernel_pattern.h"
 
 typedef struct {
     IrModuleEditor result;

@@ -11,8 +11,8 @@
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 #include "ir/types/relation.h"
-#include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/operators.h"
+#include "passes/stage/kernel_pattern.h"
 
 enum { FEWEST_ELEMENTS = 4096 };
 

@@ -8,10 +8,10 @@
  * It runs on scheduled kernels, since the rules take a kernel to fill its output. */
 #include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
-#include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/fusion/kernel_view.h"
 #include "passes/graph/uses.h"
 #include "passes/pass.h"
+#include "passes/stage/kernel_pattern.h"
 
 /* Where a tensor lies: in the concatenation `whole`, from the indices `corner`. */
 typedef struct {

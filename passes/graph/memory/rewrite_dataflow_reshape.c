@@ -5,9 +5,9 @@
  */
 #include "passes/pass.h"
 
-#include "passes/graph/fusion/kernel_pattern.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/rewriter.h"
+#include "passes/stage/kernel_pattern.h"
 
 static const IrNode *rewrite_binding(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;

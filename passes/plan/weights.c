@@ -1,0 +1,34 @@
+#include "passes/plan/weights.h"
+
+#include "ir/attribute.h"
+#include "passes/graph/rewriter.h"
+
+static const IrNode *note_call(GraphRewriter *rewriter, const IrBinding *binding) {
+    const IrKernelCall *call = ir_as_kernel_call(binding->value);
+    const IrPrimFunc *kernel =
+        call ? ir_as_prim_func(ir_editor_find(rewriter->builder.module, call->kernel->name)) : NULL;
+    Map *verdicts = rewriter->state;
+    /* A call in a function of weights alone runs once, so the other calls decide. */
+    if (call && !call->inplace.count &&
+        ir_int_attribute(rewriter->function->attributes, IR_KEY_NUM_INPUT, 1) == 0)
+        return NULL;
+    for (int i = 0;
+         kernel && kernel->is_private && i < call->arguments.count && i < kernel->parameters.count;
+         i++) {
+        bool is_weight = map_get_int(verdicts, kernel->parameters.items[i]) >= 0 &&
+                         !call->inplace.count &&
+                         graph_is_known_ahead(rewriter, call->arguments.items[i]);
+        map_put_int(rewriter->ctx->arena, verdicts, kernel->parameters.items[i],
+                    is_weight ? 1 : -1);
+    }
+    return NULL;
+}
+
+Map find_weight_buffers(const PassContext *pass, const IrModule *module) {
+    Map verdicts = {0}, weights = {0};
+    graph_rewrite(pass, module, (GraphRules){.rule = note_call, .state = &verdicts});
+    VECTOR_EACH (const MapEntry, verdict, verdicts)
+        if (map_get_int(&verdicts, verdict->key) > 0)
+            map_add(pass->ctx->arena, &weights, verdict->key);
+    return weights;
+}

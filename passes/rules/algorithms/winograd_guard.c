@@ -1,0 +1,146 @@
+/* Decides, when the program runs, which tiles Winograd's algorithm may compute. It mixes all the
+ * pixels of a tile, so its error is relative to the largest of them, even for a result whose window
+ * does not reach that pixel. A tile is computed directly if one of its windows is far smaller than
+ * the rest, or if a transform could meet or make an infinity.
+ *
+ * A *peak* is the largest of some magnitudes, kept as the bits of a float. Those order as the
+ * numbers do, with NaN above infinity, and integers are quicker to compare. */
+#include "passes/rules/algorithms/winograd.h"
+
+#include "ir/traversal/rewrite.h"
+
+/* A tile's peak may be this many times that of a window, whose error is then as much larger. */
+enum { LARGEST_SPREAD = 16 };
+/* With pixels and weights below this, no step of the algorithm overflows. */
+#define LARGEST_VALUE 0x1p45
+
+static Stage peak_stage(const Winograd *winograd, const char *name, IrList spatial, IrList reduce,
+                        const IrNode *value) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    const IrNode *bits =
+        ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_INT32, IR_LIST(ctx, value));
+    const IrNode *total = IR_NODE(ir_scalar_var(ctx, "total", DTYPE_INT32));
+    Stage stage = {.name = name,
+                   .span = winograd->stage.span,
+                   .spatial = spatial,
+                   .reduce = reduce,
+                   .value = ir_binary_int(ctx, IR_BIT_AND, bits, INT32_MAX),
+                   .init = ir_int(ctx, DTYPE_INT32, 0),
+                   .total = total,
+                   .finish = total,
+                   .reduction = {.combiner = IR_MAX}};
+    stage_add_output(ctx, &stage);
+    return stage;
+}
+
+/* These stages are too plain to be worth tuning, so a schedule file does not see them. */
+static const IrBuffer *emit_peaks(Scheduler scheduler, Stage stage, StageRule *rule) {
+    scheduler.choices = NULL;
+    ir_push(scheduler.ctx, &scheduler.section->buffers, &stage.output->node);
+    rule(&scheduler, stage);
+    return stage.output;
+}
+
+static IrList batch_axes(const Winograd *winograd) {
+    return ir_list_slice(winograd->tile_axes, 0, winograd->tile_axes.count - 2);
+}
+
+void winograd_measure(Winograd *winograd, StageRule *rule) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    IrList batch = batch_axes(winograd), pixels = IR_EMPTY;
+    for (int i = 0; i < 2; i++) {
+        const IrAxis *tiles = ir_as_axis(winograd->tile_axes.items[batch.count + i]);
+        const IrNode *extent =
+            ir_add_int(ctx, ir_mul_int(ctx, tiles->extent, winograd->algorithm->results),
+                       (WINDOW - 1) * winograd->dilations[i]);
+        pixels = ir_list_append(ctx, pixels, &rule_axis(scheduler, "pixel", extent)->node);
+    }
+    Stage image = peak_stage(winograd, "peaks", ir_list_concat(ctx, batch, pixels),
+                             IR_LIST(ctx, &winograd->channel->node),
+                             winograd_pixel(winograd, ir_axis_vars(ctx, pixels)));
+    winograd->pixel_peaks = emit_peaks(*scheduler, image, rule);
+    Stage weights =
+        peak_stage(winograd, "weight_peak", IR_EMPTY,
+                   ir_list_insert(ctx, winograd->stage.reduce, 0, &winograd->filter->node),
+                   winograd->contraction.right);
+    winograd->weight_peak = emit_peaks(
+        rule_enter(scheduler, scheduler->ahead, scheduler->ahead->is_in_parallel), weights, rule);
+}
+
+/* The largest of `element` at WINDOW values of `axis`, starting from its own. */
+static const IrNode *over_window(IrContext *ctx, const IrNode *element, const IrAxis *axis) {
+    const IrNode *peak = element;
+    for (int i = 1; i < WINDOW; i++)
+        peak =
+            ir_max(ctx, peak,
+                   ir_substitute(ctx, element, axis_var(axis), ir_add_int(ctx, axis_var(axis), i)));
+    return peak;
+}
+
+static const IrNode *as_float(IrContext *ctx, const IrNode *peak) {
+    return ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_FLOAT32, IR_LIST(ctx, peak));
+}
+
+/* The largest or the smallest element of a short buffer. */
+static const IrNode *fold(IrContext *ctx, IrOperator op, const IrBuffer *buffer) {
+    const IrNode *result = NULL;
+    for (int64_t i = 0; i < ir_int_or(buffer->shape.items[0], 0); i++) {
+        const IrNode *element = ir_load(ctx, buffer, IR_LIST(ctx, ir_int64(ctx, i)));
+        result = result ? ir_binary(ctx, op, result, element) : element;
+    }
+    return result;
+}
+
+/* Finds, in each column of the tile's results, the `largest` and the `smallest` peak of a window.
+ */
+static const IrNode *find_extremes(const Winograd *winograd, const IrBuffer *largest,
+                                   const IrBuffer *smallest) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int results = winograd->algorithm->results;
+    const IrAxis *down = rule_fixed_axis(scheduler, "down", results),
+                 *across = rule_fixed_axis(scheduler, "across", results);
+    IrList position = winograd_position(winograd, down, across),
+           column = IR_LIST(ctx, axis_var(across));
+    const IrNode *pixel =
+        ir_load(ctx, winograd->pixel_peaks,
+                ir_list_concat(ctx, ir_axis_vars(ctx, batch_axes(winograd)), position));
+    const IrVar *window = ir_scalar_var(ctx, "window", DTYPE_INT32);
+    const IrNode *none = ir_highest(ctx, DTYPE_INT32);
+    const IrNode *if_stored =
+        ir_select(ctx, winograd_has_result(winograd, position), &window->node, none);
+    IrList start = IR_LIST(ctx, ir_store(ctx, largest, column, ir_int(ctx, DTYPE_INT32, 0)),
+                           ir_store(ctx, smallest, column, none));
+    IrList update = IR_LIST(
+        ctx,
+        ir_store(ctx, largest, column, ir_max(ctx, ir_load(ctx, largest, column), &window->node)),
+        ir_store(ctx, smallest, column, ir_min(ctx, ir_load(ctx, smallest, column), if_stored)));
+    const IrNode *step =
+        ir_let(ctx, window, over_window(ctx, over_window(ctx, pixel, across), down),
+               ir_sequence(ctx, update));
+    IrLoopKind kind = scheduler->target->gpu ? IR_LOOP_UNROLLED : IR_LOOP_VECTORIZED;
+    return ir_sequence(ctx,
+                       IR_LIST(ctx, rule_loop(scheduler, kind, across, ir_sequence(ctx, start)),
+                               rule_loop(scheduler, IR_LOOP_UNROLLED, down,
+                                         rule_loop(scheduler, kind, across, step))));
+}
+
+const IrNode *winograd_guard(const Winograd *winograd, const IrNode *transform,
+                             const IrNode *direct) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const int64_t shape[] = {winograd->algorithm->results, 0};
+    const IrBuffer *largest = rule_buffer(scheduler, "largest", DTYPE_INT32, shape),
+                   *smallest = rule_buffer(scheduler, "smallest", DTYPE_INT32, shape);
+    const IrNode *tile = fold(ctx, IR_MAX, largest),
+                 *overall = ir_max(ctx, tile, ir_load(ctx, winograd->weight_peak, IR_EMPTY));
+    const IrNode *allowed = ir_mul(ctx, as_float(ctx, fold(ctx, IR_MIN, smallest)),
+                                   ir_float(ctx, DTYPE_FLOAT32, LARGEST_SPREAD));
+    const IrNode *is_accurate =
+        ir_and(ctx, ir_le(ctx, as_float(ctx, tile), allowed),
+               ir_lt(ctx, as_float(ctx, overall), ir_float(ctx, DTYPE_FLOAT32, LARGEST_VALUE)));
+    IrList steps = IR_LIST(ctx, find_extremes(winograd, largest, smallest),
+                           ir_if(ctx, is_accurate, transform, direct));
+    return ir_close_body(ctx, (IrKernelBody){IR_LIST(ctx, &largest->node, &smallest->node), steps});
+}

@@ -1,0 +1,192 @@
+/* Gives each kernel that has no schedule one for the CPU. A kernel made of stages goes to the rules
+ * of rules.h. In any other, each stage does so alone, and the remaining loops become parallel or
+ * vector loops where the primitives can show that to be legal. */
+#include "passes/rules/auto_schedule.h"
+
+#include <math.h>
+
+#include "ir/attribute.h"
+#include "ir/graph.h"
+#include "ir/traversal/walk.h"
+#include "passes/graph/overlap.h"
+#include "passes/plan/cost/work.h"
+#include "passes/plan/weights.h"
+#include "passes/rules/gpu/auto_schedule.h"
+#include "passes/rules/rules.h"
+#include "passes/schedule/primitives.h"
+
+static bool is_scheduled_loop(const IrNode *node) {
+    return ir_as_for(node) &&
+           (ir_as_for(node)->loop_kind != IR_LOOP_SERIAL || ir_as_for(node)->attributes.count);
+}
+
+/* Other views of a buffer could hide a dependence from a stage. */
+static bool has_views(IrContext *ctx, const IrPrimFunc *kernel) {
+    return ir_contains_kind(ctx, kernel->body, IR_DECLARE) ||
+           ir_contains_kind(ctx, kernel->body, IR_MATCH);
+}
+
+/* Returns the steps that it took. */
+static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *kernel,
+                                          IrList buffers, const IrNode *statement) {
+    enum { SIZE_LIMIT = 2000 };
+    IrContext *ctx = scheduler->ctx;
+    IrPrimFunc alone = *kernel;
+    alone.parameters = ir_list_concat(ctx, kernel->parameters, buffers);
+    alone.body = statement;
+    if (!ir_as_for(statement) || statement->size > SIZE_LIMIT) {
+        ir_push(ctx, &scheduler->section->statements, statement);
+        return (Schedule){0};
+    }
+    Schedule schedule = schedule_create(ctx, ir_as_prim_func(ir_commit(ctx, &alone.node)));
+    schedule.strict_float = scheduler->strict_float;
+    const IrFor *outer = ir_as_for(statement);
+    while (ir_is_int(outer->extent, 1) && ir_as_for(outer->body))
+        outer = ir_as_for(outer->body);
+    IR_EACH (IrFor, loop, ir_collect(ctx, statement, IR_FOR))
+        if (ir_int_or(loop->extent, INT32_MAX) >= 8 && !ir_contains_kind(ctx, loop->body, IR_FOR))
+            schedule_vectorize(&schedule, loop->var);
+    bool may_be_large = work_repays_threads(ctx, scheduler->arith, outer) != NULL;
+    if (ir_contains_kind(ctx, outer->body, IR_FOR) &&
+        rule_is_worth_threads(scheduler,
+                              may_be_large ? INFINITY : rule_statement_work(ctx, statement)))
+        schedule_parallel(&schedule, outer->var);
+    ir_push(ctx, &scheduler->section->statements, schedule.function->body);
+    return schedule;
+}
+
+static void schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *original) {
+    const IrNode *is_written = pipeline_is_written(scheduler->ctx, &pipeline);
+    Section section = {0};
+    Scheduler inner = rule_enter(scheduler, &section, false);
+    rule_pipeline(&inner, pipeline);
+    rule_append(scheduler, section, is_written, original);
+}
+
+static bool is_named(const Choices *choices, const Stage *stage) {
+    VECTOR_EACH (const Decision, decision, choices->wanted)
+        if (decision->block == stage->name)
+            return true;
+    return false;
+}
+
+/* A file sends a lone stage to the rules by naming it, so each must leave a decision. */
+static void schedule_lone_stage(Scheduler *scheduler, Stage stage, const IrNode *statement) {
+    Choices *choices = scheduler->choices;
+    int count = choices ? choices->made.count : 0;
+    schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
+    if (choices && choices->made.count == count)
+        rule_choose(scheduler, &stage, "apply_rules.enabled", true, (Candidates){0});
+}
+
+/* `loops` receives the steps on the statements that are not stages, and may be NULL. */
+static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoExtent extent,
+                          Schedule *loops) {
+    IrContext *ctx = scheduler->ctx;
+    IrKernelBody body = ir_open_body(ctx, kernel->body);
+    ir_push_all(ctx, &scheduler->section->buffers, body.buffers);
+    /* A weight's packing moves to the top, which a write to that weight would forbid. */
+    scheduler->weights = &(Map){0};
+    IR_EACH (IrNode, statement, body.statements) {
+        Stage stage;
+        Schedule taken = {0};
+        int mark = arith_mark(scheduler->arith);
+        if (stage_read(ctx, scheduler->arith, statement, &stage) &&
+            (extent != AUTO_NAMED_STAGES || is_named(scheduler->choices, &stage)))
+            schedule_lone_stage(scheduler, stage, statement);
+        else if (extent != AUTO_EVERYTHING)
+            ir_push(ctx, &scheduler->section->statements, statement);
+        else
+            taken = schedule_loops_as_written(
+                scheduler, kernel, body.statements.count < 64 ? body.buffers : IR_EMPTY, statement);
+        arith_restore(scheduler->arith, mark);
+        /* Those steps only set the kinds of loops, so the kernel still serves to look them up. */
+        VECTOR_EACH (const ScheduleStep, step, taken.steps)
+            if (loops)
+                schedule_record(loops, step->name, step->arguments, step->results);
+    }
+    scheduler->weights = NULL;
+}
+
+/* `trace` may be NULL for AUTO_EVERYTHING, which spares a kernel of many stages the records. */
+static const IrNode *schedule_kernel(const AutoScheduler *automatic, const IrPrimFunc *kernel,
+                                     AutoExtent extent, AutoTrace *trace) {
+    const PassContext *pass = automatic->pass;
+    IrContext *ctx = pass->ctx;
+    ctx->span = kernel->node.span;
+    Section ahead = {0}, rest = {0};
+    Scheduler scheduler = {.ctx = ctx,
+                           .arith = arith_create(ctx),
+                           .target = pass->target,
+                           .strict_float = pass->strict_float,
+                           .leads_to_jump =
+                               graph_kernel_leads_to_jump(automatic->jumps, kernel->name),
+                           .weights = &automatic->weights,
+                           .ahead = &ahead,
+                           .section = &rest,
+                           .choices = trace ? &trace->choices : NULL};
+    arith_enter(scheduler.arith, &kernel->node);
+    Pipeline pipeline;
+    if (extent != AUTO_NAMED_STAGES && pipeline_read(ctx, scheduler.arith, kernel, &pipeline)) {
+        VECTOR_EACH (const Stage, stage, pipeline.stages)
+            if (map_has(&automatic->weights, stage->output))
+                return &kernel->node;
+        schedule_stages(&scheduler, pipeline, kernel->body);
+    } else {
+        schedule_each(&scheduler, kernel, extent, trace ? &trace->loops : NULL);
+    }
+    return rule_close_kernel(&scheduler, kernel);
+}
+
+AutoScheduler auto_scheduler_create(const PassContext *pass) {
+    return (AutoScheduler){pass, find_weight_buffers(pass, pass->module),
+                           find_overlapping_kernels(pass->ctx, pass->module),
+                           graph_find_jumps(pass->ctx, pass->module)};
+}
+
+bool auto_schedule_is_safe(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
+    return !has_views(scheduler->pass->ctx, kernel) && !map_has(&scheduler->overlapping, kernel);
+}
+
+bool auto_schedule_applies(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
+    return !ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0) &&
+           !ir_has_statement(scheduler->pass->ctx, kernel->body, is_scheduled_loop) &&
+           auto_schedule_is_safe(scheduler, kernel);
+}
+
+AutoTrace auto_schedule_trace(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
+                              Decisions wanted, AutoExtent extent) {
+    IrContext *ctx = scheduler->pass->ctx;
+    kernel = ir_as_prim_func(decisions_attach(ctx, &kernel->node, (Decisions){0}));
+    AutoTrace trace = {.choices = {.ctx = ctx, .wanted = wanted},
+                       .loops = schedule_create(ctx, kernel)};
+    trace.result =
+        scheduler->pass->target->gpu
+            ? gpu_schedule_kernel(scheduler, trace.loops.function,
+                                  map_has(&scheduler->overlapping, kernel), &trace.choices)
+            : schedule_kernel(scheduler, trace.loops.function, extent, &trace);
+    return trace;
+}
+
+static const IrModule *run(const PassContext *pass, const IrModule *module) {
+    IrContext *ctx = pass->ctx;
+    AutoScheduler scheduler = auto_scheduler_create(pass);
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    IR_EACH (IrNode, function, module->functions) {
+        const IrPrimFunc *kernel = ir_as_prim_func(function);
+        if (!kernel || !auto_schedule_applies(&scheduler, kernel))
+            continue;
+        Decisions wanted = decisions_of(ctx, kernel);
+        ir_editor_put(&editor,
+                      wanted.count && !pass->target->gpu
+                          ? auto_schedule_trace(&scheduler, kernel, wanted, AUTO_EVERYTHING).result
+                          : schedule_kernel(&scheduler, kernel, AUTO_EVERYTHING, NULL));
+    }
+    return ir_editor_finish(&editor);
+}
+
+const PassInfo pass_auto_schedule = {
+    .name = "AutoSchedule",
+    .summary = "Tiles, vectorises and parallelises each kernel that has no schedule.",
+    .on_module = run,
+};

@@ -1,0 +1,300 @@
+/* A small register tile of a reduction's results, with vectors along the last axis, for pooling and
+ * depthwise convolution. It reads through padding: the tiles at the edges stand apart, so that the
+ * others test nothing. */
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
+#include "passes/rules/rules.h"
+
+/* Enough independent sums to hide the latency of an addition. */
+enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, MASKED_WINDOW = 9 };
+
+/* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
+typedef struct {
+    Scheduler *scheduler;
+    const Stage *stage;
+    const IrAxis *row_axis, *column_axis; /* The first may be NULL. */
+    int lanes, vectors;
+    bool has_masks; /* Its vectors reach into padding. */
+} Window;
+
+/* Whether padding, which the stage reads through, depends on `axis`. */
+static bool is_padded_along(IrContext *ctx, const Stage *stage, const IrAxis *axis) {
+    IR_EACH (IrSelect, select, ir_collect(ctx, stage->value, IR_SELECT))
+        if (ir_contains(ctx, select->condition, axis_var(axis)))
+            return true;
+    return false;
+}
+
+/* Runs `update` for a whole small window, with no loop left, so that every mask is a constant. */
+static const IrNode *unrolled_window(Scheduler *scheduler, const Stage *stage, IrList tile,
+                                     const IrNode *update) {
+    IrContext *ctx = scheduler->ctx;
+    IrList reduce = stage->reduce;
+    IrList axes = ir_list_concat(ctx, ir_list_slice(reduce, 0, reduce.count - 1), tile);
+    return rule_nest(scheduler, IR_LOOP_UNROLLED, ir_list_append(ctx, axes, ir_list_last(reduce)),
+                     update);
+}
+
+/* The same with only the last reduce axis unrolled. */
+static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrList tile,
+                                   const IrAxis *lane, const IrNode *update) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *inner = stage_last(stage->reduce);
+    bool is_short = ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW;
+    update = rule_loop(scheduler, is_short ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL, inner,
+                       rule_nest(scheduler, IR_LOOP_UNROLLED, tile, update));
+    update = rule_unswitch(ctx, update, rule_guards(ctx, stage->value),
+                           ir_list_concat(ctx, tile, IR_LIST(ctx, &lane->node, &inner->node)));
+    return rule_nest(scheduler, IR_LOOP_SERIAL,
+                     ir_list_slice(stage->reduce, 0, stage->reduce.count - 1), update);
+}
+
+/* `term`, or zero where it does not exist. A product stays one, so that it can be fused. */
+static const IrNode *or_zero(IrContext *ctx, const IrNode *exists, const IrNode *term,
+                             const IrAxis *lane) {
+    const IrBinary *product = ir_as_operation(term, IR_MUL);
+    if (product)
+        return ir_mul(ctx, or_zero(ctx, exists, product->left, lane),
+                      or_zero(ctx, exists, product->right, lane));
+    return ir_contains(ctx, term, axis_var(lane))
+               ? ir_if_then_else(ctx, exists, term, ir_int(ctx, ir_dtype(term), 0))
+               : term;
+}
+
+/* The narrowest vector that holds `width` columns. */
+static int vector_lanes(const Window *window, const IrNode *width) {
+    int lanes = window->lanes;
+    while (lanes > 1 && ir_int_or(width, lanes) <= lanes / 2)
+        lanes /= 2;
+    return lanes;
+}
+
+/* One tile, of `rows` from `first_row`, whose `width` columns start at `first_column`. */
+static const IrNode *window_tile(const Window *window, const IrNode *first_row, int64_t rows,
+                                 const IrNode *first_column, const IrNode *width) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Stage stage = *window->stage;
+    const IrAxis *row = rule_fixed_axis(scheduler, "row", rows),
+                 *lane = rule_fixed_axis(scheduler, "lane", vector_lanes(window, width));
+    const IrAxis *vector = rule_fixed_axis(scheduler, "vector", window->vectors);
+    const IrNode *column =
+        ir_add(ctx, ir_mul_int(ctx, axis_var(vector), window->lanes), axis_var(lane));
+    stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(window->column_axis)),
+                     IR_LIST(ctx, ir_add(ctx, first_column, column)));
+    if (window->row_axis)
+        stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(window->row_axis)),
+                         IR_LIST(ctx, ir_add(ctx, first_row, axis_var(row))));
+    const IrBuffer *totals =
+        rule_buffer(scheduler, "totals", ir_dtype(stage.total),
+                    (int64_t[]){rows, (int64_t)window->vectors * window->lanes, 0});
+    IrList index = IR_LIST(ctx, axis_var(row), column),
+           tile = IR_LIST(ctx, &row->node, &vector->node);
+    const IrNode *total = ir_load(ctx, totals, index);
+    /* The lanes past the edge compute on zeros, since a mask would keep the totals in memory. */
+    const IrNode *exists = arith_simplify(scheduler->arith, ir_lt(ctx, axis_var(lane), width));
+    const IrNode *parts[] = {
+        ir_store(ctx, totals, index, or_zero(ctx, exists, stage.init, lane)),
+        ir_store(ctx, totals, index,
+                 ir_combine(ctx, stage.reduction, total, or_zero(ctx, exists, stage.value, lane))),
+        ir_if(ctx, exists, rule_finish(scheduler, &stage, total), NULL)};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]);
+        parts[i] = i != 1              ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
+                   : window->has_masks ? unrolled_window(scheduler, &stage, tile, parts[i])
+                                       : looped_window(scheduler, &stage, tile, lane, parts[i]);
+    }
+    return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}));
+}
+
+/* The tile of some rows at the column step `step`. */
+static const IrNode *window_step(const Window *window, const IrNode *first_row, int64_t rows,
+                                 const IrNode *step) {
+    IrContext *ctx = window->scheduler->ctx;
+    int64_t width = (int64_t)window->vectors * window->lanes,
+            extent = ir_int_or(window->column_axis->extent, 0);
+    if (extent >= width)
+        return window_tile(window, first_row, rows, rule_step_start(ctx, step, width, extent),
+                           ir_int64(ctx, window->lanes));
+    const IrNode *start = ir_mul_int(ctx, step, width);
+    return window_tile(
+        window, first_row, rows, start,
+        ir_binary_int(ctx, IR_MIN, ir_sub(ctx, window->column_axis->extent, start), width));
+}
+
+/* All the tiles of some rows. Only the first and the last need masks, so they stand apart. */
+static const IrNode *window_band(const Window *window, const IrNode *first_row, int64_t rows,
+                                 const IrAxis *step) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t last = ir_int_or(step->extent, 0) - 1;
+    if (!window->has_masks || last < 1)
+        return rule_loop(scheduler, IR_LOOP_SERIAL, step,
+                         window_step(window, first_row, rows, axis_var(step)));
+    const IrNode *middle = ir_nothing(ctx);
+    if (last > 1) {
+        const IrAxis *inner = rule_fixed_axis(scheduler, "step", last - 1);
+        middle =
+            rule_loop(scheduler, IR_LOOP_SERIAL, inner,
+                      window_step(window, first_row, rows, ir_add_int(ctx, axis_var(inner), 1)));
+    }
+    return ir_sequence(ctx, IR_LIST(ctx, window_step(window, first_row, rows, step->min), middle,
+                                    window_step(window, first_row, rows, ir_int64(ctx, last))));
+}
+
+/* The first and last tiles stand apart, so that the simplifier settles the padding of all of them.
+ */
+static const IrNode *window_row(const Window *window, const IrAxis *step, int64_t most_rows) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t extent = ir_int_or(window->row_axis->extent, 0), count = ceil_div(extent, most_rows),
+            rows = ceil_div(extent, count);
+    bool peels = count > 1 && ir_contains_kind(ctx, window->stage->value, IR_SELECT);
+    int64_t first = peels, end = peels || extent % rows ? count - 1 : count;
+    IrVector parts = {0};
+    if (first)
+        ir_push(ctx, &parts, window_band(window, ir_int64(ctx, 0), rows, step));
+    if (first < end) {
+        const IrAxis *tile = rule_fixed_axis(scheduler, "tile", end - first);
+        const IrNode *start = ir_mul_int(ctx, ir_add_int(ctx, axis_var(tile), first), rows);
+        ir_push(ctx, &parts,
+                rule_loop(scheduler, IR_LOOP_SERIAL, tile, window_band(window, start, rows, step)));
+    }
+    if (end < count)
+        ir_push(ctx, &parts,
+                window_band(window, ir_int64(ctx, end * rows), extent - end * rows, step));
+    return ir_sequence(ctx, ir_finish(parts));
+}
+
+/* Copies, ahead of time, each weight that is a plain factor and does not run along the last axis.
+ */
+static void turn_weights(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
+    IR_EACH (IrNode, factor, product ? IR_LIST(ctx, product->left, product->right) : IR_EMPTY) {
+        const IrLoad *load = ir_as_load(ir_as_cast(factor) ? ir_as_cast(factor)->value : factor);
+        const IrNode *stride =
+            load ? rule_stride(scheduler, load, stage_last(stage->spatial)) : NULL;
+        if (load && !ir_is_int(stride, 0) && !ir_is_int(stride, 1) &&
+            rule_reads_only_weights(scheduler, factor))
+            rule_copy_ahead(scheduler, stage, &load->node,
+                            ir_list_concat(ctx, stage->reduce, stage->spatial));
+    }
+}
+
+/* Makes the reduce axis that slides along the tile's rows the last. Once that is unrolled,
+ * neighbouring rows share most of their loads. */
+static void slide_along(Scheduler *scheduler, Stage *stage, const IrAxis *row) {
+    IrContext *ctx = scheduler->ctx;
+    const IrLoad *operand = rule_main_operand(ctx, stage);
+    IR_EACH (IrNode, index, operand && !scheduler->strict_float ? operand->indices : IR_EMPTY)
+        for (int i = 0; i < stage->reduce.count; i++)
+            if (ir_contains(ctx, index, axis_var(row)) &&
+                ir_contains(ctx, index, axis_var(ir_as_axis(stage->reduce.items[i])))) {
+                stage->reduce = stage_move_last(ctx, stage->reduce, i);
+                return;
+            }
+}
+
+static bool has_masks(IrContext *ctx, const Stage *stage) {
+    const IrAxis *column = stage_last(stage->spatial);
+    IR_EACH (IrAxis, axis, stage->reduce)
+        if (!ir_as_int(axis->extent))
+            return false;
+    return size_estimate(ctx, stage->reduce) <= MASKED_WINDOW && ir_as_int(column->extent) &&
+           is_padded_along(ctx, stage, column);
+}
+
+/* The step along `axis` in the dimension of `load` that depends on it; 0 if that is not plain. */
+static int64_t stride_along(Scheduler *scheduler, const IrLoad *load, const IrAxis *axis) {
+    const IrNode *stride, *rest;
+    IR_EACH (IrNode, index, load->indices)
+        if (ir_contains(scheduler->ctx, index, axis_var(axis)) &&
+            arith_split_linear(scheduler->arith, index, axis->var, &stride, &rest))
+            return ir_int_or(stride, 0);
+    return 0;
+}
+
+/* The rows of a strided pool share no weights and few elements, so it does better to read a
+ * pixel's channels in order, if they make whole tiles. */
+static bool prefers_one_row(const Window *window, const IrAxis *row) {
+    Scheduler *scheduler = window->scheduler;
+    IrList loads = ir_collect(scheduler->ctx, window->stage->value, IR_LOAD);
+    return loads.count == 1 &&
+           ir_int_or(window->column_axis->extent, 1) % (TILE_VECTORS * (int64_t)window->lanes) ==
+               0 &&
+           stride_along(scheduler, ir_as_load(loads.items[0]), row) > 1 &&
+           stride_along(scheduler, ir_as_load(loads.items[0]), window->column_axis) == 1;
+}
+
+void rule_window(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    turn_weights(scheduler, stage);
+    Window window = {scheduler,
+                     stage,
+                     NULL,
+                     stage_last(stage->spatial),
+                     target_lanes(scheduler->target, ir_dtype(stage->total)),
+                     1,
+                     has_masks(ctx, stage)};
+    IrList outer = ir_list_slice(stage->spatial, 0, stage->spatial.count - 1);
+    int64_t columns = ir_int_or(window.column_axis->extent, 0);
+    double work = rule_thread_work(scheduler, stage);
+    /* A tile takes rows unless they are all that threads could share. */
+    int64_t rows = 1;
+    if (outer.count && ir_int_or(stage_last(outer)->extent, 0) > 0) {
+        bool takes_rows = outer.count > rule_is_worth_threads(scheduler, work) &&
+                          !prefers_one_row(&window, stage_last(outer));
+        rows = rule_choose(scheduler, stage, "reduce_across.rows", takes_rows ? TILE_VECTORS : 1,
+                           candidates_spread(ctx, 1, MOST_VECTORS));
+    }
+    if (rows > 1) {
+        window.row_axis = stage_last(outer);
+        outer.count--;
+        slide_along(scheduler, stage, window.row_axis);
+    }
+    /* A tile of several vectors must fit into the columns. */
+    int64_t most =
+        columns / window.lanes < MOST_VECTORS / rows ? columns / window.lanes : MOST_VECTORS / rows;
+    while (rows == 1 && window.vectors < TILE_VECTORS && 2 * (int64_t)window.vectors <= most)
+        window.vectors *= 2;
+    window.vectors = (int)rule_choose(scheduler, stage, "reduce_across.vectors", window.vectors,
+                                      candidates_spread(ctx, 1, most));
+    int64_t width = (int64_t)window.vectors * window.lanes;
+    const IrAxis *step = rule_axis(
+        scheduler, "step", ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
+    const IrNode *body;
+    if (window.row_axis)
+        body = window_row(&window, step, rows);
+    else if (window.has_masks || (columns % width && columns > width))
+        /* Tiles that overlap must be written by one thread. */
+        body = window_band(&window, NULL, 1, step);
+    else {
+        body = window_step(&window, NULL, 1, axis_var(step));
+        outer = ir_list_append(ctx, outer, &step->node);
+    }
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, work, body));
+}
+
+bool rule_window_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
+    IrContext *ctx = scheduler->ctx;
+    Stage trial = *stage;
+    stage_inline(ctx, &trial, padding);
+    const IrAxis *column = stage_last(stage->spatial);
+    const IrLoad *load = rule_largest_load(ctx, ir_as_select(padding->value)->if_true);
+    if (!column || !load)
+        return false;
+    if (!is_padded_along(ctx, &trial, column)) {
+        /* A padding that also transposes must do so first. */
+        const IrAxis *last = stage_last(padding->spatial);
+        return !last || !ir_contains(ctx, &load->node, axis_var(last)) ||
+               rule_runs_along(scheduler, load, last);
+    }
+    /* Only vectors that are loaded whole, or as every other element, take masks cheaply. */
+    IR_EACH (IrLoad, use, stage_loads(ctx, &trial, load->buffer)) {
+        const IrNode *stride = rule_stride(scheduler, use, column);
+        if (!ir_is_int(stride, 1) && !ir_is_int(stride, 2))
+            return false;
+    }
+    return has_masks(ctx, &trial) && ir_int_or(column->extent, 0) >= FEWEST_COLUMNS;
+}

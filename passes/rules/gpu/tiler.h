@@ -1,0 +1,66 @@
+/* The parts of the contraction tiler. A block computes one tile of the results:
+ *
+ *     slabs[0] = the first terms of each operand
+ *     for step:
+ *         next = the following terms                global memory to registers, in vectors
+ *         totals += left slab * right slab          in registers or tensor cores, while those load
+ *         slabs[(step + 1) % 2] = next              so one barrier a step is enough
+ *     output = finish(totals)
+ *
+ * Edges run the same inner loop: rows and columns past the end repeat the last one, terms past the
+ * end are zero, and only the stores leave the excess out. */
+#ifndef IRC_PASSES_RULES_GPU_TILER_H
+#define IRC_PASSES_RULES_GPU_TILER_H
+
+#include "passes/rules/gpu/rules.h"
+
+enum { ROWS, COLUMNS };
+enum { QUAD = 4, FRAGMENT = 16 };
+
+typedef struct {
+    int sizes[2], depth; /* The rows and columns of a tile, and the terms of a slab. */
+    int parts[2];        /* The rows and columns of a thread, or of a warp with tensor cores. */
+    bool on_tensor_cores;
+    /* Registers are rationed, so that one block computes while another waits at its barrier. */
+    bool is_paired;
+} TileShape;
+
+/* One factor of the products, at a row or a column (its `side`) and a term (its `depth`). */
+typedef struct {
+    const IrNode *value;
+    IrList side, depth;
+    bool runs_deep; /* It is contiguous along the terms, and so read that way. */
+    const IrAxis *tile;
+    const IrBuffer *slab;
+} Operand;
+
+typedef struct {
+    Launch *launch;
+    Stage stage;
+    IrList batch, sides[2];
+    Operand operands[2];
+    bool is_deep; /* It has too many terms for tensor cores. */
+    TileShape shape;
+    const IrAxis *part; /* The blocks that share the terms of a tile. */
+    const IrAxis *step; /* The slabs of one block. */
+} Tiler;
+
+/* slabs.c */
+/* Reads `value` as an operand. Weights are packed ahead of time so that they run along the side. */
+Operand tiler_operand(Tiler *tiler, const IrNode *value, IrList side);
+/* Gives the operands their slabs. These are [term, side], but for tensor cores [side, term] if the
+ * operand runs deep. */
+void tiler_add_slabs(Tiler *tiler);
+/* The indices of an element of the operand's slab for the step at hand. */
+IrList tiler_slab_index(const Tiler *tiler, int side, const IrNode *place, const IrNode *term);
+/* The loop over the slabs, which runs `multiply` on each. */
+const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply);
+/* Finishes four neighbouring results of a row of the tile, whose totals are in terms of `lane`. */
+const IrNode *tiler_store_quad(const Tiler *tiler, const IrNode *row, const IrNode *quad,
+                               const IrAxis *lane, const IrNode *total);
+
+/* The two ways to multiply. Each returns the body of a block. */
+const IrNode *tiler_in_registers(Tiler *tiler);    /* register_tile.c */
+const IrNode *tiler_on_tensor_cores(Tiler *tiler); /* tensor_cores.c */
+
+#endif
