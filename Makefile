@@ -15,12 +15,12 @@ CPPFLAGS += -I. -I$(BUILD) -isystem $(LLVM_PREFIX)/include -D_POSIX_C_SOURCE=200
 # A row of a table leaves out its trailing zeros.
 WARNINGS := -Wall -Wextra -Werror -Wno-missing-field-initializers
 ALL_CFLAGS = -std=c11 -pthread -fno-strict-aliasing $(OPTIMIZE) $(SANITIZE) $(CFLAGS)
-LDLIBS += -L$(LLVM_PREFIX)/lib -lLLVM-$(LLVM_VERSION) -lisl -ljansson -lzip -lm
+LDLIBS += -L$(LLVM_PREFIX)/lib -lLLVM-$(LLVM_VERSION) -lisl -ljansson -lzip -lprotobuf-c -lm
 
 FOLDERS := support ir parser passes codegen driver tune cmd
 SOURCES := $(filter-out codegen/runtime/% cmd/main.c,$(shell find $(FOLDERS) -name '*.c' | sort))
 GENERATED := $(patsubst %.y,$(BUILD)/%.c,$(wildcard parser/*.y)) \
-	$(patsubst %.l,$(BUILD)/%.c,$(wildcard parser/*.l))
+	$(patsubst %.l,$(BUILD)/%.c,$(wildcard parser/*.l)) $(BUILD)/parser/onnx/onnx.pb-c.c
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
 TEST_HELPERS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %_test.c,$(wildcard tests/*.c)))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*_test.c))
@@ -54,6 +54,10 @@ $(BUILD)/%.c: %.y
 $(BUILD)/%.c: %.l
 	@mkdir -p $(@D)
 	flex --header-file=$(@:.c=.h) -o $@ $<
+
+$(BUILD)/%.pb-c.c: %.proto
+	@mkdir -p $(@D)
+	protoc-c --c_out=$(BUILD) $<
 
 # The runtime is built to bitcode for each architecture, with and without CUDA, and embedded in irc.
 RUNTIMES := x86_64 aarch64 x86_64_cuda aarch64_cuda
@@ -149,6 +153,12 @@ test-cross: $(BUILD)/irc $(CROSS_CALLERS) $(if $(CORPUS),$(BUILD)/venv/installed
 	$(if $(CORPUS),$(BUILD)/venv/bin/python $(CORPUS)/../tools/conform run ops kernels --corpus $(CORPUS) \
 		--irc tests/cross/emulate.py -t 'llvm -mtriple=aarch64-linux-gnu' --flags=--qemu-cpu=cortex-a53)
 
+# SUITE is a program that runs the node tests of the onnx package, and ONNX_TESTS its arguments.
+.PHONY: test-onnx
+SUITE ?= ../shared/tools/onnx-suite
+test-onnx: $(BUILD)/irc $(BUILD)/onnx-venv/installed
+	$(BUILD)/onnx-venv/bin/python $(SUITE) --irc $< $(ONNX_TESTS)
+
 $(BUILD)/tests/cross/caller-%: tests/cross/caller.c codegen/dlpack.h | cross-packages
 	@mkdir -p $(@D)
 	$*-linux-gnu-gcc -O2 $(WARNINGS) -I. $< -o $@
@@ -162,7 +172,8 @@ test-install:
 	tests/install/run $(ROOT)
 
 BUILD_PACKAGES := gcc libc6-dev flex bison llvm-$(LLVM_VERSION)-dev clang-$(LLVM_VERSION) \
-	lld-$(LLVM_VERSION) libisl-dev libjansson-dev libzip-dev
+	lld-$(LLVM_VERSION) libisl-dev libjansson-dev libzip-dev libprotobuf-c-dev \
+	protobuf-c-compiler
 TEST_PACKAGES := $(BUILD_PACKAGES) check pkgconf llvm-$(LLVM_VERSION)-tools python3 g++ graphviz parallel
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-$(LLVM_VERSION) clang-tidy-$(LLVM_VERSION) python3-venv
 # These targets install packages and then start make afresh, since it asks llvm-config as it starts.
@@ -245,6 +256,7 @@ format: $(BUILD)/venv/installed
 
 $(BUILD)/bench-venv/installed: bench/requirements.txt
 $(BUILD)/interop-venv/installed: examples/requirements.txt
+$(BUILD)/onnx-venv/installed: tests/onnx-requirements.txt
 $(BUILD)/venv/installed: .ci/requirements.txt
 $(BUILD)/%/installed:
 	$(PYTHON) -m venv $(@D)

@@ -1,15 +1,14 @@
 #include "cmd/command.h"
 #include "driver/inputs.h"
 #include "driver/pipeline.h"
-#include "ir/print.h"
 
 static void opt(IrContext *ctx, const Options *options) {
     Model model = model_read(ctx, &options->build.source);
     if (options->build.entry)
         model_find_entry(ctx, model.module, options->build.entry);
     inputs_check_dimensions(ctx, &options->build.inputs, model.module, DIMENSIONS_ARE_HINTS);
-    const IrModule *module = pipeline_run(ctx, &options->build, model, NULL);
-    driver_write_text(ctx, options->output, ir_print_module(ctx, module));
+    model.module = pipeline_run(ctx, &options->build, model, NULL);
+    model_write(ctx, model, options->output);
 }
 
 static void check_usage(IrContext *ctx, const Options *options) {

@@ -77,10 +77,16 @@ static uint32_t offset_in(const IrSource *source, int line, int column) {
 
 /* A message that starts with "FILE:LINE:COLUMN: " gets its line and caret back. */
 static _Noreturn void fail_with(IrContext *ctx, const char *message) {
-    VECTOR_EACH (const IrSource, source, ctx->sources) {
+    /* The name of a place may begin with that of an earlier one, which holds it. */
+    for (int i = ctx->sources.count - 1; i >= 0; i--) {
+        const IrSource *source = &ctx->sources.items[i];
         size_t name_length = strlen(source->name);
         int line, column, length = 0;
-        if (strncmp(message, source->name, name_length) != 0 ||
+        if (strncmp(message, source->name, name_length) != 0)
+            continue;
+        if (source->is_place && words_has_prefix(message + name_length, ": "))
+            ir_fail(ctx, (IrSpan){source->base, source->base}, "%s", message + name_length + 2);
+        if (source->is_place ||
             sscanf(message + name_length, ":%d:%d: %n", &line, &column, &length) != 2 || !length)
             continue;
         uint32_t position = source->base + offset_in(source, line, column);

@@ -1,28 +1,83 @@
 #include "driver/model.h"
 
+#include <string.h>
+#include <sys/stat.h>
+
 #include "driver/files.h"
 #include "driver/inputs.h"
 #include "ir/graph.h"
+#include "ir/print.h"
 #include "ir/types/signature.h"
 #include "ir/verify.h"
+#include "parser/onnx/onnx.h"
 #include "parser/parser.h"
 #include "passes/graph/weights/weights.h"
 #include "support/text.h"
-#include <string.h>
+
+static void destroy_arena(void *arena) {
+    if (*(Arena **)arena)
+        arena_destroy(*(Arena **)arena);
+}
+
+static Model read_onnx(IrContext *ctx, File file) {
+    OnnxModel onnx = onnx_read(ctx, file);
+    Map *weights = onnx.weights.count ? ARENA_NEW(ctx->arena, Map) : NULL;
+    VECTOR_EACH (const NamedTensor, weight, onnx.weights)
+        map_put(ctx->arena, weights, weight->name, weight->tensor);
+    return (Model){onnx.module, weights, onnx.output_names, .is_onnx = true};
+}
+
+static Model read_module(IrContext *ctx, const ModelSource *source) {
+    /* The file is given up once it is read, so that the weights in it are not in memory twice. */
+    Arena **mapping = arena_copy(ctx->arena, &(Arena *){arena_create()}, sizeof(Arena *));
+    arena_defer(ctx->arena, destroy_arena, (void *)mapping);
+    File file = {.path = source->path};
+    driver_require(ctx, file_map(*mapping, &file));
+    const char *name = strcmp(file.path, "-") == 0 ? "<stdin>" : file.path;
+    Model model =
+        onnx_is_model(ctx->arena, file)
+            ? read_onnx(ctx, file)
+            : (Model){parser_read(ctx, name, arena_string(ctx->arena, file.data, file.size),
+                                  file.size, source->module_name)};
+    arena_destroy(*mapping);
+    *mapping = NULL;
+    return model;
+}
 
 Model model_read(IrContext *ctx, const ModelSource *source) {
-    Model model = {0};
+    Map given = inputs_read(ctx, source->weight_files);
+    Model model = read_module(ctx, source);
     if (source->weight_files.count) {
-        Map weights = inputs_read(ctx, source->weight_files);
-        model.weights = arena_copy(ctx->arena, &weights, sizeof weights);
+        /* Those that are given replace an ONNX file's own. */
+        for (int i = 0; model.weights && i < model.weights->count; i++)
+            if (!map_has(&given, model.weights->items[i].key))
+                map_put(ctx->arena, &given, model.weights->items[i].key,
+                        model.weights->items[i].value);
+        model.weights = arena_copy(ctx->arena, &given, sizeof given);
     }
-    File file = {.path = source->path};
-    driver_require(ctx, file_read(ctx->arena, &file));
-    const char *name = strcmp(file.path, "-") == 0 ? "<stdin>" : file.path;
-    model.module = parser_read(ctx, name, file.data, file.size, source->module_name);
     ir_verify(ctx, model.module);
     ctx->span = IR_NO_SPAN;
     return model;
+}
+
+void model_write(IrContext *ctx, Model model, const char *path) {
+    const char *text = ir_print_module(ctx, model.module);
+    struct stat status;
+    bool is_stream =
+        !path || strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
+    if (!model.is_onnx || is_stream) {
+        driver_write_text(ctx, path, text);
+        return;
+    }
+    NamedTensors weights = {0};
+    for (int i = 0; model.weights && i < model.weights->count; i++)
+        VECTOR_PUSH(ctx->arena, &weights,
+                    (NamedTensor){model.weights->items[i].key, model.weights->items[i].value});
+    File files[] = {
+        {path, text, strlen(text)},
+        {arena_format(ctx->arena, "%s.safetensors", file_without_ending(ctx->arena, path))}};
+    driver_require(ctx, safetensors_encode(ctx->arena, weights, &files[1]));
+    driver_require(ctx, file_write_all(ctx->arena, files, COUNT_OF(files)));
 }
 
 /* The public Relax functions, or the public PrimFuncs if there are none. */

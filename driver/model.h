@@ -15,10 +15,15 @@ typedef struct {
 typedef struct {
     const IrModule *module;
     const Map *weights; /* From interned names to tensors. NULL if the model came without any. */
+    Words output_names; /* What an ONNX file calls the results. */
+    bool is_onnx;
 } Model;
 
-/* Every command reads its module here. The module is verified. */
+/* Every command reads its module here, from TVMScript or ONNX. The module is verified. */
 Model model_read(IrContext *ctx, const ModelSource *source);
+/* Writes the module as text; a NULL path is standard output. The weights of an ONNX model go to
+ * NAME.safetensors beside a file NAME.ir. */
+void model_write(IrContext *ctx, Model model, const char *path);
 /* The public function called `wanted`. For NULL, it is main, or else the only public function. */
 const IrNode *model_find_entry(IrContext *ctx, const IrModule *module, const char *wanted);
 

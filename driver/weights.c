@@ -105,7 +105,7 @@ const IrModule *weights_mark(IrContext *ctx, const IrModule *module, const Map *
         VECTOR_EACH (const IrSlot, slot, entry.weights)
             VECTOR_PUSH(ctx->arena, &weights, *slot);
     }
-    if (!has_weights)
+    if (!has_weights && tensors->count)
         ir_fail(ctx, IR_NO_SPAN, "--params names no parameter of a public Relax function");
     inputs_require_slots(ctx, "--params", files, weights, "weight");
     return module;

@@ -27,6 +27,12 @@ uint32_t ir_add_source(IrContext *ctx, const char *name, const char *text, size_
     return base;
 }
 
+IrSpan ir_add_place(IrContext *ctx, const char *name, const char *detail, uint32_t length) {
+    uint32_t base = ir_add_source(ctx, name, detail, length);
+    ctx->sources.items[ctx->sources.count - 1].is_place = true;
+    return (IrSpan){base, base + length};
+}
+
 typedef struct {
     const IrSource *source;
     const char *line_begin, *at, *line_end;
@@ -41,29 +47,39 @@ static void index_lines(IrContext *ctx, IrSource *source) {
         VECTOR_PUSH(ctx->arena, &source->lines, ++line);
 }
 
+static int compare_with_source(const void *position, const void *item) {
+    const IrSource *source = item;
+    uint32_t at = *(const uint32_t *)position;
+    return at < source->base ? -1 : at - source->base > source->length;
+}
+
 static bool find_place(IrContext *ctx, IrSpan span, Place *place) {
-    VECTOR_EACH (IrSource, source, ctx->sources) {
-        if (span.begin < source->base || span.begin - source->base > source->length)
-            continue;
-        if (!source->lines.count)
-            index_lines(ctx, source);
-        const char *at = source->text + (span.begin - source->base), *end = at;
-        int low = 0;
-        for (int high = source->lines.count; high - low > 1;) {
-            int middle = (low + high) / 2;
-            *(source->lines.items[middle] <= at ? &low : &high) = middle;
-        }
-        while (end < source->text + source->length && *end != '\n' && *end != '\r')
-            end++;
-        *place = (Place){source, source->lines.items[low], at, end, low + 1};
-        return true;
+    IrSource *source = ctx->sources.count
+                           ? bsearch(&span.begin, ctx->sources.items, (size_t)ctx->sources.count,
+                                     sizeof(IrSource), compare_with_source)
+                           : NULL;
+    *place = (Place){source};
+    if (!source || source->is_place)
+        return source != NULL;
+    if (!source->lines.count)
+        index_lines(ctx, source);
+    const char *at = source->text + (span.begin - source->base), *end = at;
+    int low = 0;
+    for (int high = source->lines.count; high - low > 1;) {
+        int middle = (low + high) / 2;
+        *(source->lines.items[middle] <= at ? &low : &high) = middle;
     }
-    return false;
+    while (end < source->text + source->length && *end != '\n' && *end != '\r')
+        end++;
+    *place = (Place){source, source->lines.items[low], at, end, low + 1};
+    return true;
 }
 
 static bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
 
 static const char *format_place(IrContext *ctx, const Place *place) {
+    if (place->source->is_place)
+        return place->source->name;
     int column = 1;
     for (const char *byte = place->line_begin; byte < place->at; byte++)
         column += starts_character(*byte);
@@ -109,7 +125,10 @@ const char *ir_diagnostic(IrContext *ctx, IrSpan span, const char *severity, con
         return arena_format(ctx->arena, "irc: %s: %s\n", severity, message);
     Text text = {.arena = ctx->arena};
     text_format(&text, "%s: %s: %s\n", format_place(ctx, &place), severity, message);
-    append_excerpt(&text, &place, span);
+    if (!place.source->is_place)
+        append_excerpt(&text, &place, span);
+    else if (*place.source->text)
+        text_format(&text, "    %s\n", place.source->text);
     return text_string(&text);
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     const char *name, *text;
     uint32_t base, length;      /* Byte i of the text is at position base + i. */
     VECTOR(const char *) lines; /* Where each begins; filled in when a place is first wanted. */
+    bool is_place;              /* See `ir_add_place`. */
 } IrSource;
 
 /* An open-addressed set of canonical objects. */
@@ -52,6 +53,9 @@ void ir_context_destroy(IrContext *ctx);
 /* Registers text for spans to point into, and returns the position of its first byte. The name and
  * the text must live as long as the context. */
 uint32_t ir_add_source(IrContext *ctx, const char *name, const char *text, size_t length);
+/* Registers a place in a file that has no lines, such as a node of a binary model. Every span
+ * within the result, which is `length` long, is shown as `name`, with the line `detail` below. */
+IrSpan ir_add_place(IrContext *ctx, const char *name, const char *detail, uint32_t length);
 
 /* Returns the one copy of a string, so that names compare with == and serve as map keys. */
 const char *ir_intern(IrContext *ctx, const char *text);

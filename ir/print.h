@@ -10,5 +10,7 @@ const char *ir_print_module(IrContext *ctx, const IrModule *module);
 const char *ir_show(IrContext *ctx, const IrNode *node);
 /* A shape or an index as "(1, n, 3)". */
 const char *ir_show_list(IrContext *ctx, IrList list);
+/* The name that a variable called `hint` is printed under, unless another has taken that. */
+const char *ir_printed_name(IrContext *ctx, const char *hint);
 
 #endif

@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "ir/types/relation.h"
 #include "parser/builtin.h"
+#include "parser/formula.h"
 #include "parser/grammar.h"
 
 static void add_statements(Translator *self, SyntaxList statements);
@@ -75,6 +76,8 @@ const IrNode *relax_bind_cast(Translator *self, const char *name, const IrNode *
 
 const IrNode *relax_atom(Translator *self, const IrNode *value) {
     bool is_computed = value->kind >= IR_FIELD && value->kind <= IR_BRANCH;
+    if (is_computed && self->relax.formulas)
+        return self->relax.formulas->emit(self->relax.formulas->state, value);
     return is_computed ? relax_bind(self, builder_of(self)->in_dataflow ? "lv" : "gv", value, NULL)
                        : value;
 }

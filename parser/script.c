@@ -57,6 +57,8 @@ const char *script_path(IrContext *ctx, const char *parent, const char *name) {
 }
 
 const ScriptDefinition *script_find(const Script *script, const char *name, ScriptPlace place) {
+    if (!place.block) /* A formula stands in no script. */
+        return NULL;
     const ScriptBlock *scope = place.block->scope;
     const ScriptDefinition *found = map_get(&scope->definitions, name);
     while (found && (found->end ? found->end - 1 : found->name)->span.end > place.position)

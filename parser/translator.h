@@ -75,7 +75,8 @@ typedef struct {
     const Syntax *returning_block; /* A dataflow block that held the `return`. */
     Map bound;                     /* The symbolic variables that have a value here. */
     IrVector bound_in_order;
-    Map nulls; /* The variables that hold R.null_value(). */
+    Map nulls;                             /* The variables that hold R.null_value(). */
+    const struct ParserFormulas *formulas; /* While a formula is evaluated, it binds the calls. */
 } RelaxState;
 
 /* The state of one function of the module. */

@@ -20,12 +20,14 @@ config.environment["PATH"] = os.pathsep.join(
 # A sanitizer's report must not pass for one of irc's own failures.
 config.environment["ASAN_OPTIONS"] = config.environment["UBSAN_OPTIONS"] = "exitcode=99"
 
+config.environment["PYTHONPATH"] = os.path.join(config.test_source_root, "onnx", "inputs")
 inputs = os.path.join(config.test_source_root, "commands", "inputs")
 config.substitutions += [
     ("%exits", f"{inputs}/exits"),
     ("%arrays", f"{sys.executable} {inputs}/tensors.py"),
     ("%close", f"{sys.executable} {inputs}/close.py"),
     ("%dense", f"{inputs}/dense.ir"),
+    ("%onnx", f"%fresh && {sys.executable} -B"),
     ("%python", sys.executable),
     ("%root", os.path.dirname(config.test_source_root)),
     ("%fresh", "rm -rf %t && mkdir %t && cd %t"),

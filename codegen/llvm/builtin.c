@@ -268,6 +268,7 @@ static const struct {
     {"R.null_value", null_value, 0},
     {"R.print", print, 0},
     {"R.assert_op", assertion, 0},
+    {"R.require", assertion, 0},
     {"R.make_closure", make_closure, 0},
     {"R.invoke_closure", call, 1},
     {"R.invoke_pure_closure", call, 1},

@@ -249,6 +249,7 @@ static const struct {
     {"R.vm.call_tir_dyn", call_dynamic_kernel},
     {"R.print", print},
     {"R.assert_op", assert_true},
+    {"R.require", assert_true},
 };
 
 const IrNode *interp_builtin(Machine *machine, const IrCall *call) {

@@ -7,6 +7,14 @@
 
 enum { LARGEST_TRIED_RANK = 5 };
 
+Op op_of_call(IrContext *ctx, const IrCall *call) {
+    return (Op){.ctx = ctx,
+                .info = call->op,
+                .span = call->node.span,
+                .arguments = call->arguments,
+                .attributes = call->attributes};
+}
+
 bool op_is_spread(const IrNode *operand) {
     const IrType *type = operand->type;
     return type && type->type_kind == IR_TYPE_TUPLE && type->fields.count &&
@@ -161,7 +169,15 @@ const IrNode *op_call(IrContext *ctx, const char *name, IrList arguments, IrList
     return op_apply(ctx, ctx->span, info, arguments, keywords);
 }
 
+const IrType *op_partial_type(IrContext *ctx, const IrCall *call, IrList *unknowns) {
+    Op op = op_of_call(ctx, call);
+    bool has_rule = !(call->op->traits & OP_RAW) && describe_operands(&op, 0);
+    const IrType *type = has_rule ? op_run_type_rule(&op) : call->node.type;
+    *unknowns = ir_finish(op.unknowns);
+    return type;
+}
+
 const IrNode *op_formula(IrContext *ctx, const IrCall *call, IrList operands) {
-    Op op = {.ctx = ctx, .info = call->op, .span = call->node.span, .attributes = call->attributes};
+    Op op = op_of_call(ctx, call);
     return ir_cast(ctx, ir_dtype(&call->node), call->op->map(&op, operands.items));
 }

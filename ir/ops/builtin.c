@@ -155,6 +155,8 @@ OP_FAMILY(builtin) = {
     {"R.print", "*values: value, format: str = ''", nothing_type, IMPURE},
     {"R.assert_op", "condition: operand, *format_args: value, format: str = ''", assert_type,
      .normalize = normalize_assert, IMPURE},
+    /* Like R.match_cast, it may stand in a pure function, and no pass removes it. */
+    {"R.require", "condition: operand, format: str = ''", assert_type, PURE},
 
     {"R.make_closure", "func: function, args: tuple", object_type, PURE},
     {"R.invoke_closure", "closure: function, args: tuple, " STATED, stated_type, IMPURE},

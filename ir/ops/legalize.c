@@ -140,7 +140,9 @@ const IrNode *op_kernel_call(Op *op, const char *name, const IrType *result, OpK
                               outputs, body, result);
 }
 
-static const IrNode *mapped_element(Op *op, IrList shape, IrList index) {
+const IrNode *op_element(Op *op, IrList shape, IrList index) {
+    if (op->info->element)
+        return op->info->element(op, index);
     const IrNode **operands = ARENA_ARRAY(op->ctx->arena, const IrNode *, op->input_count);
     for (int i = 0; i < op->input_count; i++)
         operands[i] = op_read_broadcast(op, &op->inputs[i], shape, index);
@@ -149,8 +151,7 @@ static const IrNode *mapped_element(Op *op, IrList shape, IrList index) {
 
 static void single_stage(Op *op) {
     OpStage *stage = op_output_stage(op, 0);
-    op_compute(stage, op->info->map ? mapped_element(op, stage->shape, stage->index)
-                                    : op->info->element(op, stage->index));
+    op_compute(stage, op_element(op, stage->shape, stage->index));
 }
 
 const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call,
@@ -173,7 +174,7 @@ const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *ca
     if (info->expand)
         return info->expand(&op);
     if (op.result->type_kind == IR_TYPE_SCALAR)
-        return ir_cast(op.ctx, op.result->dtype, mapped_element(&op, IR_EMPTY, IR_EMPTY));
+        return ir_cast(op.ctx, op.result->dtype, op_element(&op, IR_EMPTY, IR_EMPTY));
     return op_kernel_call(&op, strrchr(info->name, '.') + 1, op.result,
                           info->kernel ? info->kernel : single_stage);
 }

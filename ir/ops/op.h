@@ -37,6 +37,10 @@ const IrNode *op_apply(IrContext *ctx, IrSpan span, const OpInfo *op, IrList arg
 /* The same for an operator that is known to exist, at ctx->span. */
 const IrNode *op_call(IrContext *ctx, const char *name, IrList arguments, IrList keywords);
 
+/* The type of a call, where a dimension that only running can tell is one of the new variables in
+ * `unknowns`, or a formula of them. The call's own type has forgotten that whole shape. */
+const IrType *op_partial_type(IrContext *ctx, const IrCall *call, IrList *unknowns);
+
 /* How a release of TVM writes a call: name(arguments..., keywords...). */
 typedef struct {
     const char *name;

@@ -12,6 +12,21 @@ static const IrType *astype_type(Op *op) {
     return with_dtype(op, op_dtype(op, "dtype", DTYPE_VOID));
 }
 
+static const IrType *reinterpret_type(Op *op) {
+    DType from = op->inputs[0].dtype, to = op_dtype(op, "dtype", DTYPE_VOID);
+    if (!dtype_is_void(from) && from.bits != to.bits)
+        op_fail(op, "%s and %s differ in width", op_show_dtype(op, from), op_show_dtype(op, to));
+    return with_dtype(op, to);
+}
+
+/* A bool is a byte that holds 0 or 1, so any other byte becomes 1. */
+static const IrNode *reinterpret_map(Op *op, const IrNode *const *x) {
+    DType to = op_dtype(op, "dtype", DTYPE_VOID);
+    const IrNode *bits = dtype_is_bool(ir_dtype(x[0])) ? ir_cast(op->ctx, DTYPE_UINT8, x[0]) : x[0];
+    return ir_typed_intrinsic(op->ctx, IR_INTRINSIC_REINTERPRET,
+                              dtype_is_bool(to) ? DTYPE_UINT8 : to, IR_LIST(op->ctx, bits));
+}
+
 /* The store converts it to the output's dtype. */
 static const IrNode *identity_map(Op *op, const IrNode *const *x) {
     (void)op;
@@ -23,6 +38,18 @@ static const IrNode *intrinsic_map(Op *op, const IrNode *const *x) {
     if (!dtype_is_float(ir_dtype(x[0])))
         return x[0];
     return ir_math(op->ctx, op->info->variant, op_widen(op->ctx, x[0]));
+}
+
+/* Near zero, exp(x) - 1 would lose the digits of x. There it equals 2t / (1 - t), for
+ * t = tanh(x / 2). */
+static const IrNode *expm1_map(Op *op, const IrNode *const *operands) {
+    IrContext *ctx = op->ctx;
+    const IrNode *x = op_widen(ctx, operands[0]);
+    const IrNode *half = ir_math(ctx, IR_INTRINSIC_TANH, op_with(ctx, IR_MUL, x, 0.5));
+    const IrNode *near =
+        ir_div(ctx, op_with(ctx, IR_MUL, half, 2), ir_sub(ctx, op_number(ctx, x, 1), half));
+    return ir_select(ctx, op_with(ctx, IR_LT, x, 1), near,
+                     op_with(ctx, IR_SUB, ir_math(ctx, IR_INTRINSIC_EXP, x), 1));
 }
 
 static const IrNode *test_map(Op *op, const IrNode *const *x) {
@@ -247,7 +274,9 @@ OP_FAMILY(unary) = {
     {"R.cosh", MATH(COSH)},
     {"R.erf", MATH(ERF)},
     {"R.exp", MATH(EXP)},
+    {"R.expm1", "x", FLOAT_MAP(expm1_map)},
     {"R.log", MATH(LOG)},
+    {"R.log1p", MATH(LOG1P)},
     {"R.rsqrt", MATH(RSQRT)},
     {"R.sigmoid", MATH(SIGMOID)},
     {"R.sin", MATH(SIN)},
@@ -283,6 +312,7 @@ OP_FAMILY(unary) = {
     {"R.nn.dropout", "data, rate: float = 0.5", dropout_type, .expand = dropout_expand},
 
     {"R.astype", "x, dtype: dtype", astype_type, .map = identity_map},
+    {"R.reinterpret", "x, dtype: dtype", reinterpret_type, .map = reinterpret_map},
     {"R.wrap_param", "data, dtype: dtype = 'float32'", astype_type, .map = identity_map},
     {"R.quantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'int8'",
      quantized_type, .element = quantize_element, .traits = OP_FLOATS},

@@ -158,7 +158,7 @@ void print_function(Printer *printer, const IrNode *function, const char *name) 
     if (ir_as_prim_func(function)) {
         print_prim_func(printer, ir_as_prim_func(function), name);
     } else if (ir_as_function(function)) {
-        print_reserve(printer, "T R cls metadata float");
+        print_reserve(printer, PRINT_GRAPH_WORDS);
         print_find_uses(printer, function);
         print_graph(printer, ir_as_function(function), name, false);
     } else {

@@ -126,3 +126,10 @@ const char *ir_show_list(IrContext *ctx, IrList list) {
     print_list(&printer, "()", list, show);
     return finish_showing(&printer);
 }
+
+const char *ir_printed_name(IrContext *ctx, const char *hint) {
+    Printer printer = create_printer(ctx);
+    print_reserve(&printer, python_keywords);
+    print_reserve(&printer, PRINT_GRAPH_WORDS " Module");
+    return print_new_name(&printer, hint);
+}

@@ -12,6 +12,9 @@
 enum { PRINT_LARGE_SIZE = 1024 };
 
 /* One change to a map of names, which leaving a scope undoes. */
+/* The names that the text of a Relax function needs for itself. */
+#define PRINT_GRAPH_WORDS "T R cls metadata float"
+
 typedef struct {
     Map *map;
     const void *key, *old_value;

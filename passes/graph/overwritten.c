@@ -18,6 +18,7 @@ static const struct {
 } accesses[] = {
     {"R.print", READS},
     {"R.assert_op", READS},
+    {"R.require", READS},
     {"R.reshape", SHARES},
     {"R.memory.view", SHARES},
     {"R.memory.ensure_zero_offset", SHARES},

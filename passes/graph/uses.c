@@ -90,10 +90,14 @@ static bool touches_overwritten(IrContext *ctx, const Map *overwritten, const Ir
     return map_has(overwritten, binding->var);
 }
 
+static bool is_check(const IrBinding *binding) {
+    return binding->is_cast || op_as_call(binding->value, "R.require");
+}
+
 bool graph_is_movable(IrContext *ctx, const IrModule *module, const Map *overwritten,
                       const IrBinding *binding) {
     const IrNode *value = binding->value;
-    return !binding->is_cast && !ir_as_branch(value) && !ir_as_function(value) &&
+    return !is_check(binding) && !ir_as_branch(value) && !ir_as_function(value) &&
            graph_is_pure(ctx, module, value) && !touches_overwritten(ctx, overwritten, binding);
 }
 
@@ -106,7 +110,7 @@ typedef struct {
 
 static bool has_effect(Sweep *sweep, const IrBinding *binding) {
     const IrNode *value = binding->value;
-    if (binding->is_cast || map_has(sweep->kept, binding->var))
+    if (is_check(binding) || map_has(sweep->kept, binding->var))
         return true;
     if (ir_as_branch(value)) {
         IR_EACH (IrBinding, inner, bindings_of_arms(sweep->ctx, ir_as_branch(value)))

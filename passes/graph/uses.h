@@ -31,7 +31,7 @@ bool graph_is_movable(IrContext *ctx, const IrModule *module, const Map *overwri
                       const IrBinding *binding);
 
 /* Removes the bindings that have no effect and that neither the result nor a variable of the set
- * `kept` depends on. A match_cast is a check, and stays. */
+ * `kept` depends on. A match_cast or R.require is a check, and stays. */
 const IrFunction *graph_remove_dead(IrContext *ctx, const IrModule *module, const Map *overwritten,
                                     const Map *kept, const IrFunction *function);
 
