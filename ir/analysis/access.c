@@ -1,64 +1,83 @@
-/* Lists the accesses of a statement. */
+/* Turns the uses that access_walk.c finds into a flat list of loads and stores. */
 #include "ir/analysis/access.h"
 
+#include "ir/analysis/access_walk.h"
 #include "ir/analysis/digit.h"
 #include "ir/analysis/footprint.h"
 #include "ir/intrinsics/index_check.h"
 #include "ir/statement.h"
-#include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 
-enum { INDEX_SIZE_LIMIT = 1000, CONDITION_LIMIT = 64 };
+enum { CONDITION_LIMIT = 64 };
+
+/* A chain of scopes as two lists, which all the accesses in it share. */
+typedef struct {
+    IrList loops, conditions;
+    bool is_certain, is_too_deep;
+} Domain;
 
 typedef struct {
     IrContext *ctx;
+    IrAccessWalk walk;
     IrAccesses accesses;
-    IrAccess here;       /* What the accesses at this point have in common. */
-    IrRewriter resolver; /* Replaces axes and lets by their values. */
-    Map private_depths;  /* By `data`. */
-    Map matches;         /* By `data`, the IrMatch that defines it. */
-    bool may_have_left;  /* An assertion or a jump may have ended the run by now. */
+    Map domains;        /* By scope. */
+    Map private_depths; /* By `data`. */
+    Map matches;        /* By `data`, the IrMatch that defines it. */
+    bool may_have_left; /* An assertion or a jump may have ended the run by now. */
+    /* The value of the store that is being walked, if that is the update of `reduction`. */
+    const IrNode *update;
+    IrReduction reduction;
 } Collector;
 
-static IrWalkStep visit(const IrNode *node, void *state);
-
-static void collect(Collector *collector, const IrNode *node) {
-    ir_walk(collector->ctx, node, visit, collector);
-}
-
-static void collect_list(Collector *collector, IrList nodes) {
-    IR_EACH (IrNode, node, nodes)
-        collect(collector, node);
-}
-
 static const IrNode *resolve(Collector *collector, const IrNode *expression) {
-    return ir_rewrite(&collector->resolver, expression);
+    return ir_access_resolve(&collector->walk, expression);
 }
 
-static void define(Collector *collector, const IrVar *var, const IrNode *value) {
-    value = ir_cast(collector->ctx, ir_dtype(&var->node), resolve(collector, value));
-    ir_replace(&collector->resolver, &var->node, value);
-}
-
-static void assume(Collector *collector, const IrNode *condition) {
-    IrAccess *here = &collector->here;
-    if (!ir_is_pure(condition) || ir_dtype(condition).lanes != 1 ||
-        condition->size > INDEX_SIZE_LIMIT || here->conditions.count > CONDITION_LIMIT) {
-        here->is_certain = false;
+static void add_conditions(IrContext *ctx, Domain *domain, const IrNode *guard) {
+    if (guard->size > IR_ACCESS_SIZE_LIMIT) {
+        domain->is_certain = false;
         return;
     }
-    here->conditions = ir_list_append(collector->ctx, here->conditions, condition);
+    IrVector parts = {0};
+    ir_split_conjunction(ctx, guard, &parts);
+    IR_EACH (IrNode, part, parts) {
+        if (ir_is_pure(part) && ir_dtype(part).lanes == 1 &&
+            domain->conditions.count <= CONDITION_LIMIT)
+            domain->conditions = ir_list_append(ctx, domain->conditions, part);
+        else
+            domain->is_certain = false;
+    }
 }
 
-static void assume_all(Collector *collector, const IrNode *condition) {
-    condition = resolve(collector, condition);
-    IrVector parts = {0};
-    if (condition->size > INDEX_SIZE_LIMIT)
-        ir_push(collector->ctx, &parts, condition);
-    else
-        ir_split_conjunction(collector->ctx, condition, &parts);
-    IR_EACH (IrNode, part, parts)
-        assume(collector, part);
+static void add_loop(Collector *collector, Domain *domain, const IrFor *loop) {
+    domain->is_too_deep |= domain->loops.count == IR_LOOP_SET_LIMIT - 1;
+    if (domain->is_too_deep)
+        return;
+    IrFor resolved = *loop;
+    resolved.min = resolve(collector, loop->min);
+    resolved.extent = resolve(collector, loop->extent);
+    bool is_same = resolved.min == loop->min && resolved.extent == loop->extent;
+    const IrNode *header = is_same ? &loop->node : ir_commit(collector->ctx, &resolved.node);
+    domain->loops = ir_list_append(collector->ctx, domain->loops, header);
+}
+
+/* `scope` encloses the walk's current site. */
+static Domain domain_of(Collector *collector, const IrAccessScope *scope) {
+    if (!scope)
+        return (Domain){.is_certain = true};
+    const Domain *known = map_get(&collector->domains, scope);
+    if (known)
+        return *known;
+    Domain domain = domain_of(collector, scope->parent);
+    if (ir_as_for(scope->statement))
+        add_loop(collector, &domain, ir_as_for(scope->statement));
+    else if (scope->guard)
+        add_conditions(collector->ctx, &domain, scope->guard);
+    else if (!scope->var)
+        domain.is_certain = false;
+    Arena *arena = collector->ctx->arena;
+    map_put(arena, &collector->domains, scope, arena_copy(arena, &domain, sizeof domain));
+    return domain;
 }
 
 /* Turns a last index of the form ramp(base, stride) into base + stride * lane. */
@@ -94,165 +113,61 @@ static void follow_match(Collector *collector, IrAccess *access, const IrMatch *
     access->indices = ir_finish(indices);
 }
 
-static IrAccess *record(Collector *collector, const IrBuffer *buffer, IrList indices,
-                        const IrNode *mask) {
-    IrAccess access = collector->here;
-    access.buffer = buffer;
-    IrVector resolved = {0};
-    IR_EACH (IrNode, index, indices)
-        ir_push(collector->ctx, &resolved,
-                ir_without_index_checks(collector->ctx, resolve(collector, index)));
-    access.indices = ir_finish(resolved);
-    access.is_certain &= !mask && !collector->may_have_left;
-    spread_lanes(collector->ctx, &access);
+static void add_access(Collector *collector, const IrUse *use) {
+    IrContext *ctx = collector->ctx;
+    const IrAccessSite *site = &collector->walk.site;
+    Domain domain = domain_of(collector, site->scope);
+    collector->accesses.is_incomplete |= domain.is_too_deep;
+    if (domain.is_too_deep)
+        return;
+    IrVector indices = {0};
+    IR_EACH (IrNode, index, use->indices)
+        ir_push(ctx, &indices, ir_without_index_checks(ctx, resolve(collector, index)));
+    IrAccess access = {
+        .buffer = use->buffer,
+        .indices = ir_finish(indices),
+        .loops = domain.loops,
+        .conditions = domain.conditions,
+        .is_read = !use->is_write,
+        .is_write = use->is_write,
+        .is_init = site->is_init,
+        .is_certain = domain.is_certain && !use->mask && !collector->may_have_left,
+        .block = site->block,
+        .span = site->span,
+    };
+    spread_lanes(ctx, &access);
     for (const IrMatch *match; (match = map_get(&collector->matches, access.buffer->data));) {
         follow_match(collector, &access, match);
         if (access.buffer != match->source->buffer)
             break;
     }
-    access.shape = ir_rewrite_list(&collector->resolver, access.buffer->shape);
+    access.shape = ir_access_resolve_list(&collector->walk, access.buffer->shape);
     access.private_depth = (int)map_get_int(&collector->private_depths, access.buffer->data);
-    VECTOR_PUSH(collector->ctx->arena, &collector->accesses, access);
-    return &collector->accesses.items[collector->accesses.count - 1];
-}
-
-static void visit_load(Collector *collector, const IrLoad *load) {
-    collect_list(collector, load->indices);
-    collect(collector, load->mask);
-    record(collector, load->buffer, load->indices, load->mask)->is_read = true;
-}
-
-static void visit_store(Collector *collector, const IrStore *store) {
-    IrReduction reduction = {0};
-    bool is_update = ir_match_reduction(collector->ctx, store, &reduction);
-    collect(collector, is_update ? reduction.term : store->value);
-    collect_list(collector, store->indices);
-    collect(collector, store->mask);
-    IrAccess *access = record(collector, store->buffer, store->indices, store->mask);
-    access->is_write = true;
-    access->is_read = access->is_update = is_update;
-    access->reduction = reduction;
-    access->value = resolve(collector, store->value);
-}
-
-static void visit_loop(Collector *collector, const IrFor *loop) {
-    collect(collector, loop->min);
-    collect(collector, loop->extent);
-    if (collector->here.loops.count == IR_LOOP_SET_LIMIT - 1) {
-        collector->accesses.is_incomplete = true;
-        return;
+    if (use->is_write) {
+        access.is_read = access.is_update = collector->update != NULL;
+        access.reduction = collector->reduction;
+        access.value = resolve(collector, ir_as_store(use->node)->value);
     }
-    IrFor resolved = *loop;
-    resolved.min = resolve(collector, loop->min);
-    resolved.extent = resolve(collector, loop->extent);
-    bool is_same = resolved.min == loop->min && resolved.extent == loop->extent;
-    const IrNode *header = is_same ? &loop->node : ir_commit(collector->ctx, &resolved.node);
-    collector->here.loops = ir_list_append(collector->ctx, collector->here.loops, header);
-    collect(collector, loop->body);
+    VECTOR_PUSH(ctx->arena, &collector->accesses, access);
 }
 
-static void visit_arms(Collector *collector, const IrNode *condition, const IrNode *if_true,
-                       const IrNode *if_false) {
-    collect(collector, condition);
-    IrAccess outside = collector->here;
-    assume_all(collector, condition);
-    collect(collector, if_true);
-    collector->here = outside;
-    if (!if_false)
-        return;
-    assume_all(collector, ir_not(collector->ctx, condition));
-    collect(collector, if_false);
-}
-
-static void allocate(Collector *collector, const IrBuffer *buffer) {
-    collect_list(collector, buffer->shape);
-    map_put_int(collector->ctx->arena, &collector->private_depths, buffer->data,
-                collector->here.loops.count);
-}
-
-static void bind_match(Collector *collector, const IrBlock *block, const IrMatch *match) {
-    IrContext *ctx = collector->ctx;
-    collect_list(collector, match->source->ranges);
-    map_put(ctx->arena, &collector->matches, match->buffer->data, match);
-    IrList shape = match->buffer->shape, ranges = match->source->ranges;
-    for (int i = 1; i <= shape.count && i <= ranges.count; i++) {
-        const IrVar *var = ir_as_var(shape.items[shape.count - i]);
-        if (var && !map_has(&collector->resolver.replacements, var))
-            define(collector, var, ir_as_range(ranges.items[ranges.count - i])->extent);
-    }
+static void add_match(Collector *collector, const IrMatch *match) {
+    map_put(collector->ctx->arena, &collector->matches, match->buffer->data, match);
     /* A matched offset differs between instances, yet would pass for a constant. */
     const IrNode *offset = match->buffer->offset;
-    if (ir_as_var(offset) && ir_contains(ctx, block->body, offset))
+    if (ir_as_var(offset) && ir_contains(collector->ctx, collector->walk.site.block->body, offset))
         collector->accesses.is_incomplete = true;
 }
 
-static void visit_init(Collector *collector, const IrBlock *block) {
-    IrAccess outside = collector->here;
-    collector->here.is_init = true;
-    IR_EACH (IrAxis, axis, block->axes)
-        if (axis->axis_kind == IR_AXIS_REDUCE)
-            assume_all(collector, ir_eq(collector->ctx, &axis->var->node, axis->min));
-    collect(collector, block->init);
-    collector->here = outside;
-}
-
-static void visit_block(Collector *collector, const IrBlock *block) {
-    collect(collector, block->predicate);
-    if (block->predicate)
-        assume_all(collector, block->predicate);
-    collector->here.block = block;
-    IR_EACH (IrAxis, axis, block->axes) {
-        collect(collector, axis->value);
-        define(collector, axis->var, axis->value);
-    }
-    IR_EACH (IrBuffer, buffer, block->allocations)
-        allocate(collector, buffer);
-    IR_EACH (IrMatch, match, block->matches)
-        bind_match(collector, block, match);
-    if (block->init)
-        visit_init(collector, block);
-    collect(collector, block->body);
-}
-
-/* Returns false for a node that needs only its children visited. */
-static bool visit_special(Collector *collector, const IrNode *node) {
-    const IrSelect *select = ir_as_select(node);
-    const IrIf *branch = ir_as_if(node);
-    const IrLet *let = ir_as_let(node);
-    switch (node->kind) {
-    case IR_LOAD:
-        visit_load(collector, ir_as_load(node));
-        return true;
-    case IR_STORE:
-        visit_store(collector, ir_as_store(node));
-        return true;
-    case IR_FOR:
-        visit_loop(collector, ir_as_for(node));
-        return true;
-    case IR_BLOCK:
-        visit_block(collector, ir_as_block(node));
-        return true;
-    case IR_SELECT:
-        visit_arms(collector, select->condition, select->if_true, select->if_false);
-        return true;
-    case IR_IF:
-        visit_arms(collector, branch->condition, branch->then, branch->otherwise);
-        return true;
-    case IR_LET:
-        collect(collector, let->value);
-        define(collector, let->var, let->value);
-        collect(collector, let->body);
-        return true;
-    case IR_WHILE:
-        collector->here.is_certain = false;
-        return ir_walk_children(collector->ctx, node, visit, collector);
-    case IR_ALLOCATE:
-        allocate(collector, ir_as_allocate(node)->buffer);
-        collect(collector, ir_as_allocate(node)->body);
-        return true;
-    default:
-        return false;
-    }
+static void note_use(IrAccessWalk *walk, const IrUse *use) {
+    Collector *collector = walk->state;
+    if (use->kind == IR_USE_LOAD || use->kind == IR_USE_STORE)
+        add_access(collector, use);
+    else if (use->kind == IR_USE_MATCH)
+        add_match(collector, ir_as_match(use->node));
+    else if (use->kind == IR_USE_ALLOCATE)
+        map_put_int(walk->ctx->arena, &collector->private_depths, use->data,
+                    domain_of(collector, walk->site.scope).loops.count);
 }
 
 /* Whether `node` takes the address of memory, or hands it to code that cannot be seen. */
@@ -266,50 +181,37 @@ static bool takes_address(const IrNode *node) {
     return call->intrinsic == IR_INTRINSIC_ADDRESS_OF;
 }
 
-/* A large expression that is shared between the arms of nested selects would be listed once for
- * each path to it. It is listed once instead, without the conditions within its statement. */
-static bool is_too_large(const IrNode *node) {
-    return !ir_is_statement(node) && node->size > INDEX_SIZE_LIMIT;
-}
-
-static void visit_large(Collector *collector, const IrNode *node) {
-    collector->here.is_certain = false;
-    IR_EACH (IrLoad, load, ir_collect(collector->ctx, node, IR_LOAD))
-        record(collector, load->buffer, load->indices, load->mask)->is_read = true;
-    IrFootprint footprint = ir_footprint(collector->ctx, node);
-    collector->accesses.is_incomplete |= footprint.has_effect || footprint.aliased.count;
-}
-
-static IrWalkStep visit(const IrNode *node, void *state) {
-    Collector *collector = state;
+static IrWalkStep enter(IrAccessWalk *walk, const IrNode *node) {
+    Collector *collector = walk->state;
     if (node->type && ir_is_pure(node))
         return IR_WALK_SKIP;
+    /* An update's load of its total is listed with the store. */
+    if (node == collector->update) {
+        ir_access_walk(walk, collector->reduction.term);
+        return IR_WALK_SKIP;
+    }
+    if (ir_is_statement(node)) {
+        const IrStore *store = ir_as_store(node);
+        collector->reduction = (IrReduction){0};
+        bool is_update = store && ir_match_reduction(walk->ctx, store, &collector->reduction);
+        collector->update = is_update ? store->value : NULL;
+    }
     collector->accesses.is_incomplete |= ir_is_opaque(node) || takes_address(node);
     collector->may_have_left |= node->kind == IR_ASSERT_STATEMENT || node->kind == IR_JUMP;
-    const IrIntrinsic *call = ir_as_intrinsic(node);
-    if (call &&
-        (call->intrinsic == IR_INTRINSIC_ADDRESS_OF || call->intrinsic == IR_INTRINSIC_PREFETCH))
-        return IR_WALK_SKIP;
-    IrAccess outside = collector->here;
-    if (ir_is_statement(node) && node->span.end)
-        collector->here.span = node->span;
-    if (is_too_large(node))
-        visit_large(collector, node);
-    else if (!visit_special(collector, node))
-        ir_walk_children(collector->ctx, node, visit, collector);
-    collector->here = outside;
-    return IR_WALK_SKIP;
+    return IR_WALK_ENTER;
 }
 
 IrAccesses ir_accesses(IrContext *ctx, const IrNode *root) {
-    Collector collector = {.ctx = ctx, .here = {.is_certain = true}, .resolver = {.ctx = ctx}};
-    collect(&collector, root);
+    Collector collector = {
+        ctx,
+        {ctx, &collector, note_use, enter, .replaces_all = true, .selects_are_branches = true}};
+    ir_access_walk(&collector.walk, root);
     return collector.accesses;
 }
 
 bool ir_is_known_index(const IrNode *index) {
     DType dtype = ir_dtype(index);
-    return ir_is_pure(index) && index->size <= INDEX_SIZE_LIMIT && dtype.lanes == 1 &&
+    return ir_is_pure(index) && index->size <= IR_ACCESS_SIZE_LIMIT && dtype.lanes == 1 &&
            dtype_is_signed(dtype) && dtype.bits >= 32;
 }
 

@@ -67,3 +67,11 @@ const IrNode *ir_reduction_identity(IrContext *ctx, IrReduction reduction, DType
         return ir_float(ctx, dtype, is_minimum ? INFINITY : -INFINITY);
     return is_minimum ? ir_highest(ctx, dtype) : ir_lowest(ctx, dtype);
 }
+
+const IrNode *ir_init_condition(IrContext *ctx, const IrBlock *block) {
+    const IrNode *is_first = NULL;
+    IR_EACH (IrAxis, axis, block->axes)
+        if (axis->axis_kind == IR_AXIS_REDUCE)
+            is_first = ir_and(ctx, is_first, ir_eq(ctx, &axis->var->node, axis->min));
+    return is_first;
+}

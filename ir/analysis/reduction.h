@@ -20,5 +20,7 @@ const IrNode *ir_combine(IrContext *ctx, IrReduction reduction, const IrNode *ac
                          const IrNode *term);
 /* The value that combining leaves unchanged: an infinity for a float minimum or maximum. */
 const IrNode *ir_reduction_identity(IrContext *ctx, IrReduction reduction, DType dtype);
+/* When the block's init runs; NULL for always. */
+const IrNode *ir_init_condition(IrContext *ctx, const IrBlock *block);
 
 #endif

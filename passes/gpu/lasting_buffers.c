@@ -9,7 +9,7 @@
 #include "passes/lower/temporaries.h"
 #include "passes/lower/threads.h"
 
-static const IrNode *outermost_launch(const LowerScope *scope) {
+static const IrNode *outermost_launch(const IrAccessScope *scope) {
     const IrNode *launch = NULL;
     for (; scope; scope = scope->parent)
         launch =
@@ -26,7 +26,7 @@ static bool spans_launches(const LowerTemporary *temporary) {
 
 /* Whether several threads store to one element, other than to sum into it together. */
 static bool is_scratch_store(IrContext *ctx, const IrBuffer *buffer, const LowerAccess *store) {
-    for (const LowerScope *scope = store->scope; scope; scope = scope->parent) {
+    for (const IrAccessScope *scope = store->scope; scope; scope = scope->parent) {
         const IrFor *loop = ir_as_for(scope->statement);
         if (loop && loop->thread && lower_is_repeated_by(ctx, store, loop) &&
             (!lower_drives_reduction(ctx, loop) || gpu_restarts_in_each_thread(ctx, loop, buffer)))

@@ -47,26 +47,26 @@ static const LowerTemporary *find_uses(IrContext *ctx, const IrNode *statement,
 
 bool gpu_restarts_in_each_thread(IrContext *ctx, const IrFor *loop, const IrBuffer *buffer) {
     const LowerTemporary *temporary = find_uses(ctx, &loop->node, buffer);
-    const LowerScope *scope = temporary->used_in;
+    const IrAccessScope *scope = temporary->used_in;
     while (scope && scope->parent != temporary->scope)
         scope = scope->parent;
     if (!scope)
         return false;
     Arith *arith = arith_create(ctx);
-    lower_enter_scope(arith, scope, NULL);
+    ir_scope_enter(arith, scope, NULL);
     return lower_writes_before_reading(ctx, arith, temporary, scope);
 }
 
 /* The innermost loop around an access that runs over the same threads as `like`, or NULL. */
 static const IrFor *thread_loop_of(const LowerAccess *access, const IrFor *like) {
-    for (const LowerScope *scope = access->scope; scope; scope = scope->parent)
+    for (const IrAccessScope *scope = access->scope; scope; scope = scope->parent)
         if (lower_dimension_of(scope->statement) == lower_dimension_of(&like->node))
             return ir_as_for(scope->statement);
     return NULL;
 }
 
 static bool is_made_by_each_thread(IrContext *ctx, const LowerAccess *access, const IrFor *loop) {
-    for (const LowerScope *scope = access->scope; scope; scope = scope->parent)
+    for (const IrAccessScope *scope = access->scope; scope; scope = scope->parent)
         if (scope->condition && ir_contains(ctx, scope->condition, &loop->var->node))
             return false;
     return lower_is_repeated_by(ctx, access, loop);

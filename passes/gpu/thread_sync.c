@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+#include "ir/analysis/access_walk.h"
 #include "ir/statement.h"
 #include "ir/traversal/walk.h"
 #include "passes/gpu/converge.h"
@@ -18,7 +19,6 @@
 #include "passes/pass.h"
 
 static const char phase_key[] = "irc.phase";
-enum { LARGEST_INLINED_VALUE = 256 };
 
 typedef VECTOR(const GpuAccess *) Accesses;
 
@@ -33,6 +33,12 @@ struct Part {
     bool may_skip;   /* There is a path through none of the children. */
     bool is_barrier; /* One that was already there. */
     bool needs_barrier;
+
+    /* Where the walk was when it entered the statement. */
+    Part *parent;
+    const IrAccessScope *scope;
+    const GpuLink *outer_link;
+    int arith_mark;
 };
 
 typedef struct {
@@ -41,52 +47,23 @@ typedef struct {
     const Map *own; /* NULL when shared memory is the subject. */
     Map written;    /* The `data` of the memories that need watching. */
     Map aliases;    /* From a pointer or a matched `data` to the buffer underneath. */
-    Map unknown;    /* Variables that have neither a range nor a replacement. */
-    IrRewriter values;
+    IrAccessWalk walk;
     const GpuLink *link;
-    Part *part;
-    int pointer_mode; /* As in T.tvm_access_ptr, where the user of a pointer tells; else 0. */
+    Part *part; /* The statement that is being walked. */
 } Sync;
-
-enum { READS = 1, WRITES = 2 };
 
 const IrNode *gpu_mark_phase(IrContext *ctx, const IrNode *body) {
     return gpu_annotate(ctx, phase_key, 1, body);
 }
 
-/* ---- Gathering accesses ---- */
+/* ---- Turning uses into ranges of bytes ---- */
 
 /* Returns NULL for a value that is not known. */
 static const IrNode *resolve(Sync *sync, const IrNode *value) {
     if (!ir_is_pure(value))
         return NULL;
-    value = ir_rewrite(&sync->values, value);
-    return lower_varies(sync->ctx, &sync->unknown, value) ? NULL : value;
-}
-
-static void push_link(Sync *sync, GpuLink link) {
-    link.parent = sync->link;
-    sync->link = arena_copy(sync->ctx->arena, &link, sizeof link);
-}
-
-static void push_condition(Sync *sync, const IrNode *condition) {
-    IrVector parts = {0};
-    ir_split_conjunction(sync->ctx, condition, &parts);
-    IR_EACH (IrNode, part, parts)
-        if (ir_dtype(part).lanes == 1)
-            push_link(sync, (GpuLink){.condition = resolve(sync, part)});
-}
-
-static void bind_value(Sync *sync, const IrVar *var, const IrNode *value) {
-    IrList loads =
-        dtype_is_handle(ir_dtype(value)) ? ir_collect(sync->ctx, value, IR_LOAD) : IR_EMPTY;
-    if (loads.count)
-        map_put(sync->ctx->arena, &sync->aliases, var, ir_as_load(loads.items[0])->buffer);
-    value = resolve(sync, value);
-    if (value && value->size <= LARGEST_INLINED_VALUE && !dtype_is_handle(ir_dtype(value)))
-        ir_replace(&sync->values, &var->node, ir_cast(sync->ctx, ir_dtype(&var->node), value));
-    else
-        map_add(sync->ctx->arena, &sync->unknown, var);
+    value = ir_access_resolve(&sync->walk, value);
+    return lower_varies(sync->ctx, &sync->walk.unknown, value) ? NULL : value;
 }
 
 static const IrVar *memory_behind(const Sync *sync, const IrVar *data) {
@@ -115,7 +92,7 @@ static GpuAccess *add_access(Sync *sync, const IrVar *data, DType dtype, bool is
                           .element_size = dtype_bytes(dtype),
                           .bytes = {0, INT64_MAX},
                           .is_write = is_write,
-                          .is_matrix = sync->pointer_mode != 0};
+                          .is_matrix = sync->walk.site.matrix != IR_NO_MATRIX};
     VECTOR_PUSH(sync->ctx->arena, &sync->part->head, access);
     return memory == data ? access : NULL;
 }
@@ -139,60 +116,62 @@ static void add_element(Sync *sync, const IrBuffer *buffer, const IrList *indice
     access->size = lanes * access->element_size;
 }
 
-static void add_pointer(Sync *sync, IrList arguments) {
+/* `arguments` are those of T.tvm_access_ptr: a type, the memory, an offset and an extent. */
+static void add_pointer(Sync *sync, IrList arguments, bool is_write) {
     const IrNode *offset = arguments.items[2], *extent = arguments.items[3];
-    int64_t mode = sync->pointer_mode ? sync->pointer_mode : ir_int_or(arguments.items[4], WRITES);
     bool is_typed =
         ir_is_scalar(arguments.items[0]) && ir_is_scalar(offset) && ir_is_scalar(extent);
-    GpuAccess *access =
-        add_access(sync, ir_as_var(arguments.items[1]),
-                   is_typed ? ir_dtype(arguments.items[0]) : DTYPE_UINT8, mode & WRITES);
+    GpuAccess *access = add_access(sync, ir_as_var(arguments.items[1]),
+                                   is_typed ? ir_dtype(arguments.items[0]) : DTYPE_UINT8, is_write);
     if (access && is_typed)
         clip(sync, access, offset, ir_add(sync->ctx, offset, extent));
 }
 
-static IrWalkStep gather_expression(const IrNode *node, void *state) {
-    Sync *sync = state;
-    IrContext *ctx = sync->ctx;
-    if (ir_is_statement(node) || node->kind == IR_BUFFER || node->kind == IR_REGION)
-        return IR_WALK_SKIP;
-    const IrLoad *load = ir_as_load(node);
-    const IrIntrinsic *call = ir_as_intrinsic(node);
-    IrGpuOperation operation = ir_gpu_operation(node);
-    if (load)
-        add_element(sync, load->buffer, &load->indices, false);
-    if (ir_as_var(node) && dtype_is_handle(ir_dtype(node)))
-        add_access(sync, ir_as_var(node), DTYPE_UINT8, true);
-    if (operation == IR_GPU_POINTER && ir_as_var(call->arguments.items[1])) {
-        add_pointer(sync, call->arguments);
-        return ir_walk(ctx, call->arguments.items[2], gather_expression, sync), IR_WALK_SKIP;
+static void note_use(IrAccessWalk *walk, const IrUse *use) {
+    Sync *sync = walk->state;
+    Arena *arena = sync->ctx->arena;
+    /* A pointer that is only given a name has not been used yet. */
+    const IrLet *let = ir_as_let(sync->part->node);
+    if (let && dtype_is_handle(ir_dtype(let->value)))
+        return;
+    switch (use->kind) {
+    case IR_USE_LOAD:
+    case IR_USE_STORE:
+    case IR_USE_RESULT:
+    case IR_USE_PREFETCH:
+        add_element(sync, use->buffer, &use->indices, use->is_write);
+        break;
+    case IR_USE_ADDRESS:
+        add_element(sync, use->buffer, NULL, use->is_write);
+        break;
+    case IR_USE_POINTER:
+        if (ir_as_intrinsic(use->node))
+            add_pointer(sync, ir_as_intrinsic(use->node)->arguments, use->is_write);
+        else
+            add_access(sync, use->data, DTYPE_UINT8, true);
+        break;
+    case IR_USE_MATCH:
+        map_put(arena, &sync->aliases, ir_as_match(use->node)->buffer->data, use->buffer);
+        break;
+    case IR_USE_VIEW:
+    case IR_USE_ALLOCATE:
+        break;
     }
-    load = call && call->intrinsic == IR_INTRINSIC_ADDRESS_OF ? ir_as_load(call->arguments.items[0])
-                                                              : NULL;
-    if (load) {
-        add_element(sync, load->buffer, NULL, sync->pointer_mode != READS);
-        return ir_walk_children(ctx, &load->node, gather_expression, sync), IR_WALK_SKIP;
-    }
-    IR_EACH (IrNode, argument, operation == IR_GPU_ALLREDUCE ? call->arguments : IR_EMPTY)
-        if (ir_as_load(argument))
-            add_element(sync, ir_as_load(argument)->buffer, &ir_as_load(argument)->indices, true);
-    if (operation != IR_GPU_LOAD_MATRIX && operation != IR_GPU_STORE_MATRIX)
-        return IR_WALK_ENTER;
-    sync->pointer_mode = operation == IR_GPU_LOAD_MATRIX ? READS : WRITES;
-    ir_walk_children(ctx, node, gather_expression, sync);
-    sync->pointer_mode = 0;
-    return IR_WALK_SKIP;
 }
 
-static Part *gather(Sync *sync, const IrNode *node);
+/* ---- Building the tree of parts ---- */
 
-static void add_child(Sync *sync, Part *part, const IrNode *condition, const IrNode *node) {
-    const GpuLink *outer = sync->link;
-    if (condition)
-        push_condition(sync, condition);
-    Part *child = gather(sync, node);
-    VECTOR_PUSH(sync->ctx->arena, &part->children, child);
-    sync->link = outer;
+static void push_link(Sync *sync, GpuLink link) {
+    link.parent = sync->link;
+    sync->link = arena_copy(sync->ctx->arena, &link, sizeof link);
+}
+
+static void push_condition(Sync *sync, const IrNode *condition) {
+    IrVector parts = {0};
+    ir_split_conjunction(sync->ctx, condition, &parts);
+    IR_EACH (IrNode, part, parts)
+        if (ir_dtype(part).lanes == 1)
+            push_link(sync, (GpuLink){.condition = resolve(sync, part)});
 }
 
 static void enter_loop(Sync *sync, Part *part, const IrFor *loop) {
@@ -212,46 +191,19 @@ static void enter_loop(Sync *sync, Part *part, const IrFor *loop) {
     }
 }
 
-static void gather_block(Sync *sync, Part *part, const IrBlock *block) {
-    IR_EACH (IrAxis, axis, block->axes)
-        bind_value(sync, axis->var, axis->value);
-    IR_EACH (IrMatch, match, block->matches)
-        map_put(sync->ctx->arena, &sync->aliases, match->buffer->data, match->source->buffer);
-    IrBlock draft = lower_without_regions(block);
-    lower_fold_init(sync->ctx, &draft);
-    part->may_skip = block->predicate != NULL;
-    add_child(sync, part, block->predicate, draft.body);
-}
-
-static void gather_children(Sync *sync, Part *part) {
-    const IrNode *node = part->node;
-    const IrIf *branch = ir_as_if(node);
-    if (branch) {
-        part->is_branch = true;
-        part->may_skip = !branch->otherwise;
-        add_child(sync, part, branch->condition, branch->then);
-        if (branch->otherwise)
-            add_child(sync, part, ir_not(sync->ctx, branch->condition), branch->otherwise);
-    } else if (ir_as_sequence(node)) {
-        IR_EACH (IrNode, statement, ir_as_sequence(node)->statements)
-            add_child(sync, part, NULL, statement);
-    } else if (ir_as_block(node)) {
-        gather_block(sync, part, ir_as_block(node));
-    } else if (ir_as_while(node)) {
-        /* An empty last statement stands for the next test of the condition. */
+/* Adds the links and facts of the scopes that `parent` has opened, down to `scope`. */
+static void enter_scopes(Sync *sync, Part *parent, const IrAccessScope *scope) {
+    if (scope == parent->scope)
+        return;
+    enter_scopes(sync, parent, scope->parent);
+    if (ir_as_for(scope->statement)) {
+        enter_loop(sync, parent, ir_as_for(scope->statement));
+    } else if (ir_as_while(scope->statement)) {
         push_link(sync, (GpuLink){0});
-        part->link = sync->link;
-        part->is_loop = part->may_skip = true;
-        add_child(sync, part, NULL, ir_as_while(node)->body);
-        add_child(sync, part, NULL, ir_nothing(sync->ctx));
-        sync->part = part->children.items[1];
-        ir_walk(sync->ctx, ir_as_while(node)->condition, gather_expression, sync);
-    } else if (lower_body_of(node)) {
-        if (ir_as_for(node))
-            enter_loop(sync, part, ir_as_for(node));
-        if (ir_as_let(node))
-            bind_value(sync, ir_as_let(node)->var, ir_as_let(node)->value);
-        add_child(sync, part, NULL, lower_body_of(node));
+        parent->link = sync->link;
+        parent->is_loop = parent->may_skip = true;
+    } else if (scope->guard) {
+        push_condition(sync, scope->guard);
     }
 }
 
@@ -264,20 +216,78 @@ static bool is_block_barrier(const IrNode *node) {
     return scope && strcmp(scope->text, "warp") != 0;
 }
 
-static Part *gather(Sync *sync, const IrNode *node) {
-    Part *part = sync->part = ARENA_NEW(sync->ctx->arena, Part);
-    *part = (Part){.node = node, .link = sync->link, .is_barrier = is_block_barrier(node)};
-    /* A pointer that is only given a name has not been used yet. */
-    if (!ir_as_let(node) || !dtype_is_handle(ir_dtype(ir_as_let(node)->value)))
-        ir_walk_children(sync->ctx, node, gather_expression, sync);
-    if (ir_as_store(node))
-        add_element(sync, ir_as_store(node)->buffer, &ir_as_store(node)->indices, true);
-    int mark = arith_mark(sync->kernel->arith);
-    const GpuLink *outer = sync->link;
-    gather_children(sync, part);
-    sync->link = outer;
-    arith_restore(sync->kernel->arith, mark);
+static Part *add_part(Sync *sync, Part *parent, const IrNode *node) {
+    Part *part = ARENA_NEW(sync->ctx->arena, Part);
+    const IrIf *branch = ir_as_if(node);
+    *part = (Part){
+        .node = node,
+        .parent = parent,
+        .scope = sync->walk.site.scope,
+        .link = sync->link,
+        .is_branch = branch != NULL,
+        .may_skip =
+            (branch && !branch->otherwise) || (ir_as_block(node) && ir_as_block(node)->predicate),
+        .is_barrier = is_block_barrier(node),
+    };
+    VECTOR_PUSH(sync->ctx->arena, &parent->children, part);
     return part;
+}
+
+/* Walks the init as the first statement of the body, so that a barrier can follow it. */
+static void walk_with_init_folded(Sync *sync, const IrBlock *block) {
+    IrBlock draft = lower_without_regions(block);
+    lower_fold_init(sync->ctx, &draft);
+    ir_access_walk(&sync->walk, ir_commit(sync->ctx, &draft.node));
+    sync->part->children.items[sync->part->children.count - 1]->node = &block->node;
+}
+
+static void note_alias(Sync *sync, const IrLet *let) {
+    IrList loads = dtype_is_handle(ir_dtype(let->value))
+                       ? ir_collect(sync->ctx, let->value, IR_LOAD)
+                       : IR_EMPTY;
+    if (loads.count)
+        map_put(sync->ctx->arena, &sync->aliases, let->var, ir_as_load(loads.items[0])->buffer);
+}
+
+static IrWalkStep enter(IrAccessWalk *walk, const IrNode *node) {
+    Sync *sync = walk->state;
+    if (!ir_is_statement(node))
+        return IR_WALK_ENTER;
+    if (ir_as_block(node) && ir_as_block(node)->init) {
+        walk_with_init_folded(sync, ir_as_block(node));
+        return IR_WALK_SKIP;
+    }
+    if (ir_as_let(node))
+        note_alias(sync, ir_as_let(node));
+    int mark = arith_mark(sync->kernel->arith);
+    const GpuLink *outer_link = sync->link;
+    enter_scopes(sync, sync->part, walk->site.scope);
+    sync->part = add_part(sync, sync->part, node);
+    sync->part->arith_mark = mark;
+    sync->part->outer_link = outer_link;
+    return IR_WALK_ENTER;
+}
+
+/* An empty last statement stands for the next test of a while loop's condition. */
+static void add_next_test(Sync *sync, Part *loop) {
+    Arena *arena = sync->ctx->arena;
+    Part *test = add_part(sync, loop, ir_nothing(sync->ctx));
+    test->link = loop->link;
+    VECTOR_EACH (const GpuAccess *, first, loop->head) {
+        GpuAccess *again = arena_copy(arena, *first, sizeof **first);
+        again->link = loop->link;
+        VECTOR_PUSH(arena, &test->head, again);
+    }
+}
+
+static void leave(IrAccessWalk *walk, const IrNode *statement) {
+    Sync *sync = walk->state;
+    Part *part = sync->part;
+    if (ir_as_while(statement))
+        add_next_test(sync, part);
+    arith_restore(sync->kernel->arith, part->arith_mark);
+    sync->link = part->outer_link;
+    sync->part = part->parent;
 }
 
 /* ---- Placing barriers ---- */
@@ -422,13 +432,22 @@ static IrWalkStep find_written(const IrNode *node, void *state) {
 
 static const IrNode *insert_barriers(const GpuKernel *kernel, const Map *own) {
     IrContext *ctx = kernel->ctx;
-    Sync sync = {.kernel = kernel, .ctx = ctx, .own = own, .values = {.ctx = ctx}};
+    Part outside = {0};
+    Sync sync = {
+        .kernel = kernel,
+        .ctx = ctx,
+        .own = own,
+        .walk = {ctx, &sync, note_use, enter, leave, .largest_value = IR_ACCESS_SMALL_VALUE,
+                 .replaces_any_number = true},
+        .part = &outside,
+    };
     for (IrDimension dimension = IR_THREAD_X; dimension <= IR_THREAD_Z; dimension++)
         if (!ir_is_int(gpu_extent(kernel, dimension), 1))
             ir_walk(ctx, kernel->body, find_written, &sync);
     if (!own && !sync.written.count)
         return kernel->body;
-    Part *root = gather(&sync, kernel->body);
+    ir_access_walk(&sync.walk, kernel->body);
+    Part *root = outside.children.items[0];
     settle(&sync, root);
     GpuKernel changed = *kernel;
     changed.body = rebuild(ctx, root);

@@ -176,7 +176,7 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
         find_alignments(ctx, &compactor, temporaries.function->body);
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all) {
         int mark = arith_mark(arith);
-        lower_enter_scope(arith, (*temporary)->scope, NULL);
+        ir_scope_enter(arith, (*temporary)->scope, NULL);
         const Compacted *compacted = compact(ctx, &compactor, *temporary);
         arith_restore(arith, mark);
         if (!compacted)

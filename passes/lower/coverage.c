@@ -15,7 +15,8 @@ typedef struct {
     Arith *arith; /* Holds the facts at the read. */
     const IrBuffer *buffer;
     const LowerAccess *write, *read;
-    const LowerScope *common; /* The loops inside this one have finished by the time of the read. */
+    const IrAccessScope
+        *common; /* The loops inside this one have finished by the time of the read. */
 } Pair;
 
 /* What the store is under. */
@@ -32,11 +33,11 @@ static bool moves_store(const Pair *pair, const IrVar *var) {
 
 /* Gathers the links inside `outer`. A loop that does not move the store is taken at its first
  * iteration, which is when an init runs. Returns false for a link that is not understood. */
-static bool gather_nest(const Pair *pair, const LowerScope *outer, Nest *nest) {
+static bool gather_nest(const Pair *pair, const IrAccessScope *outer, Nest *nest) {
     IrContext *ctx = pair->ctx;
     IrRewriter at_first = {.ctx = ctx};
     IrVector conditions = {0};
-    for (const LowerScope *link = pair->write->scope; link != outer; link = link->parent) {
+    for (const IrAccessScope *link = pair->write->scope; link != outer; link = link->parent) {
         bool is_finished = link->depth > pair->common->depth;
         const IrRange *range = link->range;
         if (link->condition) {
@@ -44,7 +45,7 @@ static bool gather_nest(const Pair *pair, const LowerScope *outer, Nest *nest) {
         } else if (!range) {
             if (!link->var || link->statement || !is_finished)
                 return false;
-        } else if (lower_varies_within(ctx, &range->node, link, outer)) {
+        } else if (ir_varies_within(ctx, &range->node, link, outer)) {
             return false;
         } else if (!moves_store(pair, link->var)) {
             ir_replace(&at_first, &link->var->node, range->min);
@@ -63,7 +64,7 @@ static bool gather_nest(const Pair *pair, const LowerScope *outer, Nest *nest) {
 }
 
 static bool holds(const Pair *pair, const IrNode *condition) {
-    return !lower_varies_within(pair->ctx, condition, pair->write->scope, pair->common) &&
+    return !ir_varies_within(pair->ctx, condition, pair->write->scope, pair->common) &&
            arith_prove(pair->arith, condition);
 }
 
@@ -74,7 +75,7 @@ static bool box_holds_read(const Pair *pair, IrList box) {
         const IrRange *range = ir_as_range(box.items[i]);
         const IrNode *read = pair->read->indices.items[i];
         const IrNode *end = ir_add(ctx, range->min, range->extent);
-        if (lower_varies_within(ctx, &range->node, pair->write->scope, pair->common))
+        if (ir_varies_within(ctx, &range->node, pair->write->scope, pair->common))
             return false;
         if (!ir_is_int(range->min, 0) && !arith_prove(pair->arith, ir_le(ctx, range->min, read)))
             return false;
@@ -85,7 +86,7 @@ static bool box_holds_read(const Pair *pair, IrList box) {
     return true;
 }
 
-static bool covers(const Pair *pair, const LowerScope *outer) {
+static bool covers(const Pair *pair, const IrAccessScope *outer) {
     Nest nest = {0};
     IrSweep sweep;
     if (!gather_nest(pair, outer, &nest) ||
@@ -100,18 +101,18 @@ static bool covers(const Pair *pair, const LowerScope *outer) {
 }
 
 bool lower_writes_before_reading(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
-                                 const LowerScope *scope) {
+                                 const IrAccessScope *scope) {
     if (temporary->accesses.count > MOST_ACCESSES)
         return false;
     VECTOR_EACH (const LowerAccess, read, temporary->accesses) {
         if (read->is_write)
             continue;
         int mark = arith_mark(arith);
-        lower_enter_scope(arith, read->scope, scope);
+        ir_scope_enter(arith, read->scope, scope);
         bool is_covered = false;
         for (const LowerAccess *write = temporary->accesses.items; write < read && !is_covered;
              write++) {
-            const LowerScope *common = lower_common_scope(write->scope, read->scope);
+            const IrAccessScope *common = ir_scope_common(write->scope, read->scope);
             Pair pair = {ctx, arith, temporary->buffer, write, read, common};
             is_covered = write->is_write &&
                          (covers(&pair, common) || (common != scope && covers(&pair, scope)));

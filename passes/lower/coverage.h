@@ -7,6 +7,6 @@
 /* Whether each run of `scope` reads only elements that the same run has already written. `scope`
  * holds every access, `arith` has its facts, and the function has no jumps. */
 bool lower_writes_before_reading(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
-                                 const LowerScope *scope);
+                                 const IrAccessScope *scope);
 
 #endif

@@ -36,7 +36,7 @@ enum { LARGEST_PRIVATE_COPY = 256, MOST_COMPARED_ACCESSES = 32 };
 
 /* `plan->arith` holds the facts of `loop`. */
 static bool iterations_are_disjoint(Plan *plan, const LowerTemporary *temporary,
-                                    const LowerScope *loop) {
+                                    const IrAccessScope *loop) {
     for (int i = 0; i < temporary->buffer->shape.count; i++) {
         const IrRange *range = lower_touched_range(plan->ctx, plan->arith, temporary, loop, i);
         const IrNode *stride, *rest;
@@ -62,7 +62,8 @@ static bool iterations_never_meet(Plan *plan, const LowerTemporary *temporary, c
     return true;
 }
 
-static bool carries_nothing(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+static bool carries_nothing(Plan *plan, const LowerTemporary *temporary,
+                            const IrAccessScope *scope) {
     const IrFor *loop = ir_as_for(scope->statement);
     if (loop->loop_kind == IR_LOOP_PARALLEL || ir_is_int(loop->extent, 1))
         return true;
@@ -88,7 +89,8 @@ static bool is_copied_by(const Descent *descent, const IrFor *loop, const IrBuff
 }
 
 /* Global memory moves into a launch only to become a few registers of each thread. */
-static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary,
+                           const IrAccessScope *scope) {
     double size = 1;
     for (int i = 0; i < temporary->buffer->shape.count; i++) {
         const IrRange *range = lower_touched_range(plan->ctx, plan->arith, temporary, scope, i);
@@ -100,13 +102,14 @@ static bool suits_a_thread(Plan *plan, const LowerTemporary *temporary, const Lo
            !lower_has_launch(plan->ctx, ir_as_for(scope->statement)->body);
 }
 
-static bool threads_meet_in(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+static bool threads_meet_in(Plan *plan, const LowerTemporary *temporary,
+                            const IrAccessScope *scope) {
     const IrFor *loop = ir_as_for(scope->statement);
     return lower_has_operation(plan->ctx, loop->body, IR_GPU_BARRIER) ||
            (lower_drives_reduction(plan->ctx, loop) && !carries_nothing(plan, temporary, scope));
 }
 
-static bool is_scratch_of(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope) {
+static bool is_scratch_of(Plan *plan, const LowerTemporary *temporary, const IrAccessScope *scope) {
     IrContext *ctx = plan->ctx;
     const IrFor *loop = ir_as_for(scope->statement);
     IrDimension dimension = lower_dimension_of(IR_NODE(loop));
@@ -121,23 +124,23 @@ static bool is_scratch_of(Plan *plan, const LowerTemporary *temporary, const Low
     return false;
 }
 
-static bool is_launch(const LowerScope *scope) {
+static bool is_launch(const IrAccessScope *scope) {
     const IrFor *loop = ir_as_for(scope->statement);
     return loop && loop->loop_kind == IR_LOOP_LAUNCH_THREAD;
 }
 
 /* Follows the links from the allocation down to `scope`, adding their facts and making each loop
  * that can take the buffer its home. Returns false once a loop could not. */
-static bool descend(Plan *plan, const LowerTemporary *temporary, const LowerScope *scope,
+static bool descend(Plan *plan, const LowerTemporary *temporary, const IrAccessScope *scope,
                     Descent *descent) {
     if (scope == temporary->scope) {
-        lower_enter_scope(plan->arith, scope, NULL);
+        ir_scope_enter(plan->arith, scope, NULL);
         for (; scope; scope = scope->parent)
             descent->is_launched |= is_launch(scope);
         return ir_is_pure(ir_buffer_span(plan->ctx, temporary->buffer));
     }
     bool is_moving = descend(plan, temporary, scope->parent, descent);
-    lower_enter_scope(plan->arith, scope, scope->parent);
+    ir_scope_enter(plan->arith, scope, scope->parent);
     if (!scope->statement)
         return is_moving;
     const IrFor *loop = ir_as_for(scope->statement);

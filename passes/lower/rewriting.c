@@ -1,5 +1,6 @@
 #include "passes/lower/rewriting.h"
 
+#include "ir/analysis/reduction.h"
 #include "ir/statement.h"
 #include "ir/traversal/walk.h"
 
@@ -54,18 +55,10 @@ const IrNode *lower_rewrite_without_regions(IrRewriter *rewriter, const IrNode *
     return ir_rewrite_children(rewriter, ir_commit(rewriter->ctx, &draft.node));
 }
 
-const IrNode *lower_init_condition(IrContext *ctx, const IrBlock *block) {
-    const IrNode *is_first = NULL;
-    IR_EACH (IrAxis, axis, block->axes)
-        if (axis->axis_kind == IR_AXIS_REDUCE)
-            is_first = ir_and(ctx, is_first, ir_eq(ctx, &axis->var->node, axis->min));
-    return is_first;
-}
-
 void lower_fold_init(IrContext *ctx, IrBlock *draft) {
     if (!draft->init)
         return;
-    const IrNode *init = ir_if(ctx, lower_init_condition(ctx, draft), draft->init, NULL);
+    const IrNode *init = ir_if(ctx, ir_init_condition(ctx, draft), draft->init, NULL);
     draft->body = ir_sequence(ctx, IR_LIST(ctx, init, draft->body));
     draft->init = NULL;
 }

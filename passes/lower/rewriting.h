@@ -20,9 +20,7 @@ const IrNode *lower_with_body(IrContext *ctx, const IrNode *node, const IrNode *
 IrBlock lower_without_regions(const IrBlock *block);
 /* The handler for blocks of a rewriter that changes the shapes of buffers. */
 const IrNode *lower_rewrite_without_regions(IrRewriter *rewriter, const IrNode *node);
-/* When the block's init runs; NULL for always. */
-const IrNode *lower_init_condition(IrContext *ctx, const IrBlock *block);
-/* Moves a draft's init to the front of its body, under that condition. */
+/* Moves a draft's init to the front of its body, under the condition on which it runs. */
 void lower_fold_init(IrContext *ctx, IrBlock *draft);
 
 /* Whether the loop's own body has a break or a continue, which means nothing outside the loop. */

@@ -1,5 +1,8 @@
 #include "passes/lower/sums.h"
 
+#include <limits.h>
+
+#include "ir/analysis/access_walk.h"
 #include "ir/analysis/polyhedron.h"
 #include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
@@ -11,12 +14,10 @@ enum { SIZE_LIMIT = 500 };
 typedef struct {
     IrContext *ctx;
     Arith *arith;
-    Map sums;        /* By the buffer's `data`. */
-    Map unusable;    /* The buffers and the impure lets that are defined within the loop. */
-    IrRewriter lets; /* Substitutes the pure ones. */
-    IrVector path;
-    const IrNode *total; /* Of the update whose terms are being visited. */
-    bool has_failed;
+    const IrFor *loop;
+    IrAccessWalk walk;
+    Map sums;            /* By the buffer's `data`. */
+    const IrNode *total; /* Of the update whose terms are being walked, or NULL. */
 } Finder;
 
 const IrNode *lower_destination(IrContext *ctx, const IrStore *store) {
@@ -68,102 +69,90 @@ static Sum *sum_of(Finder *finder, const IrNode *data) {
     return map_get(&finder->sums, data);
 }
 
-static IrWalkStep stop_at_unusable(const IrNode *node, void *unusable) {
-    return map_has(unusable, node) ? IR_WALK_STOP : IR_WALK_ENTER;
+static IrWalkStep stop_at_unknown(const IrNode *node, void *unknown) {
+    return map_has(unknown, node) ? IR_WALK_STOP : IR_WALK_ENTER;
 }
 
 /* Whether every iteration of the outermost loop addresses the same elements. */
-static bool stays_put(const Finder *finder, const IrNode *total) {
+static bool stays_put(Finder *finder, const IrNode *total) {
     IrContext *ctx = finder->ctx;
     const IrLoad *load = ir_as_load(total);
     IR_EACH (IrNode, part, ir_list_append(ctx, load->indices, load->mask))
         if (!ir_is_pure(part))
             return false;
-    return ir_walk(ctx, total, stop_at_unusable, (void *)&finder->unusable) &&
-           !ir_contains(ctx, total, IR_NODE(ir_as_for(finder->path.items[0])->var));
+    return ir_walk(ctx, total, stop_at_unknown, &finder->walk.unknown) &&
+           !ir_contains(ctx, total, IR_NODE(finder->loop->var));
 }
 
-/* Whether the conditions around the current statement fail in all but the loop's first iteration.
- */
-static bool runs_only_first(const Finder *finder, const IrFor *loop) {
+static void append_path(IrContext *ctx, const IrAccessScope *scope, IrVector *path) {
+    if (!scope)
+        return;
+    append_path(ctx, scope->parent, path);
+    if (scope->statement)
+        ir_push(ctx, path, scope->statement);
+    else if (scope->guard)
+        ir_split_conjunction(ctx, scope->guard, path);
+}
+
+/* The loops and conditions around the current statement, as SumUpdate has them. */
+static IrList current_path(const Finder *finder) {
+    IrVector path = {0};
+    append_path(finder->ctx, finder->walk.site.scope, &path);
+    return ir_finish(path);
+}
+
+/* Whether the conditions on `path` fail in all but the loop's first iteration. */
+static bool runs_only_first(const Finder *finder, IrList path, const IrFor *loop) {
     IrContext *ctx = finder->ctx;
     IrAccess access = {0};
-    IR_EACH (IrNode, step, finder->path) {
+    IR_EACH (IrNode, step, path) {
         IrList *list = ir_as_for(step) ? &access.loops : &access.conditions;
         *list = ir_list_append(ctx, *list, step);
     }
     if (!access.conditions.count)
         return false;
+    int mark = arith_mark(finder->arith);
+    IR_EACH (IrNode, enclosing, access.loops)
+        arith_enter(finder->arith, enclosing);
     Polyhedron *later = polyhedron_create(ctx, finder->arith, &access, NULL);
     polyhedron_require(later, (PolyhedronValue){0, IR_NODE(loop->var)}, IR_GT,
                        (PolyhedronValue){0, loop->min});
-    return polyhedron_is_empty(later);
+    bool is_empty = polyhedron_is_empty(later);
+    arith_restore(finder->arith, mark);
+    return is_empty;
 }
 
 /* Whether the current statement runs before any loop adds to `total` for a second time. */
 static bool is_init(const Finder *finder, const IrNode *total) {
-    IR_EACH (IrNode, step, finder->path) {
+    IrList path = current_path(finder);
+    IR_EACH (IrNode, step, path) {
         const IrFor *loop = ir_as_for(step);
         if (loop && !ir_contains(finder->ctx, total, IR_NODE(loop->var)) &&
-            !runs_only_first(finder, loop))
+            !runs_only_first(finder, path, loop))
             return false;
     }
     return true;
 }
 
-static IrWalkStep visit(const IrNode *node, void *state);
-
-static void visit_store(Finder *finder, const IrStore *store) {
+/* Decides whether the store is an update, an init or neither. */
+static void classify_store(Finder *finder, const IrStore *store) {
     IrContext *ctx = finder->ctx;
     Sum *sum = sum_of(finder, IR_NODE(store->buffer->data));
+    if (sum->is_rejected)
+        return; /* That saves the proof of an init, which is slow. */
     const IrNode *written = lower_destination(ctx, store),
-                 *total = ir_rewrite(&finder->lets, written);
+                 *total = ir_access_resolve(&finder->walk, written);
     bool is_total = dtype_is_float(store->buffer->dtype) && stays_put(finder, total);
     int terms = is_total ? count_terms(ctx, store->value, written) : -1;
     if (terms > 0) {
-        IrList path = ir_list(ctx, finder->path.items, finder->path.count);
-        VECTOR_PUSH(ctx->arena, &sum->updates, ((SumUpdate){store, total, terms, path}));
+        VECTOR_PUSH(ctx->arena, &sum->updates,
+                    ((SumUpdate){store, total, terms, current_path(finder)}));
         finder->total = written;
     } else if (is_total && !sum->updates.count && is_init(finder, total)) {
         sum->has_init = true;
     } else {
         sum->is_rejected = true;
     }
-    ir_walk(ctx, store->value, visit, finder);
-    finder->total = NULL;
-    ir_walk(ctx, ir_array(ctx, store->indices), visit, finder);
-    ir_walk(ctx, store->mask, visit, finder);
-}
-
-static void visit_arm(Finder *finder, const IrNode *condition, const IrNode *arm) {
-    int length = finder->path.count;
-    ir_split_conjunction(finder->ctx, ir_rewrite(&finder->lets, condition), &finder->path);
-    ir_walk(finder->ctx, arm, visit, finder);
-    finder->path.count = length;
-}
-
-static void visit_loop(Finder *finder, const IrFor *loop) {
-    int mark = arith_mark(finder->arith);
-    finder->has_failed |= loop->thread != NULL;
-    arith_enter(finder->arith, &loop->node);
-    ir_push(finder->ctx, &finder->path, &loop->node);
-    ir_walk_children(finder->ctx, &loop->node, visit, finder);
-    finder->path.count--;
-    arith_restore(finder->arith, mark);
-}
-
-static void note_definition(Finder *finder, const IrNode *node) {
-    Arena *arena = finder->ctx->arena;
-    const IrLet *let = ir_as_let(node);
-    const IrNode *value = let ? ir_rewrite(&finder->lets, let->value) : NULL;
-    if (let && ir_is_pure(value) && dtype_is_integer(ir_dtype(value)))
-        ir_replace(&finder->lets, IR_NODE(let->var), value);
-    else if (let)
-        map_add(arena, &finder->unusable, let->var);
-    else if (ir_as_allocate(node))
-        map_add(arena, &finder->unusable, ir_as_allocate(node)->buffer);
-    else if (ir_as_declare(node))
-        map_add(arena, &finder->unusable, ir_as_declare(node)->buffer);
 }
 
 /* The stores of `a = S[0] + x; b = Q[0] + y; S[0] = a; Q[0] = b`, which is how TVM prints a
@@ -180,43 +169,38 @@ static IrList updates_through_lets(IrContext *ctx, const IrNode *node) {
     return lower_read_stores(ctx, node);
 }
 
-static IrWalkStep visit(const IrNode *node, void *state) {
-    Finder *finder = state;
-    const IrIf *branch = ir_as_if(node);
-    if (node == finder->total)
-        return IR_WALK_SKIP;
-    IrList updates = updates_through_lets(finder->ctx, node);
-    if (updates.count) {
-        IR_EACH (IrStore, update, updates)
-            visit_store(finder, update);
-    } else if (ir_as_store(node)) {
-        visit_store(finder, ir_as_store(node));
-    } else if (ir_as_for(node)) {
-        visit_loop(finder, ir_as_for(node));
-    } else if (branch) {
-        ir_walk(finder->ctx, branch->condition, visit, finder);
-        visit_arm(finder, branch->condition, branch->then);
-        visit_arm(finder, ir_not(finder->ctx, branch->condition), branch->otherwise);
-    } else if (ir_as_buffer(node) || (ir_as_var(node) && dtype_is_handle(ir_dtype(node)))) {
-        sum_of(finder, ir_identity_of(node))->is_rejected = true;
-    } else {
-        finder->has_failed |=
-            node->kind == IR_BLOCK || node->kind == IR_WHILE || node->kind == IR_JUMP;
-        note_definition(finder, node);
+static IrWalkStep enter(IrAccessWalk *walk, const IrNode *node) {
+    Finder *finder = walk->state;
+    if (!ir_is_statement(node))
         return IR_WALK_ENTER;
-    }
-    return IR_WALK_SKIP;
+    if (node->kind == IR_BLOCK || node->kind == IR_WHILE || node->kind == IR_JUMP ||
+        (ir_as_for(node) && ir_as_for(node)->thread))
+        return IR_WALK_STOP;
+    finder->total = NULL;
+    if (ir_as_store(node))
+        classify_store(finder, ir_as_store(node));
+    IrList updates = updates_through_lets(finder->ctx, node);
+    IR_EACH (IrNode, update, updates)
+        ir_access_walk(walk, update);
+    return updates.count ? IR_WALK_SKIP : IR_WALK_ENTER;
+}
+
+/* Memory is no sum if anything but its own updates reads it or names it. */
+static void note_use(IrAccessWalk *walk, const IrUse *use) {
+    Finder *finder = walk->state;
+    if (use->kind != IR_USE_STORE && use->node != finder->total)
+        sum_of(finder, IR_NODE(use->data))->is_rejected = true;
 }
 
 Sums lower_find_sums(IrContext *ctx, Arith *arith, const IrFor *loop) {
-    Finder finder = {.ctx = ctx, .arith = arith, .lets = {.ctx = ctx}};
+    Finder finder = {ctx, arith, loop, {ctx, &finder, note_use, enter, .largest_value = INT_MAX}};
     Sums sums = {0};
-    if (loop->loop_kind != IR_LOOP_SERIAL && loop->loop_kind != IR_LOOP_UNROLLED)
+    if ((loop->loop_kind != IR_LOOP_SERIAL && loop->loop_kind != IR_LOOP_UNROLLED) ||
+        !ir_access_walk(&finder.walk, &loop->node))
         return sums;
-    visit_loop(&finder, loop);
     VECTOR_EACH (const MapEntry, entry, finder.sums) {
         const Sum *sum = entry->value;
-        if (sum->updates.count && !sum->is_rejected && !finder.has_failed)
+        if (sum->updates.count && !sum->is_rejected)
             VECTOR_PUSH(ctx->arena, &sums, *sum);
     }
     return sums;

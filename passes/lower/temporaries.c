@@ -1,74 +1,22 @@
-/* Gathers the uses of all of a function's temporaries in one walk, and bounds them. */
+/* Groups a function's uses of memory by temporary, and bounds them. */
 #include "passes/lower/temporaries.h"
 
+#include "ir/analysis/access_walk.h"
 #include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
-#include "ir/types/relation.h"
-#include "passes/lower/rewriting.h"
 #include "passes/lower/threads.h"
-
-/* A larger value is left unknown, so that a chain of lets cannot grow exponentially. */
-enum { LARGEST_INLINED_VALUE = 256 };
 
 typedef struct {
     IrContext *ctx;
-    IrRewriter values; /* Replaces axes and lets. */
-    const LowerScope *scope;
+    IrAccessWalk walk;
     Map by_data;
     bool repeats_a_buffer;
     LowerTemporaries found;
-} Collector;
+} Finder;
 
-static IrVisitFn visit;
-
-static void walk(Collector *collector, const IrNode *node) {
-    ir_walk(collector->ctx, node, visit, collector);
-}
-
-static void walk_list(Collector *collector, IrList nodes) {
-    IR_EACH (IrNode, node, nodes)
-        walk(collector, node);
-}
-
-static void push_scope(Collector *collector, LowerScope scope) {
-    if (scope.var)
-        ir_replace(&collector->values, &scope.var->node, NULL);
-    scope.parent = collector->scope;
-    scope.depth = scope.parent ? scope.parent->depth + 1 : 0;
-    collector->scope = arena_copy(collector->ctx->arena, &scope, sizeof scope);
-}
-
-static void push_condition(Collector *collector, const IrNode *condition) {
-    bool is_known = ir_is_pure(condition) && ir_dtype(condition).lanes == 1;
-    condition = is_known ? ir_rewrite(&collector->values, condition) : NULL;
-    push_scope(collector, (LowerScope){.condition = condition});
-}
-
-static void push_loop(Collector *collector, const IrFor *loop) {
-    const IrNode *min = ir_rewrite(&collector->values, loop->min);
-    const IrNode *extent = ir_rewrite(&collector->values, loop->extent);
-    LowerScope scope = {.statement = &loop->node, .var = loop->var};
-    if (ir_is_pure(min) && ir_is_pure(extent))
-        scope.range = ir_range(collector->ctx, min, extent);
-    push_scope(collector, scope);
-}
-
-static void bind_value(Collector *collector, const IrVar *var, const IrNode *value) {
-    walk(collector, value);
-    DType dtype = ir_dtype(&var->node);
-    if (ir_is_pure(value) && dtype_is_integer(dtype)) {
-        value = ir_cast(collector->ctx, dtype, ir_rewrite(&collector->values, value));
-        if (value->size <= LARGEST_INLINED_VALUE) {
-            ir_replace(&collector->values, &var->node, value);
-            return;
-        }
-    }
-    push_scope(collector, (LowerScope){.var = var});
-}
-
-static bool is_thread(const LowerScope *scope) {
+static bool is_thread(const IrAccessScope *scope) {
     const IrFor *loop = ir_as_for(scope->statement);
     return loop && scope->range &&
            (lower_is_virtual_thread(loop) ||
@@ -77,7 +25,7 @@ static bool is_thread(const LowerScope *scope) {
 
 /* Whether a thread's loop encloses `scope` and `value`, which is NULL if unknown, may depend on it.
  */
-static bool depends_on_thread(IrContext *ctx, const LowerScope *scope, const IrNode *value) {
+static bool depends_on_thread(IrContext *ctx, const IrAccessScope *scope, const IrNode *value) {
     for (; scope; scope = scope->parent)
         if (is_thread(scope) && (!value || ir_contains(ctx, value, &scope->var->node)))
             return true;
@@ -85,8 +33,8 @@ static bool depends_on_thread(IrContext *ctx, const LowerScope *scope, const IrN
 }
 
 /* The innermost link down to which all the threads of a block take one path. */
-static const LowerScope *uniform_scope(IrContext *ctx, const LowerScope *scope) {
-    const LowerScope *uniform = scope;
+static const IrAccessScope *uniform_scope(IrContext *ctx, const IrAccessScope *scope) {
+    const IrAccessScope *uniform = scope;
     for (; scope->parent; scope = scope->parent)
         if (depends_on_thread(ctx, scope->parent,
                               scope->range ? &scope->range->node : scope->condition))
@@ -94,100 +42,85 @@ static const LowerScope *uniform_scope(IrContext *ctx, const LowerScope *scope) 
     return uniform;
 }
 
-/* Pushes copies of the links inside `outer`, or of only those that are threads. */
-static void repeat_links(Collector *collector, IrRewriter *renamer, const LowerScope *scope,
-                         const LowerScope *outer, bool only_threads) {
+/* Returns `onto` with copies of the links of `scope` that are inside `outer`, or of only those that
+ * are threads. */
+static const IrAccessScope *repeat_links(IrRewriter *renamer, const IrAccessScope *onto,
+                                         const IrAccessScope *scope, const IrAccessScope *outer,
+                                         bool only_threads) {
     if (scope == outer)
-        return;
-    repeat_links(collector, renamer, scope->parent, outer, only_threads);
+        return onto;
+    onto = repeat_links(renamer, onto, scope->parent, outer, only_threads);
     if (only_threads && !is_thread(scope))
-        return;
-    LowerScope copy = *scope;
+        return onto;
+    IrAccessScope copy = *scope;
     if (only_threads) {
-        copy.var = ir_var(collector->ctx, scope->var->name, scope->var->node.type);
+        copy.var = ir_var(renamer->ctx, scope->var->name, scope->var->node.type);
         ir_replace(renamer, &scope->var->node, &copy.var->node);
     }
     copy.range = ir_as_range(ir_rewrite(renamer, IR_NODE(scope->range)));
-    copy.condition = ir_rewrite(renamer, scope->condition);
-    push_scope(collector, copy);
+    copy.guard = ir_rewrite(renamer, scope->guard);
+    copy.condition = scope->condition ? copy.guard : NULL;
+    return ir_scope_push(renamer->ctx, onto, copy);
 }
 
-static void add_access(Collector *collector, LowerTemporary *temporary, IrList indices,
-                       bool is_write) {
-    const LowerScope *scope = collector->scope;
-    if (ir_is_shared(temporary->buffer) && depends_on_thread(collector->ctx, scope, NULL)) {
-        IrRewriter renamer = {.ctx = collector->ctx};
-        const LowerScope *uniform = collector->scope = uniform_scope(collector->ctx, scope);
-        repeat_links(collector, &renamer, uniform, NULL, true);
-        repeat_links(collector, &renamer, scope, uniform, false);
-        indices = ir_rewrite_list(&renamer, indices);
+static void add_access(IrContext *ctx, LowerTemporary *temporary, LowerAccess access) {
+    if (ir_is_shared(temporary->buffer) && depends_on_thread(ctx, access.scope, NULL)) {
+        IrRewriter renamer = {.ctx = ctx};
+        const IrAccessScope *uniform = uniform_scope(ctx, access.scope);
+        const IrAccessScope *threads = repeat_links(&renamer, uniform, uniform, NULL, true);
+        access.scope = repeat_links(&renamer, threads, access.scope, uniform, false);
+        access.indices = ir_rewrite_list(&renamer, access.indices);
     }
-    VECTOR_PUSH(collector->ctx->arena, &temporary->accesses,
-                (LowerAccess){collector->scope, indices, is_write});
+    VECTOR_PUSH(ctx->arena, &temporary->accesses, access);
 }
 
-static void add_temporary(Collector *collector, const IrBuffer *buffer) {
-    Arena *arena = collector->ctx->arena;
-    ir_walk_children(collector->ctx, &buffer->node, visit, collector);
-    LowerTemporary *temporary = ARENA_NEW(arena, LowerTemporary);
-    *temporary = (LowerTemporary){.buffer = buffer, .scope = collector->scope};
+static void add_temporary(Finder *finder, const IrBuffer *buffer) {
+    IrContext *ctx = finder->ctx;
+    LowerTemporary *temporary = ARENA_NEW(ctx->arena, LowerTemporary);
+    *temporary = (LowerTemporary){.buffer = buffer, .scope = finder->walk.site.scope};
     temporary->escapes =
         ir_is_shared(buffer) &&
-        depends_on_thread(collector->ctx, collector->scope,
-                          ir_rewrite(&collector->values, ir_buffer_span(collector->ctx, buffer)));
-    collector->repeats_a_buffer |= map_has(&collector->by_data, buffer->data);
-    map_put(arena, &collector->by_data, buffer->data, temporary);
-    VECTOR_PUSH(arena, &collector->found.all, temporary);
+        depends_on_thread(ctx, temporary->scope,
+                          ir_access_resolve(&finder->walk, ir_buffer_span(ctx, buffer)));
+    finder->repeats_a_buffer |= map_has(&finder->by_data, buffer->data);
+    map_put(ctx->arena, &finder->by_data, buffer->data, temporary);
+    VECTOR_PUSH(ctx->arena, &finder->found.all, temporary);
 }
 
-static LowerTemporary *note_use(Collector *collector, const IrVar *data) {
-    LowerTemporary *temporary = map_get(&collector->by_data, data);
-    if (!temporary)
-        return NULL;
-    const LowerScope *scope = collector->scope;
+/* Widens `used_in` to hold a use in `scope`. */
+static void extend_lifetime(IrContext *ctx, LowerTemporary *temporary, const IrAccessScope *scope) {
     if (ir_is_shared(temporary->buffer))
-        scope = uniform_scope(collector->ctx, scope);
+        scope = uniform_scope(ctx, scope);
     if (scope->depth < temporary->scope->depth) {
         temporary->escapes = true;
         scope = temporary->scope;
     }
-    temporary->used_in = temporary->used_in ? lower_common_scope(temporary->used_in, scope) : scope;
-    return temporary;
+    temporary->used_in = temporary->used_in ? ir_scope_common(temporary->used_in, scope) : scope;
 }
 
-static void note_escape(Collector *collector, const IrVar *data) {
-    LowerTemporary *temporary = note_use(collector, data);
-    if (temporary)
-        temporary->escapes = true;
-}
-
-/* Returns the scalar index of one lane, having entered a loop over the lanes. */
-static const IrNode *push_lanes(Collector *collector, const IrNode *index) {
-    IrContext *ctx = collector->ctx;
+/* Restates an access with a vector as its last index as one to a single lane, in a loop over the
+ * lanes. */
+static void spread_lanes(IrContext *ctx, LowerAccess *access) {
+    const IrNode *index = ir_list_last(access->indices);
     const IrRamp *ramp = ir_as_ramp(index);
     DType dtype = dtype_element(ir_dtype(index));
-    LowerScope scope = {.var = ir_scalar_var(ctx, "lane", dtype)};
+    IrAccessScope link = {.var = ir_scalar_var(ctx, "lane", dtype)};
     if (ramp)
-        scope.range = ir_range(ctx, ir_int(ctx, dtype, 0), ir_int(ctx, dtype, ramp->lanes));
-    push_scope(collector, scope);
-    const IrNode *lane = &scope.var->node;
-    return ramp ? ir_add(ctx, ramp->base, ir_mul(ctx, lane, ramp->stride)) : lane;
+        link.range = ir_range(ctx, ir_int(ctx, dtype, 0), ir_int(ctx, dtype, ramp->lanes));
+    const IrNode *lane = &link.var->node;
+    index = ramp ? ir_add(ctx, ramp->base, ir_mul(ctx, lane, ramp->stride)) : lane;
+    access->scope = ir_scope_push(ctx, access->scope, link);
+    access->indices = ir_list_with(ctx, access->indices, access->indices.count - 1, index);
 }
 
-static void note_access(Collector *collector, const IrBuffer *buffer, IrList indices,
-                        const IrNode *mask, bool is_write) {
-    walk_list(collector, indices);
-    walk(collector, mask);
-    LowerTemporary *temporary = note_use(collector, buffer->data);
-    if (!temporary || temporary->buffer != buffer)
-        return;
-    indices = ir_rewrite_list(&collector->values, indices);
-    if (mask)
-        push_scope(collector, (LowerScope){0});
-    if (indices.count && ir_dtype(ir_list_last(indices)).lanes > 1)
-        indices = ir_list_with(collector->ctx, indices, indices.count - 1,
-                               push_lanes(collector, ir_list_last(indices)));
-    add_access(collector, temporary, indices, is_write);
+static LowerAccess element_access(IrAccessWalk *walk, const IrUse *use) {
+    LowerAccess access = {walk->site.scope, ir_access_resolve_list(walk, use->indices),
+                          use->kind == IR_USE_STORE};
+    if (use->mask)
+        access.scope = ir_scope_push(walk->ctx, access.scope, (IrAccessScope){0});
+    if (access.indices.count && ir_dtype(ir_list_last(access.indices)).lanes > 1)
+        spread_lanes(walk->ctx, &access);
+    return access;
 }
 
 /* Whether the block is one intrinsic that sets every element of the matched fragment. */
@@ -199,121 +132,52 @@ static bool fills(const IrBlock *block, const IrMatch *match) {
 }
 
 /* A buffer that takes its strides and offset from its region follows it to any layout. */
-static void note_match(Collector *collector, const IrBlock *block, const IrMatch *match) {
-    IrContext *ctx = collector->ctx;
-    const IrBuffer *source = match->source->buffer;
+static bool follows_any_layout(const IrMatch *match) {
     bool follows = match->buffer->strides.count && ir_as_var(match->buffer->offset);
     IR_EACH (IrNode, stride, match->buffer->strides)
         follows &= stride->kind == IR_VAR;
     IR_EACH (IrNode, range, match->source->ranges)
         follows &= ir_is_pure(range);
-    LowerTemporary *temporary = follows ? note_use(collector, source->data) : NULL;
-    if (!temporary || temporary->buffer != source) {
-        walk(collector, &match->node);
-        return;
-    }
-    const LowerScope *outer = collector->scope;
+    return follows;
+}
+
+static LowerAccess region_access(IrAccessWalk *walk, const IrMatch *match) {
+    IrContext *ctx = walk->ctx;
+    const IrAccessScope *scope = walk->site.scope;
     IrVector indices = {0};
-    IR_EACH (IrRange, range, ir_rewrite_list(&collector->values, match->source->ranges)) {
+    IR_EACH (IrRange, range, ir_access_resolve_list(walk, match->source->ranges)) {
         DType dtype = ir_dtype(range->extent);
         const IrVar *var = ir_scalar_var(ctx, "element", dtype);
-        push_scope(
-            collector,
-            (LowerScope){.var = var, .range = ir_range(ctx, ir_int(ctx, dtype, 0), range->extent)});
+        const IrRange *elements = ir_range(ctx, ir_int(ctx, dtype, 0), range->extent);
+        scope = ir_scope_push(ctx, scope, (IrAccessScope){.var = var, .range = elements});
         ir_push(ctx, &indices, ir_add(ctx, range->min, &var->node));
     }
-    add_access(collector, temporary, ir_finish(indices), fills(block, match));
-    collector->scope = outer;
+    return (LowerAccess){scope, ir_finish(indices), fills(walk->site.block, match)};
 }
 
-static void walk_under(Collector *collector, const IrNode *condition, const IrNode *body) {
-    const LowerScope *outer = collector->scope;
-    if (condition)
-        push_condition(collector, condition);
-    walk(collector, body);
-    collector->scope = outer;
-}
-
-static void visit_block(Collector *collector, const IrBlock *block) {
-    walk(collector, block->predicate);
-    if (block->predicate)
-        push_condition(collector, block->predicate);
-    IR_EACH (IrAxis, axis, block->axes) {
-        walk(collector, axis->min);
-        walk(collector, axis->extent);
-        bind_value(collector, axis->var, axis->value);
+static void note_use(IrAccessWalk *walk, const IrUse *use) {
+    Finder *finder = walk->state;
+    if (use->kind == IR_USE_ALLOCATE) {
+        add_temporary(finder, use->buffer);
+        return;
     }
-    IR_EACH (IrBuffer, buffer, block->allocations)
-        add_temporary(collector, buffer);
-    IR_EACH (IrMatch, match, block->matches)
-        note_match(collector, block, match);
-    IR_EACH (IrMatch, match, block->matches)
-        IR_EACH (IrVar, symbol, ir_symbols_bound_by(collector->ctx, &match->buffer->node))
-            if (!map_has(&collector->values.replacements, symbol))
-                push_scope(collector, (LowerScope){.var = symbol});
-    walk_list(collector, block->attributes);
-    walk_under(collector, lower_init_condition(collector->ctx, block), block->init);
-    walk(collector, block->body);
+    LowerTemporary *temporary = map_get(&finder->by_data, use->data);
+    if (!temporary || use->kind == IR_USE_RESULT)
+        return;
+    extend_lifetime(walk->ctx, temporary, walk->site.scope);
+    const IrMatch *match = ir_as_match(use->node);
+    bool is_direct = use->buffer == temporary->buffer;
+    if (match && is_direct && follows_any_layout(match))
+        add_access(walk->ctx, temporary, region_access(walk, match));
+    else if (match || use->kind == IR_USE_POINTER || use->kind == IR_USE_VIEW)
+        temporary->escapes = true;
+    else if (is_direct)
+        add_access(walk->ctx, temporary, element_access(walk, use));
+    temporary->escapes |= use->kind == IR_USE_ADDRESS;
 }
 
-/* Returns false for a statement that opens no scope. */
-static bool visit_statement(Collector *collector, const IrNode *node) {
-    const IrFor *loop = ir_as_for(node);
-    const IrIf *branch = ir_as_if(node);
-    const IrLet *let = ir_as_let(node);
-    const IrAllocate *allocate = ir_as_allocate(node);
-    if (loop) {
-        walk(collector, loop->min);
-        walk(collector, loop->extent);
-        walk_list(collector, loop->attributes);
-        push_loop(collector, loop);
-        walk(collector, loop->body);
-    } else if (branch) {
-        walk(collector, branch->condition);
-        walk_under(collector, branch->condition, branch->then);
-        if (branch->otherwise)
-            walk_under(collector, ir_not(collector->ctx, branch->condition), branch->otherwise);
-    } else if (let) {
-        bind_value(collector, let->var, let->value);
-        walk(collector, let->body);
-    } else if (allocate) {
-        add_temporary(collector, allocate->buffer);
-        walk(collector, allocate->body);
-    } else if (node->kind == IR_WHILE) {
-        push_scope(collector, (LowerScope){.statement = node});
-        ir_walk_children(collector->ctx, node, visit, collector);
-    } else if (node->kind == IR_BLOCK) {
-        visit_block(collector, ir_as_block(node));
-    } else {
-        return false;
-    }
-    return true;
-}
-
-static IrWalkStep visit(const IrNode *node, void *state) {
-    Collector *collector = state;
-    const LowerScope *outer = collector->scope;
-    const IrLoad *load = ir_as_load(node);
-    const IrStore *store = ir_as_store(node);
-    const IrIntrinsic *call = ir_as_intrinsic(node);
-    if (load) {
-        note_access(collector, load->buffer, load->indices, load->mask, false);
-    } else if (store) {
-        walk(collector, store->value);
-        note_access(collector, store->buffer, store->indices, store->mask, true);
-    } else if (!visit_statement(collector, node)) {
-        if (node->kind == IR_VAR)
-            note_escape(collector, ir_as_var(node));
-        if (node->kind == IR_BUFFER)
-            note_escape(collector, ir_as_buffer(node)->data);
-        if (call && call->intrinsic == IR_INTRINSIC_ADDRESS_OF &&
-            ir_as_load(call->arguments.items[0]))
-            note_escape(collector, ir_as_load(call->arguments.items[0])->buffer->data);
-        collector->found.has_jumps |= node->kind == IR_JUMP;
-        return IR_WALK_ENTER;
-    }
-    collector->scope = outer;
-    return IR_WALK_SKIP;
+static void note_jump(IrAccessWalk *walk, const IrNode *statement) {
+    ((Finder *)walk->state)->found.has_jumps |= statement->kind == IR_JUMP;
 }
 
 static bool allocates(const IrNode *node) {
@@ -321,46 +185,22 @@ static bool allocates(const IrNode *node) {
 }
 
 LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function) {
-    Collector collector = {.ctx = ctx, .values = {.ctx = ctx}, .found.function = function};
+    Finder finder = {
+        .ctx = ctx,
+        .walk = {ctx, &finder, note_use, .leave = note_jump,
+                 .largest_value = IR_ACCESS_SMALL_VALUE},
+        .found.function = function,
+    };
     if (!ir_has_statement(ctx, function->body, allocates))
-        return collector.found;
-    push_scope(&collector, (LowerScope){.statement = &function->node});
-    walk(&collector, function->body);
-    if (!collector.repeats_a_buffer)
-        return collector.found;
+        return finder.found;
+    finder.walk.site.scope =
+        ir_scope_push(ctx, NULL, (IrAccessScope){.statement = &function->node});
+    ir_access_walk(&finder.walk, function->body);
+    if (!finder.repeats_a_buffer)
+        return finder.found;
     IrPrimFunc copy = *function;
     copy.body = ir_clone(ctx, function->body);
     return lower_find_temporaries(ctx, ir_as_prim_func(ir_commit(ctx, &copy.node)));
-}
-
-const LowerScope *lower_common_scope(const LowerScope *a, const LowerScope *b) {
-    while (a != b) {
-        if (a->depth > b->depth)
-            a = a->parent;
-        else
-            b = b->parent;
-    }
-    return a;
-}
-
-void lower_enter_scope(Arith *arith, const LowerScope *scope, const LowerScope *outer) {
-    if (scope == outer)
-        return;
-    lower_enter_scope(arith, scope->parent, outer);
-    if (scope->range)
-        arith_bind_range(arith, scope->var, scope->range->min, scope->range->extent);
-    else if (scope->condition)
-        arith_assume(arith, scope->condition);
-    else if (!scope->parent)
-        arith_enter(arith, scope->statement);
-}
-
-bool lower_varies_within(IrContext *ctx, const IrNode *expression, const LowerScope *scope,
-                         const LowerScope *outer) {
-    for (; scope != outer; scope = scope->parent)
-        if (scope->var && ir_contains(ctx, expression, &scope->var->node))
-            return true;
-    return !ir_is_pure(expression);
 }
 
 /* Returns whichever bound is provably further out (`op` is IR_LE for lower bounds), or NULL. */
@@ -372,16 +212,16 @@ static const IrNode *outer_bound(IrContext *ctx, Arith *arith, IrOperator op, co
 }
 
 const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
-                                   const LowerScope *scope, int dimension) {
+                                   const IrAccessScope *scope, int dimension) {
     ArithInterval all = {0};
     VECTOR_EACH (const LowerAccess, access, temporary->accesses) {
         Map ranges = {0};
-        for (const LowerScope *inner = access->scope; inner != scope; inner = inner->parent)
+        for (const IrAccessScope *inner = access->scope; inner != scope; inner = inner->parent)
             if (inner->range)
                 map_put(ctx->arena, &ranges, inner->var, inner->range);
         ArithInterval one = arith_interval(arith, access->indices.items[dimension], &ranges);
-        if (!one.min || !one.max || lower_varies_within(ctx, one.min, access->scope, scope) ||
-            lower_varies_within(ctx, one.max, access->scope, scope))
+        if (!one.min || !one.max || ir_varies_within(ctx, one.min, access->scope, scope) ||
+            ir_varies_within(ctx, one.max, access->scope, scope))
             return NULL;
         all.min = outer_bound(ctx, arith, IR_LE, all.min, one.min);
         all.max = outer_bound(ctx, arith, IR_GE, all.max, one.max);

@@ -1,36 +1,24 @@
 /* The buffers that a function allocates, with every use of each and the loops and conditions around
- * it. In these records, block axes and integer lets are replaced by their values. */
+ * it. In these records, block axes and integer lets are replaced by their values, and the
+ * outermost link of every scope stands for the function. */
 #ifndef IRC_PASSES_LOWER_TEMPORARIES_H
 #define IRC_PASSES_LOWER_TEMPORARIES_H
 
-#include "ir/arith/arith.h"
-
-/* One link in the chain of what encloses a statement, innermost first. It holds a loop (`var` and
- * `range`), a variable of unknown value (`var`), a pure `condition`, or none of them for something
- * that runs its body an unknown number of times. The outermost link stands for the function. */
-typedef struct LowerScope LowerScope;
-struct LowerScope {
-    const LowerScope *parent;
-    int depth;
-    const IrNode *statement; /* The IrFor, IrWhile or IrPrimFunc, or else NULL. */
-    const IrVar *var;
-    const IrRange *range;
-    const IrNode *condition;
-};
+#include "ir/analysis/access_scope.h"
 
 /* A ramp counts as a scalar index within one more loop, and a matched region as an element within
  * one more for each dimension. All the threads of a block make an access to shared memory, so there
  * the loops over threads stand again, with new variables, inside all that is the same for them. */
 typedef struct {
-    const LowerScope *scope;
+    const IrAccessScope *scope;
     IrList indices;
     bool is_write;
 } LowerAccess;
 
 typedef struct {
     const IrBuffer *buffer;
-    const LowerScope *scope;      /* Of the allocation. */
-    const LowerScope *used_in;    /* The innermost scope that holds every use; NULL for no use. */
+    const IrAccessScope *scope;   /* Of the allocation. */
+    const IrAccessScope *used_in; /* The innermost scope that holds every use; NULL for no use. */
     VECTOR(LowerAccess) accesses; /* In the order of the text. */
     /* Its memory is also reached through a view or a pointer, so `accesses` is incomplete. */
     bool escapes;
@@ -45,18 +33,12 @@ typedef struct {
 
 LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function);
 
-const LowerScope *lower_common_scope(const LowerScope *a, const LowerScope *b);
-/* Adds the facts of the links from just inside `outer`, which may be NULL, down to `scope`. */
-void lower_enter_scope(Arith *arith, const LowerScope *scope, const LowerScope *outer);
-/* Whether `expression` uses a variable of the links from just inside `outer` down to `scope`. */
-bool lower_varies_within(IrContext *ctx, const IrNode *expression, const LowerScope *scope,
-                         const LowerScope *outer);
 /* Whether `loop` has several iterations, and the access's indices do not tell them apart. */
 bool lower_is_repeated_by(IrContext *ctx, const LowerAccess *access, const IrFor *loop);
 
 /* The indices along one dimension that a single run of `scope`, whose facts `arith` holds, may
  * touch. Returns NULL if they are unknown. */
 const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
-                                   const LowerScope *scope, int dimension);
+                                   const IrAccessScope *scope, int dimension);
 
 #endif

@@ -3,6 +3,7 @@
  *         B[i] = A[i]              =>    B[16:20] = A[16:20], with the last lane masked off
  * A loop that has no vector form becomes serial. One that still holds blocks waits until they go.
  */
+#include "ir/analysis/access_walk.h"
 #include "ir/attribute.h"
 #include "ir/intrinsics/index_check.h"
 #include "ir/statement.h"
@@ -24,16 +25,8 @@ typedef struct {
     Arith *arith;
 } Vectorizer;
 
-/* An element that a loop loads or stores. */
 typedef struct {
-    const IrBuffer *buffer;
-    IrList indices;
-    bool is_write;
-} Access;
-
-typedef struct {
-    IrContext *ctx;
-    VECTOR(Access) accesses;
+    VECTOR(IrUse) accesses;
     DType widest;
     bool has_long_function; /* One that becomes a long chain of inline operations. */
 } Survey;
@@ -51,34 +44,36 @@ typedef struct {
     bool has_failed;
 } Cut;
 
-/* Stops at a value that cannot be put in lanes: a pointer, or one that is a vector already. */
-static IrWalkStep survey_node(const IrNode *node, void *state) {
-    Survey *survey = state;
-    const IrLoad *load = ir_as_load(node);
-    const IrStore *store = ir_as_store(node);
-    if (node->kind == IR_BUFFER)
-        return IR_WALK_SKIP;
-    if (ir_is_scalar(node) && (ir_dtype(node).lanes > 1 || dtype_is_handle(ir_dtype(node))))
+/* False for a pointer, and for a value that is a vector already. */
+static bool fits_in_lanes(const IrNode *node) {
+    return !ir_is_scalar(node) || (ir_dtype(node).lanes == 1 && !dtype_is_handle(ir_dtype(node)));
+}
+
+static IrWalkStep survey_node(IrAccessWalk *walk, const IrNode *node) {
+    Survey *survey = walk->state;
+    if (!fits_in_lanes(node))
         return IR_WALK_STOP;
     const IrIntrinsic *call = ir_as_intrinsic(node);
     if (call && ir_dtype(node).bits <= 32)
         survey->has_long_function |= ir_intrinsic_is_polynomial(call->intrinsic);
-    if (load || store) {
-        Access access = load ? (Access){load->buffer, load->indices, false}
-                             : (Access){store->buffer, store->indices, true};
-        VECTOR_PUSH(survey->ctx->arena, &survey->accesses, access);
-        if (access.buffer->dtype.bits > survey->widest.bits)
-            survey->widest = access.buffer->dtype;
-    }
     return IR_WALK_ENTER;
 }
 
-static const IrNode *unchecked_offset(IrContext *ctx, const Access *access) {
+static void survey_use(IrAccessWalk *walk, const IrUse *use) {
+    Survey *survey = walk->state;
+    if (use->kind != IR_USE_LOAD && use->kind != IR_USE_STORE && use->kind != IR_USE_PREFETCH)
+        return;
+    VECTOR_PUSH(walk->ctx->arena, &survey->accesses, *use);
+    if (use->buffer->dtype.bits > survey->widest.bits)
+        survey->widest = use->buffer->dtype;
+}
+
+static const IrNode *unchecked_offset(IrContext *ctx, const IrUse *access) {
     return ir_without_index_checks(ctx, ir_buffer_offset(ctx, access->buffer, access->indices));
 }
 
 /* Whether two accesses to one memory, the first a store, visibly meet in different iterations. */
-static bool collide(const Cut *cut, const Access *write, const Access *other) {
+static bool collide(const Cut *cut, const IrUse *write, const IrUse *other) {
     IrContext *ctx = cut->ctx;
     const IrNode *offset = unchecked_offset(ctx, write);
     if (!ir_is_pure(offset))
@@ -100,10 +95,10 @@ static bool collide(const Cut *cut, const Access *write, const Access *other) {
 /* The loop's kind promises independent iterations, but a promise that is plainly false is ignored.
  */
 static bool has_collision(const Cut *cut, const Survey *survey) {
-    VECTOR_EACH (const Access, write, survey->accesses) {
+    VECTOR_EACH (const IrUse, write, survey->accesses) {
         if (!write->is_write)
             continue;
-        VECTOR_EACH (const Access, other, survey->accesses)
+        VECTOR_EACH (const IrUse, other, survey->accesses)
             if (other->buffer->data == write->buffer->data && collide(cut, write, other))
                 return true;
     }
@@ -111,7 +106,7 @@ static bool has_collision(const Cut *cut, const Survey *survey) {
 }
 
 /* Whether the lanes may differ in an index other than the last. `varying` holds variables. */
-static bool needs_view(IrContext *ctx, const Access *access, const Map *varying) {
+static bool needs_view(IrContext *ctx, const IrUse *access, const Map *varying) {
     for (int i = 0; i < access->indices.count - 1; i++)
         IR_EACH (IrVar, var, ir_collect(ctx, access->indices.items[i], IR_VAR))
             if (map_has(varying, var))
@@ -125,7 +120,7 @@ static Map needed_views(IrContext *ctx, const IrFor *loop, const Survey *survey)
     IR_EACH (IrLet, let, ir_collect(ctx, loop->body, IR_LET))
         map_add(ctx->arena, &varying, let->var);
     IrList outer = ir_free_variables(ctx, &loop->node);
-    VECTOR_EACH (const Access, access, survey->accesses)
+    VECTOR_EACH (const IrUse, access, survey->accesses)
         if (!map_has(&views, access->buffer) && needs_view(ctx, access, &varying) &&
             ir_list_find(outer, &access->buffer->node) >= 0)
             map_put(ctx->arena, &views, access->buffer, lower_flat_view(ctx, access->buffer));
@@ -267,10 +262,10 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
     bool is_reduction = loop->loop_kind != IR_LOOP_VECTORIZED;
     if (is_reduction)
         cut.loop.body = lower_unroll_loops(ctx, cut.arith, loop->body);
-    Survey survey = {.ctx = ctx};
+    Survey survey = {0};
+    IrAccessWalk walk = {ctx, &survey, survey_use, survey_node};
     DType counter = ir_dtype(loop->extent);
-    if (!ir_walk(ctx, cut.loop.body, survey_node, &survey) || !dtype_is_signed(counter) ||
-        counter.bits < 32)
+    if (!ir_access_walk(&walk, cut.loop.body) || !dtype_is_signed(counter) || counter.bits < 32)
         return NULL;
     const Target *target = vectorizer->pass->target;
     cut.avoids_masks = target->gpu != NULL;
