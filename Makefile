@@ -207,7 +207,8 @@ fuzz:
 	@.ci/install $(BUILD_PACKAGES) libclang-rt-$(LLVM_VERSION)-dev python3
 	@$(MAKE) --no-print-directory $(BUILD)/fuzz/readers BUILD=$(BUILD)/fuzz OPTIMIZE='-O1 -g1' \
 		CC=clang-$(LLVM_VERSION) SANITIZE='-fsanitize=fuzzer-no-link,$(FUZZ_CHECKS)'
-	$(PYTHON) tests/fuzz/seeds.py $(BUILD)/fuzz/inputs
+	@$(MAKE) $(AFRESH) $(BUILD)/irc
+	$(WITH_TOOLS) $(PYTHON) tests/fuzz/seeds.py $(BUILD)/fuzz/inputs
 	ulimit -s 262144 && nice $(BUILD)/fuzz/readers -max_total_time=$(FUZZ_SECONDS) -max_len=4096 \
 		-timeout=10 -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/inputs
 
@@ -249,6 +250,7 @@ $(BUILD)/examples/model.h: $(BUILD)/irc
 docs: $(BUILD)/irc
 	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md
 	$< opt --list-operators | awk -f docs/operator-table.awk > docs/operator-table.md
+	$< opt --list-onnx | LC_ALL=C sort | awk -f docs/onnx-table.awk > docs/onnx-table.md
 
 format: $(BUILD)/venv/installed
 	@$(LLVM_BIN)/clang-format -i $(C_FILES)

@@ -11,6 +11,7 @@
 #include "driver/activity.h"
 #include "driver/status.h"
 #include "ir/ops/op.h"
+#include "parser/onnx/onnx.h"
 #include "passes/pipelines.h"
 #include "support/text.h"
 
@@ -32,7 +33,8 @@ typedef struct {
 } Invocation;
 
 static void print_overview(void) {
-    puts("irc compiles TVMScript to native code.\n\nUsage: irc COMMAND FILE [OPTION]...\n");
+    puts(
+        "irc compiles ONNX and TVMScript to native code.\n\nUsage: irc COMMAND FILE [OPTION]...\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
         printf("  %-9s%s\n", commands[i]->name, commands[i]->summary);
     puts("\nFILE may be - for standard input. 'irc COMMAND --help' lists a command's options.");
@@ -110,6 +112,8 @@ static void run_command(IrContext *ctx, void *state) {
         list_passes();
     } else if (options->list_operators) {
         list_operators();
+    } else if (options->list_onnx) {
+        fputs(onnx_list_operators(ctx->arena), stdout);
     } else if (options->print_pipeline) {
         VECTOR_EACH (const PassStep, step, options->build.passes)
             puts(pass_step_text(ctx, *step));

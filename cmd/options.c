@@ -30,6 +30,7 @@ static const OptionInfo option_table[] = {
      "run A,B,C(option=value) in order; pipelines count as passes"},
     {OPTIONS_PASS_LIST, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
     {OPTIONS_PASS_LIST, 0, "list-operators", NULL, FLAG, AT(list_operators), "list the Relax operators"},
+    {OPTIONS_PASS_LIST, 0, "list-onnx", NULL, FLAG, AT(list_onnx), "list the ONNX operators"},
     {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
      "write any of obj,header,weights,shared,static,llvm,asm,ptx,schedule"},
     {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
@@ -268,7 +269,7 @@ void options_warn_of_idle(IrContext *ctx, const Options *options) {
 Options options_parse(IrContext *ctx, unsigned groups, const char *default_passes, int count,
                       char **arguments) {
     Options options = read_arguments(ctx, groups, count, arguments);
-    if (options.help || options.list_passes || options.list_operators)
+    if (options.help || options.list_passes || options.list_operators || options.list_onnx)
         return options;
     if (!options.build.source.path && !options.print_pipeline)
         ir_fail(ctx, IR_NO_SPAN, "no FILE was given");

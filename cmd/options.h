@@ -27,7 +27,8 @@ typedef struct {
     const char *output, *level, *name, *dump_folder, *test, *shard, *runner;
     Words pass_lists, disabled, dump_before, dump_after, emit;
     int threads, runs, trials, seconds, trial_seconds;
-    bool help, list_passes, list_operators, print_pipeline, dump_after_all, dump_diff, time_passes;
+    bool help, list_passes, list_operators, list_onnx, print_pipeline, dump_after_all, dump_diff,
+        time_passes;
     bool json, profile;
 } Options;
 

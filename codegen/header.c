@@ -7,6 +7,8 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/print.h"
+#include "ir/traversal/walk.h"
+#include "ir/types/relation.h"
 #include "ir/types/signature.h"
 #include "support/text.h"
 
@@ -159,19 +161,42 @@ static Parameters parameters_of(Writer *writer, const IrEntryPoint *entry, AbiRo
     return parameters;
 }
 
+/* A function's type forgets a result's whole shape if one dimension depends on data, but its body
+ * may know the others: "(1, n, any)". */
+static const char *partial_shape(IrContext *ctx, const IrEntryPoint *entry, const IrSlot *slot) {
+    const IrFunction *function = ir_as_function(entry->function);
+    IrList types = function ? ir_output_types(ctx, function->body->result->type) : IR_EMPTY;
+    IrList shape = IR_EMPTY;
+    for (int i = 0; types.count == entry->results.count && i < types.count; i++)
+        if (slot == &entry->results.items[i])
+            shape = ir_as_type(types.items[i])->shape;
+    if (!shape.count)
+        return "of any shape";
+    IrList given = ir_symbols_bound_by(ctx, IR_NODE(ir_tuple_type(ctx, entry->input_types)));
+    const IrNode *any = IR_NODE(ir_scalar_var(ctx, "any", DTYPE_INT64));
+    for (int axis = 0; axis < shape.count; axis++)
+        if (!ir_uses_only(ctx, shape.items[axis], given))
+            shape = ir_list_with(ctx, shape, axis, any);
+    return ir_show_list(ctx, shape);
+}
+
 /* The tensor that stands for a slot in C. */
-static const char *describe(IrContext *ctx, const IrSlot *slot) {
+static const char *describe(IrContext *ctx, const IrEntryPoint *entry, const IrSlot *slot) {
     const IrType *type = slot->type;
-    const char *shape = type->has_shape ? ir_show_list(ctx, type->shape) : "of any shape";
+    const char *shape =
+        type->has_shape ? ir_show_list(ctx, type->shape) : partial_shape(ctx, entry, slot);
+    const char *name = slot->alias && ir_as_function(entry->function)
+                           ? arena_format(ctx->arena, "%s \"%s\"", slot->name, slot->alias)
+                           : slot->name;
     const char *dtype =
         dtype_is_void(type->dtype) ? "any dtype" : dtype_name(ctx->arena, type->dtype);
     if (type->type_kind == IR_TYPE_SHAPE)
-        return arena_format(ctx->arena, "%s: the shape %s, as a vector of int64", slot->name,
+        return arena_format(ctx->arena, "%s: the shape %s, as a vector of int64", name,
                             type->has_shape ? shape : "of a tensor");
     if (type->type_kind == IR_TYPE_SCALAR || type->type_kind == IR_TYPE_TENSOR)
-        return arena_format(ctx->arena, "%s: %s %s", slot->name, dtype,
+        return arena_format(ctx->arena, "%s: %s %s", name, dtype,
                             type->type_kind == IR_TYPE_SCALAR ? "()" : shape);
-    return arena_format(ctx->arena, "%s: %s", slot->name, ir_show(ctx, &type->node));
+    return arena_format(ctx->arena, "%s: %s", name, ir_show(ctx, &type->node));
 }
 
 static void declare(Writer *writer, const IrEntryPoint *entry, AbiRole role, const char *comment) {
@@ -193,7 +218,7 @@ static void declare(Writer *writer, const IrEntryPoint *entry, AbiRole role, con
                     i + 1 < parameters.count ? "," : ");");
         if (parameter->slot) {
             text_append(&writer->text, " ");
-            write_comment(writer, describe(ctx, parameter->slot));
+            write_comment(writer, describe(ctx, entry, parameter->slot));
         }
     }
     text_append(&writer->text, "\n");

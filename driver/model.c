@@ -24,7 +24,7 @@ static Model read_onnx(IrContext *ctx, File file) {
     Map *weights = onnx.weights.count ? ARENA_NEW(ctx->arena, Map) : NULL;
     VECTOR_EACH (const NamedTensor, weight, onnx.weights)
         map_put(ctx->arena, weights, weight->name, weight->tensor);
-    return (Model){onnx.module, weights, onnx.output_names, .is_onnx = true};
+    return (Model){onnx.module, weights, .is_onnx = true};
 }
 
 static Model read_module(IrContext *ctx, const ModelSource *source) {
@@ -76,7 +76,14 @@ void model_write(IrContext *ctx, Model model, const char *path) {
     File files[] = {
         {path, text, strlen(text)},
         {arena_format(ctx->arena, "%s.safetensors", file_without_ending(ctx->arena, path))}};
-    driver_require(ctx, safetensors_encode(ctx->arena, weights, &files[1]));
+    /* The user did not name this file, and a downloaded model often has its own of that name. */
+    File old = files[1];
+    if (!file_map(ctx->arena, &old) && !safetensors_is_signed(old))
+        ir_fail(
+            ctx, IR_NO_SPAN,
+            "the weights would replace '%s', which irc did not write; choose another name with -o",
+            old.path);
+    driver_require(ctx, safetensors_encode_signed(ctx->arena, weights, &files[1]));
     driver_require(ctx, file_write_all(ctx->arena, files, COUNT_OF(files)));
 }
 

@@ -15,7 +15,6 @@ typedef struct {
 typedef struct {
     const IrModule *module;
     const Map *weights; /* From interned names to tensors. NULL if the model came without any. */
-    Words output_names; /* What an ONNX file calls the results. */
     bool is_onnx;
 } Model;
 

@@ -11,6 +11,11 @@
 #define IR_KEY_TRANSFORM "irc.transform_params"
 /* The names of those original weights, as an array of strings. */
 #define IR_KEY_WEIGHT_NAMES "irc.weight_names"
+/* A dictionary from the names of parameters to what a model's file calls them, where that differs.
+ */
+#define IR_KEY_INPUT_NAMES "irc.input_names"
+/* What that file calls the results, as an array of strings. */
+#define IR_KEY_OUTPUT_NAMES "irc.output_names"
 /* This function takes nothing, and `compile` replaces each call of it with its result. */
 #define IR_KEY_IS_CONSTANT "irc.is_constant"
 /* Automatic scheduling leaves this PrimFunc alone. */

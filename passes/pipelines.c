@@ -12,8 +12,9 @@ const PassPipeline pass_pipelines[] = {
      .only_required = true},
     {.name = "rewrite",
      .summary = "Simplifies the graph of operators.",
-     .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, CanonicalizeBindings,"
-               "SimplifyOperators, FuseAttention, SimplifyOperators, ShareAttentionHeads,"
+     .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, FoldShapeArithmetic,"
+               "CanonicalizeBindings, SimplifyOperators, FuseAttention, SimplifyOperators, "
+               "ShareAttentionHeads,"
                "FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"
                "CombineParallelMatmul(only_gains=True), FoldConstant, LiftConstants,"
                "LiftTransformParams"},

@@ -98,8 +98,7 @@ static json_t *encode_entry(const Tensor *tensor, size_t offset) {
 
 static void free_json(void *json) { json_decref(json); }
 
-const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file) {
-    json_t *header = json_object();
+static const char *encode(Arena *arena, json_t *header, NamedTensors tensors, File *file) {
     arena_defer(arena, free_json, header);
     size_t body_size = 0;
     VECTOR_EACH (const NamedTensor, named, tensors) {
@@ -123,4 +122,19 @@ const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file) {
         at += size;
     }
     return NULL;
+}
+
+const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file) {
+    return encode(arena, json_object(), tensors, file);
+}
+
+#define SIGNATURE "{\"__metadata__\":{\"producer\":\"irc\"}"
+
+const char *safetensors_encode_signed(Arena *arena, NamedTensors tensors, File *file) {
+    return encode(arena, json_loads(SIGNATURE "}", 0, NULL), tensors, file);
+}
+
+bool safetensors_is_signed(File file) {
+    return file.size > LENGTH_BYTES + strlen(SIGNATURE) &&
+           memcmp(file.data + LENGTH_BYTES, SIGNATURE, strlen(SIGNATURE)) == 0;
 }

@@ -29,6 +29,9 @@ const char *npz_decode(Arena *arena, File file, NamedTensors *tensors);
 const char *safetensors_encode(Arena *arena, NamedTensors tensors, File *file);
 const char *npy_encode(Arena *arena, NamedTensors tensors, File *file);
 const char *npz_encode(Arena *arena, NamedTensors tensors, File *file);
+/* A safetensors file whose metadata says that irc wrote it, and the test for one. */
+const char *safetensors_encode_signed(Arena *arena, NamedTensors tensors, File *file);
+bool safetensors_is_signed(File file);
 
 enum { TENSOR_FILE_RANK_LIMIT = 64 };
 /* Copies a tensor out of a file, unless its shape is impossible or does not take `size` bytes. */

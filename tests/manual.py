@@ -22,7 +22,7 @@ TENSORS = {"weights.safetensors": "weight=48x64", "image.npy": "x=8x64"}
 NEEDS = ["cross", "download", "gpu", "interop", "root"]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # In a sentence or a table, a whole command names a module or a source file and has no PLACEHOLDER.
-INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|c)\b[^`]*)`")
+INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|onnx|c)\b[^`]*)`")
 
 # Stands before irc on the path, to cut searches and timings short.
 HASTY_IRC = """#!/bin/sh
@@ -130,6 +130,16 @@ def make_samples(folder):
         subprocess.run([sys.executable, writer, folder / name, tensor], check=True)
 
 
+def make_model(folder):
+    """The samples' model.ir as an ONNX file."""
+    sys.path.append(str(ROOT / "testdata" / "onnx" / "inputs"))
+    from models import constant, f32, graph, node, symbolic, write
+
+    x, weight = symbolic(f32([]), "batch", 64), constant(f32([0.5] * 48 * 64, [48, 64]))
+    nodes = [node("Gemm", "x weight", "product", transB=1), node("Relu", "product", "y")]
+    write(folder / "model.onnx", graph(nodes, {"x": x, "weight": weight}, ["y"]))
+
+
 def hasten_irc(folder):
     (folder / "irc").write_text(HASTY_IRC)
     (folder / "irc").chmod(0o755)
@@ -153,6 +163,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         samples, targets = Path(folder) / "samples", Path(folder) / "targets"
         make_samples(samples)
+        make_model(samples)
         hasten_irc(Path(folder))
         targets.touch()
         counts = [run_page(name, text, available, samples, targets) for name, text in pages]

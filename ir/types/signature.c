@@ -158,6 +158,16 @@ static void flatten_original_weights(IrContext *ctx, IrEntryPoint *entry) {
     }
 }
 
+static void add_aliases(IrEntryPoint *entry, IrList attributes) {
+    const IrDictionary *inputs = ir_as_dictionary(ir_attribute(attributes, IR_KEY_INPUT_NAMES));
+    VECTOR_EACH (IrSlot, slot, entry->inputs)
+        slot->alias = inputs ? ir_string_attribute(inputs->entries, slot->name) : NULL;
+    IrList outputs = ir_list_attribute(attributes, IR_KEY_OUTPUT_NAMES);
+    for (int i = 0; outputs.count == entry->results.count && i < outputs.count; i++)
+        entry->results.items[i].alias =
+            ir_as_string(outputs.items[i]) ? ir_as_string(outputs.items[i])->text : NULL;
+}
+
 static IrEntryPoint graph_entry_point(IrContext *ctx, const IrModule *module,
                                       const IrFunction *function) {
     IrList parameters = function->parameters;
@@ -176,6 +186,7 @@ static IrEntryPoint graph_entry_point(IrContext *ctx, const IrModule *module,
     flatten(ctx, "out", function->result, &entry.results);
     for (int i = 0; i < entry.results.count; i++)
         entry.results.items[i].name = ir_intern(ctx, arena_format(ctx->arena, "out%d", i));
+    add_aliases(&entry, function->attributes);
     return entry;
 }
 

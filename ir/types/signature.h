@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *name;   /* Results are out0, out1... */
-    const char *alias;  /* The name of the handle that a buffer was matched to, or NULL. */
+    const char *alias;  /* Its name in an ONNX file, the handle of a buffer, or NULL. */
     const IrType *type; /* Any kind but a tuple. A buffer appears as a tensor. */
     bool is_written;    /* A PrimFunc's buffer that is also a result. */
 } IrSlot;

@@ -122,11 +122,9 @@ static void check_result(const OnnxNode *node, const IrNode *value) {
                   ONNX_RANK_LIMIT);
 }
 
-const IrNode *onnx_emit(OnnxNode *node, const IrNode *value) {
+static const IrNode *bind(OnnxNode *node, const IrNode *value) {
     IrContext *ctx = node->ctx;
     OnnxImporter *importer = node->importer;
-    if (ir_is_atom(value))
-        return value;
     check_result(node, value);
     IrList elements;
     bool is_known = false;
@@ -149,4 +147,36 @@ const IrNode *onnx_emit(OnnxNode *node, const IrNode *value) {
     if (ir_is_tensor(var))
         arith_assume_shape(importer->elements.arith, var->type->shape);
     return var;
+}
+
+/* A node that is the same for equal operands. Constants have identity, so they go by content. */
+static const IrNode *operand_key(OnnxNode *node, const IrNode *operand) {
+    IrContext *ctx = node->ctx;
+    IrList items;
+    if (ir_as_constant(operand) && ir_elements_of(&node->importer->elements, operand, &items))
+        return ir_array(ctx, ir_list_append(ctx, items, IR_NODE(operand->type)));
+    if (!ir_as_tuple(operand))
+        return operand;
+    IrVector keys = {0};
+    IR_EACH (IrNode, field, ir_as_tuple(operand)->fields)
+        ir_push(ctx, &keys, operand_key(node, field));
+    return ir_array(ctx, ir_finish(keys));
+}
+
+/* Exports repeat calls, such as a NonZero of one mask. Emitted once, they share their sizes. */
+const IrNode *onnx_emit(OnnxNode *node, const IrNode *value) {
+    IrContext *ctx = node->ctx;
+    const IrCall *call = ir_as_call(value);
+    if (ir_is_atom(value))
+        return value;
+    if (!ir_as_field(value) && !(call && call->op && op_is_pure(call->op)))
+        return bind(node, value);
+    IrVector parts = {0};
+    ir_push(ctx, &parts, call ? ir_string(ctx, op_name(call->op)) : value);
+    IR_EACH (IrNode, part, call ? ir_list_concat(ctx, call->arguments, call->attributes) : IR_EMPTY)
+        ir_push(ctx, &parts, operand_key(node, part));
+    const IrNode *key = ir_array(ctx, ir_finish(parts));
+    if (!onnx_recall(node, key))
+        onnx_learn(node, key, bind(node, value));
+    return onnx_recall(node, key);
 }

@@ -42,7 +42,7 @@ typedef struct {
 typedef struct OnnxScope {
     struct OnnxScope *outer;
     IrScopeBuilder builder;
-    Map learned; /* A tensor to an IrArray of its integers, or a formula to the size that it is. */
+    Map learned; /* The integers of tensors, the sizes that formulas are, the results of calls... */
     int facts;   /* The mark of the arithmetic when the scope was opened. */
 } OnnxScope;
 

@@ -48,28 +48,63 @@ static const IrType *input_type(OnnxImporter *importer, Map *symbols, const Onnx
     return ir_tensor_type(ctx, dtype, ir_finish(shape));
 }
 
+typedef VECTOR(const Onnx__Value *) Inputs;
+
 /* An input that also has an initializer is a weight, as older exporters list all weights so. */
-static IrList read_inputs(OnnxImporter *importer, OnnxNames *names) {
-    IrContext *ctx = importer->ctx;
-    const Onnx__Graph *graph = importer->model->graph;
-    Map initialized = {0}, symbols = {0};
+static Inputs true_inputs(IrContext *ctx, const Onnx__Graph *graph) {
+    Map initialized = {0};
     ONNX_EACH (Onnx__Tensor, tensor, graph, initializers)
         map_add(ctx->arena, &initialized, ir_intern(ctx, tensor->name));
-    VECTOR(const Onnx__Value *) inputs = {0};
+    Inputs inputs = {0};
     ONNX_EACH (Onnx__Value, input, graph, inputs)
-        if (!map_has(&initialized, ir_intern(ctx, input->name))) {
+        if (!map_has(&initialized, ir_intern(ctx, input->name)))
             VECTOR_PUSH(ctx->arena, &inputs, input);
-            onnx_unique_identifier(importer, ir_printed_name(ctx, input->name));
-        }
-    IrVector parameters = {0};
-    VECTOR_EACH (const Onnx__Value *, input, inputs) {
-        const char *name = (*input)->name;
-        const IrNode *parameter =
-            IR_NODE(ir_var(ctx, name, input_type(importer, &symbols, *input)));
-        onnx_define(importer, names, name, parameter);
-        ir_push(ctx, &parameters, parameter);
+    return inputs;
+}
+
+/* Those that are identifiers come first, so that no other input takes their names. */
+static const char **name_inputs(OnnxImporter *importer, Inputs inputs) {
+    IrContext *ctx = importer->ctx;
+    const char **names = ARENA_ARRAY(ctx->arena, const char *, inputs.count);
+    for (int i = 0; i < inputs.count; i++)
+        if (strcmp(inputs.items[i]->name,
+                   ir_printed_name(ctx, onnx_identifier(ctx, inputs.items[i]->name))) == 0)
+            names[i] = onnx_unique_identifier(importer, inputs.items[i]->name);
+    for (int i = 0; i < inputs.count; i++)
+        if (!names[i])
+            names[i] = onnx_unique_identifier(importer, inputs.items[i]->name);
+    return names;
+}
+
+static void add_inputs(OnnxImporter *importer, OnnxNames *names, IrFunction *main) {
+    IrContext *ctx = importer->ctx;
+    Inputs inputs = true_inputs(ctx, importer->model->graph);
+    const char **identifiers = name_inputs(importer, inputs);
+    Map symbols = {0};
+    IrVector parameters = {0}, aliases = {0};
+    for (int i = 0; i < inputs.count; i++) {
+        const char *name = inputs.items[i]->name;
+        ir_push(
+            ctx, &parameters,
+            IR_NODE(ir_var(ctx, identifiers[i], input_type(importer, &symbols, inputs.items[i]))));
+        onnx_define(importer, names, name, parameters.items[i]);
+        if (strcmp(name, identifiers[i]) != 0)
+            ir_push(ctx, &aliases, ir_entry(ctx, identifiers[i], ir_string(ctx, name)));
     }
-    return ir_finish(parameters);
+    main->parameters = ir_finish(parameters);
+    if (aliases.count)
+        main->attributes = ir_with_attribute(
+            ctx, main->attributes, IR_KEY_INPUT_NAMES,
+            ir_new_dictionary(ctx, IR_NO_SPAN, (IrDictionary){.entries = ir_finish(aliases)}));
+}
+
+static void name_outputs(OnnxImporter *importer, IrFunction *main) {
+    IrContext *ctx = importer->ctx;
+    IrVector names = {0};
+    ONNX_EACH (Onnx__Value, output, importer->model->graph, outputs)
+        ir_push(ctx, &names, ir_string(ctx, output->name));
+    main->attributes = ir_with_attribute(ctx, main->attributes, IR_KEY_OUTPUT_NAMES,
+                                         ir_array(ctx, ir_finish(names)));
 }
 
 /* The weights that only served to compute shapes are left out. */
@@ -87,8 +122,8 @@ static NamedTensors add_weights(OnnxImporter *importer, IrFunction *main) {
             VECTOR_PUSH(ctx->arena, &weights, (NamedTensor){ir_name(weight->key), weight->value});
         }
     if (weights.count)
-        main->attributes =
-            IR_LIST(ctx, ir_entry(ctx, IR_KEY_NUM_INPUT, ir_int64(ctx, main->parameters.count)));
+        main->attributes = ir_with_attribute(ctx, main->attributes, IR_KEY_NUM_INPUT,
+                                             ir_int64(ctx, main->parameters.count));
     main->parameters = ir_finish(parameters);
     return weights;
 }
@@ -120,8 +155,9 @@ OnnxModel onnx_read(IrContext *ctx, File file) {
 
     OnnxNames names = {0};
     OnnxNode whole = {.ctx = ctx, .importer = &importer};
-    IrFunction main = {
-        .name = "main", .parameters = read_inputs(&importer, &names), .is_pure = true};
+    IrFunction main = {.name = "main", .is_pure = true};
+    add_inputs(&importer, &names, &main);
+    name_outputs(&importer, &main);
     onnx_open_scope(&whole);
     IrList outputs = onnx_import_body(&importer, &names, importer.model->graph);
     if (!outputs.count)
@@ -133,7 +169,5 @@ OnnxModel onnx_read(IrContext *ctx, File file) {
     ir_editor_put(&importer.editor, ir_new_function(ctx, span, main));
     ir_editor_remove_unused(&importer.editor);
     model.module = ir_editor_finish(&importer.editor);
-    ONNX_EACH (Onnx__Value, output, importer.model->graph, outputs)
-        VECTOR_PUSH(ctx->arena, &model.output_names, output->name);
     return model;
 }

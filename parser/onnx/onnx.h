@@ -9,7 +9,6 @@ typedef struct {
     /* Its function `main` takes the graph's inputs, and then the weights. It is not verified. */
     const IrModule *module;
     NamedTensors weights; /* Under the interned names of those parameters. */
-    Words output_names;   /* The graph's own names for the results. */
 } OnnxModel;
 
 /* Whether a file is meant as an ONNX model: by its ending, or else by its first bytes. */
@@ -18,7 +17,7 @@ bool onnx_is_model(Arena *arena, File file);
  * is mapped from the folder of `file.path`. */
 OnnxModel onnx_read(IrContext *ctx, File file);
 
-/* A line for each operator: its name, its inputs and its attributes, with tabs between. */
+/* A line for each operator: its name, first opset, inputs and attributes, with tabs between. */
 const char *onnx_list_operators(Arena *arena);
 
 #endif

@@ -30,7 +30,7 @@ const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft) {
     return ir_as_function(ir_new_function(ctx, draft.node.span, draft));
 }
 
-static const IrNode *sharpen_binding(IrRewriter *rewriter, const IrNode *node) {
+const IrNode *graph_sharpen_binding(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
     const IrBinding *binding = ir_as_binding(ir_rewrite_children(rewriter, node));
     if (binding->is_cast || ir_as_function(binding->value) || ir_as_global(binding->value))
@@ -55,7 +55,7 @@ const IrFunction *graph_sharpen_types(IrContext *ctx, const IrFunction *function
     IrRewriter rewriter = {
         .ctx = ctx,
         .state = arith_create(ctx),
-        .on = {[IR_BINDING] = sharpen_binding, [IR_BINARY] = simplify_dimension}};
+        .on = {[IR_BINDING] = graph_sharpen_binding, [IR_BINARY] = simplify_dimension}};
     return ir_as_function(ir_rewrite(&rewriter, &function->node));
 }
 

@@ -14,6 +14,8 @@ const IrFunction *graph_infer_function(IrContext *ctx, IrFunction draft);
 /* Infers the type of each call of an operator again, and gives its variable that type where it says
  * more; simplifies dimensions. Fails for operands that turn out not to suit their operator. */
 const IrFunction *graph_sharpen_types(IrContext *ctx, const IrFunction *function);
+/* The handler of bindings that does the inferring. */
+IrRewriteFn graph_sharpen_binding;
 /* A copy that shares no variable with the original, symbolic ones included. */
 const IrFunction *graph_copy_function(IrContext *ctx, const IrFunction *function);
 /* Lets a function hold impure calls while its callers still take it as pure. */

@@ -5,12 +5,15 @@
 
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "parser/onnx/onnx.h"
 #include "parser/parser.h"
 #include "support/tensor_file.h"
 
 static void read_and_print(IrContext *ctx, void *state) {
     File *file = state;
-    const IrModule *module = parser_read(ctx, file->path, file->data, file->size, NULL);
+    const IrModule *module = onnx_is_model(ctx->arena, *file)
+                                 ? onnx_read(ctx, *file).module
+                                 : parser_read(ctx, file->path, file->data, file->size, NULL);
     ir_verify(ctx, module);
     file->data = ir_print_module(ctx, module);
     file->size = strlen(file->data);

@@ -1,9 +1,12 @@
-"""Fills a folder with small inputs for the fuzzer: modules from the tests, and tensor files."""
+"""Fills a folder with small inputs for the fuzzer: modules, ONNX models and tensor files."""
 
 import json
+import os
 import re
 import struct
+import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -14,6 +17,13 @@ for number, path in enumerate(sorted((root / "testdata").rglob("*"))):
     if path.suffix in (".ir", ".test"):
         for part, text in enumerate(re.split(rb"(?m)^#--- .*\n", path.read_bytes())):
             (folder / f"{number}-{part}.ir").write_bytes(re.sub(rb"(?m)^ *#.*\n", b"", text))
+
+# The ONNX tests make their models as they run. They need irc on the path.
+for path in sorted((root / "testdata" / "onnx").glob("*.test")):
+    settings = {"PYTHONPATH": str(path.parent / "inputs"), "KEEP_MODELS": str(folder.resolve())}
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-B", path]
+        subprocess.run(command, cwd=scratch, env=os.environ | settings, check=True)
 
 data = struct.pack("<6f", *range(6))
 header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }\n"

@@ -9,8 +9,10 @@ A test is a Python script in a .test file:
 
 import json
 import math
+import os
 import struct
 import subprocess
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -102,7 +104,9 @@ def attribute(name, value):
     if isinstance(value, Reference):
         return message((1, name), (21, value))
     is_list = isinstance(value, list)
-    kind = [float, int, str, Array, Graph].index(type(value[0] if is_list and value else 0 if is_list else value))
+    kind = [float, int, str, Array, Graph].index(
+        type(value[0] if is_list and value else 0 if is_list else value)
+    )
     kind += 6 if is_list else 1
     return message((1, name), (20, kind), (kind + 1, tensor("", value) if kind == 4 else value))
 
@@ -120,7 +124,9 @@ def value(name, data=None):
         return message((1, name))
     shape = data.shape if data.declared is None else data.declared
     sizes = [message((2 if isinstance(size, str) else 1, size)) for size in shape]
-    return message((1, name), (2, field(1, message((1, DTYPES[data.dtype][0]), (2, field(1, sizes))))))
+    return message(
+        (1, name), (2, field(1, message((1, DTYPES[data.dtype][0]), (2, field(1, sizes)))))
+    )
 
 
 def graph(nodes, inputs, outputs):
@@ -136,7 +142,10 @@ def opsets(opset):
 
 
 def write(path, body, opset=21, functions=None):
-    Path(path).write_bytes(message((1, 10), (7, body), (8, opsets(opset)), (25, functions)))
+    data = message((1, 10), (7, body), (8, opsets(opset)), (25, functions))
+    Path(path).write_bytes(data)
+    if folder := os.environ.get("KEEP_MODELS"):  # As seeds for the fuzzer.
+        Path(folder, f"{zlib.crc32(data)}.onnx").write_bytes(data)
 
 
 # ---- Running ----
@@ -173,14 +182,20 @@ def irc(*arguments, status=0):
 
 
 def is_close(a, b, tolerance):
-    return a == b or (a != a and b != b) or (isinstance(a, float) and abs(a - b) <= tolerance * (1 + abs(a)) < inf)
+    return (
+        a == b
+        or (a != a and b != b)
+        or (isinstance(a, float) and abs(a - b) <= tolerance * (1 + abs(a)) < inf)
+    )
 
 
 def compare(command, expected, tolerance):
     irc("run", *command, "-i", "inputs.safetensors", "-o", "results.safetensors")
     results = list(load("results.safetensors").values())
     for got, wanted in zip(results, expected, strict=True):
-        agrees = all(is_close(a, b, tolerance) for a, b in zip(got.values, wanted.values, strict=False))
+        agrees = all(
+            is_close(a, b, tolerance) for a, b in zip(got.values, wanted.values, strict=False)
+        )
         assert agrees and (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (
             f"irc run {' '.join(command)}\ngot      {got}\nexpected {wanted}"
         )
