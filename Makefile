@@ -76,7 +76,7 @@ $(BUILD)/runtime/x86_64_half.bc: codegen/runtime/x86_64/half.c
 	$(LLVM_BIN)/clang --target=x86_64-linux-gnu $(RUNTIME_FLAGS) $(WARNINGS) -emit-llvm -c $< -o $@
 $(BUILD)/codegen/llvm/runtime.o: $(RUNTIMES:%=$(BUILD)/runtime/%.bc) $(BUILD)/runtime/x86_64_half.bc
 
-$(filter $(BUILD)/parser/%,$(OBJECTS)): | $(GENERATED)
+$(filter $(BUILD)/parser/%,$(OBJECTS)) $(BUILD)/tests/fuzz/mutate_onnx.o: | $(GENERATED)
 
 $(BUILD)/tests/%.o: WARNINGS := -Wall
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BUILD)/tests/helpers.a $(BUILD)/libirc.a
@@ -212,7 +212,8 @@ fuzz:
 	ulimit -s 262144 && nice $(BUILD)/fuzz/readers -max_total_time=$(FUZZ_SECONDS) -max_len=4096 \
 		-timeout=10 -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/inputs
 
-$(BUILD)/readers: tests/fuzz/readers.c $(filter $(addprefix $(BUILD)/,support/% ir/% parser/%),$(OBJECTS))
+$(BUILD)/readers: tests/fuzz/readers.c tests/fuzz/mutate_onnx.c \
+		$(filter $(addprefix $(BUILD)/,support/% ir/% parser/%),$(OBJECTS))
 	$(CC) $(CPPFLAGS) $(ALL_CFLAGS) -fsanitize=fuzzer $^ $(filter-out -lLLVM%,$(LDLIBS)) -o $@
 
 C_FILES = $(shell find $(FOLDERS) tests examples bench -name '*.[ch]' | sort)
