@@ -220,9 +220,19 @@ static void log_softmax_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     OpAxes axes = op_named_axes(op);
     OpExponentials exponentials = op_exponentials(&axes);
+    /* The peak adds 1 to the sum, and would round away the others if they are small. */
+    OpStage *others = op_stage(op, "others", axes.kept);
+    const IrNode *term = op_read(
+        op, exponentials.values,
+        op_interleave(ctx, axes.is_reduced, op_reduce_axes(others, axes.reduced), others->index));
+    const OpTensor *rests =
+        op_reduce(others, IR_ADD,
+                  ir_select(ctx, op_with(ctx, IR_LT, term, 1), term, op_number(ctx, term, 0)));
     OpStage *log = op_stage(op, "log", axes.kept), *stage = op_output_stage(op, 0);
-    const OpTensor *logs =
-        op_compute(log, ir_math(ctx, IR_INTRINSIC_LOG, op_read(op, exponentials.sums, log->index)));
+    const IrNode *sum = op_read(op, exponentials.sums, log->index);
+    const IrNode *rest = ir_select(ctx, op_with(ctx, IR_LT, sum, 2), op_read(op, rests, log->index),
+                                   op_with(ctx, IR_SUB, sum, 1));
+    const OpTensor *logs = op_compute(log, ir_math(ctx, IR_INTRINSIC_LOG1P, rest));
     IrList row = op_kept_index(&axes, stage->index);
     const IrNode *lowered = ir_sub(ctx, op_read_wide(op, axes.tensor, stage->index),
                                    op_read(op, exponentials.peaks, row));

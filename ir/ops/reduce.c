@@ -124,15 +124,18 @@ static void reduce_to_extreme(const OpAxes *axes, OpStage *stage, IrOperator com
 }
 
 /* `variant` is the combiner. */
-static void reduction_kernel(Op *op) {
+static void extreme_kernel(Op *op) {
     OpAxes axes = op_named_axes(op);
     OpStage *stage = op_output_stage(op, 0);
-    IrOperator combiner = op->info->variant;
-    const IrNode *term = op_read_wide(op, axes.tensor, sweep(&axes, stage));
-    if (combiner == IR_MIN || combiner == IR_MAX)
-        reduce_to_extreme(&axes, stage, combiner, term);
-    else
-        op_reduce(stage, combiner, term);
+    reduce_to_extreme(&axes, stage, op->info->variant,
+                      op_read_wide(op, axes.tensor, sweep(&axes, stage)));
+}
+
+/* The same, but no elements give the combiner's identity, whichever it is. */
+static void total_kernel(Op *op) {
+    OpAxes axes = op_named_axes(op);
+    OpStage *stage = op_output_stage(op, 0);
+    op_reduce(stage, op->info->variant, op_read_wide(op, axes.tensor, sweep(&axes, stage)));
 }
 
 static void mean_kernel(Op *op) {
@@ -212,6 +215,18 @@ static const IrType *scan_type(Op *op) {
     return op_tensor_type(op, op_dtype(op, "dtype", op->inputs[0].dtype), shape);
 }
 
+/* R.logcumsumexp has the identity of a maximum, and adds log(1 + exp(-distance)) to each. */
+static const IrNode *scan_step(Op *op, const IrNode *total, const IrNode *value) {
+    IrContext *ctx = op->ctx;
+    const IrNode *next = op_combine(ctx, op->info->variant, total, value);
+    if (op->info->variant != IR_MAX)
+        return next;
+    /* Equal infinities are no distance apart. */
+    const IrNode *gap = ir_select(ctx, ir_eq(ctx, total, value), op_number(ctx, value, 0),
+                                  ir_sub(ctx, ir_min(ctx, total, value), next));
+    return ir_add(ctx, next, ir_math(ctx, IR_INTRINSIC_LOG1P, ir_math(ctx, IR_INTRINSIC_EXP, gap)));
+}
+
 static void scan_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     IrOperator combiner = op->info->variant;
@@ -220,7 +235,7 @@ static void scan_kernel(Op *op) {
     IrList lines = ir_list_without(ctx, shape, axis);
     DType dtype = op_wide_dtype(op->result->dtype);
     /* Each partial sum is a result, so no order of summation can keep their error from growing. */
-    if (combiner == IR_ADD && dtype_is_float(dtype))
+    if (combiner != IR_MUL && dtype_is_float(dtype))
         dtype = DTYPE_FLOAT64;
     const OpTensor *running =
         op_compute(op_stage(op, "running", lines), op_identity(ctx, combiner, dtype));
@@ -231,11 +246,12 @@ static void scan_kernel(Op *op) {
     const IrNode *total = op_read(op, running, stage->index);
     const IrNode *value =
         op_read(op, &op->inputs[0], op_reshape_index(op, op->inputs[0].shape, shape, index));
-    const IrNode *advance = op_write(op, running, stage->index,
-                                     op_combine(ctx, combiner, total, ir_cast(ctx, dtype, value)));
+    const IrNode *advance =
+        op_write(op, running, stage->index, scan_step(op, total, ir_cast(ctx, dtype, value)));
     const IrNode *record = op_write(op, &op->outputs[0], index, total);
-    op_run(stage, ir_sequence(ctx, op_int(op, "exclusive") ? IR_LIST(ctx, record, advance)
-                                                           : IR_LIST(ctx, advance, record)));
+    bool is_exclusive = op_has(op, "exclusive") && op_int(op, "exclusive");
+    op_run(stage, ir_sequence(ctx, is_exclusive ? IR_LIST(ctx, record, advance)
+                                                : IR_LIST(ctx, advance, record)));
 }
 
 #define OVER_AXES "x, axis: ints = None, keepdims: bool = False", reduction_type
@@ -246,10 +262,12 @@ static void scan_kernel(Op *op) {
         .kernel = scan_kernel
 
 OP_FAMILY(reduce) = {
-    {"R.sum", OVER_AXES, .kernel = reduction_kernel, .variant = IR_ADD},
-    {"R.prod", OVER_AXES, .kernel = reduction_kernel, .variant = IR_MUL},
-    {"R.min", OVER_AXES, .kernel = reduction_kernel, .variant = IR_MIN},
-    {"R.max", OVER_AXES, .kernel = reduction_kernel, .variant = IR_MAX},
+    {"R.sum", OVER_AXES, .kernel = total_kernel, .variant = IR_ADD},
+    {"R.prod", OVER_AXES, .kernel = total_kernel, .variant = IR_MUL},
+    {"R.min", OVER_AXES, .kernel = extreme_kernel, .variant = IR_MIN},
+    {"R.max", OVER_AXES, .kernel = extreme_kernel, .variant = IR_MAX},
+    {"R.min_or_highest", OVER_AXES, .kernel = total_kernel, .variant = IR_MIN},
+    {"R.max_or_lowest", OVER_AXES, .kernel = total_kernel, .variant = IR_MAX},
     {"R.mean", OVER_AXES, .kernel = mean_kernel},
     {"R.variance", OVER_AXES, .kernel = variance_kernel},
     {"R.std", OVER_AXES, .kernel = variance_kernel, .variant = true},
@@ -260,5 +278,7 @@ OP_FAMILY(reduce) = {
      .traits = OP_SHAPED_BY_OPERAND},
     {"R.cumsum", SCAN, .variant = IR_ADD},
     {"R.cumprod", SCAN, .variant = IR_MUL},
+    {"R.logcumsumexp", "data, axis: int = None", scan_type, .kernel = scan_kernel,
+     .traits = OP_FLOATS, .variant = IR_MAX},
     {0},
 };

@@ -1,4 +1,4 @@
-/* Operators that cut tensors into parts, join them, or pad them. */
+/* Operators that cut tensors into parts, or join them. */
 #include <inttypes.h>
 
 #include "ir/ops/stage.h"
@@ -384,58 +384,6 @@ static void split_kernel(Op *op) {
     }
 }
 
-/* ---- Padding ---- */
-
-static const IrType *pad_type(Op *op) {
-    IrContext *ctx = op->ctx;
-    IrList shape = op->inputs[0].shape, widths = op_list(op, "pad_width");
-    if (widths.count != 2 * shape.count)
-        op_fail(op, "'pad_width' must have %d items for shape %s, not %d", 2 * shape.count,
-                op_show_shape(op, shape), widths.count);
-    IrVector padded = {0};
-    for (int i = 0; i < shape.count; i++) {
-        const IrNode *added = ir_add(ctx, widths.items[2 * i], widths.items[2 * i + 1]);
-        if (!op_string_is(op, "pad_mode", "constant") && !ir_is_int(added, 0) &&
-            !op_may_hold(op, ir_binary_int(ctx, IR_GT, shape.items[i], 0)))
-            op_fail(op, "an empty axis has no elements to pad with");
-        ir_push(ctx, &padded, ir_add(ctx, shape.items[i], added));
-    }
-    return op_with_shape(op, ir_finish(padded));
-}
-
-/* The position within [0, extent) whose element the mode puts at `position`. */
-static const IrNode *padding_source(Op *op, const IrNode *position, const IrNode *extent) {
-    IrContext *ctx = op->ctx;
-    if (op_string_is(op, "pad_mode", "replicate"))
-        return op_clamp(ctx, position, extent);
-    if (op_string_is(op, "pad_mode", "circular"))
-        return ir_floor_mod(ctx, position, extent);
-    const IrNode *period =
-        ir_binary_int(ctx, IR_MAX, ir_add_int(ctx, ir_mul_int(ctx, extent, 2), -2), 1);
-    const IrNode *phase = ir_floor_mod(ctx, position, period);
-    return ir_min(ctx, phase, ir_sub(ctx, period, phase));
-}
-
-static const IrNode *pad_element(Op *op, IrList index) {
-    IrContext *ctx = op->ctx;
-    bool is_constant = op_string_is(op, "pad_mode", "constant");
-    const IrNode *is_inside = NULL;
-    IrVector source = {0};
-    for (int i = 0; i < index.count; i++) {
-        int64_t before = op_int_at(op, "pad_width", 2 * i);
-        const IrNode *extent = op->inputs[0].shape.items[i];
-        const IrNode *position = ir_binary_int(ctx, IR_SUB, index.items[i], before);
-        bool is_padded = before > 0 || op_int_at(op, "pad_width", 2 * i + 1) > 0;
-        if (is_padded && is_constant)
-            is_inside = ir_and(ctx, is_inside, op_is_within(ctx, position, extent));
-        ir_push(ctx, &source,
-                is_padded && !is_constant ? padding_source(op, position, extent) : position);
-    }
-    const IrNode *value = op_read(op, &op->inputs[0], ir_finish(source));
-    const IrNode *padding = op_number(ctx, value, op_float(op, "pad_value"));
-    return is_inside ? ir_if_then_else(ctx, is_inside, value, padding) : value;
-}
-
 OP_FAMILY(slice) = {
     {"R.concat", "tensors: tensors, axis: optional_int = 0", concat_type,
      .element = concat_element},
@@ -453,9 +401,5 @@ OP_FAMILY(slice) = {
      slice_scatter_type, .element = slice_scatter_element},
     {"R.split", "x, indices_or_sections: int_or_ints, axis: int = 0", split_type,
      .kernel = split_kernel},
-    {"R.nn.pad",
-     "data, pad_width: ints, pad_mode: constant|reflect|replicate|circular = 'constant', "
-     "pad_value: float = 0.0",
-     pad_type, .element = pad_element},
     {0},
 };

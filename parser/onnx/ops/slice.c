@@ -1,6 +1,6 @@
 /* Operators that cut tensors into parts, or join them. */
 #include "ir/ops/define.h"
-#include "parser/onnx/converter.h"
+#include "parser/onnx/ops/common.h"
 
 /* A bound that may count from the end, held within [low, high]. */
 static const IrNode *held_bound(OnnxNode *node, const IrNode *bound, const IrNode *extent,
@@ -55,16 +55,6 @@ static const IrNode *slice_axis(OnnxNode *node, int axis, const IrNode *start, c
     return take_run(node, axis, onnx_simplify(node, start), length, step);
 }
 
-/* The item of `values` for the one of `axes` that is `axis`, or else `fallback`. */
-static const IrNode *item_for(OnnxNode *node, IrList axes, int axis, IrList values,
-                              int64_t fallback) {
-    const IrNode *item = ir_int64(node->ctx, fallback);
-    for (int i = 0; i < values.count; i++)
-        item = ir_select(node->ctx, ir_binary_int(node->ctx, IR_EQ, axes.items[i], axis),
-                         values.items[i], item);
-    return onnx_simplify(node, item);
-}
-
 static const IrNode *slice(OnnxNode *node) {
     IrContext *ctx = node->ctx;
     int rank = onnx_shape(node, "x").count;
@@ -80,11 +70,12 @@ static const IrNode *slice(OnnxNode *node) {
         const IrNode *is_cut = onnx_has_axis(node, axes, axis);
         if (ir_is_int(is_cut, false))
             continue;
-        const IrNode *end = ir_select(ctx, is_cut, item_for(node, axes, axis, ends, 0),
-                                      onnx_shape(node, "x").items[axis]);
+        const IrNode *end =
+            ir_select(ctx, is_cut, onnx_item_for(node, axes, axis, ends, ir_int64(ctx, 0)),
+                      onnx_shape(node, "x").items[axis]);
         onnx_set(node, "x",
-                 slice_axis(node, axis, item_for(node, axes, axis, starts, 0), end,
-                            item_for(node, axes, axis, steps, 1)));
+                 slice_axis(node, axis, onnx_item_for(node, axes, axis, starts, ir_int64(ctx, 0)),
+                            end, onnx_item_for(node, axes, axis, steps, ir_int64(ctx, 1))));
     }
     return onnx_get(node, "x");
 }
