@@ -161,6 +161,20 @@ static const IrNode *is_visible(Op *op, const OpTensor *counts, const IrNode *qu
     return visible;
 }
 
+static bool zeroes_nan(const Op *op) {
+    return op->info->variant == MASKED_FORM && op_int(op, "zero_nan_rows");
+}
+
+/* A NaN or +inf would make all of a row's weights NaN. It becomes the highest number, which no
+ * other score may then be, so that the row's peak tells of it and its sums stay finite. */
+static const IrNode *marked_if_nan(IrContext *ctx, const IrNode *score) {
+    DType dtype = ir_dtype(score);
+    double highest = dtype_largest_float(dtype);
+    double below = dtype.bits > 32 ? nextafter(highest, 0) : nextafterf((float)highest, 0);
+    return ir_select(ctx, op_with(ctx, IR_LT, score, INFINITY), op_with(ctx, IR_MIN, score, below),
+                     ir_highest(ctx, dtype));
+}
+
 static const OpTensor *scores(Op *op, const OpTensor *counts) {
     IrContext *ctx = op->ctx;
     const OpTensor *products = dot_products(op);
@@ -175,6 +189,8 @@ static const OpTensor *scores(Op *op, const OpTensor *counts) {
                     ? ir_select(ctx, bias, score, ir_float(ctx, dtype, op_float(op, "fill")))
                     : ir_add(ctx, score, ir_cast(ctx, dtype, bias));
     }
+    if (zeroes_nan(op))
+        score = marked_if_nan(ctx, score);
     const IrNode *visible = is_visible(op, counts, stage->index.items[2], stage->index.items[3]);
     return op_compute(
         stage, visible ? ir_select(ctx, visible, score, ir_float(ctx, dtype, -INFINITY)) : score);
@@ -193,7 +209,7 @@ static const IrNode *peak_weight(Op *op, DType dtype) {
 }
 
 static bool zeroes_rows(const Op *op) {
-    return op->info->variant == MASKED_FORM && op_int(op, "zero_masked_rows");
+    return op->info->variant == MASKED_FORM && (op_int(op, "zero_masked_rows") || zeroes_nan(op));
 }
 
 static const OpTensor *reduce_rows(Op *op, const char *name, IrOperator combiner,
@@ -206,9 +222,8 @@ static const OpTensor *reduce_rows(Op *op, const char *name, IrOperator combiner
 }
 
 /* The softmax of the scores, but for its division. */
-static const OpTensor *weigh(Op *op, const OpTensor *scores) {
+static const OpTensor *weigh(Op *op, const OpTensor *scores, const OpTensor *peaks) {
     IrContext *ctx = op->ctx;
-    const OpTensor *peaks = reduce_rows(op, "max", IR_MAX, scores);
     OpStage *stage = op_stage(op, "exp", scores->shape);
     const IrNode *peak = op_read(op, peaks, ir_list_slice(stage->index, 0, ROW_RANK));
     if (zeroes_rows(op))
@@ -245,13 +260,19 @@ static const OpTensor *mix_values(Op *op, const OpTensor *weights, const OpTenso
 static void attention_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     const OpTensor *counts = has_sequences(op) ? count_starts(op) : NULL;
-    const OpTensor *weights = weigh(op, scores(op, counts));
+    const OpTensor *scored = scores(op, counts), *peaks = reduce_rows(op, "max", IR_MAX, scored);
+    const OpTensor *weights = weigh(op, scored, peaks);
     const OpTensor *sums = reduce_rows(op, "sum", IR_ADD, weights);
     const OpTensor *mixed = mix_values(op, weights, counts);
     OpStage *stage = op_output_stage(op, 0);
     const IrNode *const *at = stage->index.items;
-    const IrNode *sum = op_read(op, sums, IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]));
-    op_compute(stage, ir_div(ctx, op_read(op, mixed, stage->index), divisor(op, sum)));
+    IrList row = IR_LIST(ctx, at[BATCH], at[HEAD], at[POSITION]);
+    const IrNode *total = divisor(op, op_read(op, sums, row));
+    /* This gives what weights of zero would: zero, or NaN where a value is not finite. */
+    if (zeroes_nan(op))
+        total = ir_select(ctx, ir_eq(ctx, op_read(op, peaks, row), ir_highest(ctx, peaks->dtype)),
+                          op_number(ctx, total, INFINITY), total);
+    op_compute(stage, ir_div(ctx, op_read(op, mixed, stage->index), total));
 }
 
 static void normalize_attention(Op *op) {
@@ -289,7 +310,8 @@ OP_FAMILY(attention) = {
     /* irc's own, for FuseAttention. */
     {"R.nn.masked_attention",
      ATTENTION(
-         "query, key, value, bias = None, fill: float = None, zero_masked_rows: bool = False"),
+         "query, key, value, bias = None, fill: float = None, zero_masked_rows: bool = False, "
+         "zero_nan_rows: bool = False"),
      .variant = MASKED_FORM},
     {0},
 };

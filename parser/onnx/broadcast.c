@@ -40,6 +40,23 @@ static bool is_one_with(OnnxNode *node, const IrNode *a, const IrNode *b) {
     return false;
 }
 
+/* The branches of a network often round an image's size differently, as (h + 1) // 4 and
+ * (h + 3) // 4. They are meant to agree, and could only broadcast for an image of a few pixels. */
+static bool are_scaled_alike(OnnxNode *node, const IrNode *a, const IrNode *b) {
+    enum { LARGE = 1 << 16 };
+    IrContext *ctx = node->ctx;
+    IrList symbols = ir_collect(ctx, a, IR_VAR);
+    bool divides = false;
+    IR_EACH (IrBinary, step, ir_collect(ctx, ir_max(ctx, a, b), IR_BINARY))
+        divides |= step->op == IR_FLOOR_DIV;
+    const IrNode *are_large = NULL;
+    IR_EACH (IrNode, symbol, symbols)
+        are_large = ir_and(ctx, are_large, ir_binary_int(ctx, IR_GE, symbol, LARGE));
+    return divides && ir_uses_only(ctx, b, symbols) &&
+           ir_uses_only(ctx, a, ir_collect(ctx, b, IR_VAR)) &&
+           implies(node, are_large, ir_binary_int(ctx, IR_GT, ir_min(ctx, a, b), 1));
+}
+
 /* What is known of a pair of extents is kept under these keys. */
 static const IrNode *pair(IrContext *ctx, const char *relation, const IrNode *a, const IrNode *b) {
     return ir_array(ctx, IR_LIST(ctx, ir_string(ctx, relation), a, b));
@@ -49,7 +66,8 @@ static const IrNode *pair(IrContext *ctx, const char *relation, const IrNode *a,
 static bool absorbs(OnnxNode *node, const IrNode *a, const IrNode *b) {
     const IrNode *key = pair(node->ctx, "absorbs", a, b);
     if (!onnx_recall(node, key))
-        onnx_learn(node, key, ir_bool(node->ctx, is_one_with(node, a, b)));
+        onnx_learn(node, key,
+                   ir_bool(node->ctx, are_scaled_alike(node, a, b) || is_one_with(node, a, b)));
     return ir_is_int(onnx_recall(node, key), true);
 }
 
@@ -108,8 +126,28 @@ const IrNode *onnx_expand(OnnxNode *node, const IrNode *tensor, IrList shape) {
                : ONNX(node, "R.broadcast_to($, $)", tensor, shape);
 }
 
+/* Passes take only a constant of rank 0 as a number. Exporters also write one with shape (1,). */
+static const IrCall *with_plain_numbers(OnnxNode *node, const IrCall *call) {
+    IrContext *ctx = node->ctx;
+    IrList operands = call->arguments, items;
+    int rank = 0;
+    for (int i = 0; i < operands.count; i++) {
+        const IrNode *operand = operands.items[i];
+        if (ir_as_constant(operand) && operand->type->rank &&
+            onnx_literals(node, operand, &items) && items.count == 1)
+            operands = ir_list_with(ctx, operands, i, ir_scalar_constant(ctx, items.items[0]));
+        else if (ir_is_tensor(operand) && operand->type->rank > rank)
+            rank = operand->type->rank;
+    }
+    if (rank != call->node.type->rank || ir_list_same(operands, call->arguments))
+        return call;
+    return ir_as_call(op_apply(ctx, call->node.span, call->op, operands, call->attributes));
+}
+
 const IrNode *onnx_align_operands(OnnxNode *node, const IrCall *call) {
     IrContext *ctx = node->ctx;
+    if (op_is_elementwise(call->op))
+        call = with_plain_numbers(node, call);
     int skipped = op_as_call(&call->node, "R.matmul") ? 2 : 0;
     if (!ir_is_tensor(&call->node) || call->node.type->has_shape ||
         !(skipped || op_is_elementwise(call->op)))

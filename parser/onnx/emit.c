@@ -114,6 +114,12 @@ static const IrNode *interpreted(OnnxNode *node, const IrCall *call) {
     return interp_evaluate(node->ctx, node->importer->editor.original, &call->node, STEP_LIMIT, 0);
 }
 
+/* Such a call stays, so that the weight does too. */
+static bool comes_from_weight(const OnnxNode *node, const IrNode *call, IrList elements) {
+    return dtype_is_float(ir_dtype(call)) && elements.count > 1 &&
+           ir_contains_kind(node->ctx, call, IR_VAR);
+}
+
 static void check_result(const OnnxNode *node, const IrNode *value) {
     if (ir_is_tensor(value) && value->type->rank < 0)
         onnx_fail(node, "the rank of the result depends on data, and irc must know it");
@@ -131,7 +137,9 @@ static const IrNode *bind(OnnxNode *node, const IrNode *value) {
     if (ir_as_call(value) && ir_as_call(value)->op) {
         value = onnx_align_operands(node, ir_as_call(value));
         is_known = ir_elements_of(&importer->elements, value, &elements);
-        const IrNode *constant = is_known ? ir_elements_constant(ctx, value->type, elements) : NULL;
+        bool stays = is_known && comes_from_weight(node, value, elements);
+        const IrNode *constant =
+            is_known && !stays ? ir_elements_constant(ctx, value->type, elements) : NULL;
         if (constant || (constant = interpreted(node, ir_as_call(value))))
             return constant;
     }

@@ -120,6 +120,7 @@ void onnx_require(OnnxNode *node, const IrNode *condition, const char *message) 
         return;
     ONNX(node, "R.require($, format=$)", condition, message);
     onnx_learn(node, condition, condition);
+    arith_assume(node->importer->elements.arith, condition);
 }
 
 IrList onnx_axes(OnnxNode *node, const char *name, int rank) {

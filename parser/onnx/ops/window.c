@@ -1,5 +1,6 @@
 /* The geometry of a sliding window, which convolutions and pools share. */
 #include "ir/ops/define.h"
+#include "ir/traversal/rewrite.h"
 #include "parser/onnx/ops/common.h"
 
 OnnxAutoPad onnx_auto_pad(OnnxNode *node) {
@@ -109,6 +110,12 @@ OnnxWindow onnx_slide_window(OnnxNode *node, IrList image, IrList kernel) {
         const IrNode *count = mode >= ONNX_SAME_UPPER ? pad_to_same(node, &window, axis)
                                                       : count_places(node, &window, axis);
         window.counts = ir_list_append(node->ctx, window.counts, onnx_size(node, count));
+        /* Exporters write the count as (h - 1) / 2 + 1, which is that only if h is not 0. */
+        const IrNode *extent = image.items[axis];
+        if (ir_as_var(extent) &&
+            ir_int_or(ir_substitute(node->ctx, count, extent, ir_int64(node->ctx, 0)), 1) < 1)
+            onnx_require(node, ir_binary_int(node->ctx, IR_GT, extent, 0),
+                         "the image must not be empty");
     }
     return window;
 }

@@ -4,8 +4,9 @@
  * where q', k' and v' are permuted, which usually undoes the permutations that made them.
  *
  * Any of the scores, q and k may be scaled. An R.where may mask the scores instead of the bias, and
- * another may zero the rows that are all masked; those two need R.nn.masked_attention. Reshapes of
- * the batch axes may stand anywhere. Scaling and dividing at other places changes roundings. */
+ * another may zero the rows that are all masked, or NaN; those two need R.nn.masked_attention.
+ * Reshapes of the batch axes may stand anywhere. Scaling and dividing at other places changes
+ * roundings. */
 #include <math.h>
 
 #include "ir/attribute.h"
@@ -21,7 +22,7 @@ typedef struct {
     const IrNode *bias;       /* Or the condition of the R.where that masks; or NULL. */
     const IrNode *fill;       /* The literal that replaces masked scores; NULL for a plain bias. */
     bool is_condition_hiding; /* The condition holds for the scores that are replaced. */
-    bool zeroes_rows;
+    bool zeroes_rows, zeroes_nan;
     IrList batch; /* The leading extents of the scores, where the bias meets them. */
 } Attention;
 
@@ -203,9 +204,12 @@ static bool match_weights(Attention *attention, const IrNode *weights) {
     if (!softmax || !runs_along_rows(softmax))
         return false;
     const IrNode *scores = softmax->arguments.items[0];
+    const IrCall *test = kept == 2 ? take(attention, guard->arguments.items[0], "R.isnan") : NULL;
+    attention->zeroes_nan = test && test->arguments.items[0] == guard->arguments.items[kept];
     attention->zeroes_rows = kept != 0;
-    if (kept &&
-        (zero->value != 0 || !tests_rows(attention, guard->arguments.items[0], kept == 1, scores)))
+    if (kept && (zero->value != 0 ||
+                 !(attention->zeroes_nan ||
+                   tests_rows(attention, guard->arguments.items[0], kept == 1, scores))))
         return false;
     const IrNode *biased = take_regroupings(attention, scores);
     if (!match_scores(attention, biased))
@@ -307,6 +311,8 @@ static const IrNode *call_operator(const Attention *attention, IrList operands) 
     keywords = ir_with_attribute(ctx, keywords, "fill", attention->fill);
     keywords =
         ir_with_attribute(ctx, keywords, "zero_masked_rows", ir_bool(ctx, attention->zeroes_rows));
+    keywords =
+        ir_with_attribute(ctx, keywords, "zero_nan_rows", ir_bool(ctx, attention->zeroes_nan));
     return op_call(ctx, "R.nn.masked_attention", operands, keywords);
 }
 

@@ -47,6 +47,35 @@ static const IrNode *simplify_permutation(GraphRewriter *rewriter, const IrBindi
     return reshape ? reshape : merged.value;
 }
 
+/* A reshape that undoes the one before a permutation, which moved none of the regrouped axes. */
+static const IrNode *simplify_regrouping(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    const IrCall *permute =
+        graph_producer(rewriter, first_operand(ir_as_call(binding->value)), "R.permute_dims");
+    const IrCall *reshape =
+        permute ? graph_producer(rewriter, first_operand(permute), "R.reshape") : NULL;
+    if (!reshape)
+        return NULL;
+    IrList axes = graph_permutation(ctx, permute), before = first_operand(reshape)->type->shape;
+    int fixed = 0, added = before.count - axes.count;
+    while (fixed < axes.count && ir_is_int(axes.items[fixed], fixed))
+        fixed++;
+    if (fixed + added < 0 ||
+        !graph_shapes_agree(ctx, ir_list_slice(before, fixed + added, before.count),
+                            ir_list_slice(reshape->node.type->shape, fixed, axes.count)))
+        return NULL;
+    IrVector widened = {0}, shape = {0};
+    for (int i = 0; i < before.count; i++) {
+        int axis = i < fixed + added ? i : (int)ir_int_or(axes.items[i - added], 0) + added;
+        ir_push(ctx, &widened, ir_int64(ctx, axis));
+        ir_push(ctx, &shape, before.items[axis]);
+    }
+    bool is_undone = graph_shapes_agree(ctx, ir_finish(shape), binding->value->type->shape) &&
+                     graph_shapes_agree(ctx, IR_LIST(ctx, ir_product(ctx, before)),
+                                        IR_LIST(ctx, ir_product(ctx, reshape->node.type->shape)));
+    return is_undone ? graph_permute(rewriter, first_operand(reshape), ir_finish(widened)) : NULL;
+}
+
 static const IrNode *simplify_power(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     const IrCall *call = ir_as_call(binding->value);
@@ -109,7 +138,8 @@ static const struct {
     {"R.strided_slice", simplify_slice},      {"R.concat", simplify_concat},
     {"R.permute_dims", simplify_permutation}, {"R.power", simplify_power},
     {"R.divide", simplify_division},          {"R.nn.conv1d", absorb_padding},
-    {"R.nn.conv2d", absorb_padding},          {"R.nn.conv3d", absorb_padding},
+    {"R.reshape", simplify_regrouping},       {"R.nn.conv2d", absorb_padding},
+    {"R.nn.conv3d", absorb_padding},
 };
 
 static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding) {
