@@ -12,7 +12,9 @@
     X(pooling) \
     X(normalization) \
     X(attention) \
-    X(reduce) X(slice) X(padding) X(index) X(create) X(sort) X(image) X(builtin) X(unlowered)
+    X(reduce) \
+    X(slice) X(padding) X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) \
+        X(builtin) X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);
 #define NAME_FAMILY(name) op_family_##name,
