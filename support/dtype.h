@@ -14,8 +14,15 @@ typedef enum {
     DTYPE_CODE_HANDLE = 3,
     DTYPE_CODE_BFLOAT = 4,
     DTYPE_CODE_BOOL = 6,
-    /* Codes from here up are floats of at most 8 bits, which irc reads and prints only. */
+    /* Codes from here up are floats of at most 8 bits, which irc holds but does no arithmetic on.
+     */
     DTYPE_CODE_FIRST_MINIFLOAT = 7,
+    DTYPE_CODE_E4M3FN = 10,
+    DTYPE_CODE_E4M3FNUZ = 11,
+    DTYPE_CODE_E5M2 = 12,
+    DTYPE_CODE_E5M2FNUZ = 13,
+    DTYPE_CODE_E8M0 = 14,
+    DTYPE_CODE_E2M1 = 17,
 } DTypeCode;
 
 /* A zeroed DType is "void": no value, or a dtype that is not known. */
@@ -26,6 +33,7 @@ typedef struct {
 
 #define DTYPE_VOID ((DType){0, 0, 0})
 #define DTYPE_BOOL ((DType){DTYPE_CODE_BOOL, 8, 1})
+#define DTYPE_INT8 ((DType){DTYPE_CODE_INT, 8, 1})
 #define DTYPE_INT32 ((DType){DTYPE_CODE_INT, 32, 1})
 #define DTYPE_INT64 ((DType){DTYPE_CODE_INT, 64, 1})
 #define DTYPE_UINT8 ((DType){DTYPE_CODE_UINT, 8, 1})

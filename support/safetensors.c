@@ -8,13 +8,24 @@ static const struct {
     const char *code;
     DType dtype;
 } dtype_codes[] = {
-    {"BOOL", {DTYPE_CODE_BOOL, 8, 1}},    {"I8", {DTYPE_CODE_INT, 8, 1}},
-    {"I16", {DTYPE_CODE_INT, 16, 1}},     {"I32", {DTYPE_CODE_INT, 32, 1}},
-    {"I64", {DTYPE_CODE_INT, 64, 1}},     {"U8", {DTYPE_CODE_UINT, 8, 1}},
-    {"U16", {DTYPE_CODE_UINT, 16, 1}},    {"U32", {DTYPE_CODE_UINT, 32, 1}},
-    {"U64", {DTYPE_CODE_UINT, 64, 1}},    {"F16", {DTYPE_CODE_FLOAT, 16, 1}},
-    {"F32", {DTYPE_CODE_FLOAT, 32, 1}},   {"F64", {DTYPE_CODE_FLOAT, 64, 1}},
+    {"BOOL", {DTYPE_CODE_BOOL, 8, 1}},
+    {"I8", {DTYPE_CODE_INT, 8, 1}},
+    {"I16", {DTYPE_CODE_INT, 16, 1}},
+    {"I32", {DTYPE_CODE_INT, 32, 1}},
+    {"I64", {DTYPE_CODE_INT, 64, 1}},
+    {"U8", {DTYPE_CODE_UINT, 8, 1}},
+    {"U16", {DTYPE_CODE_UINT, 16, 1}},
+    {"U32", {DTYPE_CODE_UINT, 32, 1}},
+    {"U64", {DTYPE_CODE_UINT, 64, 1}},
+    {"F16", {DTYPE_CODE_FLOAT, 16, 1}},
+    {"F32", {DTYPE_CODE_FLOAT, 32, 1}},
+    {"F64", {DTYPE_CODE_FLOAT, 64, 1}},
     {"BF16", {DTYPE_CODE_BFLOAT, 16, 1}},
+    {"F8_E4M3", {DTYPE_CODE_E4M3FN, 8, 1}},
+    {"F8_E4M3FNUZ", {DTYPE_CODE_E4M3FNUZ, 8, 1}},
+    {"F8_E5M2", {DTYPE_CODE_E5M2, 8, 1}},
+    {"F8_E5M2FNUZ", {DTYPE_CODE_E5M2FNUZ, 8, 1}},
+    {"F8_E8M0", {DTYPE_CODE_E8M0, 8, 1}},
 };
 
 enum { LENGTH_BYTES = 8 };

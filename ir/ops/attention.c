@@ -293,6 +293,40 @@ static void normalize_var_len(Op *op) {
     op->arguments = ir_list_concat(op->ctx, ir_list_slice(given, 0, QUERY_STARTS), rest);
 }
 
+enum { PAST, RECENT, STARTS, LENGTH };
+enum { CACHE_POSITION = 2 }; /* A cache has the axes (batch, head, position, feature). */
+
+static const IrType *append_type(Op *op) {
+    op_require_rank(op, PAST, 4);
+    op_require_rank(op, RECENT, 4);
+    IrList past = op->inputs[PAST].shape;
+    op_require_shape(
+        op, RECENT,
+        ir_list_with(op->ctx, past, CACHE_POSITION, extent_of(op, RECENT, CACHE_POSITION)));
+    op_require_shape(op, STARTS, ir_list_slice(past, 0, 1));
+    op_require_integers(op, STARTS);
+    op_require_rank(op, LENGTH, 1);
+    return op_tensor_type(op, op_common_dtype(op, PAST, RECENT + 1),
+                          ir_list_with(op->ctx, past, CACHE_POSITION, extent_of(op, LENGTH, 0)));
+}
+
+/* Each sequence keeps its past up to its start. Then come the recent positions, and then zeros. */
+static const IrNode *append_element(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    const IrNode *added = extent_of(op, RECENT, CACHE_POSITION), *at = index.items[CACHE_POSITION];
+    const IrNode *latest = ir_min(ctx, extent_of(op, PAST, CACHE_POSITION),
+                                  ir_sub(ctx, extent_of(op, LENGTH, 0), added));
+    const IrNode *start =
+        op_checked(op, op_read(op, &op->inputs[STARTS], ir_list_slice(index, 0, 1)),
+                   ir_add_int(ctx, latest, 1), false);
+    const IrNode *offset = ir_sub(ctx, at, start);
+    const IrNode *recent =
+        op_read(op, &op->inputs[RECENT], ir_list_with(ctx, index, CACHE_POSITION, offset));
+    return ir_if_then_else(
+        ctx, ir_lt(ctx, at, start), op_read(op, &op->inputs[PAST], index),
+        ir_if_then_else(ctx, ir_lt(ctx, offset, added), recent, op_number(ctx, recent, 0)));
+}
+
 #define ATTENTION(operands) \
     operands ", scale: float = None, causal_mask: TopLeft|BottomRight = None, " \
              "window_size: int = None", \
@@ -313,5 +347,8 @@ OP_FAMILY(attention) = {
          "query, key, value, bias = None, fill: float = None, zero_masked_rows: bool = False, "
          "zero_nan_rows: bool = False"),
      .variant = MASKED_FORM},
+    /* irc's own, for ONNX. */
+    {"R.nn.append_cache", "past, recent, starts, length: shape", append_type,
+     .element = append_element},
     {0},
 };

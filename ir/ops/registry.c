@@ -5,6 +5,8 @@
 
 #define FAMILIES(X) \
     X(unary) \
+    X(quantize) \
+    X(recurrent) \
     X(binary) \
     X(reshape) \
     X(algebra) \
@@ -13,8 +15,9 @@
     X(normalization) \
     X(attention) \
     X(reduce) \
-    X(slice) X(padding) X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) \
-        X(builtin) X(unlowered)
+    X(slice) \
+    X(padding) X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) \
+        X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);
 #define NAME_FAMILY(name) op_family_##name,

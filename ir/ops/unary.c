@@ -212,51 +212,6 @@ static const IrNode *dropout_expand(Op *op) {
     return ir_tuple(ctx, IR_LIST(ctx, x, mask));
 }
 
-/* A scale or a zero point has one element, or one for each position along the axis. */
-static IrList along_axis(Op *op, int input, IrList list) {
-    if (op->inputs[input].shape.count == 0)
-        return IR_EMPTY;
-    int axis = op_axis(op, "axis", list.count);
-    return ir_list_slice(list, axis, axis + 1);
-}
-
-static const IrType *quantized_type(Op *op) {
-    for (int i = 1; i <= 2; i++)
-        op_require_broadcast(op, op->inputs[i].shape, along_axis(op, i, op->inputs[0].shape));
-    return with_dtype(op, op_dtype(op, "out_dtype", DTYPE_VOID));
-}
-
-static const IrNode *quantized_operand(Op *op, int input, DType dtype, IrList index) {
-    IrList shape = along_axis(op, input, op->inputs[0].shape);
-    return ir_cast(op->ctx, dtype,
-                   op_read_broadcast(op, &op->inputs[input], shape, along_axis(op, input, index)));
-}
-
-static const IrNode *quantize_element(Op *op, IrList index) {
-    IrContext *ctx = op->ctx;
-    const IrNode *x = op_read_wide(op, &op->inputs[0], index);
-    DType dtype = ir_dtype(x), result = op->result->dtype;
-    const IrNode *steps = ir_div(ctx, x, quantized_operand(op, 1, dtype, index));
-    const IrNode *zero_point = quantized_operand(op, 2, dtype, index);
-    if (dtype_is_float(result))
-        return ir_add(ctx, steps, zero_point);
-    const IrNode *level = ir_add(ctx, ir_math(ctx, IR_INTRINSIC_NEARBYINT, steps), zero_point);
-    /* Only a float64 holds the ends of a wide integer's range. A NaN becomes the lower end. */
-    dtype = result.bits > 16 ? DTYPE_FLOAT64 : dtype;
-    level = ir_max(ctx, ir_cast(ctx, dtype, level), ir_cast(ctx, dtype, ir_lowest(ctx, result)));
-    return ir_min(ctx, level, ir_cast(ctx, dtype, ir_highest(ctx, result)));
-}
-
-static const IrNode *dequantize_element(Op *op, IrList index) {
-    IrContext *ctx = op->ctx;
-    DType real = op->result->dtype.bits > 32 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
-    bool is_wide = op->inputs[0].dtype.bits > 16 && dtype_is_integer(op->inputs[0].dtype);
-    DType exact = is_wide && dtype_is_integer(op->inputs[2].dtype) ? DTYPE_INT64 : real;
-    const IrNode *steps = ir_sub(ctx, ir_cast(ctx, exact, op_read(op, &op->inputs[0], index)),
-                                 quantized_operand(op, 2, exact, index));
-    return ir_mul(ctx, ir_cast(ctx, real, steps), quantized_operand(op, 1, real, index));
-}
-
 #define MAP(rule) op_same_type, .map = rule
 #define FLOAT_MAP(rule) MAP(rule), .traits = OP_FLOATS
 #define MATH(KIND) "x", FLOAT_MAP(intrinsic_map), .variant = IR_INTRINSIC_##KIND
@@ -314,9 +269,5 @@ OP_FAMILY(unary) = {
     {"R.astype", "x, dtype: dtype", astype_type, .map = identity_map},
     {"R.reinterpret", "x, dtype: dtype", reinterpret_type, .map = reinterpret_map},
     {"R.wrap_param", "data, dtype: dtype = 'float32'", astype_type, .map = identity_map},
-    {"R.quantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'int8'",
-     quantized_type, .element = quantize_element, .traits = OP_FLOATS},
-    {"R.dequantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'float32'",
-     quantized_type, .element = dequantize_element},
     {0},
 };

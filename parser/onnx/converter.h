@@ -130,6 +130,17 @@ const Tensor *onnx_tensor(const OnnxNode *node, const IrNode *value);
 /* A value that holds `tensor`: a constant if it is small, or else a new weight. */
 const IrNode *onnx_constant(OnnxNode *node, const Tensor *tensor);
 
+/* ---- Narrow element types: float8, float4, int4 and int2 ---- */
+
+/* Formulas may move the elements of a narrow tensor, and only these functions convert them. */
+static inline bool onnx_is_narrow(DType dtype) {
+    return !dtype_is_void(dtype) && !dtype_is_computable(dtype);
+}
+/* The same numbers as float32, int8 or uint8. Any other tensor, or NULL, is returned as it is. */
+const IrNode *onnx_widened(OnnxNode *node, const IrNode *tensor);
+/* Cast, for any two dtypes. It obeys the node's `saturate` and `round_mode`, if it has them. */
+const IrNode *onnx_cast(OnnxNode *node, const IrNode *tensor, DType dtype);
+
 /* ---- Control flow, and IR that no formula gives ---- */
 
 /* Binds a call, a kernel call, a field or a branch, and returns the atom that stands for it. */
@@ -141,6 +152,21 @@ void onnx_open_scope(OnnxNode *node);
 const IrScope *onnx_close_scope(OnnxNode *node, const IrNode *result);
 /* Imports the graph in an attribute into the current scope, and returns its outputs. */
 IrList onnx_import_graph(OnnxNode *node, const char *name, IrList inputs);
+
+/* The outputs of one of two graphs. If the condition is known, only that graph is imported. */
+IrList onnx_branch(OnnxNode *node, const IrNode *condition, const char *then,
+                   const char *otherwise);
+typedef struct {
+    const IrNode *steps;     /* The most that run, as a size. */
+    const IrNode *condition; /* A tensor that tells whether any does, or NULL. */
+    IrList initial;          /* The carried values, whose dimensions a step may change. */
+    /* Emits the step of that index, and may be called several times. Returns a tensor that tells
+     * whether to go on, the carried values, and any rows. */
+    IrList (*step)(OnnxNode *node, const IrNode *index, IrList carried);
+} OnnxLoop;
+/* Returns the last carried values, and then each row of all the steps, stacked along a new axis 0.
+ */
+IrList onnx_loop(OnnxNode *node, OnnxLoop loop);
 
 /* ---- What ONNX() is made of ---- */
 

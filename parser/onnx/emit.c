@@ -132,6 +132,9 @@ static const IrNode *bind(OnnxNode *node, const IrNode *value) {
     IrContext *ctx = node->ctx;
     OnnxImporter *importer = node->importer;
     check_result(node, value);
+    const IrNode *moved = ir_as_call(value) ? onnx_emit_narrow(node, ir_as_call(value)) : NULL;
+    if (moved)
+        return moved;
     IrList elements;
     bool is_known = false;
     if (ir_as_call(value) && ir_as_call(value)->op) {

@@ -38,6 +38,12 @@ static const IrNode *require_value(IrContext *ctx, const OnnxNames *names, const
 const IrNode *onnx_hold(OnnxImporter *importer, const char *name, const Tensor *tensor,
                         bool is_initializer) {
     IrContext *ctx = importer->ctx;
+    if (onnx_is_narrow(tensor->dtype)) {
+        Tensor bytes = onnx_narrow_bytes(ctx, *tensor);
+        const Tensor *kept = arena_copy(ctx->arena, &bytes, sizeof bytes);
+        return onnx_stored_narrow(importer, tensor,
+                                  onnx_hold(importer, name, kept, is_initializer));
+    }
     const IrNode *constant = ir_constant(ctx, tensor);
     IrList elements;
     bool is_small = ir_elements_of(&importer->elements, constant, &elements);
@@ -100,7 +106,7 @@ IrList onnx_import_body(OnnxImporter *importer, OnnxNames *names, const Onnx__Gr
         const IrNode *value = require_value(ctx, names, output->name);
         if (ir_as_none(value))
             ir_fail(ctx, IR_NO_SPAN, "the output '%s' has no value", onnx_shown(ctx, output->name));
-        ir_push(ctx, &outputs, value);
+        ir_push(ctx, &outputs, onnx_output_value(importer, output->name, value));
     }
     return ir_finish(outputs);
 }

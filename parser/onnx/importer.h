@@ -61,6 +61,7 @@ typedef struct OnnxImporter {
     Map files;                /* The path of each file of external data to its File. */
     Map taken_names;          /* The printed names of the parameters and their dimensions. */
     Map data_sizes;           /* The symbolic variables that were read from a tensor. */
+    Map narrow;               /* Each stand-in for a narrow tensor to what holds its elements. */
     int node_count;
     size_t sparse_bytes;
 } OnnxImporter;
@@ -133,6 +134,18 @@ const IrNode *onnx_emit_cast(OnnxNode *node, const IrNode *value, const IrType *
 
 /* A symbolic variable that holds `extent`, which must not be negative. */
 const IrNode *onnx_name_size(OnnxNode *node, const IrNode *extent);
+
+/* narrow.c */
+
+/* The bytes that hold a narrow tensor, as a tensor of uint8. */
+Tensor onnx_narrow_bytes(IrContext *ctx, Tensor tensor);
+/* The stand-in for a narrow tensor that the file stores, given a value with those bytes. */
+const IrNode *onnx_stored_narrow(OnnxImporter *importer, const Tensor *tensor, const IrNode *bytes);
+/* Emits a call that moves the elements of narrow tensors. Fails for one that computes with them,
+ * and returns NULL for one that has none. */
+const IrNode *onnx_emit_narrow(OnnxNode *node, const IrCall *call);
+/* An output of a graph as a real value, which a stand-in is not. */
+const IrNode *onnx_output_value(OnnxImporter *importer, const char *name, const IrNode *value);
 
 /* broadcast.c */
 

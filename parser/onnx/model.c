@@ -37,6 +37,9 @@ static const IrType *input_type(OnnxImporter *importer, Map *symbols, const Onnx
                 : type->has_optional ? "an optional value"
                                      : "no dense tensor");
     DType dtype = onnx_element_type(ctx, type->tensor->element_type, subject);
+    if (dtype.bits < 8)
+        ir_fail(ctx, IR_NO_SPAN, "%s is %s, and an input's elements must fill whole bytes", subject,
+                dtype_name(ctx->arena, dtype));
     if (!type->tensor->shape || type->tensor->shape->n_dimensions > ONNX_RANK_LIMIT)
         ir_fail(ctx, IR_NO_SPAN, "%s must state its rank, which may be at most %d", subject,
                 ONNX_RANK_LIMIT);

@@ -20,7 +20,7 @@ DType onnx_element_type(IrContext *ctx, int64_t code, const char *subject) {
     DType dtype;
     if (code < 1 || code > names.count)
         ir_fail(ctx, IR_NO_SPAN, "%s has the unknown element type %" PRId64, subject, code);
-    if (!dtype_parse(names.items[code - 1], &dtype) || !dtype_is_computable(dtype))
+    if (!dtype_parse(names.items[code - 1], &dtype) || dtype.bits == 6)
         ir_fail(ctx, IR_NO_SPAN, "%s has the element type %s, which irc does not support", subject,
                 names.items[code - 1]);
     return dtype;
@@ -151,8 +151,9 @@ static Tensor outline(IrContext *ctx, DType dtype, const int64_t *shape, size_t 
 const Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *message,
                                const char *subject) {
     IrContext *ctx = importer->ctx;
-    Tensor stored = outline(ctx, onnx_element_type(ctx, message->element_type, subject),
+    Tensor stated = outline(ctx, onnx_element_type(ctx, message->element_type, subject),
                             message->dimensions, message->n_dimensions, subject);
+    Tensor stored = onnx_is_narrow(stated.dtype) ? onnx_narrow_bytes(ctx, stated) : stated;
     File bytes = message->is_external
                      ? external_bytes(importer, message, tensor_byte_count(&stored), subject)
                  : message->has_raw
@@ -164,7 +165,8 @@ const Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *messa
                                                                              bytes.size, &tensor);
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s is damaged: %s", subject, error);
-    return tensor;
+    stated.data = tensor->data;
+    return onnx_is_narrow(stated.dtype) ? arena_copy(ctx->arena, &stated, sizeof stated) : tensor;
 }
 
 /* The row-major position of one value, from its coordinates or as it is; -1 if it lies outside. */
@@ -189,6 +191,8 @@ const Tensor *onnx_read_sparse_tensor(OnnxImporter *importer, const Onnx__Sparse
         ir_fail(ctx, IR_NO_SPAN, "%s lacks its values or its indices", subject);
     const Tensor *values = onnx_read_tensor(importer, message->values, subject);
     const Tensor *indices = onnx_read_tensor(importer, message->indices, subject);
+    if (onnx_is_narrow(values->dtype))
+        ir_fail(ctx, IR_NO_SPAN, "%s is sparse and narrow, which irc does not support", subject);
     Tensor shape = outline(ctx, values->dtype, message->dimensions, message->n_dimensions, subject);
     int64_t count = tensor_element_count(values);
     if (!dtype_equal(indices->dtype, DTYPE_INT64) ||

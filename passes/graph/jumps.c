@@ -181,7 +181,7 @@ static void read_operator_call(GraphJumps *jumps, const IrCall *call, const IrNo
     else if (takes_function(jumps, call))
         read_unknown_call(jumps, value, result);
     else if (op_is_elementwise(call->op) || !holds_only_floats(value->type) ||
-             OP_IS_ANY(value, "R.quantize", "R.unique", "R.image.grid_sample"))
+             OP_IS_ANY(value, "R.quantize", "R.quantize_blocks", "R.unique", "R.image.grid_sample"))
         flow_operands(jumps, value, jumps->jump);
     else
         flow_operands(jumps, value, result);

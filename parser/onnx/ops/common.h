@@ -51,6 +51,9 @@ const IrNode *onnx_tap_positions(OnnxNode *node, const OnnxWindow *window);
 const char *onnx_window_operator(OnnxNode *node, const OnnxWindow *window, const char *stem,
                                  const char *suffix);
 
+/* Conv, of the inputs `x`, `w` and `bias`. A void `result` is the dtype of those. */
+const IrNode *onnx_convolve(OnnxNode *node, DType result);
+
 /* `vector` along `axis` of a tensor of that rank, whose other dimensions are 1. */
 const IrNode *onnx_along(OnnxNode *node, const IrNode *vector, int axis, int rank);
 /* The item of `values` for the one of `axes` that is `axis`, or else `fallback`. */

@@ -11,16 +11,18 @@ static const IrNode *with_bias(OnnxNode *node, const IrNode *result) {
     return ONNX(node, "$ + $", result, bias);
 }
 
-static const IrNode *convolution(OnnxNode *node) {
+const IrNode *onnx_convolve(OnnxNode *node, DType result) {
     IrList image = onnx_spatial_shape(node, "x"), padding;
     OnnxWindow window = onnx_slide_window(node, image, onnx_kernel_shape(node));
     const IrNode *x = onnx_get(node, "x");
     if (!onnx_literal_padding(node, &window, &padding))
         x = onnx_pad_for_window(node, &window, x, NULL);
-    return with_bias(node, ONNX(node, "$($, w, $, $, $, group)",
+    return with_bias(node, ONNX(node, "$($, w, $, $, $, group, out_dtype=$)",
                                 onnx_window_operator(node, &window, "conv", ""), x, window.strides,
-                                padding, window.dilations));
+                                padding, window.dilations, result));
 }
+
+static const IrNode *convolution(OnnxNode *node) { return onnx_convolve(node, DTYPE_VOID); }
 
 /* The spatial shape that "output_shape" or "auto_pad" asks for; none if neither does. */
 static IrList requested_extents(OnnxNode *node, const OnnxWindow *window) {

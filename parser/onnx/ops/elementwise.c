@@ -20,7 +20,8 @@ static const IrNode *converted(OnnxNode *node, const char *name, DType dtype) {
 
 static const IrNode *cast(OnnxNode *node) {
     const IrNode *like = onnx_get(node, "like");
-    return converted(node, "x", like ? ir_dtype(like) : onnx_dtype(node, "to", DTYPE_VOID));
+    return onnx_cast(node, onnx_get(node, "x"),
+                     like ? ir_dtype(like) : onnx_dtype(node, "to", DTYPE_VOID));
 }
 
 static const IrNode *reinterpret(OnnxNode *node) {

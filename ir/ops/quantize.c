@@ -1,0 +1,107 @@
+/* Conversions between reals and the small numbers that stand for them. */
+#include "ir/ops/stage.h"
+
+enum { ALONG_AXIS, IN_BLOCKS }; /* The variants. */
+
+/* A scale or a zero point has one element, one for each position along the axis, or one for each
+ * block of positions. Gives its shape or its index from the data's; `divide` finds the block. */
+static IrList for_parameter(Op *op, int input, IrList list,
+                            const IrNode *(*divide)(IrContext *, const IrNode *, const IrNode *)) {
+    IrContext *ctx = op->ctx;
+    if (op->inputs[input].shape.count == 0)
+        return IR_EMPTY;
+    int axis = op_axis(op, "axis", list.count);
+    if (op->info->variant == ALONG_AXIS)
+        return ir_list_slice(list, axis, axis + 1);
+    const IrNode *size = ir_int64(ctx, op_positive(op, "block_size"));
+    return ir_list_with(ctx, list, axis, divide(ctx, list.items[axis], size));
+}
+
+static const IrType *quantized_type(Op *op) {
+    IrList shape = op->inputs[0].shape;
+    for (int i = 1; i <= 2; i++)
+        op_require_broadcast(op, op->inputs[i].shape, for_parameter(op, i, shape, ir_ceil_div));
+    return ir_tensor_type(op->ctx, op_dtype(op, "out_dtype", DTYPE_VOID), shape);
+}
+
+static const IrNode *quantized_operand(Op *op, int input, DType dtype, IrList index) {
+    IrList shape = for_parameter(op, input, op->inputs[0].shape, ir_ceil_div);
+    index = for_parameter(op, input, index, ir_floor_div);
+    return ir_cast(op->ctx, dtype, op_read_broadcast(op, &op->inputs[input], shape, index));
+}
+
+static const IrNode *quantize_element(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    const IrNode *x = op_read_wide(op, &op->inputs[0], index);
+    DType dtype = ir_dtype(x), result = op->result->dtype;
+    const IrNode *steps = ir_div(ctx, x, quantized_operand(op, 1, dtype, index));
+    const IrNode *zero_point = quantized_operand(op, 2, dtype, index);
+    if (dtype_is_float(result))
+        return ir_add(ctx, steps, zero_point);
+    const IrNode *level = ir_add(ctx, ir_math(ctx, IR_INTRINSIC_NEARBYINT, steps), zero_point);
+    /* Only a float64 holds the ends of a wide integer's range. A NaN becomes the lower end. */
+    dtype = result.bits > 16 ? DTYPE_FLOAT64 : dtype;
+    level = ir_max(ctx, ir_cast(ctx, dtype, level), ir_cast(ctx, dtype, ir_lowest(ctx, result)));
+    return ir_min(ctx, level, ir_cast(ctx, dtype, ir_highest(ctx, result)));
+}
+
+static const IrNode *dequantize_element(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    DType real = op->result->dtype.bits > 32 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
+    bool is_wide = op->inputs[0].dtype.bits > 16 && dtype_is_integer(op->inputs[0].dtype);
+    DType exact = is_wide && dtype_is_integer(op->inputs[2].dtype) ? DTYPE_INT64 : real;
+    const IrNode *steps = ir_sub(ctx, ir_cast(ctx, exact, op_read(op, &op->inputs[0], index)),
+                                 quantized_operand(op, 2, exact, index));
+    return ir_mul(ctx, ir_cast(ctx, real, steps), quantized_operand(op, 1, real, index));
+}
+
+static int64_t fields_per_byte(const Op *op) {
+    int64_t bits = op_positive(op, "bits");
+    if (8 % bits)
+        op_fail(op, "'bits' must be 1, 2, 4 or 8");
+    return 8 / bits;
+}
+
+static const IrType *unpack_type(Op *op) {
+    op_require_min_rank(op, 0, 1);
+    if (!dtype_equal(op->inputs[0].dtype, DTYPE_UINT8))
+        op_fail(op, "takes uint8, not %s", op_show_dtype(op, op->inputs[0].dtype));
+    IrList shape = op->inputs[0].shape;
+    const IrNode *length = ir_mul_int(op->ctx, ir_list_last(shape), fields_per_byte(op));
+    return op_tensor_type(op, op_int(op, "signed") ? DTYPE_INT8 : DTYPE_UINT8,
+                          ir_list_with(op->ctx, shape, shape.count - 1, length));
+}
+
+/* A byte's first field is in its low bits. */
+static const IrNode *unpack_element(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    int64_t bits = op_int(op, "bits"), count = fields_per_byte(op), sign = 1 << (bits - 1);
+    const IrNode *at = ir_list_last(index), *holder = ir_binary_int(ctx, IR_FLOOR_DIV, at, count);
+    const IrNode *byte =
+        op_read(op, &op->inputs[0], ir_list_with(ctx, index, index.count - 1, holder));
+    const IrNode *shift = ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, at, count), bits);
+    const IrNode *field = ir_binary_int(
+        ctx, IR_BIT_AND, ir_binary(ctx, IR_SHIFT_RIGHT, byte, ir_cast(ctx, DTYPE_UINT8, shift)),
+        2 * sign - 1);
+    if (!op_int(op, "signed"))
+        return field;
+    const IrNode *biased = ir_cast(ctx, DTYPE_INT8, ir_binary_int(ctx, IR_BIT_XOR, field, sign));
+    return ir_binary_int(ctx, IR_SUB, biased, sign);
+}
+
+#define BLOCKS "data, scale, zero_point, block_size: int, axis: int = -1, "
+
+OP_FAMILY(quantize) = {
+    {"R.quantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'int8'",
+     quantized_type, .element = quantize_element, .traits = OP_FLOATS},
+    {"R.dequantize", "data, scale, zero_point, axis: int = -1, out_dtype: dtype = 'float32'",
+     quantized_type, .element = dequantize_element},
+    /* irc's own, for ONNX. */
+    {"R.quantize_blocks", BLOCKS "out_dtype: dtype = 'int8'", quantized_type,
+     .element = quantize_element, .traits = OP_FLOATS, .variant = IN_BLOCKS},
+    {"R.dequantize_blocks", BLOCKS "out_dtype: dtype = 'float32'", quantized_type,
+     .element = dequantize_element, .variant = IN_BLOCKS},
+    {"R.unpack_bits", "data, bits: int, signed: bool = False", unpack_type,
+     .element = unpack_element},
+    {0},
+};
