@@ -34,6 +34,7 @@ PASS(convert_layout)
 
 /* Legalization and fusion. */
 PASS(legalize_ops)
+PASS(hoist_shape_checks)
 PASS(annotate_tir_op_pattern)
 PASS(fuse_ops)
 PASS(fuse_tir)

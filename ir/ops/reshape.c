@@ -51,6 +51,11 @@ static const IrType *reshape_type(Op *op) {
     return type;
 }
 
+static const IrType *require_shape_type(Op *op) {
+    op_require_shape(op, 0, op->inputs[1].shape);
+    return op_with_shape(op, op->inputs[1].shape);
+}
+
 /* The first `variant` axes stay, and the rest become one. */
 static const IrType *flatten_type(Op *op) {
     IrList shape = op->inputs[0].shape;
@@ -316,6 +321,8 @@ static void layout_transform_kernel(Op *op) {
 OP_FAMILY(reshape) = {
     {"R.reshape", "x, shape: shape", reshape_type, .element = reshaped_element,
      .normalize = normalize_reshape, .traits = OP_SHAPED_BY_OPERAND},
+    /* irc's own. It checks what a match_cast would, and can be fused. */
+    {"R.require_shape", "x, shape: shape", require_shape_type, .element = read_input},
     {"R.flatten", "x", flatten_type, .element = reshaped_element},
     {"R.nn.batch_flatten", "data", flatten_type, .element = reshaped_element, .variant = 1},
     {"R.expand_dims", "x, axis: ints", expand_dims_type, .element = reshaped_element},

@@ -2,7 +2,7 @@
  *
  * Relax forgets the shape of `a + b` if an axis has the extents n and min(n, 512), since either may
  * be 1. Here neither is 1 unless the other is, so the model can only run where they are equal, and
- * a reshape says so. Other pairs get a new size, which each operand is broadcast to. */
+ * R.require_shape says so. Other pairs get a new size, which each operand is broadcast to. */
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 #include "parser/onnx/importer.h"
@@ -94,17 +94,17 @@ static const IrNode *broadcast_extents(OnnxNode *node, const IrNode *a, const Ir
  * axes do not broadcast. */
 static const IrNode *aligned(OnnxNode *node, const IrNode *operand, IrList shape, int skipped) {
     IrContext *ctx = node->ctx;
-    IrList own = operand->type->shape, spread = own;
+    IrList own = operand->type->shape, equal = own, spread = own;
     for (int axis = own.count - skipped - 1, at = shape.count - 1; axis >= 0; axis--, at--) {
         const IrNode *extent = own.items[axis], *target = shape.items[at];
         if (extent == target || ir_as_int(extent) || ir_as_int(target))
             continue;
         spread = ir_list_with(ctx, spread, axis, target);
-        /* A reshape of one axis checks its extent, and unlike a cast does not hinder fusion. */
         if (absorbs(node, extent, target))
-            operand = ONNX(node, "R.reshape($, $)", operand,
-                           ir_list_with(ctx, operand->type->shape, axis, target));
+            equal = ir_list_with(ctx, equal, axis, target);
     }
+    if (!ir_list_same(equal, own))
+        operand = ONNX(node, "R.require_shape($, $)", operand, equal);
     return ir_list_same(spread, operand->type->shape)
                ? operand
                : ONNX(node, "R.broadcast_to($, $)", operand, spread);
