@@ -15,8 +15,9 @@
 
 enum { INPUTS, WEIGHT, LENGTHS, HIDDEN, CELL, RESET_BIAS = CELL, PEEPHOLES };
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* The variants, which count the gates. */
-/* A tile has enough sums to keep the multipliers busy, and few enough to stay in registers. */
-enum { TILE_SUMS = 64, TILE_ROWS = 4, TILE_UNITS = TILE_SUMS / TILE_ROWS };
+/* A tile has a vector of sums for each of its sequences and panels: enough to keep the multipliers
+ * busy, and few enough to stay in registers. */
+enum { PANEL_UNITS = 16, TILE_VECTORS = 4 };
 
 /* ---- Activations ---- */
 
@@ -136,32 +137,39 @@ static const IrType *recurrent_type(Op *op) {
 
 /* ---- Packing ---- */
 
-/* The narrowest panels, of whole tiles, that cover the units in as few panels as the widest do. */
-static int64_t panel_width(const Op *op) {
-    int64_t units = int_max(ir_int_or(unit_count(op), TILE_SUMS), 1),
-            panels = (units - 1) / TILE_SUMS + 1;
-    return ((units - 1) / (panels * TILE_UNITS) + 1) * TILE_UNITS;
-}
-
-static const IrNode *panel_count(const Op *op) {
-    return ir_ceil_div(op->ctx, unit_count(op), ir_int64(op->ctx, panel_width(op)));
-}
-
-/* (direction, gate, panel, unit that is read, unit within the panel). The last unit fills the rest.
+/* The panels that a lone sequence takes at once: the fewest that need no more turns than the most.
  */
+static int panels_at_once(const Op *op) {
+    int64_t units = int_max(ir_int_or(unit_count(op), TILE_VECTORS * PANEL_UNITS), 1);
+    int64_t panels = (units - 1) / PANEL_UNITS + 1, turns = (panels - 1) / TILE_VECTORS + 1;
+    return (int)((panels - 1) / turns + 1);
+}
+
+/* Of one gate. */
+static const IrNode *panel_count(const Op *op) {
+    IrContext *ctx = op->ctx;
+    int group = panels_at_once(op);
+    return ir_mul_int(
+        ctx, ir_ceil_div(ctx, unit_count(op), ir_int64(ctx, (int64_t)group * PANEL_UNITS)), group);
+}
+
+/* (direction, gate and panel, unit that is read, unit within the panel). Copies of the last unit
+ * fill the last panels. */
 static void pack_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     OpStage *stage = op_output_stage(op, 0);
     const IrNode *const *at = stage->index.items, *units = unit_count(op);
-    const IrNode *unit = ir_min(ctx, ir_add(ctx, ir_mul_int(ctx, at[2], panel_width(op)), at[4]),
-                                ir_add_int(ctx, units, -1));
-    const IrNode *row = ir_add(ctx, ir_mul(ctx, at[1], units), unit);
-    op_compute(stage, op_read(op, &op->inputs[WEIGHT], IR_LIST(ctx, at[0], row, at[3])));
+    const IrNode *gate = ir_floor_div(ctx, at[1], panel_count(op)),
+                 *panel = ir_floor_mod(ctx, at[1], panel_count(op));
+    const IrNode *unit = ir_add(ctx, ir_mul_int(ctx, panel, PANEL_UNITS), at[3]);
+    const IrNode *row =
+        ir_add(ctx, ir_mul(ctx, gate, units), ir_min(ctx, unit, ir_add_int(ctx, units, -1)));
+    op_compute(stage, op_read(op, &op->inputs[WEIGHT], IR_LIST(ctx, at[0], row, at[2])));
 }
 
 /* ---- Steps ---- */
 
-/* One direction of up to TILE_ROWS sequences. */
+/* One direction of up to TILE_VECTORS sequences. */
 typedef struct {
     Op *op;
     DType dtype;
@@ -185,57 +193,77 @@ static const IrNode *repeat(IrContext *ctx, const IrNode *index, const IrNode *e
     return ir_loop(ctx, IR_LOOP_SERIAL, ir_as_var(index), extent, body);
 }
 
-/* The sums of `rows` rows of `source` from `row`, with `width` units of a panel at a time. */
-static const IrNode *multiply_tiles(const Task *task, const IrBuffer *source, int gate_begin,
-                                    int gate_end, const IrNode *row, int rows, int64_t width) {
-    Op *op = task->op;
-    IrContext *ctx = op->ctx;
-    const IrNode *turn = new_index(ctx, "gate"), *gate = ir_add_int(ctx, turn, gate_begin);
-    const IrNode *panel = new_index(ctx, "panel"), *part = new_index(ctx, "part"),
-                 *k = new_index(ctx, "k");
-    const IrNode *lanes = ir_int64(ctx, width), *offset = ir_mul_int(ctx, part, width);
-    const IrNode *first = ir_add(ctx, ir_mul_int(ctx, panel, panel_width(op)), offset);
-    IrVector totals = {0}, clears = {0}, terms = {0}, stores = {0};
-    for (int i = 0; i < rows; i++) {
-        const IrBuffer *total = ir_buffer(ctx, "total", task->dtype, IR_LIST(ctx, lanes), NULL);
-        const IrNode *own = ir_add_int(ctx, row, i), *j = new_index(ctx, "j");
-        ir_push(ctx, &totals, IR_NODE(total));
-        ir_push(ctx, &clears,
-                repeat(ctx, j, lanes,
-                       ir_store(ctx, total, IR_LIST(ctx, j), ir_float(ctx, task->dtype, 0))));
-        j = new_index(ctx, "j");
-        const IrNode *weight =
-            op_read(op, task->panels,
-                    IR_LIST(ctx, task->direction, gate, panel, k, ir_add(ctx, offset, j)));
-        const IrNode *term = ir_mul(ctx, ir_load(ctx, source, IR_LIST(ctx, own, k)),
-                                    ir_cast(ctx, task->dtype, weight));
-        ir_push(ctx, &terms,
-                repeat(ctx, j, lanes,
-                       ir_store(ctx, total, IR_LIST(ctx, j),
-                                ir_add(ctx, ir_load(ctx, total, IR_LIST(ctx, j)), term))));
-        j = new_index(ctx, "j");
-        ir_push(ctx, &stores,
-                repeat(ctx, j, lanes,
-                       ir_store(ctx, task->sums, IR_LIST(ctx, own, gate, ir_add(ctx, first, j)),
-                                ir_load(ctx, total, IR_LIST(ctx, j)))));
-    }
-    ir_push(ctx, &clears, repeat(ctx, k, unit_count(op), ir_sequence(ctx, ir_finish(terms))));
-    ir_push_all(ctx, &clears, ir_finish(stores));
-    const IrNode *tile = ir_close_body(ctx, (IrKernelBody){ir_finish(totals), ir_finish(clears)});
-    tile = repeat(ctx, part, ir_int64(ctx, panel_width(op) / width), tile);
-    return repeat(ctx, turn, ir_int64(ctx, gate_end - gate_begin),
-                  repeat(ctx, panel, panel_count(op), tile));
+/* The statements of a tile, in the order in which they run. */
+typedef struct {
+    IrVector totals, clears, terms, stores;
+    const IrNode *k; /* The unit that is read. */
+} Tile;
+
+static void add_vector(const Task *task, Tile *tile, const IrBuffer *source, const IrNode *row,
+                       const IrNode *panel) {
+    IrContext *ctx = task->op->ctx;
+    const IrNode *lanes = ir_int64(ctx, PANEL_UNITS), *zero = ir_float(ctx, task->dtype, 0);
+    const IrBuffer *total = ir_buffer(ctx, "total", task->dtype, IR_LIST(ctx, lanes), NULL);
+    ir_push(ctx, &tile->totals, IR_NODE(total));
+
+    const IrNode *j = new_index(ctx, "j");
+    ir_push(ctx, &tile->clears, repeat(ctx, j, lanes, ir_store(ctx, total, IR_LIST(ctx, j), zero)));
+
+    j = new_index(ctx, "j");
+    const IrNode *weight =
+        op_read_wide(task->op, task->panels, IR_LIST(ctx, task->direction, panel, tile->k, j));
+    const IrNode *term = ir_mul(ctx, ir_load(ctx, source, IR_LIST(ctx, row, tile->k)), weight);
+    const IrNode *sum = ir_add(ctx, ir_load(ctx, total, IR_LIST(ctx, j)), term);
+    ir_push(ctx, &tile->terms, repeat(ctx, j, lanes, ir_store(ctx, total, IR_LIST(ctx, j), sum)));
+
+    j = new_index(ctx, "j");
+    IrList place = IR_LIST(ctx, row, ir_add(ctx, ir_mul(ctx, panel, lanes), j));
+    ir_push(ctx, &tile->stores,
+            repeat(ctx, j, lanes,
+                   ir_store(ctx, task->sums, place, ir_load(ctx, total, IR_LIST(ctx, j)))));
 }
 
-static const IrNode *multiply(const Task *task, const IrBuffer *source, int gate_begin,
-                              int gate_end) {
+/* The product of a state with the weights of some gates. */
+typedef struct {
+    const IrBuffer *source;
+    int first_gate, gates;
+} Product;
+
+/* Every other step goes through the panels backwards, and so starts with those that are cached. */
+static const IrNode *multiply_rows(const Task *task, Product product, const IrNode *row, int rows,
+                                   int panels) {
     IrContext *ctx = task->op->ctx;
-    const IrNode *row = new_index(ctx, "row");
-    return ir_if(
-        ctx, op_simplify(task->op, ir_binary_int(ctx, IR_EQ, task->rows, TILE_ROWS)),
-        multiply_tiles(task, source, gate_begin, gate_end, ir_int64(ctx, 0), TILE_ROWS, TILE_UNITS),
-        repeat(ctx, row, task->rows,
-               multiply_tiles(task, source, gate_begin, gate_end, row, 1, panel_width(task->op))));
+    const IrNode *turn = new_index(ctx, "turn"), *per_gate = panel_count(task->op);
+    const IrNode *turns =
+        op_simplify(task->op, ir_binary_int(ctx, IR_FLOOR_DIV,
+                                            ir_mul_int(ctx, per_gate, product.gates), panels));
+    const IrNode *is_odd =
+        ir_binary_int(ctx, IR_EQ, ir_binary_int(ctx, IR_FLOOR_MOD, task->step, 2), 1);
+    const IrNode *group =
+        ir_select(ctx, is_odd, ir_sub(ctx, ir_add_int(ctx, turns, -1), turn), turn);
+    const IrNode *panel = new_index(ctx, "panel");
+    Tile tile = {.k = new_index(ctx, "k")};
+    for (int i = 0; i < rows * panels; i++)
+        add_vector(task, &tile, product.source, ir_add_int(ctx, row, i / panels),
+                   ir_add_int(ctx, panel, i % panels));
+    IrVector statements = tile.clears;
+    ir_push(ctx, &statements,
+            repeat(ctx, tile.k, unit_count(task->op), ir_sequence(ctx, ir_finish(tile.terms))));
+    ir_push_all(ctx, &statements, ir_finish(tile.stores));
+    const IrNode *body =
+        ir_close_body(ctx, (IrKernelBody){ir_finish(tile.totals), ir_finish(statements)});
+    const IrNode *first =
+        ir_add(ctx, ir_mul_int(ctx, per_gate, product.first_gate), ir_mul_int(ctx, group, panels));
+    return repeat(ctx, turn, turns, ir_let(ctx, ir_as_var(panel), first, body));
+}
+
+static const IrNode *multiply(const Task *task, Product product) {
+    IrContext *ctx = task->op->ctx;
+    const IrNode *row = new_index(ctx, "row"),
+                 *is_full = ir_binary_int(ctx, IR_EQ, task->rows, TILE_VECTORS);
+    return ir_if(ctx, is_full, multiply_rows(task, product, ir_int64(ctx, 0), TILE_VECTORS, 1),
+                 repeat(ctx, row, task->rows,
+                        multiply_rows(task, product, row, 1, panels_at_once(task->op))));
 }
 
 /* Runs a statement at each place. `position` is that of the step within the tensors. */
@@ -285,7 +313,8 @@ static const IrNode *gate_element(Place at, int input, IrList outer, int gate) {
 
 static const IrNode *sum_of(Place at, int gate) {
     IrContext *ctx = at.task->op->ctx;
-    return ir_load(ctx, at.task->sums, IR_LIST(ctx, at.row, ir_int64(ctx, gate), at.unit));
+    const IrNode *first = ir_mul_int(ctx, panel_count(at.task->op), (int64_t)gate * PANEL_UNITS);
+    return ir_load(ctx, at.task->sums, IR_LIST(ctx, at.row, ir_add(ctx, first, at.unit)));
 }
 
 /* The activation of that number, for the task's direction. */
@@ -383,10 +412,10 @@ static const IrNode *run_step(const Task *task) {
     int gates = task->op->info->variant;
     bool resets_state = gates == GRU && !resets_sums(task->op);
     IrVector parts = {0};
-    ir_push(ctx, &parts, multiply(task, task->hidden, 0, gates - resets_state));
+    ir_push(ctx, &parts, multiply(task, (Product){task->hidden, 0, gates - resets_state}));
     if (resets_state) {
         ir_push(ctx, &parts, at_each_place(task, reset_gru, NULL));
-        ir_push(ctx, &parts, multiply(task, task->cell, NEW_GATE, gates));
+        ir_push(ctx, &parts, multiply(task, (Product){task->cell, NEW_GATE, 1}));
     }
     if (gates == LSTM)
         ir_push(ctx, &parts, at_each_place(task, update_cell, NULL));
@@ -429,22 +458,20 @@ static const IrNode *store_states(Place at) {
 static void recurrent_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     IrList shape = op->inputs[INPUTS].shape;
-    const IrNode *index = new_index(ctx, "task"), *rows = ir_int64(ctx, TILE_ROWS),
+    const IrNode *index = new_index(ctx, "task"), *rows = ir_int64(ctx, TILE_VECTORS),
                  *batch = shape.items[1];
     const IrNode *tasks = ir_mul_int(ctx, ir_ceil_div(ctx, batch, rows), direction_count(op));
     Task task = {
         op, op_wide_dtype(op->inputs[INPUTS].dtype), &op->inputs[op->input_count - 1],
         .direction = ir_binary_int(ctx, IR_FLOOR_MOD, index, direction_count(op)),
         .first = ir_mul(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, index, direction_count(op)), rows)};
-    task.rows = ir_int_or(batch, INT64_MAX) <= TILE_ROWS
+    task.rows = ir_int_or(batch, INT64_MAX) <= TILE_VECTORS
                     ? batch
                     : ir_min(ctx, ir_sub(ctx, batch, task.first), rows);
     task.hidden = ir_buffer(ctx, "hidden", task.dtype, IR_LIST(ctx, rows, unit_count(op)), NULL);
     task.cell = ir_buffer(ctx, "cell", task.dtype, task.hidden->shape, NULL);
-    task.sums = ir_buffer(ctx, "sums", task.dtype,
-                          IR_LIST(ctx, rows, ir_int64(ctx, op->info->variant),
-                                  ir_mul_int(ctx, panel_count(op), panel_width(op))),
-                          NULL);
+    const IrNode *columns = ir_mul_int(ctx, task.panels->shape.items[1], PANEL_UNITS);
+    task.sums = ir_buffer(ctx, "sums", task.dtype, IR_LIST(ctx, rows, columns), NULL);
     const IrNode *start = at_each_place(&task, load_states, NULL),
                  *end = at_each_place(&task, store_states, NULL);
     task.step = new_index(ctx, "step");
@@ -456,10 +483,9 @@ static void recurrent_kernel(Op *op) {
 
 static const IrNode *recurrent_expand(Op *op) {
     IrContext *ctx = op->ctx;
-    IrList weight = op->inputs[WEIGHT].shape;
-    IrList panels =
-        IR_LIST(ctx, ir_int64(ctx, direction_count(op)), ir_int64(ctx, op->info->variant),
-                panel_count(op), weight.items[2], ir_int64(ctx, panel_width(op)));
+    IrList panels = IR_LIST(ctx, ir_int64(ctx, direction_count(op)),
+                            ir_mul_int(ctx, panel_count(op), op->info->variant), unit_count(op),
+                            ir_int64(ctx, PANEL_UNITS));
     op_add_input(op, "panels",
                  op_kernel_call(op, "pack", op_tensor_type(op, op->inputs[WEIGHT].dtype, panels),
                                 pack_kernel));
