@@ -203,6 +203,14 @@ static const IrNode *resolve(Emitter *emitter, const IrNode *callee) {
     return member ? member : ir_new_extern(emitter->ctx, IR_NO_SPAN, (IrExtern){.symbol = symbol});
 }
 
+/* Recursion is how Relax loops, so the memory of its calls must not pile up. */
+static LLVMValueRef call_function(Emitter *emitter, const IrFunction *function, LLVMValueRef tuple) {
+    bool reclaims = function->is_pure && host_function_address(emitter, &function->node) == emitter->frame.function;
+    LLVMValueRef mark = reclaims ? host_runtime(emitter, "allocate", emitter->pointer, LLVM_VALUES(emit_int64(emitter, 1))) : NULL;
+    LLVMValueRef result = emit_call(emitter, emit_private_symbol(emitter, "function", function->name), emitter->pointer, LLVM_VALUES(emitter->frame.worker, tuple));
+    return reclaims ? host_runtime(emitter, "keep_only", emitter->pointer, LLVM_VALUES(mark, result)) : result;
+}
+
 const HostValue *host_call(Emitter *emitter, const IrNode *callee, HostValues arguments,
                            const IrType *result) {
     const IrNode *function = resolve(emitter, callee);
@@ -212,9 +220,7 @@ const HostValue *host_call(Emitter *emitter, const IrNode *callee, HostValues ar
         return host_call_with_outputs(emitter, function, arguments, result);
     LLVMValueRef tuple = host_box(emitter, host_tuple(emitter, arguments));
     if (function)
-        return host_boxed(
-            emitter, emit_call(emitter, emit_private_symbol(emitter, "function", ir_name(function)),
-                               emitter->pointer, LLVM_VALUES(emitter->frame.worker, tuple)));
+        return host_boxed(emitter, call_function(emitter, ir_as_function(function), tuple));
     LLVMValueRef closure = host_box(emitter, host_emit(emitter, callee));
     return host_boxed(
         emitter, host_runtime(emitter, "invoke", emitter->pointer, LLVM_VALUES(closure, tuple)));

@@ -87,6 +87,13 @@ void irc_region_release(Region *region, const char *memory) {
     region->current = chunk;
 }
 
+bool irc_region_exceeds(const Region *region, const char *memory, int64_t bytes) {
+    const Chunk *chunk = region->current;
+    for (; bytes >= 0 && (uintptr_t)memory - (uintptr_t)chunk->data >= (uintptr_t)chunk->size; chunk = chunk->previous)
+        bytes -= chunk->used;
+    return bytes < 0 || chunk->data + chunk->used - memory > bytes;
+}
+
 void irc_region_rewind(Region *region) { region->current = NULL; }
 
 void irc_region_free(Region *region) {

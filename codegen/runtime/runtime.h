@@ -133,6 +133,8 @@ void irc_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides s
 void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes);
 /* Takes back `memory` and all that was handed out after it. */
 void irc_region_release(Region *region, const char *memory);
+/* Whether that would take back more than `bytes`. */
+bool irc_region_exceeds(const Region *region, const char *memory, int64_t bytes);
 void irc_region_rewind(Region *region);
 void irc_region_free(Region *region);
 void *irc_allocate(Worker *worker, int64_t bytes);

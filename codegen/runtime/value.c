@@ -149,6 +149,45 @@ Value *irc_view(Worker *worker, const Value *source, const Value *shape, int64_t
     return view;
 }
 
+/* The bytes of the elements, or -1 unless the value is only compact tensors and tuples. */
+static int64_t movable_bytes(Worker *worker, const Value *value) {
+    if (value->kind != VALUE_TUPLE)
+        return value->kind == VALUE_TENSOR && !value->strides ? irc_value_bytes(worker, value) : -1;
+    int64_t total = 0;
+    for (int64_t i = 0; i < value->count; i++) {
+        int64_t bytes = movable_bytes(worker, fields_of(value)[i]);
+        if (bytes < 0)
+            return -1;
+        total += bytes;
+    }
+    return total;
+}
+
+static Value *copy_into(Worker *worker, Region *region, const Value *value) {
+    Value *copy = irc_duplicate(worker, region, value, sizeof *value);
+    int64_t list_bytes = value->count * (int64_t)sizeof(int64_t);
+    bool is_tuple = value->kind == VALUE_TUPLE;
+    copy->data = irc_duplicate(worker, region, value->data, is_tuple ? list_bytes : irc_value_bytes(worker, value));
+    copy->shape = is_tuple ? NULL : irc_duplicate(worker, region, value->shape, list_bytes);
+    for (int64_t i = 0; is_tuple && i < value->count; i++)
+        fields_of(copy)[i] = copy_into(worker, region, fields_of(value)[i]);
+    return copy;
+}
+
+/* Takes back what a pure call allocated after `mark`, and returns a copy of its result. It waits
+ * until that is much more than the result, so that the copies cost little beside the work. */
+Value *irc_keep_only(Worker *worker, const char *mark, Value *result) {
+    enum { WASTE_RATIO = 8, LEAST_WASTE = 1 << 16 };
+    int64_t bytes = HAS_GPU ? -1 : movable_bytes(worker, result);
+    if (bytes < 0 || !irc_region_exceeds(&worker->values, mark, WASTE_RATIO * bytes + LEAST_WASTE))
+        return result;
+    Value *held = copy_into(worker, &worker->scratch, result);
+    irc_region_release(&worker->values, mark);
+    result = copy_into(worker, &worker->values, held);
+    irc_region_release(&worker->scratch, (const char *)held);
+    return result;
+}
+
 Value *irc_field(Worker *worker, const Value *tuple, int64_t index) {
     if (tuple->kind != VALUE_TUPLE || index < 0 || index >= tuple->count)
         irc_fail(worker, "the value is not a tuple with a field %ld", index);
