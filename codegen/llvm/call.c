@@ -204,11 +204,19 @@ static const IrNode *resolve(Emitter *emitter, const IrNode *callee) {
 }
 
 /* Recursion is how Relax loops, so the memory of its calls must not pile up. */
-static LLVMValueRef call_function(Emitter *emitter, const IrFunction *function, LLVMValueRef tuple) {
-    bool reclaims = function->is_pure && host_function_address(emitter, &function->node) == emitter->frame.function;
-    LLVMValueRef mark = reclaims ? host_runtime(emitter, "allocate", emitter->pointer, LLVM_VALUES(emit_int64(emitter, 1))) : NULL;
-    LLVMValueRef result = emit_call(emitter, emit_private_symbol(emitter, "function", function->name), emitter->pointer, LLVM_VALUES(emitter->frame.worker, tuple));
-    return reclaims ? host_runtime(emitter, "keep_only", emitter->pointer, LLVM_VALUES(mark, result)) : result;
+static LLVMValueRef call_function(Emitter *emitter, const IrFunction *function,
+                                  LLVMValueRef tuple) {
+    bool reclaims = function->is_pure &&
+                    host_function_address(emitter, &function->node) == emitter->frame.function;
+    LLVMValueRef mark = reclaims ? host_runtime(emitter, "allocate", emitter->pointer,
+                                                LLVM_VALUES(emit_int64(emitter, 1)))
+                                 : NULL;
+    LLVMValueRef result =
+        emit_call(emitter, emit_private_symbol(emitter, "function", function->name),
+                  emitter->pointer, LLVM_VALUES(emitter->frame.worker, tuple));
+    return reclaims
+               ? host_runtime(emitter, "keep_only", emitter->pointer, LLVM_VALUES(mark, result))
+               : result;
 }
 
 const HostValue *host_call(Emitter *emitter, const IrNode *callee, HostValues arguments,

@@ -89,7 +89,8 @@ void irc_region_release(Region *region, const char *memory) {
 
 bool irc_region_exceeds(const Region *region, const char *memory, int64_t bytes) {
     const Chunk *chunk = region->current;
-    for (; bytes >= 0 && (uintptr_t)memory - (uintptr_t)chunk->data >= (uintptr_t)chunk->size; chunk = chunk->previous)
+    for (; bytes >= 0 && (uintptr_t)memory - (uintptr_t)chunk->data >= (uintptr_t)chunk->size;
+         chunk = chunk->previous)
         bytes -= chunk->used;
     return bytes < 0 || chunk->data + chunk->used - memory > bytes;
 }

@@ -167,7 +167,8 @@ static Value *copy_into(Worker *worker, Region *region, const Value *value) {
     Value *copy = irc_duplicate(worker, region, value, sizeof *value);
     int64_t list_bytes = value->count * (int64_t)sizeof(int64_t);
     bool is_tuple = value->kind == VALUE_TUPLE;
-    copy->data = irc_duplicate(worker, region, value->data, is_tuple ? list_bytes : irc_value_bytes(worker, value));
+    copy->data = irc_duplicate(worker, region, value->data,
+                               is_tuple ? list_bytes : irc_value_bytes(worker, value));
     copy->shape = is_tuple ? NULL : irc_duplicate(worker, region, value->shape, list_bytes);
     for (int64_t i = 0; is_tuple && i < value->count; i++)
         fields_of(copy)[i] = copy_into(worker, region, fields_of(value)[i]);
