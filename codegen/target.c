@@ -9,50 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "passes/target/cpus.h"
 #include "support/text.h"
 #include "support/words.h"
-
-#define SSE4 "+sse4.2,+popcnt"
-#define AVX2 SSE4 ",+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
-#define AVX512 AVX2 ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
-#define VNNI AVX512 ",+avx512vnni"
-#define ARMV8_2 "+neon,+fullfp16,+dotprod"
-
-/* LLVM's C API tells neither the features nor the caches of a named CPU. The first row of each
- * architecture is its baseline. */
-typedef struct {
-    const char *architecture, *names;
-    const char *features; /* All that kernels may use. */
-    int level1_kib, level2_kib;
-} CpuFamily;
-
-static const CpuFamily cpu_families[] = {
-    {"x86_64", "x86-64 generic", "", 32, 256},
-    {"x86_64", "core2 penryn", "+ssse3", 32, 256},
-    {"x86_64", "x86-64-v2 nehalem corei7 westmere", SSE4, 32, 256},
-    {"x86_64", "silvermont goldmont goldmont-plus tremont", SSE4, 24, 512},
-    {"x86_64", "sandybridge ivybridge corei7-avx core-avx-i btver2", SSE4 ",+avx", 32, 256},
-    {"x86_64", "x86-64-v3 haswell core-avx2 broadwell skylake", AVX2, 32, 256},
-    {"x86_64", "znver1 znver2 znver3 gracemont sierraforest", AVX2, 32, 512},
-    {"x86_64", "alderlake raptorlake meteorlake arrowlake lunarlake", AVX2, 48, 1280},
-    {"x86_64", "x86-64-v4 skylake-avx512", AVX512, 32, 1024},
-    {"x86_64", "cascadelake cooperlake znver4", VNNI, 32, 1024},
-    {"x86_64", "cannonlake icelake-client rocketlake", AVX512, 48, 512},
-    {"x86_64", "icelake-server tigerlake znver5", VNNI, 48, 1024},
-    {"x86_64", "sapphirerapids emeraldrapids graniterapids", VNNI ",+avx512fp16", 48, 2048},
-    {"aarch64", "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73", "+neon", 32, 256},
-    {"aarch64", "cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a710", ARMV8_2, 64, 512},
-    {"aarch64", "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 cortex-x1 cortex-x2 ampere1",
-     ARMV8_2, 64, 1024},
-    {"aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", ARMV8_2, 128, 2048},
-};
-
-/* These run a vector in two halves, or have no fused multiply-add. */
-static const char narrow_cpus[] =
-    "znver1 znver4 btver2 gracemont sierraforest silvermont goldmont goldmont-plus tremont core2 "
-    "penryn "
-    "nehalem corei7 westmere sandybridge ivybridge corei7-avx core-avx-i cortex-a53 cortex-a55 "
-    "cortex-a57 cortex-a72 cortex-a73 cortex-a75";
 
 /* Widest first. Each implies those below it. */
 static const struct {
@@ -163,24 +122,12 @@ static Request read_json(IrContext *ctx, const char *text) {
     return request;
 }
 
-/* TVM's tags for data-centre and recent desktop cards, by the ends of their names. */
-static const struct {
-    const char *cards, *architecture;
-} gpu_tags[] = {{"t4 2060 2070 2080 2080-ti", "sm_75"},
-                {"a100 a30", "sm_80"},
-                {"a10 a10g a16 a2 a40 a6000 3060 3070 3080 3090 3090-ti", "sm_86"},
-                {"l4 l40 l40s 4070 4080 4090", "sm_89"},
-                {"h100 h200", "sm_90"}};
-
 static const char *architecture_of_tag(IrContext *ctx, const char *tag) {
-    for (int i = 0; i < COUNT_OF(gpu_tags); i++) {
-        Words cards = words_split(ctx->arena, gpu_tags[i].cards, " ");
-        VECTOR_EACH (const char *, card, cards)
-            if (words_has_suffix(tag, arena_format(ctx->arena, "-%s", *card)))
-                return gpu_tags[i].architecture;
-    }
-    ir_fail(ctx, IR_NO_SPAN, "unknown GPU '%s'; name its architecture, as in 'cuda -arch=sm_80'",
-            tag);
+    int architecture = target_gpu_of_tag(ctx->arena, tag);
+    if (!architecture)
+        ir_fail(ctx, IR_NO_SPAN,
+                "unknown GPU '%s'; name its architecture, as in 'cuda -arch=sm_80'", tag);
+    return arena_format(ctx->arena, "sm_%d", architecture);
 }
 
 /* Returns NULL for a CPU. What remains of the request then describes the host. */
@@ -214,25 +161,12 @@ static const Gpu *take_gpu(IrContext *ctx, Request *request) {
     return gpu;
 }
 
-/* A NULL `cpu` finds the baseline. */
-static const CpuFamily *find_family(const char *architecture, const char *cpu) {
-    for (const CpuFamily *family = cpu_families; family < cpu_families + COUNT_OF(cpu_families);
-         family++)
-        if (strcmp(family->architecture, architecture) == 0 &&
-            (!cpu || words_contain(family->names, cpu)))
-            return family;
-    return NULL;
-}
-
 static _Noreturn void fail_unknown_cpu(IrContext *ctx, const char *architecture, const char *cpu) {
-    Text names = {.arena = ctx->arena};
-    for (int i = 0; i < COUNT_OF(cpu_families); i++)
-        if (strcmp(cpu_families[i].architecture, architecture) == 0)
-            text_format(&names, " %s", cpu_families[i].names);
-    const char *closest = words_closer(ctx->arena, cpu, NULL, text_string(&names));
+    const char *names = cpu_names(ctx->arena, architecture);
+    const char *closest = words_closer(ctx->arena, cpu, NULL, names);
     ir_fail(ctx, IR_NO_SPAN, "unknown %s CPU '%s'%s", architecture, cpu,
             closest ? words_suggestion(ctx->arena, closest)
-                    : arena_format(ctx->arena, "; irc knows:%s", text_string(&names)));
+                    : arena_format(ctx->arena, "; irc knows:%s", names));
 }
 
 static void add_features(IrContext *ctx, Target *target, const char *list) {
@@ -273,21 +207,10 @@ static int measured_cache(int name, int fallback) {
     return bytes > 0 ? (int)bytes : fallback;
 }
 
-static Target describe_family(const char *triple, const char *cpu, const CpuFamily *family) {
-    return (Target){.triple = triple,
-                    .cpu = cpu,
-                    .features = family->features,
-                    .vector_bytes = 16,
-                    .vector_registers = 32,
-                    .has_one_multiplier = words_contain(narrow_cpus, cpu),
-                    .level1_bytes = family->level1_kib * 1024,
-                    .level2_bytes = family->level2_kib * 1024};
-}
-
 static Target describe_host(IrContext *ctx, const char *triple, const CpuFamily *baseline) {
     const char *cpu = take_message(ctx, LLVMGetHostCPUName());
-    const CpuFamily *family = find_family(baseline->architecture, cpu);
-    Target target = describe_family(triple, cpu, family ? family : baseline);
+    const CpuFamily *family = cpu_find_family(baseline->architecture, cpu);
+    Target target = cpu_describe(triple, cpu, family ? family : baseline);
     /* LLVM lists every feature of an x86, present or not, but only some of an ARM's. */
     add_features(ctx, &target, take_message(ctx, LLVMGetHostCPUFeatures()));
     target.level1_bytes = measured_cache(_SC_LEVEL1_DCACHE_SIZE, target.level1_bytes);
@@ -298,7 +221,7 @@ static Target describe_host(IrContext *ctx, const char *triple, const CpuFamily 
 static Target describe(IrContext *ctx, Request request) {
     const char *triple = request.triple ? request.triple : host_triple(ctx);
     const char *architecture = architecture_of(ctx, triple);
-    const CpuFamily *baseline = find_family(architecture, NULL);
+    const CpuFamily *baseline = cpu_find_family(architecture, NULL);
     if (!baseline || !strstr(triple, "linux"))
         ir_fail(ctx, IR_NO_SPAN, "irc compiles for Linux on x86_64 and aarch64, not for '%s'",
                 triple);
@@ -309,10 +232,10 @@ static Target describe(IrContext *ctx, Request request) {
         return describe_host(ctx, triple, baseline);
     const char *cpu =
         request.cpu ? request.cpu : words_split(ctx->arena, baseline->names, " ").items[0];
-    const CpuFamily *family = find_family(architecture, cpu);
+    const CpuFamily *family = cpu_find_family(architecture, cpu);
     if (!family)
         fail_unknown_cpu(ctx, architecture, cpu);
-    return describe_family(triple, cpu, family);
+    return cpu_describe(triple, cpu, family);
 }
 
 Target target_parse(IrContext *ctx, const char *text) {

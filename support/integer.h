@@ -9,6 +9,10 @@ static inline int64_t int_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t int_floor_div(int64_t a, int64_t divisor) {
     return a / divisor - (a % divisor < 0);
 }
+/* The greatest common divisor, which is never negative. Either number may be 0. */
+static inline int64_t int_gcd(int64_t a, int64_t b) {
+    return b ? int_gcd(b, a % b) : a < 0 ? -a : a;
+}
 
 /* These two take a count that is not negative. */
 static inline int64_t int_ceil_div(int64_t count, int64_t divisor) {

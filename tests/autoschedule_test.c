@@ -203,13 +203,34 @@ static void causal_attention(Layer *layer) {
          is_bottom_right && pick(layer, 0, 1) ? ", window_size=30" : "");
 }
 
+/* Several blocks of keys, with grouped heads, a bias or a mask, and one query or many. */
+static void long_attention(Layer *layer) {
+    int queries = pick(layer, 0, 2) ? pick(layer, 2, 40) : 1, keys = pick(layer, 257, 600);
+    int shared = pick(layer, 1, 2), heads = shared * pick(layer, 1, 4),
+        size = pick(layer, 0, 1) ? 16 : pick(layer, 2, 9);
+    PARAMETER(layer, false, "q", "1, %d, %d, %d", queries, heads, size);
+    PARAMETER(layer, false, "k", "1, %d, %d, %d", keys, shared, size);
+    PARAMETER(layer, false, "v", "1, %d, %d, %d", keys, shared, size);
+    PARAMETER(layer, false, "bias", "1, %d, %d, %d", pick(layer, 0, 1) ? heads : 1,
+              pick(layer, 0, 2) ? queries : 1, keys);
+    static const char *const forms[] = {
+        "R.nn.attention(q, k, v, bias)",
+        "R.nn.attention(q, k, v, scale=9.0, causal_mask=\"BottomRight\", window_size=300)",
+        "R.nn.masked_attention(q, k, v, R.greater(bias, R.const(0.9)), "
+        "fill=-3.4028234663852886e38)",
+        "R.nn.masked_attention(q, k, v, R.greater(bias, R.const(0.995)), fill=float(\"-inf\"), "
+        "zero_masked_rows=True)"};
+    BIND(layer, "%s", forms[pick(layer, 0, COUNT_OF(forms) - 1)]);
+}
+
 static void (*const kinds[])(Layer *) = {matmul,           convolution,
                                          wide_convolution, transposed_convolution,
                                          attention,        rows,
                                          planar_window,    narrow_convolution,
                                          small_groups,     long_rows,
                                          deep_matmul,      channels_last_convolution,
-                                         long_softmax,     causal_attention};
+                                         long_softmax,     causal_attention,
+                                         long_attention};
 
 typedef struct {
     const IrModule *module;
@@ -270,7 +291,8 @@ static void compile_and_run(IrContext *context, void *state) {
     trial->results = (TestTensors){program_results(program, &entry), 1};
 }
 
-static void check_layer(uint64_t seed, void (*kind)(Layer *), bool decides_at_random) {
+static void check_layer(uint64_t seed, void (*kind)(Layer *), const char *target,
+                        bool decides_at_random) {
     Layer layer = {seed << 20, {ctx->arena}, {ctx->arena}, {ctx->arena}};
     kind(&layer);
     const char *text =
@@ -279,7 +301,7 @@ static void check_layer(uint64_t seed, void (*kind)(Layer *), bool decides_at_ra
                      "R.dataflow():\n%s        R.output(y)\n    return y\n",
                      text_string(&layer.inputs), text_string(&layer.weights), layer.input_count,
                      text_string(&layer.body));
-    Trial trial = {test_parse(text), target_parse(ctx, "llvm"), pick(&layer, 0, 7) == 0};
+    Trial trial = {test_parse(text), target_parse(ctx, target), pick(&layer, 0, 7) == 0};
     trial.decision_seed = decides_at_random ? seed : 0;
     trial.target.vector_bytes = 16 << pick(&layer, 0, 2);
     trial.target.vector_registers = 16 << pick(&layer, 0, 1);
@@ -301,7 +323,16 @@ static void check_layer(uint64_t seed, void (*kind)(Layer *), bool decides_at_ra
 START_TEST(compiled_layers_match_the_interpreter) {
     uint64_t count = getenv("IRC_TEST_CASES") ? strtoull(getenv("IRC_TEST_CASES"), NULL, 10) : 6;
     for (uint64_t seed = 1; seed <= count; seed++) {
-        check_layer(seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], false);
+        check_layer(seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], "llvm", false);
+        ir_context_destroy(ctx);
+        ctx = ir_context_create();
+    }
+}
+END_TEST
+
+START_TEST(layers_on_the_simulated_gpu_match_the_interpreter) {
+    for (int seed = 1, count = test_setting("IRC_TEST_CASES", 1); seed <= count; seed++) {
+        check_layer((uint64_t)seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], "cuda-sim", false);
         ir_context_destroy(ctx);
         ctx = ir_context_create();
     }
@@ -310,7 +341,7 @@ END_TEST
 
 START_TEST(every_candidate_of_a_choice_is_right) {
     for (int seed = 1, count = test_setting("IRC_TEST_CASES", 2); seed <= count; seed++) {
-        check_layer((uint64_t)seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], true);
+        check_layer((uint64_t)seed * COUNT_OF(kinds) + (uint64_t)_i, kinds[_i], "llvm", true);
         ir_context_destroy(ctx);
         ctx = ir_context_create();
     }
@@ -344,20 +375,25 @@ START_TEST(other_formulas_of_two_operands_are_tiled) {
                          rows, columns, rows, depth, depth, columns, columns, rows, columns,
                          formulas[_i][0], depth, formulas[_i][1]);
         Trial trial = {test_parse(text), target_parse(ctx, "llvm")};
-        trial.target.level2_bytes = 64 << 10; /* The deep case needs slices. */
+        trial.target.level2_bytes = 64 << 10; /* The deep case needs K-blocks. */
         trial.target.threads = 3;
         trial.inputs = test_inputs(trial.module, "main");
         const IrModule *scheduled =
             test_apply_passes_for(&trial.target, trial.module, "AutoSchedule");
-        ck_assert_ptr_nonnull(strstr(ir_print_module(ctx, scheduled), "packed"));
+        ck_assert_ptr_nonnull(strstr(ir_print_module(ctx, scheduled), "for row in T.unroll"));
         ck_assert_msg(ir_try(ctx, compile_and_run, &trial), "%s%s", ctx->error, text);
         TestTensors expected = test_run(trial.module, "main", trial.inputs);
+        test_assert_close(trial.results, (TestTensors){expected.items, 1});
+        trial.target = target_parse(ctx, "cuda-sim");
+        ck_assert_msg(ir_try(ctx, compile_and_run, &trial), "%s%s", ctx->error, text);
         test_assert_close(trial.results, (TestTensors){expected.items, 1});
     }
 }
 END_TEST
 
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, layers_on_the_simulated_gpu_match_the_interpreter, 0,
+                        COUNT_OF(kinds));
     tcase_add_loop_test(tests, other_formulas_of_two_operands_are_tiled, 0, COUNT_OF(formulas));
     tcase_add_loop_test(tests, every_candidate_of_a_choice_is_right, 0, COUNT_OF(kinds));
     tcase_add_loop_test(tests, compiled_layers_match_the_interpreter, 0, COUNT_OF(kinds));

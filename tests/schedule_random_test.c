@@ -16,10 +16,11 @@
 #include "ir/print.h"
 #include "ir/traversal/equal.h"
 #include "ir/traversal/walk.h"
-#include "passes/rules/rules.h"
+#include "passes/plan/cost/work.h"
 #include "passes/schedule/file.h"
 #include "passes/schedule/steps.h"
 #include "support/file.h"
+#include "support/integer.h"
 #include "support/words.h"
 #include "tests/generate.h"
 #include "tests/parse.h"
@@ -170,7 +171,7 @@ static const IrNode *inner_pair(Chooser *chooser, const IrNode *var) {
 }
 
 static double work_of(const IrPrimFunc *kernel) {
-    return rule_statement_work(ctx, ir_sequence(ctx, ir_open_body(ctx, kernel->body).statements));
+    return work_of_statement(ctx, ir_sequence(ctx, ir_open_body(ctx, kernel->body).statements));
 }
 
 static void try_step(Chooser *chooser) {

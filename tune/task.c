@@ -10,7 +10,8 @@
 #include "ir/traversal/walk.h"
 #include "passes/graph/function.h"
 #include "passes/graph/weights/weights.h"
-#include "passes/rules/rules.h"
+#include "passes/plan/cost/work.h"
+#include "passes/stage/sizes.h"
 #include "support/words.h"
 
 /* The kernel without what has no bearing on its loops. */
@@ -156,7 +157,7 @@ static TuneTask make_task(const AutoScheduler *scheduler, const IrPrimFunc *kern
     TuneTask task = {.module = isolate(scheduler, kernel, calls)};
     task.symbols = ir_free_variables(ctx, tune_task_entry(task.module));
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements)
-        task.work += rule_statement_work(ctx, statement);
+        task.work += work_of_statement(ctx, statement);
     IR_EACH (IrNode, parameter, kernel->parameters)
         if (ir_as_buffer(parameter))
             task.bytes += size_estimate(ctx, ir_as_buffer(parameter)->shape) *

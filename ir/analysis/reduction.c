@@ -3,8 +3,24 @@
 
 #include <math.h>
 
-#include "ir/expression.h"
+#include "ir/statement.h"
+#include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+
+/* Substituting lets can double a body for each. */
+enum { LARGEST_BODY = 2500 };
+
+IrList ir_read_stores(IrContext *ctx, const IrNode *body) {
+    for (const IrLet *let; (let = ir_as_let(body));) {
+        if (let->value->effects & IR_HAS_EFFECT || body->size > LARGEST_BODY)
+            return IR_EMPTY;
+        body = ir_substitute(ctx, let->body, &let->var->node, let->value);
+    }
+    IR_EACH (IrNode, statement, ir_statements(ctx, body))
+        if (!ir_as_store(statement) || ir_as_store(statement)->value->effects & IR_HAS_EFFECT)
+            return IR_EMPTY;
+    return ir_statements(ctx, body);
+}
 
 static bool loads_destination(const IrNode *node, const IrStore *store) {
     const IrLoad *load = ir_as_load(node);

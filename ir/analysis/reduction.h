@@ -13,6 +13,8 @@ typedef struct {
     const IrNode *term;
 } IrReduction;
 
+/* The stores of `body` with the lets before them substituted; none if it holds anything else. */
+IrList ir_read_stores(IrContext *ctx, const IrNode *body);
 /* Whether `store` combines its own element with a term that does not read the same memory. */
 bool ir_match_reduction(IrContext *ctx, const IrStore *store, IrReduction *out);
 /* One step of the reduction, on scalars or vectors. Ignores `reduction.term`. */

@@ -11,6 +11,7 @@ typedef struct Arith Arith;
 
 /* Returns an analyser that knows nothing yet. */
 Arith *arith_create(IrContext *ctx);
+IrContext *arith_context(const Arith *arith);
 
 /* Facts form a stack: take a mark, add facts on entering a scope, and restore on leaving it. Facts
  * that read memory are ignored. */

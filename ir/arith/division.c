@@ -1,6 +1,7 @@
 /* Floor division and remainder of polynomials. The canonical order is to divide first:
  *     x % 64 // 8   =>   x // 8 % 8 */
 #include "ir/arith/polynomial.h"
+#include "support/integer.h"
 
 /* The operands of a term that is a multiple of one quotient or remainder by a positive divisor. */
 typedef struct {
@@ -62,10 +63,6 @@ static Split split(Arith *arith, const Polynomial *a, const Polynomial *b) {
     return split_by(arith, a, polynomial_shift(arith, parts.quotient, period), b);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a < 0 ? -a : a;
-}
-
 /* Finds a factor of the divisor by which `a` splits completely: (i * 4 + j) // 12 is i // 3. */
 static const Polynomial *find_factor(Arith *arith, const Polynomial *a, const Polynomial *b,
                                      Split *parts) {
@@ -78,7 +75,7 @@ static const Polynomial *find_factor(Arith *arith, const Polynomial *a, const Po
             if (ir_list_find(term->factors, factor) >= 0 &&
                 ir_list_find(ir_finish(shared), factor) < 0)
                 ir_push(arith->ctx, &shared, factor);
-        int64_t number = common_divisor(whole.coefficient, term->coefficient);
+        int64_t number = int_gcd(whole.coefficient, term->coefficient);
         const Polynomial *factor = polynomial_term(arith, number, ir_finish(shared));
         if ((number == 1 && !shared.count) || polynomial_equal(factor, b) ||
             !polynomial_at_least(arith, factor, 0))

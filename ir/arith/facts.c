@@ -8,6 +8,8 @@ Arith *arith_create(IrContext *ctx) {
     return arith;
 }
 
+IrContext *arith_context(const Arith *arith) { return arith->ctx; }
+
 Memo *arith_memo(Arith *arith, const IrNode *node) {
     int stamp = arith->facts.count ? arith->facts.items[arith->facts.count - 1]->stamp : 0;
     Memo *memo = map_get(&arith->memos, node);

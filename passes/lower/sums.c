@@ -26,18 +26,6 @@ const IrNode *lower_destination(IrContext *ctx, const IrStore *store) {
         (IrLoad){.buffer = store->buffer, .indices = store->indices, .mask = store->mask});
 }
 
-IrList lower_read_stores(IrContext *ctx, const IrNode *body) {
-    for (const IrLet *let; (let = ir_as_let(body));) {
-        if (let->value->effects & IR_HAS_EFFECT || body->size > SIZE_LIMIT)
-            return IR_EMPTY;
-        body = ir_substitute(ctx, let->body, &let->var->node, let->value);
-    }
-    IR_EACH (IrNode, statement, ir_statements(ctx, body))
-        if (!ir_as_store(statement) || ir_as_store(statement)->value->effects & IR_HAS_EFFECT)
-            return IR_EMPTY;
-    return ir_statements(ctx, body);
-}
-
 /* The number of terms that `value` adds to `total`, or -1 if it is not such a sum. */
 static int count_terms(IrContext *ctx, const IrNode *value, const IrNode *total) {
     const IrBinary *binary = ir_as_binary(value);
@@ -166,7 +154,7 @@ static IrList updates_through_lets(IrContext *ctx, const IrNode *node) {
     IR_EACH (IrNode, statement, ir_statements(ctx, body))
         if (!ir_as_store(statement) || !ir_as_var(ir_as_store(statement)->value))
             return IR_EMPTY;
-    return lower_read_stores(ctx, node);
+    return ir_read_stores(ctx, node);
 }
 
 static IrWalkStep enter(IrAccessWalk *walk, const IrNode *node) {

@@ -26,9 +26,6 @@ typedef VECTOR(Sum) Sums;
 /* `arith` knows what holds around the loop. */
 Sums lower_find_sums(IrContext *ctx, Arith *arith, const IrFor *loop);
 
-/* The stores of `body` with the lets before them substituted; none if it holds anything else. */
-IrList lower_read_stores(IrContext *ctx, const IrNode *body);
-
 /* The load of the element that `store` writes. */
 const IrNode *lower_destination(IrContext *ctx, const IrStore *store);
 

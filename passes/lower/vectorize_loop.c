@@ -17,9 +17,6 @@
 #include "passes/lower/widen.h"
 #include "passes/pass.h"
 
-/* The most that a GPU's thread loads or stores at once. */
-enum { GPU_VECTOR_BYTES = 16 };
-
 typedef struct {
     const PassContext *pass;
     Arith *arith;

@@ -13,8 +13,11 @@
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/rewriter.h"
 #include "passes/pass.h"
-#include "passes/rules/rules.h"
+#include "passes/stage/contraction.h"
 #include "passes/stage/kernel_pattern.h"
+#include "passes/stage/operands.h"
+#include "passes/stage/pipeline.h"
+#include "passes/stage/window.h"
 
 enum { CHANNELS = 1, MOST_DIMENSIONS = 31, ALL_DIMENSIONS = INT32_MAX };
 
@@ -76,17 +79,6 @@ static bool fills_vectors(const Kernel *kernel, const IrLoad *image, IrList pixe
            ceil(count / LANES) * LANES <= 1.125 * count;
 }
 
-/* Whether a window of the stage moves over `load` along `axis`. */
-static bool slides_along(IrContext *ctx, const Stage *stage, const IrLoad *load,
-                         const IrAxis *axis) {
-    IR_EACH (IrNode, index, load->indices)
-        IR_EACH (IrAxis, offset, stage->reduce)
-            if (ir_contains(ctx, index, axis_var(axis)) &&
-                ir_contains(ctx, index, axis_var(offset)))
-                return true;
-    return false;
-}
-
 /* In a convolution the image takes the trailing axes, and the filters have one before them. */
 static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_pointwise) {
     IrContext *ctx = kernel->ctx;
@@ -96,8 +88,8 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
     if (!contraction_match(ctx, &split, &contraction) || !contraction.rows.count ||
         stage->indices.count < 3)
         return -1;
-    const IrLoad *image = rule_largest_load(ctx, contraction.right);
-    const IrAxis *filter = stage_last(contraction.rows);
+    const IrLoad *image = operand_largest(ctx, contraction.right);
+    const IrAxis *filter = axes_last(contraction.rows);
     if (!image || size_estimate(ctx, IR_LIST(ctx, filter->extent)) < 4 ||
         !ir_as_int(filter->extent))
         return -1;
@@ -107,7 +99,7 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
         return -1;
     /* A lone trailing axis with no window along it is that of filters, which are already last. */
     if (contraction.columns.count < 2 && !map_has(&kernel->moved, image->buffer) &&
-        !slides_along(ctx, &split, image, stage_last(contraction.columns)))
+        !window_slides(ctx, &split, &image->node, IR_LIST(ctx, ir_list_last(contraction.columns))))
         return -1;
     *is_pointwise = stage->reduce.count == 1 && !map_has(&kernel->moved, image->buffer);
     *is_pointwise = *is_pointwise && fills_vectors(kernel, image, contraction.columns);
@@ -201,7 +193,7 @@ static const IrNode *move_buffer(IrRewriter *rewriter, const IrNode *node) {
     int dimension = moved_dimension(rewriter->state, node);
     if (dimension < 0)
         return node;
-    buffer.shape = stage_move_last(rewriter->ctx, buffer.shape, dimension);
+    buffer.shape = axes_move_last(rewriter->ctx, buffer.shape, dimension);
     ir_replace(rewriter, node, ir_commit(rewriter->ctx, &buffer.node));
     return ir_rewrite(rewriter, node);
 }
@@ -212,7 +204,7 @@ static const IrNode *move_access(IrRewriter *rewriter, const IrNode *node) {
     place.buffer = ir_as_buffer(ir_rewrite(rewriter, IR_NODE(place.buffer)));
     place.indices = ir_rewrite_list(rewriter, place.indices);
     if (dimension >= 0)
-        place.indices = stage_move_last(rewriter->ctx, place.indices, dimension);
+        place.indices = axes_move_last(rewriter->ctx, place.indices, dimension);
     return ir_rewrite_to_place(rewriter, node, place);
 }
 
@@ -299,7 +291,7 @@ static const IrType *move_variable(Chooser *chooser, IrBinding *binding, int dim
     IrContext *ctx = chooser->ctx;
     const IrVar *old = binding->var;
     IrType type = *binding->value->type;
-    type.shape = stage_move_last(ctx, type.shape, dimension);
+    type.shape = axes_move_last(ctx, type.shape, dimension);
     binding->var = ir_var(ctx, old->name, ir_type(ctx, type));
     map_put_int(ctx->arena, &chooser->moved, old, dimension + 1);
     ir_replace(&chooser->renamer, IR_NODE(old), IR_NODE(binding->var));

@@ -1,9 +1,10 @@
-/* Finds which stages of a kernel can run together, for the rules of any target. */
-#include "passes/rules/rules.h"
+/* Lets a reduction finish its totals with the map that reads them, which saves a pass over memory:
+ *     sum[i, j] = a[i, k] * b[k, j]; out[i, j] = max(sum[i, j], 0)    =>    out[i, j] = max(total,
+ * 0) */
+#include "passes/plan/steps.h"
 
 /* Makes `map` a reduction with an epilogue, if it reads each of the reduction's results once. */
-static bool fuse_epilogue(Scheduler *scheduler, const Stage *reduction, Stage *map,
-                          bool may_transpose) {
+static bool fuse_epilogue(Scheduler *scheduler, const Stage *reduction, Stage *map) {
     IrContext *ctx = scheduler->ctx;
     IrList loads = stage_loads(ctx, map, reduction->output);
     if (map->init || loads.count != 1 || map->spatial.count != reduction->spatial.count)
@@ -20,10 +21,11 @@ static bool fuse_epilogue(Scheduler *scheduler, const Stage *reduction, Stage *m
         unused = ir_list_without(ctx, unused, position);
         ir_push(ctx, &vars, index);
     }
-    if (!may_transpose && vars.count &&
-        vars.items[vars.count - 1] != axis_var(stage_last(map->spatial)))
+    /* A CPU's vectors must run the same way in both. */
+    if (!scheduler->target->gpu && vars.count &&
+        vars.items[vars.count - 1] != axis_var(axes_last(map->spatial)))
         return false;
-    if (!rule_choose_flag(scheduler, map, "fuse_stages.as_epilogue", true))
+    if (!plan_choose_flag(scheduler, map, "fuse_stages.as_epilogue", true))
         return false;
     Stage fused = *reduction;
     stage_substitute(ctx, &fused, ir_axis_vars(ctx, reduction->spatial), ir_finish(vars));
@@ -35,86 +37,20 @@ static bool fuse_epilogue(Scheduler *scheduler, const Stage *reduction, Stage *m
     return true;
 }
 
-void rule_fuse_epilogues(Scheduler *scheduler, Pipeline *pipeline, bool may_transpose) {
+void plan_epilogues(Scheduler *scheduler, Pipeline *pipeline) {
     Map readers = pipeline_readers(scheduler->ctx, pipeline);
     VECTOR_EACH (Stage, stage, pipeline->stages) {
         int reader = pipeline_only_reader(&readers, stage->output);
         if (stage->init && reader >= 0 && pipeline_is_temporary(pipeline, stage->output) &&
-            fuse_epilogue(scheduler, stage, &pipeline->stages.items[reader], may_transpose))
+            fuse_epilogue(scheduler, stage, &pipeline->stages.items[reader]))
             stage->output = NULL;
     }
     pipeline_compact(pipeline);
 }
 
-void rule_absorb_paddings(Scheduler *scheduler, Pipeline *pipeline, RuleAbsorbs *absorbs) {
-    Map readers = pipeline_readers(scheduler->ctx, pipeline);
-    VECTOR_EACH (Stage, stage, pipeline->stages) {
-        int reader = pipeline_only_reader(&readers, stage->output);
-        if (!stage_is_padding(stage) || reader < 0 ||
-            !pipeline_is_temporary(pipeline, stage->output) || !pipeline->stages.items[reader].init)
-            continue;
-        if ((!absorbs || absorbs(scheduler, &pipeline->stages.items[reader], stage)) &&
-            rule_choose_flag(scheduler, stage, "fuse_stages.into_window", true)) {
-            stage_inline(scheduler->ctx, &pipeline->stages.items[reader], stage);
-            stage->output = NULL;
-        }
-    }
-    pipeline_compact(pipeline);
-}
-
-/* The dimension at which every load of `buffer` by `reader` has just the variable of `axis`, or -1.
- */
-static int shared_dimension(Scheduler *scheduler, const Stage *reader, const IrAxis *axis,
-                            const IrBuffer *buffer) {
-    IrContext *ctx = scheduler->ctx;
-    int shared = -1;
-    IR_EACH (IrLoad, load, stage_loads(ctx, reader, buffer)) {
-        int dimension = load->indices.count - 1;
-        while (dimension >= 0 &&
-               arith_simplify(scheduler->arith,
-                              ir_cast(ctx, DTYPE_INT64, load->indices.items[dimension])) !=
-                   axis_var(axis))
-            dimension--;
-        if (dimension < 0 || (shared >= 0 && dimension != shared))
-            return -1;
-        shared = dimension;
-    }
-    return shared;
-}
-
-bool rule_find_shared_axes(Scheduler *scheduler, const Pipeline *pipeline, const IrAxis *axis,
-                           const IrAxis **axes) {
-    Map readers = pipeline_readers(scheduler->ctx, pipeline);
-    const Stage *stages = pipeline->stages.items;
-    int last = pipeline->stages.count - 1;
-    axes[last] = axis;
-    for (int i = last - 1; i >= 0; i--) {
-        const StagePositions *positions = map_get(&readers, stages[i].output);
-        int dimension = -1;
-        for (int j = 0; positions && j < positions->count; j++) {
-            int reader = positions->items[j],
-                found =
-                    shared_dimension(scheduler, &stages[reader], axes[reader], stages[i].output);
-            if (found < 0 || (j && found != dimension))
-                return false;
-            dimension = found;
-        }
-        int position = dimension < 0 ? -1
-                                     : ir_list_find(ir_axis_vars(scheduler->ctx, stages[i].spatial),
-                                                    stages[i].indices.items[dimension]);
-        axes[i] = position < 0 ? NULL : ir_as_axis(stages[i].spatial.items[position]);
-        if (!axes[i] || axes[i]->extent != axis->extent)
-            return false;
-    }
-    return true;
-}
-
-void rule_keep_unwritten(Scheduler *scheduler, const Pipeline *pipeline) {
-    IrContext *ctx = scheduler->ctx;
-    Map readers = pipeline_readers(ctx, pipeline), written = {0};
-    VECTOR_EACH (const Stage, stage, pipeline->stages)
-        map_add(ctx->arena, &written, stage->output);
-    IR_EACH (IrNode, buffer, pipeline->temporaries)
-        if (!map_has(&written, buffer) && map_has(&readers, buffer))
-            ir_push(ctx, &scheduler->section->buffers, buffer);
+bool plan_could_be_epilogue(const Pipeline *pipeline, const Stage *stage) {
+    const Stage *before = stage > pipeline->stages.items ? stage - 1 : NULL;
+    while (before && before > pipeline->stages.items && !before->init)
+        before--;
+    return before && before->init && ir_list_same(before->output->shape, stage->output->shape);
 }

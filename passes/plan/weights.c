@@ -1,7 +1,13 @@
 #include "passes/plan/weights.h"
 
 #include "ir/attribute.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/rewriter.h"
+#include "passes/plan/cost/cost.h"
+#include "passes/stage/operands.h"
+
+/* Enough operations for a shift, a mask, a zero point, a scale and their casts. */
+enum { COSTLIEST_DECODING = 12 };
 
 static const IrNode *note_call(GraphRewriter *rewriter, const IrBinding *binding) {
     const IrKernelCall *call = ir_as_kernel_call(binding->value);
@@ -31,4 +37,17 @@ Map find_weight_buffers(const PassContext *pass, const IrModule *module) {
         if (map_get_int(&verdicts, verdict->key) > 0)
             map_add(pass->ctx->arena, &weights, verdict->key);
     return weights;
+}
+
+bool plan_keeps_encoded(IrContext *ctx, const IrNode *operand, IrList axes) {
+    const double largest_share = 0.75; /* A smaller saving does not repay the decoding. */
+    operand = operand_narrow(operand);
+    IrList stored = operand_stored(ctx, operand);
+    double bytes = 0;
+    IR_EACH (IrLoad, load, stored)
+        bytes += size_bytes(ctx, load->buffer);
+    return !ir_as_load(operand) && stored.count == ir_collect(ctx, operand, IR_LOAD).count &&
+           cost_of_arithmetic(ctx, operand) <= COSTLIEST_DECODING &&
+           bytes <= largest_share * size_estimate(ctx, axes_used_by(ctx, operand, axes)) *
+                        dtype_bytes(ir_dtype(operand));
 }

@@ -1,4 +1,4 @@
-/* Which buffers of a kernel receive weights. */
+/* Which buffers of a kernel receive weights, and in what form a weight is kept. */
 #ifndef IRC_PASSES_PLAN_WEIGHTS_H
 #define IRC_PASSES_PLAN_WEIGHTS_H
 
@@ -7,5 +7,9 @@
 /* The set of the parameters, of all private kernels, to which every call passes a value that is
  * known before the inputs are. */
 Map find_weight_buffers(const PassContext *pass, const IrModule *module);
+
+/* Whether the stored values of `operand`, a formula of weights over `axes`, are packed as they are
+ * and decoded where they are used. Otherwise the formula is computed ahead of time. */
+bool plan_keeps_encoded(IrContext *ctx, const IrNode *operand, IrList axes);
 
 #endif

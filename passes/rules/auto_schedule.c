@@ -48,8 +48,8 @@ static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc
             schedule_vectorize(&schedule, loop->var);
     bool may_be_large = work_repays_threads(ctx, scheduler->arith, outer) != NULL;
     if (ir_contains_kind(ctx, outer->body, IR_FOR) &&
-        rule_is_worth_threads(scheduler,
-                              may_be_large ? INFINITY : rule_statement_work(ctx, statement)))
+        plan_is_worth_threads(scheduler,
+                              may_be_large ? INFINITY : work_of_statement(ctx, statement)))
         schedule_parallel(&schedule, outer->var);
     ir_push(ctx, &scheduler->section->statements, schedule.function->body);
     return schedule;
@@ -59,7 +59,8 @@ static void schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNod
     const IrNode *is_written = pipeline_is_written(scheduler->ctx, &pipeline);
     Section section = {0};
     Scheduler inner = rule_enter(scheduler, &section, false);
-    rule_pipeline(&inner, pipeline);
+    Plan plan = plan_pipeline(&inner, pipeline);
+    rule_plan(&inner, &plan);
     rule_append(scheduler, section, is_written, original);
 }
 
@@ -76,7 +77,7 @@ static void schedule_lone_stage(Scheduler *scheduler, Stage stage, const IrNode 
     int count = choices ? choices->made.count : 0;
     schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
     if (choices && choices->made.count == count)
-        rule_choose(scheduler, &stage, "apply_rules.enabled", true, (Candidates){0});
+        plan_choose(scheduler, &stage, "apply_rules.enabled", true, (Candidates){0});
 }
 
 /* `loops` receives the steps on the statements that are not stages, and may be NULL. */
@@ -86,7 +87,7 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoEx
     IrKernelBody body = ir_open_body(ctx, kernel->body);
     ir_push_all(ctx, &scheduler->section->buffers, body.buffers);
     /* A weight's packing moves to the top, which a write to that weight would forbid. */
-    scheduler->weights = &(Map){0};
+    scheduler->weights = NULL;
     IR_EACH (IrNode, statement, body.statements) {
         Stage stage;
         Schedule taken = {0};
@@ -105,7 +106,6 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoEx
             if (loops)
                 schedule_record(loops, step->name, step->arguments, step->results);
     }
-    scheduler->weights = NULL;
 }
 
 /* `trace` may be NULL for AUTO_EVERYTHING, which spares a kernel of many stages the records. */
@@ -115,9 +115,12 @@ static const IrNode *schedule_kernel(const AutoScheduler *automatic, const IrPri
     IrContext *ctx = pass->ctx;
     ctx->span = kernel->node.span;
     Section ahead = {0}, rest = {0};
+    /* The pass may be named for a target that has a GPU. */
+    Target target = *pass->target;
+    target.gpu = NULL;
     Scheduler scheduler = {.ctx = ctx,
                            .arith = arith_create(ctx),
-                           .target = pass->target,
+                           .target = &target,
                            .strict_float = pass->strict_float,
                            .leads_to_jump =
                                graph_kernel_leads_to_jump(automatic->jumps, kernel->name),

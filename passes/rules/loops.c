@@ -7,25 +7,6 @@
 /* Outer axes are fused until a parallel loop has this many iterations. */
 enum { ENOUGH_TASKS = 96 };
 
-const IrAxis *rule_axis(Scheduler *scheduler, const char *name, const IrNode *extent) {
-    return stage_axis(scheduler->ctx, scheduler->arith, name, extent);
-}
-
-const IrAxis *rule_fixed_axis(Scheduler *scheduler, const char *name, int64_t extent) {
-    return rule_axis(scheduler, name, ir_int64(scheduler->ctx, extent));
-}
-
-Pieces rule_cut(Scheduler *scheduler, const IrNode *extent, int64_t size, const char *outer_name,
-                const char *inner_name) {
-    IrContext *ctx = scheduler->ctx;
-    const IrAxis *outer =
-        rule_axis(scheduler, outer_name, ir_ceil_div(ctx, extent, ir_int64(ctx, size)));
-    const IrNode *start = ir_mul_int(ctx, axis_var(outer), size);
-    const IrAxis *inner = rule_axis(scheduler, inner_name,
-                                    ir_binary_int(ctx, IR_MIN, ir_sub(ctx, extent, start), size));
-    return (Pieces){outer, inner, ir_add(ctx, start, axis_var(inner))};
-}
-
 const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
                             const int64_t *extents) {
     IrVector shape = {0};
@@ -34,53 +15,10 @@ const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
     return ir_buffer(scheduler->ctx, name, dtype, ir_finish(shape), "local");
 }
 
-const IrNode *rule_count(Scheduler *scheduler, IrList axes) {
-    const IrNode *count = ir_int64(scheduler->ctx, 1);
-    IR_EACH (IrAxis, axis, axes)
-        count = ir_mul(scheduler->ctx, count, axis->extent);
-    return count;
-}
-
-IrList rule_digits(Scheduler *scheduler, IrList axes, const IrNode *position) {
-    IrContext *ctx = scheduler->ctx;
-    IrList digits = IR_EMPTY;
-    for (int i = axes.count - 1; i >= 0; i--) {
-        const IrNode *extent = ir_as_axis(axes.items[i])->extent;
-        digits = ir_list_insert(ctx, digits, 0, i ? ir_floor_mod(ctx, position, extent) : position);
-        position = ir_floor_div(ctx, position, extent);
-    }
-    return digits;
-}
-
-const IrNode *rule_position(Scheduler *scheduler, IrList axes) {
-    IrContext *ctx = scheduler->ctx;
-    const IrNode *position = ir_int64(ctx, 0);
-    IR_EACH (IrAxis, axis, axes)
-        position = ir_add(ctx, ir_mul(ctx, position, axis->extent), axis_var(axis));
-    return position;
-}
-
-const IrNode *rule_at(Scheduler *scheduler, const IrNode *node, IrList axes,
-                      const IrNode *position) {
-    return ir_substitute_all(scheduler->ctx, node, ir_axis_vars(scheduler->ctx, axes),
-                             rule_digits(scheduler, axes, position));
-}
-
-IrList rule_guards(IrContext *ctx, const IrNode *node) {
-    IrVector parts = {0};
-    IR_EACH (IrSelect, select, ir_collect(ctx, node, IR_SELECT))
-        if (!parts.count && select->is_lazy && ir_is_pure(select->condition))
-            ir_split_conjunction(ctx, select->condition, &parts);
-    return ir_finish(parts);
-}
-
 const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes) {
     const IrNode *all = NULL, *holding = loops;
     IR_EACH (IrNode, guard, guards) {
-        bool is_outer = true;
-        IR_EACH (IrAxis, axis, axes)
-            is_outer = is_outer && !ir_contains(ctx, guard, axis_var(axis));
-        if (is_outer) {
+        if (!axes_appear_in(ctx, guard, axes)) {
             all = ir_and(ctx, all, guard);
             holding = ir_substitute(ctx, holding, guard, ir_bool(ctx, true));
         }
@@ -103,7 +41,7 @@ const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, cons
 }
 
 static int preferred_task_axes(const Scheduler *scheduler, IrList axes, double work) {
-    if (!rule_is_worth_threads(scheduler, work))
+    if (!plan_is_worth_threads(scheduler, work))
         return 0;
     /* A symbolic extent may well be 1, so it does not count. */
     int count = 0;
@@ -117,10 +55,10 @@ static const IrNode *task_nest(Scheduler *scheduler, IrList axes, int count, con
     if (!count)
         return rule_nest(scheduler, IR_LOOP_SERIAL, axes, body);
     IrList shared = ir_list_slice(axes, 0, count);
-    const IrAxis *task = rule_axis(scheduler, "task", rule_count(scheduler, shared));
+    const IrAxis *task = axis_create(scheduler->arith, "task", axes_count(scheduler->ctx, shared));
     body = rule_nest(scheduler, IR_LOOP_SERIAL, ir_list_slice(axes, count, axes.count), body);
     return rule_loop(scheduler, IR_LOOP_PARALLEL, task,
-                     rule_at(scheduler, body, shared, axis_var(task)));
+                     axes_at(scheduler->ctx, body, shared, axis_var(task)));
 }
 
 const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
@@ -131,8 +69,9 @@ const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
 const IrNode *rule_task_nest(Scheduler *scheduler, const Stage *stage, IrList axes, double work,
                              const IrNode *body) {
     int64_t count = preferred_task_axes(scheduler, axes, work);
-    if (rule_is_worth_threads(scheduler, 16 * work) && !ir_is_int(rule_count(scheduler, axes), 1))
-        count = rule_choose(scheduler, stage, "use_threads.axes", count,
+    if (plan_is_worth_threads(scheduler, 16 * work) &&
+        !ir_is_int(axes_count(scheduler->ctx, axes), 1))
+        count = plan_choose(scheduler, stage, "use_threads.axes", count,
                             candidates_between(scheduler->ctx, 0, axes.count));
     return task_nest(scheduler, axes, (int)count, body);
 }
@@ -142,7 +81,7 @@ const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width
     return extent % width ? ir_binary_int(ctx, IR_MIN, start, extent - width) : start;
 }
 
-const IrNode *rule_fetch(IrContext *ctx, const IrNode *element) {
+const IrNode *rule_prefetch(IrContext *ctx, const IrNode *element) {
     return ir_evaluate(
         ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID, IR_LIST(ctx, element)));
 }
@@ -151,4 +90,30 @@ const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode
     IrContext *ctx = scheduler->ctx;
     return ir_store(ctx, stage->output, stage->indices,
                     ir_substitute(ctx, stage->finish, stage->total, total));
+}
+
+static const IrNode *in_registers(Scheduler *scheduler, IrList axes, const IrNode *body) {
+    if (!axes.count)
+        return body;
+    return rule_nest(scheduler, IR_LOOP_UNROLLED, ir_list_slice(axes, 0, axes.count - 1),
+                     rule_loop(scheduler, IR_LOOP_VECTORIZED, axes_last(axes), body));
+}
+
+const IrNode *rule_elements(Scheduler *scheduler, const Stage *stage, IrList axes) {
+    IrContext *ctx = scheduler->ctx;
+    if (!stage->init)
+        return in_registers(scheduler, axes,
+                            ir_store(ctx, stage->output, stage->indices, stage->value));
+    const IrBuffer *totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
+                                         (int64_t[]){(int64_t)size_estimate(ctx, axes), 0});
+    IrList index = IR_LIST(ctx, axes_position(ctx, axes));
+    const IrNode *total = ir_load(ctx, totals, index);
+    const IrNode *steps[] = {
+        ir_store(ctx, totals, index, stage->init),
+        ir_store(ctx, totals, index, ir_combine(ctx, stage->reduction, total, stage->value)),
+        rule_finish(scheduler, stage, total)};
+    for (int i = 0; i < COUNT_OF(steps); i++)
+        steps[i] = in_registers(scheduler, axes, steps[i]);
+    steps[1] = rule_nest(scheduler, IR_LOOP_SERIAL, stage->reduce, steps[1]);
+    return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){steps, COUNT_OF(steps)}));
 }

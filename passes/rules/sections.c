@@ -1,29 +1,39 @@
-/* What a Scheduler keeps for the rules: their decisions, and the statements that they write. */
+/* Collects the statements that the rules write. */
 #include "passes/rules/rules.h"
 
 #include "ir/attribute.h"
-
-int64_t rule_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
-                    int64_t preferred, Candidates candidates) {
-    return choices_ask(scheduler->section == scheduler->ahead ? NULL : scheduler->choices,
-                       stage->name, name, preferred, candidates);
-}
-
-bool rule_choose_flag(const Scheduler *scheduler, const Stage *stage, const char *name,
-                      bool preferred) {
-    return rule_choose(scheduler, stage, name, preferred, CANDIDATES(0, 1));
-}
 
 /* Rules reuse an axis in several loops, and each loop needs a variable of its own. */
 void rule_emit(Scheduler *scheduler, const IrNode *statement) {
     ir_push(scheduler->ctx, &scheduler->section->statements, ir_clone(scheduler->ctx, statement));
 }
 
-Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_parallel) {
+Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_in_parallel) {
     Scheduler inner = *scheduler;
     inner.section = section;
-    inner.is_in_parallel = is_parallel;
+    inner.is_in_parallel = is_in_parallel;
     return inner;
+}
+
+Scheduler rule_ahead(const Scheduler *scheduler) {
+    Scheduler ahead = rule_enter(scheduler, scheduler->ahead, scheduler->ahead->is_in_parallel);
+    ahead.choices = NULL;
+    return ahead;
+}
+
+static void append_section(IrContext *ctx, Section *to, Section from) {
+    ir_push_all(ctx, &to->buffers, ir_finish(from.buffers));
+    ir_push_all(ctx, &to->statements, ir_finish(from.statements));
+}
+
+const IrNode *rule_loop_body(Scheduler *scheduler, const PlannedLoop *loop) {
+    Section body = {0}, ahead = {.is_in_parallel = scheduler->is_in_parallel};
+    Scheduler inner = plan_enter(scheduler, loop);
+    inner.section = &body;
+    inner.ahead = &ahead;
+    rule_plan(&inner, &loop->body);
+    append_section(scheduler->ctx, scheduler->section, ahead);
+    return rule_close(scheduler->ctx, body);
 }
 
 const IrNode *rule_close(IrContext *ctx, Section section) {
@@ -40,15 +50,13 @@ void rule_append(Scheduler *scheduler, Section section, const IrNode *is_written
         ir_push(ctx, &scheduler->section->statements, choice);
         return;
     }
-    ir_push_all(ctx, &scheduler->section->buffers, ir_finish(section.buffers));
-    ir_push_all(ctx, &scheduler->section->statements, ir_finish(section.statements));
+    append_section(ctx, scheduler->section, section);
 }
 
 const IrNode *rule_close_kernel(const Scheduler *scheduler, const IrPrimFunc *kernel) {
     IrContext *ctx = scheduler->ctx;
-    Section ahead = *scheduler->ahead, rest = *scheduler->section;
-    ir_push_all(ctx, &ahead.buffers, ir_finish(rest.buffers));
-    ir_push_all(ctx, &ahead.statements, ir_finish(rest.statements));
+    Section ahead = *scheduler->ahead;
+    append_section(ctx, &ahead, *scheduler->section);
     IrPrimFunc result = *kernel;
     result.body = rule_close(ctx, ahead);
     result.attributes =

@@ -30,7 +30,7 @@ bool contraction_match(IrContext *ctx, const Stage *stage, Contraction *out) {
     const IrBinary *product = as_product(stage, stage->value);
     if (!product || !stage->spatial.count || dtype_is_bool(ir_dtype(stage->value)))
         return false;
-    bool swaps = ir_contains(ctx, product->left, IR_NODE(stage_last(stage->spatial)->var));
+    bool swaps = ir_contains(ctx, product->left, IR_NODE(axes_last(stage->spatial)->var));
     *out = (Contraction){.left = swaps ? product->right : product->left,
                          .right = swaps ? product->left : product->right};
     return sort_axes(ctx, stage, out);
@@ -39,21 +39,32 @@ bool contraction_match(IrContext *ctx, const Stage *stage, Contraction *out) {
 typedef struct {
     IrContext *ctx;
     IrList reduce;
-    const IrNode *column, *right;
+    const IrNode *side, *excluded, *operand;
 } OperandSearch;
 
-/* Finds the first part of a term that moves with the column and with the reduction, and whose
- * loads all move with the column. */
-static IrWalkStep find_right_operand(const IrNode *node, void *state) {
+static IrWalkStep visit_operand(const IrNode *node, void *state) {
     OperandSearch *search = state;
-    if (!ir_contains(search->ctx, node, search->column) ||
-        !stage_uses_any(search->ctx, node, search->reduce))
+    IrContext *ctx = search->ctx;
+    if (!ir_contains(ctx, node, search->side) || !axes_appear_in(ctx, node, search->reduce))
         return IR_WALK_SKIP;
-    IR_EACH (IrNode, load, ir_collect(search->ctx, node, IR_LOAD))
-        if (!ir_contains(search->ctx, load, search->column))
-            return ir_as_load(node) ? IR_WALK_SKIP : IR_WALK_ENTER;
-    search->right = node;
+    bool is_mixed = search->excluded && ir_contains(ctx, node, search->excluded);
+    IR_EACH (IrNode, load, ir_collect(ctx, node, IR_LOAD))
+        is_mixed |= !ir_contains(ctx, load, search->side);
+    if (is_mixed)
+        return ir_as_load(node) ? IR_WALK_SKIP : IR_WALK_ENTER;
+    if (ir_is_pure(node) || dtype_is_bool(ir_dtype(node)))
+        return IR_WALK_SKIP;
+    search->operand = node;
     return IR_WALK_STOP;
+}
+
+/* The first part of `term` that moves with `side` and with the reduction, whose loads all move with
+ * `side`, and that does not hold `excluded`. NULL if there is none. */
+static const IrNode *find_operand(IrContext *ctx, const Stage *stage, const IrNode *term,
+                                  const IrAxis *side, const IrNode *excluded) {
+    OperandSearch search = {ctx, stage->reduce, axis_var(side), excluded};
+    ir_walk(ctx, term, visit_operand, &search);
+    return search.operand;
 }
 
 /* An operand under a lazy choice may not exist for every term, so it cannot be packed. */
@@ -64,28 +75,40 @@ static bool has_lazy_choice(IrContext *ctx, const IrNode *term, const IrNode *op
     return false;
 }
 
+/* Takes `operand` out of the term. Returns false if there is none, or it cannot be packed. */
+static bool take_operand(IrContext *ctx, Contraction *contraction, int side,
+                         const IrNode *operand) {
+    if (!operand || has_lazy_choice(ctx, contraction->term, operand))
+        return false;
+    *(side ? &contraction->right : &contraction->left) = operand;
+    contraction->operands[side] = IR_NODE(ir_var(ctx, side ? "right" : "left", operand->type));
+    contraction->term = ir_substitute(ctx, contraction->term, operand, contraction->operands[side]);
+    return true;
+}
+
 static bool match_formula(IrContext *ctx, const Stage *stage, Contraction *out) {
-    if (!stage->init || !stage->spatial.count || dtype_is_bool(ir_dtype(stage->value)))
+    const IrAxis *column = axes_last(stage->spatial);
+    *out = (Contraction){.term = stage->value};
+    if (!stage->init || !column || dtype_is_bool(ir_dtype(stage->value)) ||
+        !take_operand(ctx, out, 1, find_operand(ctx, stage, stage->value, column, NULL)))
         return false;
-    OperandSearch search = {ctx, stage->reduce, IR_NODE(stage_last(stage->spatial)->var)};
-    ir_walk(ctx, stage->value, find_right_operand, &search);
-    if (!search.right || ir_is_pure(search.right) || dtype_is_bool(ir_dtype(search.right)))
-        return false;
-    const IrNode *placeholder = IR_NODE(ir_var(ctx, "right", search.right->type));
-    const IrNode *term = ir_substitute(ctx, stage->value, search.right, placeholder);
-    /* The left operand is what the columns share. A column may also have a scale of its own. */
+    /* The roles follow from all that the columns share. A column may also have a scale of its own.
+     */
     IrList shared = IR_EMPTY;
-    IR_EACH (IrNode, load, ir_collect(ctx, term, IR_LOAD))
-        if (!ir_contains(ctx, load, search.column))
+    IR_EACH (IrNode, load, ir_collect(ctx, out->term, IR_LOAD))
+        if (!ir_contains(ctx, load, axis_var(column)))
             shared = ir_list_append(ctx, shared, load);
-        else if (stage_uses_any(ctx, load, stage->reduce))
+        else if (axes_appear_in(ctx, load, stage->reduce))
             return false;
-    *out = (Contraction){
-        .left = ir_array(ctx, shared), .right = search.right, .placeholder = placeholder};
-    bool is_contraction = !has_lazy_choice(ctx, term, placeholder) && sort_axes(ctx, stage, out) &&
-                          stage_uses_any(ctx, out->left, out->rows);
-    out->left = term;
-    return is_contraction;
+    out->left = ir_array(ctx, shared);
+    if (!sort_axes(ctx, stage, out) || !axes_appear_in(ctx, out->left, out->rows))
+        return false;
+    const IrAxis *row = axes_last(axes_used_by(ctx, out->left, out->rows));
+    const IrNode *left = find_operand(ctx, stage, out->term, row, out->operands[1]);
+    /* Without one, the left operand stays in the term. */
+    if (left && !axes_appear_in(ctx, left, out->columns))
+        take_operand(ctx, out, 0, left);
+    return true;
 }
 
 /* In a * b * scale[0], the outer product has no rows, and the formula is the better reading. */
@@ -107,10 +130,18 @@ bool contraction_combines_operands(IrContext *ctx, const Stage *stage) {
            match_formula(ctx, stage, &(Contraction){0});
 }
 
+bool contraction_is_separable(IrContext *ctx, const Stage *stage, const Contraction *contraction) {
+    return !contraction->term || (contraction->operands[0] &&
+                                  !axes_appear_in(ctx, contraction->term, stage_axes(ctx, stage)));
+}
+
 const IrNode *contraction_term(IrContext *ctx, const Contraction *contraction, const IrNode *left,
                                const IrNode *right) {
-    return contraction->placeholder ? ir_substitute(ctx, left, contraction->placeholder, right)
-                                    : ir_mul(ctx, left, right);
+    if (!contraction->term)
+        return ir_mul(ctx, left, right);
+    const IrNode *term = ir_substitute(ctx, contraction->term, contraction->operands[1], right);
+    return contraction->operands[0] ? ir_substitute(ctx, term, contraction->operands[0], left)
+                                    : term;
 }
 
 void contraction_split_groups(IrContext *ctx, Arith *arith, Stage *stage) {
@@ -123,8 +154,8 @@ void contraction_split_groups(IrContext *ctx, Arith *arith, Stage *stage) {
                 extent = axis ? ir_int_or(axis->extent, 0) : 0;
         if (division->op != IR_FLOOR_DIV || size < 2 || extent <= size || extent % size)
             continue;
-        const IrAxis *group = stage_axis(ctx, arith, "group", ir_int64(ctx, extent / size)),
-                     *member = stage_axis(ctx, arith, "member", division->right);
+        const IrAxis *group = axis_create(arith, "group", ir_int64(ctx, extent / size)),
+                     *member = axis_create(arith, "member", division->right);
         const IrNode *whole =
             ir_add(ctx, ir_mul_int(ctx, IR_NODE(group->var), size), IR_NODE(member->var));
         stage_substitute(ctx, stage, IR_LIST(ctx, division->left), IR_LIST(ctx, whole));

@@ -6,12 +6,12 @@
 #include "passes/stage/stage.h"
 
 typedef struct {
-    const IrNode *left,
-        *right; /* Only `right` depends on the columns, and only `left` on the rows. */
+    /* Only `right` depends on the columns, and only `left` on the rows. */
+    const IrNode *left, *right;
     IrList batch, rows, columns;
-    /* NULL for a sum of left * right. Otherwise `left` is the whole term, with this variable in the
-     * place of `right`. */
-    const IrNode *placeholder;
+    /* NULL for a sum of left * right. Otherwise the term, with `operands` in the place of the two.
+     * It may also read other tensors, such as a scale for each column. */
+    const IrNode *term, *operands[2];
 } Contraction;
 
 /* Matches a sum of products. */
@@ -21,6 +21,8 @@ bool contraction_match(IrContext *ctx, const Stage *stage, Contraction *out);
 bool contraction_match_any(IrContext *ctx, const Stage *stage, Contraction *out);
 /* Whether the stage is either, or a dot product, which has no rows or columns to speak of. */
 bool contraction_combines_operands(IrContext *ctx, const Stage *stage);
+/* Whether the term depends on the stage's axes only through the two operands. */
+bool contraction_is_separable(IrContext *ctx, const Stage *stage, const Contraction *contraction);
 /* The term, given the two operands at some row and column. */
 const IrNode *contraction_term(IrContext *ctx, const Contraction *contraction, const IrNode *left,
                                const IrNode *right);

@@ -3,6 +3,7 @@
 
 #include "ir/traversal/walk.h"
 #include "passes/stage/contraction.h"
+#include "passes/stage/window.h"
 
 bool kernel_is_compact(const IrBuffer *buffer) {
     return buffer && buffer->strides.count == 0 && !buffer->offset;
@@ -71,21 +72,13 @@ static KernelPattern map_pattern(IrContext *ctx, const Stage *map) {
     return has_partial_input && !has_whole_input ? looser(pattern, KERNEL_BROADCAST) : pattern;
 }
 
-/* Whether an index mixes a spatial axis with a reduce axis, as a window does. */
-static bool slides(IrContext *ctx, const Stage *stage) {
-    IR_EACH (IrLoad, load, ir_collect(ctx, stage->value, IR_LOAD))
-        IR_EACH (IrNode, index, load->indices)
-            if (stage_uses_any(ctx, index, stage->spatial) &&
-                stage_uses_any(ctx, index, stage->reduce))
-                return true;
-    return false;
-}
-
 static KernelPattern stage_pattern(IrContext *ctx, const Stage *stage) {
     if (!stage->init)
         return map_pattern(ctx, stage);
-    return contraction_combines_operands(ctx, stage) || slides(ctx, stage) ? KERNEL_CONTRACTION
-                                                                           : KERNEL_REDUCTION;
+    return contraction_combines_operands(ctx, stage) ||
+                   window_slides(ctx, stage, stage->value, stage->spatial)
+               ? KERNEL_CONTRACTION
+               : KERNEL_REDUCTION;
 }
 
 /* A reduction that may be empty comes after an `if` that fills its output with a literal. */

@@ -1,5 +1,5 @@
 /* Recognises stages in TensorIR. Whatever is not certain to be one is declined. */
-#include "passes/stage/stage.h"
+#include "passes/stage/pipeline.h"
 
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
@@ -87,31 +87,29 @@ static bool read_indices(Reader *reader, const IrStore *store, Stage *stage) {
         IR_EACH (IrAxis, axis, reader->block->axes)
             if (axis->value == IR_NODE(loop->var) && map_has(&reader->extents, axis->var))
                 rename_axis(reader, axis,
-                            stage_add_axis(ctx, reader->arith, &stage->reduce,
-                                           arena_format(ctx->arena, "k%d", stage->reduce.count),
-                                           axis->extent));
+                            axes_add(reader->arith, &stage->reduce,
+                                     arena_format(ctx->arena, "k%d", stage->reduce.count),
+                                     axis->extent));
     return true;
 }
 
-/* A lone store, with the lets before it substituted. */
-static const IrStore *read_store(IrContext *ctx, const IrNode *body) {
-    for (const IrLet *let; (let = ir_as_let(body)) && !(let->value->effects & IR_HAS_EFFECT) &&
-                           body->size < FORMULA_SIZE_LIMIT / 8;)
-        body = ir_substitute(ctx, let->body, IR_NODE(let->var), let->value);
-    const IrStore *store = ir_as_store(body);
-    bool is_simple = store && !store->mask && is_plain(store->buffer) &&
-                     body->size < FORMULA_SIZE_LIMIT && !(store->value->effects & IR_HAS_EFFECT);
-    return is_simple ? store : NULL;
+/* The stores of `body`, with the lets before them substituted; none if one is not plain. */
+static IrList read_stores(IrContext *ctx, const IrNode *body) {
+    IrList stores = body ? ir_read_stores(ctx, body) : IR_EMPTY;
+    IR_EACH (IrStore, store, stores)
+        if (store->mask || !is_plain(store->buffer) || store->node.size >= FORMULA_SIZE_LIMIT ||
+            store->value->effects & IR_HAS_EFFECT)
+            return IR_EMPTY;
+    return stores;
 }
 
 static IrWalkStep stop_at_obstacle(const IrNode *node, void *output) {
     const IrLoad *load = ir_as_load(node);
     bool is_vector =
         ir_is_scalar(node) && (ir_dtype(node).lanes != 1 || dtype_is_handle(ir_dtype(node)));
-    return is_vector ||
-                   (load && (load->mask || load->buffer->data == ((const IrBuffer *)output)->data))
-               ? IR_WALK_STOP
-               : IR_WALK_ENTER;
+    const IrVar *data = ((const IrBuffer *)output)->data;
+    return is_vector || (load && (load->mask || load->buffer->data == data)) ? IR_WALK_STOP
+                                                                             : IR_WALK_ENTER;
 }
 
 /* total - a * b as total + (a * -1) * b, which is exact and is still a product. */
@@ -126,9 +124,8 @@ static const IrStore *as_addition(IrContext *ctx, const IrStore *store) {
     return ir_as_store(ir_commit(ctx, &sum.node));
 }
 
-static bool read_reduction(IrContext *ctx, const IrBlock *block, const IrStore *store,
-                           Stage *stage) {
-    const IrStore *init = block->init ? read_store(ctx, block->init) : NULL;
+static bool read_reduction(IrContext *ctx, const IrBlock *block, const IrStore *init,
+                           const IrStore *store, Stage *stage) {
     if (!init || init->buffer != store->buffer || !ir_list_same(init->indices, store->indices) ||
         !ir_match_reduction(ctx, as_addition(ctx, store), &stage->reduction))
         return false;
@@ -172,29 +169,66 @@ static const IrBlock *as_block(IrContext *ctx, const IrNode *body, IrList *loops
     return loops->count ? ir_as_block(ir_new_block(ctx, ctx->span, block)) : NULL;
 }
 
-bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out) {
-    Reader reader = {.ctx = ctx, .arith = arith, .renamer = {.ctx = ctx}};
-    statement = collect_loops(ctx, statement, &reader.loops);
-    const IrBlock *block = reader.block =
-        ir_as_block(statement) ? ir_as_block(statement) : as_block(ctx, statement, &reader.loops);
-    const IrStore *store = block ? read_store(ctx, block->body) : NULL;
-    if (!store || block->predicate || block->allocations.count || block->matches.count ||
-        !read_axes(&reader))
+/* Reads one of the block's stores. `init` may be NULL. */
+static bool read_total(Reader reader, const IrStore *init, const IrStore *store, Stage *out) {
+    IrContext *ctx = reader.ctx;
+    const IrBlock *block = reader.block;
+    if (!read_axes(&reader))
         return false;
-    *out = stage_over(ctx, arith, block->name, store->buffer);
+    *out = stage_over(ctx, reader.arith, block->name, store->buffer);
     out->span = store->node.span;
     out->value = store->value;
-    /* Plain loops run their init whatever follows it. */
-    out->fills_when_empty = !ir_as_block(statement);
     if (!read_indices(&reader, store, out) ||
-        ((block->init || out->reduce.count) && !read_reduction(ctx, block, store, out)))
+        ((block->init || out->reduce.count) && !read_reduction(ctx, block, init, store, out)))
         return false;
     stage_rewrite(&reader.renamer, out);
     if (out->init && !out->reduce.count) {
         out->value = ir_combine(ctx, out->reduction, out->init, out->value);
         out->init = out->total = out->finish = NULL;
     }
-    return ir_walk(ctx, stage_formulas(ctx, out), stop_at_obstacle, (void *)store->buffer);
+    return true;
+}
+
+/* Whether the stages are formulas of scalars, and none touches what another writes. */
+static bool are_independent(IrContext *ctx, Stages stages) {
+    VECTOR_EACH (const Stage, writer, stages)
+        VECTOR_EACH (const Stage, stage, stages)
+            if ((stage != writer && stage->output->data == writer->output->data) ||
+                !ir_walk(ctx, stage_formulas(ctx, stage), stop_at_obstacle, (void *)writer->output))
+                return false;
+    return true;
+}
+
+Stages stages_read(IrContext *ctx, Arith *arith, const IrNode *statement) {
+    Reader reader = {.ctx = ctx, .arith = arith, .renamer = {.ctx = ctx}};
+    statement = collect_loops(ctx, statement, &reader.loops);
+    const IrBlock *block = reader.block =
+        ir_as_block(statement) ? ir_as_block(statement) : as_block(ctx, statement, &reader.loops);
+    if (!block || block->predicate || block->allocations.count || block->matches.count)
+        return (Stages){0};
+    IrList stores = read_stores(ctx, block->body), inits = read_stores(ctx, block->init);
+    if ((block->init || stores.count > 1) && inits.count != stores.count)
+        return (Stages){0};
+    Stages stages = {0};
+    for (int i = 0; i < stores.count; i++) {
+        Stage stage;
+        if (!read_total(reader, inits.count ? ir_as_store(inits.items[i]) : NULL,
+                        ir_as_store(stores.items[i]), &stage))
+            return (Stages){0};
+        if (i)
+            stage.name = ir_intern(ctx, arena_format(ctx->arena, "%s_%d", block->name, i));
+        /* Plain loops run their init whatever follows it. */
+        stage.fills_when_empty = !ir_as_block(statement);
+        VECTOR_PUSH(ctx->arena, &stages, stage);
+    }
+    return are_independent(ctx, stages) ? stages : (Stages){0};
+}
+
+bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out) {
+    Stages stages = stages_read(ctx, arith, statement);
+    if (stages.count == 1)
+        *out = stages.items[0];
+    return stages.count == 1;
 }
 
 /* Whether `guard` fills the output with the init, as operators do where a reduction is empty. */
@@ -220,15 +254,18 @@ bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipel
         const IrIf *guard =
             i + 1 < body.statements.count ? ir_as_if(body.statements.items[i]) : NULL;
         i += guard != NULL;
-        Stage stage;
-        if (!stage_read(ctx, arith, body.statements.items[i], &stage) ||
-            (guard && !is_guard_of(ctx, arith, guard, &stage)) ||
-            !map_add(ctx->arena, &touched, stage.output->data))
+        Stages stages = stages_read(ctx, arith, body.statements.items[i]);
+        if (!stages.count)
             return false;
-        IR_EACH (IrLoad, load, stage_loads(ctx, &stage, NULL))
-            map_add(ctx->arena, &touched, load->buffer->data);
-        stage.fills_when_empty |= guard != NULL;
-        VECTOR_PUSH(ctx->arena, &out->stages, stage);
+        VECTOR_EACH (Stage, stage, stages) {
+            if ((guard && !is_guard_of(ctx, arith, guard, stage)) ||
+                !map_add(ctx->arena, &touched, stage->output->data))
+                return false;
+            IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+                map_add(ctx->arena, &touched, load->buffer->data);
+            stage->fills_when_empty |= guard != NULL;
+            VECTOR_PUSH(ctx->arena, &out->stages, *stage);
+        }
     }
     return out->stages.count > 0;
 }

@@ -7,8 +7,8 @@
 #include "ir/traversal/walk.h"
 #include "support/integer.h"
 
-/* Most tiles divide this, and it is a fair length for a sequence. */
-enum { GUESSED_EXTENT = 120 };
+/* The guesses. The large one is about a thousand, and a multiple of most tiles. */
+enum { LARGE_SIZE = 960, SMALL_SIZE = 4, IMAGE_ROW_ELEMENTS = 4096, SHORTEST_IMAGE_SIDE = 8 };
 /* No choice changes beyond this size, and a product of four such sizes does not overflow. */
 enum { LARGEST_HINT = INT16_MAX };
 
@@ -31,26 +31,43 @@ static const IrNode *with_hints(IrContext *ctx, const IrNode *extent, int64_t gu
     return extent;
 }
 
-int64_t size_likely(IrContext *ctx, const IrNode *extent, int64_t guess) {
-    if (ir_as_int(extent) || !ctx->size_hints.count)
-        return ir_int_or(extent, guess);
-    extent = with_hints(ctx, extent, -1);
-    return ir_as_int(extent) ? int_max(ir_int_or(extent, 1), 1) : guess;
+bool size_is_known(IrContext *ctx, const IrNode *extent) {
+    return ir_as_int(with_hints(ctx, extent, -1));
 }
 
-int64_t size_with_guess(IrContext *ctx, const IrNode *extent, int64_t guess) {
+/* The extent of a piece, min(n - start, size), counts as that of a whole piece. */
+static int64_t estimate_extent(IrContext *ctx, const IrNode *extent, int64_t guess) {
+    if (ir_as_int(extent))
+        return ir_int_or(extent, 0);
+    const IrBinary *piece = ir_as_operation(extent, IR_MIN);
+    if (piece && ir_int_or(piece->right, 0) > 0)
+        guess = ir_int_or(piece->right, 0);
+    if (piece && !size_is_known(ctx, extent))
+        return guess;
     return int_max(ir_int_or(with_hints(ctx, extent, guess), guess), 1);
 }
 
-static int64_t estimate_extent(IrContext *ctx, const IrNode *extent) {
-    const IrBinary *limited = ir_as_operation(extent, IR_MIN);
-    int64_t limit = limited ? ir_int_or(limited->right, GUESSED_EXTENT) : GUESSED_EXTENT;
-    return size_likely(ctx, extent, limit > 0 && limit < GUESSED_EXTENT ? limit : GUESSED_EXTENT);
+static double estimate_product(IrContext *ctx, IrList extents, int64_t guess) {
+    double product = 1;
+    IR_EACH (IrNode, item, extents)
+        product *=
+            (double)estimate_extent(ctx, ir_as_axis(item) ? ir_as_axis(item)->extent : item, guess);
+    return product;
 }
 
 double size_estimate(IrContext *ctx, IrList extents) {
-    double product = 1;
-    IR_EACH (IrNode, item, extents)
-        product *= (double)estimate_extent(ctx, ir_as_axis(item) ? ir_as_axis(item)->extent : item);
-    return product;
+    return estimate_product(ctx, extents, LARGE_SIZE);
+}
+
+double size_low_estimate(IrContext *ctx, IrList extents) {
+    return estimate_product(ctx, extents, SMALL_SIZE);
+}
+
+int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels) {
+    return size_is_known(ctx, extent) ? estimate_extent(ctx, extent, 1)
+                                      : int_max(IMAGE_ROW_ELEMENTS / channels, SHORTEST_IMAGE_SIDE);
+}
+
+double size_bytes(IrContext *ctx, const IrBuffer *buffer) {
+    return size_estimate(ctx, buffer->shape) * dtype_bytes(buffer->dtype);
 }

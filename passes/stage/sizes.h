@@ -1,15 +1,20 @@
-/* How large a symbolic size is likely to be. This only steers choices: code must be right at every
- * size. */
+/* How large a symbolic size is likely to be: what --dim gives it, or else a guess. This only steers
+ * choices, and code must be right at every size. Where the best loops differ much between sizes, a
+ * rule writes several and the program chooses. */
 #ifndef IRC_PASSES_STAGE_SIZES_H
 #define IRC_PASSES_STAGE_SIZES_H
 
 #include "ir/node.h"
 
-/* The value of `extent` if it is a literal, or if --dim gives all its symbols; else `guess`. */
-int64_t size_likely(IrContext *ctx, const IrNode *extent, int64_t guess);
-/* The value of `extent` with `guess` for each symbol that --dim does not give. At least 1. */
-int64_t size_with_guess(IrContext *ctx, const IrNode *extent, int64_t guess);
-/* The likely product of extents, or of the extents of axes. It is 0 only for a literal 0. */
+/* The likely product of extents, or of the extents of axes. An unknown size is taken to be large,
+ * since that is where the time goes. The result is 0 only for a literal 0. */
 double size_estimate(IrContext *ctx, IrList extents);
+double size_bytes(IrContext *ctx, const IrBuffer *buffer);
+/* The same with an unknown size taken to be small, as batches and windows are. */
+double size_low_estimate(IrContext *ctx, IrList extents);
+/* The likely height or width of an image within a network, which shrinks it as it adds channels. */
+int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels);
+/* Whether the extent is a literal, or --dim gives all its symbols. */
+bool size_is_known(IrContext *ctx, const IrNode *extent);
 
 #endif

@@ -4,39 +4,37 @@
 #include "ir/intrinsics/index_check.h"
 #include "ir/traversal/walk.h"
 
-const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent) {
-    extent = arith_simplify(arith, ir_cast(ctx, DTYPE_INT64, extent));
-    IrAxis axis = {
-        .min = ir_int64(ctx, 0), .extent = extent, .var = ir_scalar_var(ctx, name, DTYPE_INT64)};
-    arith_bind_range(arith, axis.var, axis.min, extent);
-    return ir_as_axis(ir_new_axis(ctx, ctx->span, axis));
-}
-
-const IrNode *stage_add_axis(IrContext *ctx, Arith *arith, IrList *axes, const char *name,
-                             const IrNode *extent) {
-    if (ir_is_int(extent, 1))
-        return ir_int64(ctx, 0);
-    const IrAxis *axis = stage_axis(ctx, arith, name, extent);
-    *axes = ir_list_append(ctx, *axes, &axis->node);
-    return IR_NODE(axis->var);
-}
-
 Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output) {
     Stage stage = {.name = name, .span = ctx->span, .output = output};
     IR_EACH (IrNode, extent, output->shape) {
         const char *axis_name = arena_format(ctx->arena, "i%d", stage.indices.count);
-        stage.indices = ir_list_append(
-            ctx, stage.indices, stage_add_axis(ctx, arith, &stage.spatial, axis_name, extent));
+        stage.indices =
+            ir_list_append(ctx, stage.indices, axes_add(arith, &stage.spatial, axis_name, extent));
     }
     return stage;
 }
 
-void stage_add_output(IrContext *ctx, Stage *map) {
+void stage_add_output(IrContext *ctx, Stage *stage) {
     IrVector shape = {0};
-    IR_EACH (IrAxis, axis, map->spatial)
+    IR_EACH (IrAxis, axis, stage->spatial)
         ir_push(ctx, &shape, axis->extent);
-    map->indices = ir_axis_vars(ctx, map->spatial);
-    map->output = ir_buffer(ctx, map->name, ir_dtype(map->value), ir_finish(shape), NULL);
+    stage->indices = ir_axis_vars(ctx, stage->spatial);
+    DType dtype = ir_dtype(stage->init ? stage->finish : stage->value);
+    stage->output = ir_buffer(ctx, stage->name, dtype, ir_finish(shape), NULL);
+}
+
+Stage stage_of(IrContext *ctx, const char *name, const IrNode *value, IrList axes) {
+    Stage map = {.name = name, .span = ctx->span, .spatial = axes, .value = value};
+    stage_add_output(ctx, &map);
+    return map;
+}
+
+const IrNode *stage_result(IrContext *ctx, const Stage *stage) {
+    return ir_load(ctx, stage->output, stage->indices);
+}
+
+IrList stage_axes(IrContext *ctx, const Stage *stage) {
+    return ir_list_concat(ctx, stage->spatial, stage->reduce);
 }
 
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage) {
@@ -52,13 +50,6 @@ IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer) {
     return ir_finish(loads);
 }
 
-bool stage_uses_any(IrContext *ctx, const IrNode *node, IrList axes) {
-    IR_EACH (IrAxis, axis, axes)
-        if (ir_contains(ctx, node, IR_NODE(axis->var)))
-            return true;
-    return false;
-}
-
 void stage_rewrite(IrRewriter *rewriter, Stage *stage) {
     stage->indices = ir_rewrite_list(rewriter, stage->indices);
     stage->value = ir_rewrite(rewriter, stage->value);
@@ -71,6 +62,14 @@ void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to) {
     for (int i = 0; i < from.count; i++)
         ir_replace(&rewriter, from.items[i], to.items[i]);
     stage_rewrite(&rewriter, stage);
+}
+
+IrList stage_guards(IrContext *ctx, const IrNode *node) {
+    IrVector parts = {0};
+    IR_EACH (IrSelect, select, ir_collect(ctx, node, IR_SELECT))
+        if (!parts.count && select->is_lazy && ir_is_pure(select->condition))
+            ir_split_conjunction(ctx, select->condition, &parts);
+    return ir_finish(parts);
 }
 
 const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices) {
@@ -95,43 +94,64 @@ void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer) {
         consumer);
 }
 
-bool stage_is_padding(const Stage *stage) {
-    const IrSelect *select = ir_as_select(stage->value);
-    return !stage->init && select && ir_as_load(select->if_true) && select->if_false->size == 1 &&
-           ir_is_pure(select->condition);
+void stage_replace_axis(IrContext *ctx, Stage *stage, const IrAxis *old, const IrAxis *axis,
+                        const IrNode *value) {
+    IrList *axes = ir_list_find(stage->reduce, &old->node) < 0 ? &stage->spatial : &stage->reduce;
+    int position = ir_list_find(*axes, &old->node);
+    *axes = axis ? ir_list_with(ctx, *axes, position, &axis->node)
+                 : ir_list_without(ctx, *axes, position);
+    stage_substitute(ctx, stage, IR_LIST(ctx, axis_var(old)), IR_LIST(ctx, value));
 }
 
-Map pipeline_readers(IrContext *ctx, const Pipeline *pipeline) {
-    Map readers = {0};
-    for (int i = 0; i < pipeline->stages.count; i++)
-        IR_EACH (IrLoad, load, stage_loads(ctx, &pipeline->stages.items[i], NULL)) {
-            if (!map_has(&readers, load->buffer))
-                map_put(ctx->arena, &readers, load->buffer, ARENA_NEW(ctx->arena, StagePositions));
-            StagePositions *positions = map_get(&readers, load->buffer);
-            if (!positions->count || positions->items[positions->count - 1] != i)
-                VECTOR_PUSH(ctx->arena, positions, i);
-        }
-    return readers;
+void stage_simplify_loads(Arith *arith, Stage *stage) {
+    IrContext *ctx = arith_context(arith);
+    IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+        stage_substitute(ctx, stage, IR_LIST(ctx, &load->node),
+                         IR_LIST(ctx, arith_simplify(arith, &load->node)));
 }
 
-int pipeline_only_reader(const Map *readers, const IrBuffer *buffer) {
-    const StagePositions *positions = map_get(readers, buffer);
-    return positions && positions->count == 1 ? positions->items[0] : -1;
+void stage_defer_init(IrContext *ctx, Stage *stage) {
+    const IrNode *identity = ir_reduction_identity(ctx, stage->reduction, ir_dtype(stage->total));
+    if (stage->init != identity)
+        stage->finish = ir_substitute(ctx, stage->finish, stage->total,
+                                      ir_combine(ctx, stage->reduction, stage->init, stage->total));
+    stage->init = identity;
 }
 
-void pipeline_compact(Pipeline *pipeline) {
-    int count = 0;
-    VECTOR_EACH (const Stage, stage, pipeline->stages)
-        if (stage->output)
-            pipeline->stages.items[count++] = *stage;
-    pipeline->stages.count = count;
+Storage storage_of(IrContext *ctx, const IrBuffer *whole) {
+    IrVector coordinates = {0};
+    while (coordinates.count < whole->shape.count)
+        ir_push(ctx, &coordinates, IR_NODE(ir_scalar_var(ctx, "index", DTYPE_INT64)));
+    return (Storage){whole, whole, ir_finish(coordinates), ir_finish(coordinates)};
 }
 
-IrList stage_move_last(IrContext *ctx, IrList list, int position) {
-    return ir_list_append(ctx, ir_list_without(ctx, list, position), list.items[position]);
+static IrList stored_indices(IrContext *ctx, const Storage *storage, IrList indices) {
+    IrVector wide = {0}, stored = {0};
+    IR_EACH (IrNode, index, indices)
+        ir_push(ctx, &wide, ir_cast(ctx, DTYPE_INT64, index));
+    IR_EACH (IrNode, index, storage->indices) {
+        int kept = ir_list_find(storage->coordinates, index);
+        ir_push(ctx, &stored,
+                kept >= 0 ? indices.items[kept]
+                          : ir_substitute_all(ctx, index, storage->coordinates, ir_finish(wide)));
+    }
+    return ir_finish(stored);
 }
 
-IrList stage_move_back(IrContext *ctx, IrList list, int position) {
-    return ir_list_insert(ctx, ir_list_slice(list, 0, list.count - 1), position,
-                          ir_list_last(list));
+static const IrNode *relocate_load(IrRewriter *rewriter, const IrNode *node) {
+    const Storage *storage = rewriter->state;
+    const IrLoad *load = ir_as_load(ir_rewrite_children(rewriter, node));
+    if (load->buffer != storage->whole)
+        return &load->node;
+    return ir_load(rewriter->ctx, storage->buffer,
+                   stored_indices(rewriter->ctx, storage, load->indices));
+}
+
+void stage_relocate(IrContext *ctx, Stage *stage, Storage storage) {
+    stage_rewrite(&(IrRewriter){.ctx = ctx, .state = &storage, .on = {[IR_LOAD] = relocate_load}},
+                  stage);
+    if (stage->output != storage.whole)
+        return;
+    stage->output = storage.buffer;
+    stage->indices = stored_indices(ctx, &storage, stage->indices);
 }

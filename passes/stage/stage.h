@@ -5,9 +5,8 @@
 #define IRC_PASSES_STAGE_STAGE_H
 
 #include "ir/analysis/reduction.h"
-#include "ir/arith/arith.h"
-#include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
+#include "passes/stage/axes.h"
 #include "passes/stage/sizes.h"
 
 typedef struct {
@@ -15,8 +14,8 @@ typedef struct {
     IrSpan span;
     const IrBuffer *output;
     IrList indices;
-    /* IrAxis, over int64 from zero. Spatial axes stand in the order of the output's dimensions. An
-     * axis of extent 1 is left out. */
+    /* Spatial axes stand in the order of the output's dimensions. An axis of extent 1 is left out.
+     */
     IrList spatial, reduce;
     const IrNode *value;
     /* The rest is NULL for a map, whose `value` is the element. */
@@ -25,73 +24,63 @@ typedef struct {
     /* A block with no iterations runs no init. This one had an `if` before it that makes up for
      * that. */
     bool fills_when_empty;
-    /* Only the values of this axis below `bound` count, which may depend on the loops around the
-     * stage. The axis is the last spatial one or the only reduce one, or NULL. */
-    const IrAxis *bounded;
-    const IrNode *bound;
 } Stage;
 typedef VECTOR(Stage) Stages;
 
-/* A kernel made only of stages, each the one writer of a buffer that only later stages read. */
-typedef struct {
-    IrList temporaries;
-    Stages stages;
-} Pipeline;
-
-/* Reads a perfect nest of serial loops around a block with one store, or the same without
- * the block. */
+/* Reads a perfect nest of serial loops around a block, or the same without the block. A reduction
+ * with several independent totals, such as a sum beside a sum of squares, gives a stage for each.
+ * Gives none for any other statement. */
+Stages stages_read(IrContext *ctx, Arith *arith, const IrNode *statement);
+/* The same for a statement that is just one stage. */
 bool stage_read(IrContext *ctx, Arith *arith, const IrNode *statement, Stage *out);
-bool pipeline_read(IrContext *ctx, Arith *arith, const IrPrimFunc *kernel, Pipeline *out);
-/* The reverse, for stages that have no epilogue. Unused temporaries are left out. */
-const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline);
+/* The reverse, for a stage that has no epilogue. */
+const IrNode *stage_write(IrContext *ctx, const Stage *stage);
 
-/* A new axis, whose range `arith` learns. */
-const IrAxis *stage_axis(IrContext *ctx, Arith *arith, const char *name, const IrNode *extent);
-/* Appends one to `axes` and returns its variable. For an extent of 1, only returns 0. */
-const IrNode *stage_add_axis(IrContext *ctx, Arith *arith, IrList *axes, const char *name,
-                             const IrNode *extent);
 /* A map over all of `output`, with no value yet. */
 Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer *output);
-/* The reverse: gives a map that has its axes and its value a new buffer to fill. */
-void stage_add_output(IrContext *ctx, Stage *map);
+/* The reverse: gives a stage that has its axes and its formulas a new buffer to fill. */
+void stage_add_output(IrContext *ctx, Stage *stage);
+/* A map that stores `value` in a new buffer, whose dimensions are `axes`. */
+Stage stage_of(IrContext *ctx, const char *name, const IrNode *value, IrList axes);
+
+/* The load of the element that the stage stores. */
+const IrNode *stage_result(IrContext *ctx, const Stage *stage);
+/* The spatial axes, and then the reduce axes. */
+IrList stage_axes(IrContext *ctx, const Stage *stage);
 /* All that the stage evaluates, as one node to walk. */
 const IrNode *stage_formulas(IrContext *ctx, const Stage *stage);
 /* Its distinct loads of `buffer`, or of any buffer for NULL. */
 IrList stage_loads(IrContext *ctx, const Stage *stage, const IrBuffer *buffer);
-/* Whether `node` depends on one of `axes`. */
-bool stage_uses_any(IrContext *ctx, const IrNode *node, IrList axes);
+/* The pure conditions under which the first lazy choice in `node` takes its first arm. */
+IrList stage_guards(IrContext *ctx, const IrNode *node);
+/* The element of a map at `indices`. */
+const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices);
+/* The position of `axis` among `indices`, or -1. */
+static inline int stage_position(IrList indices, const IrAxis *axis) {
+    return ir_list_find(indices, axis_var(axis));
+}
+
 /* These two change the indices and the formulas. The lists of axes are the caller's to mend. */
 void stage_rewrite(IrRewriter *rewriter, Stage *stage);
 void stage_substitute(IrContext *ctx, Stage *stage, IrList from, IrList to);
-/* The element of a map at `indices`. */
-const IrNode *stage_element(IrContext *ctx, const Stage *map, IrList indices);
+/* Puts `axis`, or no axis for NULL, in the place of `old`, whose variable becomes `value`. */
+void stage_replace_axis(IrContext *ctx, Stage *stage, const IrAxis *old, const IrAxis *axis,
+                        const IrNode *value);
 /* Computes the map `producer` wherever `consumer` loads it. */
 void stage_inline(IrContext *ctx, Stage *consumer, const Stage *producer);
-/* Whether the stage surrounds a load with a constant. */
-bool stage_is_padding(const Stage *stage);
+void stage_simplify_loads(Arith *arith, Stage *stage);
+/* Moves the init to the finish, so that partial totals can start from the identity. */
+void stage_defer_init(IrContext *ctx, Stage *stage);
 
-/* The condition under which every block writes its output, as its formula always does. */
-const IrNode *pipeline_is_written(IrContext *ctx, const Pipeline *pipeline);
-static inline bool pipeline_is_temporary(const Pipeline *pipeline, const IrBuffer *buffer) {
-    return ir_list_find(pipeline->temporaries, &buffer->node) >= 0;
-}
-/* Drops the stages whose output has been set to NULL. */
-void pipeline_compact(Pipeline *pipeline);
-/* For each buffer, the positions of the stages that load it. */
-typedef VECTOR(int) StagePositions;
-Map pipeline_readers(IrContext *ctx, const Pipeline *pipeline);
-/* The position of the only stage that loads `buffer`, or -1. */
-int pipeline_only_reader(const Map *readers, const IrBuffer *buffer);
-
-/* The position of `axis` among `indices`, or -1. */
-static inline int stage_position(IrList indices, const IrAxis *axis) {
-    return ir_list_find(indices, IR_NODE(axis->var));
-}
-static inline const IrAxis *stage_last(IrList axes) {
-    return axes.count ? ir_as_axis(ir_list_last(axes)) : NULL;
-}
-/* The list with its item at `position` moved to the end, and the reverse. */
-IrList stage_move_last(IrContext *ctx, IrList list, int position);
-IrList stage_move_back(IrContext *ctx, IrList list, int position);
+/* Another place for the elements of `whole`, such as a tile, a ring of rows or a transposed copy.
+ * The element at the variables `coordinates` lies in `buffer` at `indices`. */
+typedef struct {
+    const IrBuffer *whole, *buffer;
+    IrList coordinates, indices;
+} Storage;
+/* The buffer where it is, for the caller to change. */
+Storage storage_of(IrContext *ctx, const IrBuffer *whole);
+/* Makes the stage load and store there. */
+void stage_relocate(IrContext *ctx, Stage *stage, Storage storage);
 
 #endif

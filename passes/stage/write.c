@@ -1,5 +1,5 @@
 /* Writes stages back as plain blocks of TensorIR, which can be read as stages again. */
-#include "passes/stage/stage.h"
+#include "passes/stage/pipeline.h"
 
 static const IrNode *write_stage(IrContext *ctx, Stage stage) {
     IrList old = ir_list_concat(ctx, stage.spatial, stage.reduce);
@@ -47,17 +47,21 @@ static const IrNode *write_guard(IrContext *ctx, Stage stage) {
     return ir_new_if(ctx, ctx->span, (IrIf){.condition = is_empty, .then = write_stage(ctx, fill)});
 }
 
-const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline) {
+const IrNode *stage_write(IrContext *ctx, const Stage *stage) {
     IrSpan outer = ctx->span;
+    ctx->span = stage->span;
+    const IrNode *guard = write_guard(ctx, *stage), *nest = write_stage(ctx, *stage);
+    ctx->span = outer;
+    return ir_sequence(ctx, IR_LIST(ctx, guard, nest));
+}
+
+const IrNode *pipeline_write(IrContext *ctx, const Pipeline *pipeline) {
     IrVector statements = {0}, buffers = {0};
     Map written = {0};
     VECTOR_EACH (const Stage, stage, pipeline->stages) {
-        ctx->span = stage->span;
-        ir_push(ctx, &statements, write_guard(ctx, *stage));
-        ir_push(ctx, &statements, write_stage(ctx, *stage));
+        ir_push(ctx, &statements, stage_write(ctx, stage));
         map_add(ctx->arena, &written, stage->output);
     }
-    ctx->span = outer;
     Map readers = pipeline_readers(ctx, pipeline);
     IR_EACH (IrNode, buffer, pipeline->temporaries)
         if (map_has(&written, buffer) || map_has(&readers, buffer))

@@ -6,17 +6,44 @@
 #include "support/words.h"
 
 typedef struct {
-    int architecture;      /* 80 for sm_80. */
+    int architecture; /* 80 for sm_80. */
+    int processors;
     int threads_per_block; /* The most that a launch may have, in all and along x or y. */
     int threads_along_z;
     int shared_bytes; /* The most that one block may have. */
     bool is_simulated;
 } Gpu;
 
-enum { TARGET_USUAL_GPU = 80 };
+enum {
+    TARGET_USUAL_GPU = 80,
+    GPU_THREADS = 256,           /* In every block that the automatic rules launch. */
+    GPU_VECTOR_BYTES = 16,       /* The most that a thread loads or stores at once. */
+    GPU_SHARED_BYTES = 64 << 10, /* What a block may have on every architecture. */
+};
 
 /* The limits of sm_75 to sm_90. Returns false for any other architecture. */
 bool target_describe_gpu(int architecture, Gpu *gpu);
+/* The architecture of one of TVM's tags, such as nvidia/nvidia-a100, or 0. */
+int target_gpu_of_tag(Arena *arena, const char *tag);
+
+/* The speed of one multiprocessor, while all of them work. Rates are for one cycle. */
+typedef struct {
+    double launch_cycles, barrier_cycles, memory_latency;
+    double memory_rate;    /* Bytes. */
+    double operation_rate; /* Of elementwise code, with its indexing. */
+    double multiply_add_rate, tensor_core_rate;
+} GpuRates;
+extern const GpuRates gpu_rates;
+
+/* The speed of one core, while all of them work. Rates are bytes in a cycle. */
+typedef struct {
+    double multiply_latency; /* Cycles. */
+    int address_registers;   /* What an inner loop has left for the rows that it reads. */
+    double level2_rate, level3_rate, memory_rate;
+    double level3_bytes;      /* One core's share. */
+    double thread_start_work; /* Starting threads takes as long as this many operations. */
+} CpuRates;
+extern const CpuRates cpu_rates;
 
 typedef struct {
     const Gpu *gpu; /* NULL for a CPU. With a GPU, the other fields describe its host. */
@@ -35,6 +62,11 @@ Gpu target_gpu(const Target *target);
 /* Whether kernels have an instruction for fused multiply-add. */
 static inline bool target_has_fma(const Target *target) {
     return target->gpu || !target->lacks_fma;
+}
+
+/* The vector multiply-adds, and also the loads, that a core starts in a cycle. */
+static inline int target_multipliers(const Target *target) {
+    return target->has_one_multiplier ? 1 : 2;
 }
 
 /* The elements of `dtype` in one vector register. Narrow types are computed at 32 bits. */

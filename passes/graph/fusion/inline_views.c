@@ -7,7 +7,7 @@
 #include "passes/graph/fusion/kernel_view.h"
 #include "passes/graph/rewriter.h"
 #include "passes/stage/kernel_pattern.h"
-#include "passes/stage/stage.h"
+#include "passes/stage/pipeline.h"
 
 /* Each offset makes a kernel of its own, as at each step of an unrolled recurrence. */
 enum { MOST_VARIANTS = 4 };
@@ -31,7 +31,7 @@ static bool is_evenly_strided(Arith *arith, const Stage *copy, IrList indices) {
 static bool keeps_rows(IrContext *ctx, Arith *arith, const Stage *copy, const IrLoad *load) {
     const IrNode *stride, *rest, *offset = ir_buffer_offset(ctx, load->buffer, load->indices);
     return copy->spatial.count &&
-           arith_split_linear(arith, offset, stage_last(copy->spatial)->var, &stride, &rest) &&
+           arith_split_linear(arith, offset, axes_last(copy->spatial)->var, &stride, &rest) &&
            ir_is_int(stride, 1);
 }
 

@@ -2,52 +2,49 @@
 
 #include <math.h>
 
-#include "passes/rules/rules.h"
+#include "support/integer.h"
 
-enum {
-    MULTIPLY_LATENCY = 5, /* In cycles. */
-    ADDRESS_REGISTERS = 8,
-    EDGE_SHARE = 32, /* A second kind of tile must save one part in this many. */
-};
+/* A second kind of tile must save one part in this many. */
+enum { EDGE_SHARE = 32 };
 
-int tile_most_rows(const Target *target, int vectors) {
+int cpu_tile_most_rows(const Target *target, int vectors) {
     int rows = (target->vector_registers - 1) / vectors - 1;
     return rows > 1 ? rows : 1;
 }
 
 static double step_cycles(const Target *target, int height, int vectors) {
-    double rate = target->has_one_multiplier ? 1 : 2;
-    double loads = height + vectors + (height > ADDRESS_REGISTERS ? height - ADDRESS_REGISTERS : 0);
+    double rate = target_multipliers(target);
+    double loads = height + vectors + fmax(height - cpu_rates.address_registers, 0);
     /* Loads that keep up with the multiplications still cost a little. */
-    return fmax(fmax(height * vectors, loads) / rate, MULTIPLY_LATENCY) +
+    return fmax(fmax(height * vectors, loads) / rate, cpu_rates.multiply_latency) +
            0.2 * (loads + vectors) / rate;
 }
 
-int tile_edge_vectors(int64_t total_vectors, int vectors) {
+int cpu_tile_edge_vectors(int64_t total_vectors, int vectors) {
     int rest = (int)(total_vectors % vectors);
     return rest && total_vectors > vectors && (vectors - rest) * EDGE_SHARE >= total_vectors
                ? rest
                : vectors;
 }
 
-TileShape tile_best_shape(const Target *target, DType dtype, double rows, double columns,
-                          int fewest, int most) {
-    TileShape best = {1, fewest, INFINITY};
+CpuTile cpu_tile_best(const Target *target, DType dtype, double rows, double columns, int fewest,
+                      int most) {
+    CpuTile best = {1, fewest, INFINITY};
     int64_t total = (int64_t)ceil(fmin(columns, INT32_MAX) / target_lanes(target, dtype));
     for (int vectors = fewest; vectors <= most; vectors++)
-        for (int height = 1; height <= tile_most_rows(target, vectors); height++) {
-            int edge = tile_edge_vectors(total, vectors);
+        for (int height = 1; height <= cpu_tile_most_rows(target, vectors); height++) {
+            int edge = cpu_tile_edge_vectors(total, vectors);
             double cycles =
-                (double)(ceil_div(total, vectors) - 1) * step_cycles(target, height, vectors) +
+                (double)(int_ceil_div(total, vectors) - 1) * step_cycles(target, height, vectors) +
                 step_cycles(target, height, edge);
             /* Between near equals, one kind of tile is better than two. */
             cycles *= ceil(rows / height) * (edge < vectors ? 1 + 1.0 / EDGE_SHARE : 1);
             if (cycles < best.cycles)
-                best = (TileShape){height, vectors, cycles};
+                best = (CpuTile){height, vectors, cycles};
         }
     return best;
 }
 
-double rule_tile_cycles(const Target *target, DType dtype, double rows, double columns) {
-    return tile_best_shape(target, dtype, rows, columns, 1, TILE_MOST_VECTORS).cycles;
+double cpu_tile_cycles(const Target *target, DType dtype, double rows, double columns) {
+    return cpu_tile_best(target, dtype, rows, columns, 1, CPU_TILE_MOST_VECTORS).cycles;
 }

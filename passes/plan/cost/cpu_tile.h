@@ -4,19 +4,21 @@
 
 #include "passes/target/target.h"
 
-enum { TILE_MOST_VECTORS = 8 };
+enum { CPU_TILE_MOST_VECTORS = 8 };
 
 typedef struct {
     int rows, vectors;
     double cycles; /* Of all the tiles, for one step of the reduction. */
-} TileShape;
+} CpuTile;
 
 /* The most rows that leave a register for each vector, and one for a row's number. */
-int tile_most_rows(const Target *target, int vectors);
+int cpu_tile_most_rows(const Target *target, int vectors);
 /* The vectors of the last panel's tiles. They are narrower only if that repays their code. */
-int tile_edge_vectors(int64_t total_vectors, int vectors);
+int cpu_tile_edge_vectors(int64_t total_vectors, int vectors);
 /* The fastest tile of `fewest` to `most` vectors. */
-TileShape tile_best_shape(const Target *target, DType dtype, double rows, double columns,
-                          int fewest, int most);
+CpuTile cpu_tile_best(const Target *target, DType dtype, double rows, double columns, int fewest,
+                      int most);
+/* The cycles of that tile, of any number of vectors. */
+double cpu_tile_cycles(const Target *target, DType dtype, double rows, double columns);
 
 #endif

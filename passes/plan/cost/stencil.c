@@ -2,19 +2,20 @@
  * each level of memory; and how evenly its tiles fall to the threads. */
 #include <math.h>
 
+#include "ir/intrinsics/gpu.h"
+#include "passes/plan/cost/cost.h"
 #include "passes/plan/stencil/placement.h"
-#include "passes/rules/gpu/launch.h"
 
 /* What one tile does. */
 typedef struct {
-    double vector_steps;  /* Operations, loads and stores, each on a vector or for a warp. */
-    double rows;          /* The loops over columns that it starts. */
-    double member_bytes;  /* Written to members, and read back. */
-    double held_bytes;    /* The members' storage. */
-    double outer_bytes;   /* Of whole buffers, read or written. */
-    double outer_rows;    /* The pieces that those bytes come in. */
-    double window_bytes;  /* The rows of those that are in use at one time. */
-    double largest_bytes; /* Of a whole buffer. */
+    double vector_steps; /* Operations, loads and stores, each on a vector or for a warp. */
+    double rows;         /* The loops over columns that it starts. */
+    double member_bytes; /* Written to members, and read back. */
+    double held_bytes;   /* The members' storage. */
+    double outer_bytes;  /* Of whole buffers, read or written. */
+    double outer_rows;   /* The pieces that those bytes come in. */
+    double window_bytes; /* The rows of those that are in use at one time. */
+    double whole_bytes;  /* Of those buffers. */
     double phases, tiles;
 } Tally;
 
@@ -68,38 +69,38 @@ static void tally_buffer(const StencilNode *root, const StencilNode *node, const
     tally->outer_bytes += bytes;
     tally->outer_rows += rows;
     tally->window_bytes += window;
-    tally->largest_bytes = fmax(tally->largest_bytes, stencil_bytes(node));
+    tally->whole_bytes += stencil_bytes(node);
 }
 
 static double cpu_cycles(const Scheduler *scheduler, const Tally *tally) {
-    /* Bytes in a cycle, and the cycles lost at the start of a row, as the prefetcher catches up. */
-    const double level2_rate = 32, memory_rate = 8, row_cycles = 25, stream_cycles = 80,
-                 tile_cycles = 200;
+    /* The cycles to start a row, to start a stream that the prefetcher must find, and to start a
+     * tile. */
+    const double row_cycles = 25, stream_cycles = 80, tile_cycles = 200;
     const Target *target = scheduler->target;
     double footprint = tally->held_bytes + tally->window_bytes;
-    double cycles = tally->vector_steps + tally->rows * row_cycles + tile_cycles;
+    double cycles = tally->vector_steps + tally->rows * row_cycles + tile_cycles +
+                    cost_of_bytes(target, tally->outer_bytes, tally->whole_bytes);
     if (footprint > target->level1_bytes)
-        cycles += (tally->member_bytes + tally->outer_bytes) /
-                  (footprint > target->level2_bytes / 2.0 ? memory_rate : level2_rate);
-    cycles += tally->largest_bytes > target->level2_bytes / 2.0
-                  ? tally->outer_bytes / memory_rate + tally->outer_rows * stream_cycles
-                  : tally->outer_bytes / level2_rate;
+        cycles += cost_of_bytes(target, tally->member_bytes + tally->outer_bytes, footprint);
+    if (tally->whole_bytes > 2 * cost_cache_share(target))
+        cycles += tally->outer_rows * stream_cycles;
     /* The last thread finishes about half a tile after the others. */
-    double threads = rule_threads(scheduler);
+    double threads = plan_threads(scheduler);
     return cycles * (ceil(tally->tiles / threads) + (threads > 1 ? 0.5 : 0));
 }
 
 static double gpu_cycles(const Scheduler *scheduler, const Tally *tally) {
     /* Warps started in a cycle, and the bytes that a row wastes in partly used sectors. */
-    const double issue_rate = 3, row_waste = 32, barrier_cycles = 40;
+    const double issue_rate = 3, row_waste = 32;
     if (tally->held_bytes > GPU_SHARED_BYTES / 2.0)
         return INFINITY;
-    double compute = tally->vector_steps / issue_rate + tally->phases * barrier_cycles,
-           memory = (tally->outer_bytes + tally->outer_rows * row_waste) / GPU_MEMORY_RATE;
+    double compute = tally->vector_steps / issue_rate + tally->phases * gpu_rates.barrier_cycles,
+           memory = cost_of_bytes(scheduler->target,
+                                  tally->outer_bytes + tally->outer_rows * row_waste, INFINITY);
     /* With much shared memory, few blocks are resident to hide each other's waits. */
     double overlap = 0.25 + tally->held_bytes / GPU_SHARED_BYTES;
-    return GPU_LAUNCH_CYCLES + ceil(tally->tiles / gpu_processors(scheduler)) *
-                                   (fmax(compute, memory) + overlap * fmin(compute, memory));
+    return gpu_rates.launch_cycles + ceil(tally->tiles / plan_threads(scheduler)) *
+                                         (fmax(compute, memory) + overlap * fmin(compute, memory));
 }
 
 double stencil_group_cycles(const StencilPlan *plan, int root, StencilTile tile) {

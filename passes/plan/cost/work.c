@@ -1,47 +1,13 @@
-/* Rough counts of operations, and whether they repay threads. */
 #include "passes/plan/cost/work.h"
 
 #include <math.h>
 
 #include "ir/traversal/walk.h"
-#include "passes/rules/rules.h"
+#include "passes/plan/cost/cost.h"
 
-/* Starting threads costs about as much as this many operations on single elements. */
-#define THREAD_WORK 6e4
-/* Near that point threads gain nothing, so a loop that can still choose waits for a clear gain. */
-#define RUN_TIME_THREAD_WORK (4 * THREAD_WORK)
-enum { ASSUMED_THREADS = 4, FUNCTION_COST = 16 };
-
-static IrWalkStep add_cost(const IrNode *node, void *total) {
-    bool is_slow =
-        ir_as_intrinsic(node) ? ir_as_intrinsic(node)->intrinsic < IR_INTRINSIC_COPYSIGN : false;
-    *(double *)total += is_slow                         ? FUNCTION_COST
-                        : ir_as_operation(node, IR_DIV) ? 4
-                                                        : node->size > 1;
-    return ir_as_load(node) ? IR_WALK_SKIP : IR_WALK_ENTER;
-}
-
-double rule_cost(IrContext *ctx, const IrNode *node) {
-    double total = 0;
-    ir_walk(ctx, node, add_cost, &total);
-    return total;
-}
-
-double rule_work(IrContext *ctx, const Stage *stage) {
-    return size_estimate(ctx, stage->spatial) *
-           (2 + rule_cost(ctx, stage->finish) +
-            size_estimate(ctx, stage->reduce) * rule_cost(ctx, stage->value));
-}
-
-double rule_thread_work(const Scheduler *scheduler, const Stage *stage) {
-    IrContext *ctx = scheduler->ctx;
-    double work = rule_work(ctx, stage);
-    IR_EACH (IrAxis, axis, ir_list_concat(ctx, stage->spatial, stage->reduce))
-        if (!ir_as_int(axis->extent) &&
-            arith_bounds(scheduler->arith, axis->extent).max > THREAD_WORK)
-            return fmax(work, THREAD_WORK);
-    return work;
-}
+/* Threads gain nothing near the work that starting them costs, so a loop that can choose at run
+ * time waits for a clear gain. */
+static double enough_work(void) { return 4 * cpu_rates.thread_start_work; }
 
 typedef struct {
     IrContext *ctx;
@@ -58,7 +24,7 @@ static const IrNode *count_iterations(const Counter *counter, const IrFor *loop)
         ir_uses_only(ctx, loop->extent, counter->known))
         return ir_cast(ctx, DTYPE_FLOAT64, loop->extent);
     double most = (double)arith_bounds(counter->arith, loop->extent).max;
-    return ir_float(ctx, DTYPE_FLOAT64, fmin(most, RUN_TIME_THREAD_WORK));
+    return ir_float(ctx, DTYPE_FLOAT64, fmin(most, enough_work()));
 }
 
 /* Literals are folded, so that the count of loops with literal extents is one. */
@@ -83,9 +49,10 @@ static IrWalkStep add_operations(const IrNode *node, void *state) {
         count = combine(ctx, IR_MUL, count_iterations(counter, ir_as_for(node)),
                         count_operations(*counter, ir_as_for(node)->body));
     else if (store || is_unbounded)
-        count = ir_float(ctx, DTYPE_FLOAT64,
-                         store ? ir_dtype(store->value).lanes * (2 + rule_cost(ctx, store->value))
-                               : RUN_TIME_THREAD_WORK);
+        count =
+            ir_float(ctx, DTYPE_FLOAT64,
+                     store ? ir_dtype(store->value).lanes * (2 + cost_of_formula(ctx, store->value))
+                           : enough_work());
     else
         return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
     counter->total = counter->total ? combine(ctx, IR_ADD, counter->total, count) : count;
@@ -112,22 +79,11 @@ static double likely_value(IrContext *ctx, const IrNode *work) {
     return binary->op == IR_ADD ? left + right : left * right;
 }
 
-double rule_statement_work(IrContext *ctx, const IrNode *statement) {
+double work_of_statement(IrContext *ctx, const IrNode *statement) {
     return likely_value(ctx, statement_work(ctx, arith_create(ctx), statement));
 }
 
 const IrNode *work_repays_threads(IrContext *ctx, Arith *arith, const IrFor *loop) {
     const IrNode *work = statement_work(ctx, arith, &loop->node);
-    return ir_as_float(work) ? NULL
-                             : ir_le(ctx, ir_float(ctx, DTYPE_FLOAT64, RUN_TIME_THREAD_WORK), work);
-}
-
-bool rule_is_worth_threads(const Scheduler *scheduler, double work) {
-    return !scheduler->is_in_parallel && scheduler->target->threads != 1 && work >= THREAD_WORK;
-}
-
-int rule_threads(const Scheduler *scheduler) {
-    return scheduler->is_in_parallel    ? 1
-           : scheduler->target->threads ? scheduler->target->threads
-                                        : ASSUMED_THREADS;
+    return ir_as_float(work) ? NULL : ir_le(ctx, ir_float(ctx, DTYPE_FLOAT64, enough_work()), work);
 }

@@ -3,14 +3,13 @@
 #include <math.h>
 
 #include "ir/traversal/walk.h"
+#include "passes/plan/cost/cost.h"
 
 enum {
     STAGE_LIMIT = 128,
     UNROLLED_TERMS = 49,
     UNROLLED_SIZE = 4000,
     SHORTEST_ROW = 16,
-    GUESSED_SIZE = 1024,
-    GUESSED_TERMS = 9,
     LARGE_IMAGE_BYTES = 1 << 20,
 };
 
@@ -21,24 +20,17 @@ double stencil_bytes(const StencilNode *node) {
     return bytes;
 }
 
-static double term_count(Scheduler *scheduler, const Stage *stage) {
-    double count = 1;
-    IR_EACH (IrAxis, axis, stage->reduce)
-        count *= (double)size_with_guess(scheduler->ctx, axis->extent, GUESSED_TERMS);
-    return count;
-}
-
 /* Turns a short reduction into a map, with its terms in their order. */
 static void unroll_terms(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
-    int64_t count = ir_int_or(rule_count(scheduler, stage->reduce), INT32_MAX);
+    int64_t count = ir_int_or(axes_count(ctx, stage->reduce), INT32_MAX);
     if (!stage->init || stage->reduction.keeps_nan || count < 1 || count > UNROLLED_TERMS ||
         count * stage->value->size > UNROLLED_SIZE)
         return;
     const IrNode *total = stage->init;
     for (int64_t i = 0; i < count; i++)
         total = ir_combine(ctx, stage->reduction, total,
-                           rule_at(scheduler, stage->value, stage->reduce, ir_int64(ctx, i)));
+                           axes_at(ctx, stage->value, stage->reduce, ir_int64(ctx, i)));
     stage->value = ir_substitute(ctx, stage->finish, stage->total, total);
     stage->init = stage->total = stage->finish = NULL;
     stage->reduce = IR_EMPTY;
@@ -47,9 +39,10 @@ static void unroll_terms(Scheduler *scheduler, Stage *stage) {
 static StencilNode describe_buffer(Scheduler *scheduler, const IrBuffer *buffer) {
     StencilNode node = {.stage.output = buffer, .is_foreign = true, .row = -1, .column = -1};
     for (int i = buffer->shape.count - 1; i >= 0; i--) {
-        const IrNode *extent = buffer->shape.items[i];
+        /* What stands before the rows and the columns is a batch. */
+        IrList extent = ir_list_slice(buffer->shape, i, i + 1);
         node.extents[i] =
-            (double)size_with_guess(scheduler->ctx, extent, node.row < 0 ? GUESSED_SIZE : 1);
+            fmax((node.row < 0 ? size_estimate : size_low_estimate)(scheduler->ctx, extent), 1);
         if (stencil_limit(&node, i) > STENCIL_SMALL_EXTENT && node.row < 0)
             *(node.column < 0 ? &node.column : &node.row) = i;
     }
@@ -64,43 +57,15 @@ static bool runs_along_columns(Scheduler *scheduler, const StencilNode *node, co
     if (node->column < 0 || node->extents[node->column] < SHORTEST_ROW / 2.0)
         return false;
     if (!stage->init)
-        return !rule_find_crossing(scheduler, stage, SHORTEST_ROW, &crossing);
+        return !operand_find_crossing(scheduler->arith, stage, SHORTEST_ROW, &crossing);
     Stage split = *stage;
     contraction_split_groups(ctx, scheduler->arith, &split);
-    const IrLoad *operand = rule_largest_load(ctx, stage->value);
-    /* A GPU never runs the CPU's tiler, so its schedules must not record that rule's choice. */
-    Scheduler probe = *scheduler;
-    probe.choices = scheduler->target->gpu ? NULL : probe.choices;
-    if (!operand || rule_tile_applies(&probe, &split, &contraction))
+    const IrLoad *operand = operand_largest(ctx, stage->value);
+    if (!operand || plan_is_tiled(scheduler, &split, &contraction))
         return false;
     int column = describe_buffer(scheduler, operand->buffer).column;
     return column >= 0 &&
            ir_contains(ctx, operand->indices.items[column], stage->indices.items[node->column]);
-}
-
-/* Conditions on the position are peeled off the interior, so they cost nothing. */
-static IrWalkStep skip_free(const IrNode *node, void *state) {
-    if (!ir_as_load(node) && !ir_is_pure(node))
-        *(double *)state += ir_as_intrinsic(node) ? 8 : ir_as_operation(node, IR_DIV) ? 6 : 1;
-    return ir_as_load(node) || ir_is_pure(node) ? IR_WALK_SKIP : IR_WALK_ENTER;
-}
-
-static double count_operations(IrContext *ctx, const IrNode *formula) {
-    double count = 0;
-    ir_walk(ctx, formula, skip_free, &count);
-    return count;
-}
-
-/* Computes indices in int64. Only here, where the axes' ranges are known, can the conversions that
- * narrower ones make be shown to be harmless; left in, they would turn vector loads into gathers.
- */
-static const IrNode *widen_indices(IrRewriter *rewriter, const IrNode *node) {
-    const IrLoad *load = ir_as_load(ir_rewrite_children(rewriter, node));
-    IrVector indices = {0};
-    IR_EACH (IrNode, index, load->indices)
-        ir_push(rewriter->ctx, &indices,
-                arith_simplify(rewriter->state, ir_cast(rewriter->ctx, DTYPE_INT64, index)));
-    return ir_load(rewriter->ctx, load->buffer, ir_finish(indices));
 }
 
 static StencilNode describe_stage(Scheduler *scheduler, const Pipeline *pipeline,
@@ -111,11 +76,11 @@ static StencilNode describe_stage(Scheduler *scheduler, const Pipeline *pipeline
     node.is_foreign = !runs_along_columns(scheduler, &node, stage);
     if (!node.is_foreign) {
         unroll_terms(scheduler, &node.stage);
-        IrRewriter widener = {scheduler->ctx, scheduler->arith, {[IR_LOAD] = widen_indices}};
+        IrRewriter widener = operand_widener(scheduler->arith);
         stage_rewrite(&widener, &node.stage);
     }
-    node.operations = term_count(scheduler, &node.stage) *
-                      (count_operations(scheduler->ctx, node.stage.value) + !!node.stage.init);
+    node.operations = size_low_estimate(scheduler->ctx, node.stage.reduce) *
+                      (cost_of_arithmetic(scheduler->ctx, node.stage.value) + !!node.stage.init);
     return node;
 }
 
@@ -125,7 +90,8 @@ static void add_reads(StencilGraph *graph, const Map *positions, int reader) {
     const Stage *stage = &graph->nodes.items[reader].stage;
     Map known = {0};
     IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL)) {
-        StencilRead read = {.reader = reader, .sites = term_count(scheduler, stage), .copies = 1};
+        StencilRead read = {
+            .reader = reader, .sites = size_low_estimate(ctx, stage->reduce), .copies = 1};
         for (int i = 0; i < STENCIL_RANK_LIMIT; i++) {
             const IrNode *index =
                 i < load->indices.count ? load->indices.items[i] : ir_int64(ctx, 0);
@@ -175,13 +141,12 @@ static bool has_clamp(IrContext *ctx, const Stage *stage) {
     return false;
 }
 
-static bool is_large_image(Scheduler *scheduler, const StencilNode *node) {
+static bool is_large_image(IrContext *ctx, const StencilNode *node) {
+    if (node->row < 0)
+        return false;
     const IrBuffer *buffer = node->stage.output;
-    return node->row >= 0 &&
-           (double)size_with_guess(scheduler->ctx, buffer->shape.items[node->row], 1) *
-                   (double)size_with_guess(scheduler->ctx, buffer->shape.items[node->column], 1) *
-                   dtype_bytes(buffer->dtype) >
-               LARGE_IMAGE_BYTES;
+    IrList plane = IR_LIST(ctx, buffer->shape.items[node->row], buffer->shape.items[node->column]);
+    return size_low_estimate(ctx, plane) * dtype_bytes(buffer->dtype) > LARGE_IMAGE_BYTES;
 }
 
 /* One window that is written as a reduction, on small images, is a network's pooling or depthwise
@@ -195,7 +160,7 @@ static bool has_stencils(const StencilGraph *graph, const Pipeline *pipeline) {
             if (is_window(source, reader, read) &&
                 (++windows > 1 || (!written->init && read->sites > 2) ||
                  has_clamp(graph->scheduler->ctx, written) ||
-                 is_large_image(graph->scheduler, reader)))
+                 is_large_image(graph->scheduler->ctx, reader)))
                 return true;
         }
     return false;

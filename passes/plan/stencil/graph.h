@@ -2,8 +2,8 @@
 #ifndef IRC_PASSES_PLAN_STENCIL_GRAPH_H
 #define IRC_PASSES_PLAN_STENCIL_GRAPH_H
 
+#include "passes/plan/plan.h"
 #include "passes/plan/stencil/span.h"
-#include "passes/rules/rules.h"
 
 /* A dimension with a literal extent of at most this, such as colours, is never cut. */
 enum { STENCIL_SMALL_EXTENT = 4 };

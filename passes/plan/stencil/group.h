@@ -1,4 +1,4 @@
-/* The stages of one group as one tile sees them, and the loops that each target makes of those. */
+/* The stages of one group as one tile sees them. */
 #ifndef IRC_PASSES_PLAN_STENCIL_GROUP_H
 #define IRC_PASSES_PLAN_STENCIL_GROUP_H
 
@@ -30,19 +30,6 @@ typedef struct {
     int64_t slack;     /* A last tile of at most this many columns joins the one before it. */
 } StencilStorage;
 
-/* group.c. `stages` has the formula of each node, with inlining done. */
-StencilGroup stencil_group(const StencilPlan *plan, const Stage *stages, int root,
-                           StencilStorage storage);
-/* Computes and stores the stage's element for each value of `axes`, which have literal extents. The
- * last runs in vectors, and the others are unrolled. */
-const IrNode *stencil_elements(Scheduler *scheduler, const Stage *stage, IrList axes);
-
-/* prefetch.c. Fetches, for the root's row `y` and column `x`, the memory that the group's next row
- * will newly touch. Returns NULL if there is none to fetch. */
-const IrNode *stencil_prefetch(const StencilGroup *group, const IrNode *y, const IrNode *x);
-
-/* cpu.c and gpu.c append the group's loops to the scheduler's section. */
-void stencil_emit_cpu(const StencilPlan *plan, const Stage *stages, int root);
-void stencil_emit_gpu(const StencilPlan *plan, const Stage *stages, int root);
+StencilGroup stencil_group(Scheduler *scheduler, PlannedStencil planned, StencilStorage storage);
 
 #endif

@@ -30,12 +30,12 @@ typedef struct {
     StencilTile tile;         /* Of a root. */
 } StencilPlacement;
 
-typedef struct {
+typedef struct StencilPlan {
     const StencilGraph *graph;
     StencilPlacement *of; /* One for each node. */
 } StencilPlan;
 
-/* plan.c */
+/* placement.c */
 /* Fills in all but the tiles. Returns false if a stage cannot have its place. It can always be a
  * root, and whether it can be anything else depends only on the places of later stages. */
 bool stencil_derive(Arena *arena, const StencilGraph *graph, const StencilPlace *places,
@@ -51,7 +51,7 @@ int64_t stencil_tile_size(const StencilNode *root, StencilTile tile, int dimensi
 /* The most indices along a dimension of the node at `position` that one tile needs. */
 int64_t stencil_needed(const StencilPlan *plan, int position, StencilTile tile, int dimension);
 
-/* cost.c */
+/* cost/stencil.c */
 /* Estimates the cycles of a group. Gives infinity for tiles that a GPU cannot hold. */
 double stencil_group_cycles(const StencilPlan *plan, int root, StencilTile tile);
 

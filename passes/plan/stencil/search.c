@@ -120,7 +120,7 @@ static Draft settle_places(const StencilGraph *graph, Draft roots, Draft best) {
                 VECTOR_PUSH(scheduler->ctx->arena, &legal, place);
         StencilPlace preferred = isinf(drafts[best.places[i]].cycles) ? PLACE_ROOT : best.places[i];
         settled =
-            drafts[rule_choose(scheduler, &node->stage, "place_stage.where", preferred, legal)];
+            drafts[plan_choose(scheduler, &node->stage, "place_stage.where", preferred, legal)];
     }
     return scheduler->choices ? settled : best;
 }
@@ -129,7 +129,7 @@ static Draft settle_places(const StencilGraph *graph, Draft roots, Draft best) {
 static Candidates fitting(const StencilPlan *plan, int root, StencilTile *tile, int64_t *size,
                           int64_t unit, int64_t most) {
     IrContext *ctx = plan->graph->scheduler->ctx;
-    Candidates all = candidates_spread(ctx, 1, ceil_div(most, unit)), fit = {0};
+    Candidates all = candidates_spread(ctx, 1, int_ceil_div(most, unit)), fit = {0};
     VECTOR_EACH (const int64_t, count, all) {
         *size = *count * unit;
         if (!isinf(stencil_group_cycles(plan, root, *tile)))
@@ -144,7 +144,7 @@ static void settle_tile(StencilPlan *plan, int root) {
     choose_tile(plan, root);
     StencilTile *tile = &plan->of[root].tile, trial = {1, 0};
     int64_t unit = column_unit(plan->graph, node), width = stencil_limit(node, node->column);
-    tile->columns = rule_choose(scheduler, &node->stage, "tile_stencil.columns", tile->columns,
+    tile->columns = plan_choose(scheduler, &node->stage, "tile_stencil.columns", tile->columns,
                                 fitting(plan, root, &trial, &trial.columns, unit,
                                         width < MOST_COLUMNS ? width : MOST_COLUMNS));
     if (node->row < 0)
@@ -155,7 +155,7 @@ static void settle_tile(StencilPlan *plan, int root) {
         fitting(plan, root, &trial, &trial.rows, 1, height < MOST_ROWS ? height : MOST_ROWS);
     if (isinf(stencil_group_cycles(plan, root, *tile)))
         tile->rows = rows.items[rows.count - 1];
-    tile->rows = rule_choose(scheduler, &node->stage, "tile_stencil.rows", tile->rows, rows);
+    tile->rows = plan_choose(scheduler, &node->stage, "tile_stencil.rows", tile->rows, rows);
 }
 
 StencilPlan stencil_search(const StencilGraph *graph) {

@@ -1,6 +1,9 @@
-#include "passes/plan/stencil/stencil.h"
-
-#include "passes/plan/stencil/group.h"
+/* Plans pipelines of stencils, such as image filters, whose tiles need borders of earlier stages:
+ *     graph.c     reads who loads what, and how far (span.c)
+ *     search.c    places each stage (placement.c) and sizes the tiles, by cost/stencil.c
+ *     group.c     gives each tile its regions and storage, for a rule to make loops of */
+#include "passes/plan/stencil/placement.h"
+#include "passes/plan/steps.h"
 
 /* The formula of each node, with the inlined stages in place of their loads. */
 static Stage *inlined_stages(const StencilPlan *plan) {
@@ -16,26 +19,23 @@ static Stage *inlined_stages(const StencilPlan *plan) {
     return stages;
 }
 
-bool rule_stencils(Scheduler *scheduler, const Pipeline *pipeline,
-                   void (*alone)(Scheduler *, Stage)) {
+bool plan_stencils(Scheduler *scheduler, const Pipeline *pipeline, Plan *out) {
     IrContext *ctx = scheduler->ctx;
-    StencilGraph graph;
-    if (!stencil_read_graph(scheduler, pipeline, &graph) ||
-        !rule_choose_flag(scheduler, &pipeline->stages.items[pipeline->stages.count - 1],
-                          "choose_algorithm.stencils", true))
+    StencilGraph *graph = ARENA_NEW(ctx->arena, StencilGraph);
+    if (!stencil_read_graph(scheduler, pipeline, graph) ||
+        !plan_choose_flag(scheduler, pipeline_last(pipeline), "choose_algorithm.stencils", true))
         return false;
-    StencilPlan plan = stencil_search(&graph);
-    const Stage *stages = inlined_stages(&plan);
-    for (int i = 0; i < graph.nodes.count; i++) {
-        if (plan.of[i].place != PLACE_ROOT || !stages[i].value)
+    StencilPlan *plan = ARENA_NEW(ctx->arena, StencilPlan);
+    *plan = stencil_search(graph);
+    const Stage *stages = inlined_stages(plan);
+    for (int i = 0; i < graph->nodes.count; i++) {
+        if (plan->of[i].place != PLACE_ROOT || !stages[i].value)
             continue;
-        ctx->span = stages[i].span;
-        if (graph.nodes.items[i].is_temporary)
-            ir_push(ctx, &scheduler->section->buffers, &stages[i].output->node);
-        if (stencil_is_alone(&plan, i))
-            alone(scheduler, stages[i]);
-        else
-            (scheduler->target->gpu ? stencil_emit_gpu : stencil_emit_cpu)(&plan, stages, i);
+        if (graph->nodes.items[i].is_temporary)
+            out->buffers = ir_list_append(ctx, out->buffers, &stages[i].output->node);
+        Group tiles = {METHOD_STENCIL, stages[i], .stencil = {plan, stages, i}};
+        VECTOR_PUSH(ctx->arena, &out->groups,
+                    stencil_is_alone(plan, i) ? plan_stage(scheduler, stages[i]) : tiles);
     }
     return true;
 }

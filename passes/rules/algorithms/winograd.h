@@ -4,7 +4,7 @@
 
 #include "passes/rules/rules.h"
 
-enum { WINDOW = 3, LARGEST = 6, WINOGRAD_ALGORITHMS = 2 };
+enum { WINDOW = CONVOLUTION_WINDOW, LARGEST = 6 };
 
 /* Interpolation at 0, 1, -1, (2, -2) and infinity. */
 typedef struct {
@@ -12,27 +12,19 @@ typedef struct {
     double input[LARGEST][LARGEST], weight[LARGEST][WINDOW], output[LARGEST][LARGEST];
 } Algorithm;
 
-extern const Algorithm winograd_algorithms[WINOGRAD_ALGORITHMS];
-
 typedef struct {
     Scheduler *scheduler;
     Stage stage;
-    Contraction contraction;
-    const IrAxis *sides[2], *offsets[2], *channel, *filter; /* Results, windows, inputs, outputs. */
-    int64_t dilations[2];
+    Convolution convolution;
     const Algorithm *algorithm;
-    IrList tile_axes; /* The batch, and then the tiles down and across. */
-    int64_t block_tiles;
-    bool has_blocks;
-    const IrNode *tile_count;          /* Of the block at hand, or NULL if every block is full. */
-    const IrNode *input;               /* At the position `sides`, with `offsets` at zero. */
-    const IrBuffer *spread, *products; /* By point down, point across, tile and channel. */
+    IrList tile_axes;
+    const IrNode *tile_count; /* Of the block at hand, or NULL if every block is full. */
+    const IrBuffer *transformed, *products; /* By point down, point across, tile and channel. */
     const IrBuffer *pixel_peaks, *weight_peak;
 } Winograd;
 
-/* Given the scheduler and the stage, finds the axes and the input of a 3x3 convolution. */
-bool winograd_match(Winograd *winograd);
-IrList winograd_tile_axes(Winograd *winograd, const Algorithm *algorithm);
+/* The rule then adds the buffers. */
+Winograd winograd_start(Scheduler *scheduler, const Group *group);
 
 /* Where a pixel of the tile that `tile_axes` name lies in the image, down and across. */
 IrList winograd_position(const Winograd *winograd, const IrAxis *down, const IrAxis *across);
@@ -63,15 +55,14 @@ typedef struct {
     const IrNode *source, *store, *has_row;
 } WinogradSide;
 
-/* The three steps, once the algorithm and the buffers are chosen. */
+/* The three steps, once there are buffers. */
 WinogradSide winograd_input_side(Winograd *winograd);
-Stage winograd_products(Winograd *winograd, Contraction *out);
+Group winograd_products(Winograd *winograd);
 WinogradSide winograd_output_side(Winograd *winograd);
 
 /* winograd_guard.c */
-/* Emits, by `rule`, the stages whose results the guard reads. */
-typedef void StageRule(Scheduler *scheduler, Stage stage);
-void winograd_measure(Winograd *winograd, StageRule *rule);
+/* Emits the stages whose results the guard reads. */
+void winograd_measure(Winograd *winograd);
 /* Runs `transform` if the algorithm is accurate for the tile, and else `direct`. */
 const IrNode *winograd_guard(const Winograd *winograd, const IrNode *transform,
                              const IrNode *direct);

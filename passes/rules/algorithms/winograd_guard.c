@@ -34,18 +34,16 @@ static Stage peak_stage(const Winograd *winograd, const char *name, IrList spati
 }
 
 /* These stages are too plain to be worth tuning, so a schedule file does not see them. */
-static const IrBuffer *emit_peaks(Scheduler scheduler, Stage stage, StageRule *rule) {
+static const IrBuffer *emit_peaks(Scheduler scheduler, Stage stage) {
     scheduler.choices = NULL;
-    ir_push(scheduler.ctx, &scheduler.section->buffers, &stage.output->node);
-    rule(&scheduler, stage);
-    return stage.output;
+    return ir_as_load(rule_add_stage(&scheduler, stage))->buffer;
 }
 
 static IrList batch_axes(const Winograd *winograd) {
     return ir_list_slice(winograd->tile_axes, 0, winograd->tile_axes.count - 2);
 }
 
-void winograd_measure(Winograd *winograd, StageRule *rule) {
+void winograd_measure(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     IrList batch = batch_axes(winograd), pixels = IR_EMPTY;
@@ -53,19 +51,18 @@ void winograd_measure(Winograd *winograd, StageRule *rule) {
         const IrAxis *tiles = ir_as_axis(winograd->tile_axes.items[batch.count + i]);
         const IrNode *extent =
             ir_add_int(ctx, ir_mul_int(ctx, tiles->extent, winograd->algorithm->results),
-                       (WINDOW - 1) * winograd->dilations[i]);
-        pixels = ir_list_append(ctx, pixels, &rule_axis(scheduler, "pixel", extent)->node);
+                       (WINDOW - 1) * winograd->convolution.dilations[i]);
+        pixels = ir_list_append(ctx, pixels, &axis_create(scheduler->arith, "pixel", extent)->node);
     }
     Stage image = peak_stage(winograd, "peaks", ir_list_concat(ctx, batch, pixels),
-                             IR_LIST(ctx, &winograd->channel->node),
+                             IR_LIST(ctx, &winograd->convolution.channel->node),
                              winograd_pixel(winograd, ir_axis_vars(ctx, pixels)));
-    winograd->pixel_peaks = emit_peaks(*scheduler, image, rule);
-    Stage weights =
-        peak_stage(winograd, "weight_peak", IR_EMPTY,
-                   ir_list_insert(ctx, winograd->stage.reduce, 0, &winograd->filter->node),
-                   winograd->contraction.right);
-    winograd->weight_peak = emit_peaks(
-        rule_enter(scheduler, scheduler->ahead, scheduler->ahead->is_in_parallel), weights, rule);
+    winograd->pixel_peaks = emit_peaks(*scheduler, image);
+    Stage weights = peak_stage(
+        winograd, "weight_peak", IR_EMPTY,
+        ir_list_insert(ctx, winograd->stage.reduce, 0, &winograd->convolution.filter->node),
+        winograd->convolution.contraction.right);
+    winograd->weight_peak = emit_peaks(rule_ahead(scheduler), weights);
 }
 
 /* The largest of `element` at WINDOW values of `axis`, starting from its own. */
@@ -99,8 +96,8 @@ static const IrNode *find_extremes(const Winograd *winograd, const IrBuffer *lar
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     int results = winograd->algorithm->results;
-    const IrAxis *down = rule_fixed_axis(scheduler, "down", results),
-                 *across = rule_fixed_axis(scheduler, "across", results);
+    const IrAxis *down = axis_fixed(scheduler->arith, "down", results),
+                 *across = axis_fixed(scheduler->arith, "across", results);
     IrList position = winograd_position(winograd, down, across),
            column = IR_LIST(ctx, axis_var(across));
     const IrNode *pixel =

@@ -6,9 +6,9 @@
  * Both factors must run along the reduction, so a weight that does not is copied ahead of time. */
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
-#include "passes/rules/rules.h"
+#include "passes/rules/cpu/rules.h"
 
-enum { SHORT_SIDE = 4, LONG_SIDE = 8, CYCLES_TO_ADD_LANES = 12 };
+enum { SHORT_SIDE = 4, LONG_SIDE = 8 };
 
 /* One side of the tile, along an axis that only one factor depends on. */
 typedef struct {
@@ -24,57 +24,12 @@ typedef struct {
     IrList members;
 } Dots;
 
-static const IrNode *factor_of(const Stage *stage, int which) {
-    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
-    return which ? product->right : product->left;
-}
-
-/* How many elements of `factor` the last reduce axes cover side by side. */
-static int64_t run_length(Scheduler *scheduler, const IrNode *factor, IrList reduce) {
-    const IrLoad *load = ir_as_load(rule_narrow_value(factor));
-    int64_t length = 1;
-    for (int i = reduce.count - 1; load && i >= 0; i--) {
-        const IrAxis *axis = ir_as_axis(reduce.items[i]);
-        if (!ir_as_int(axis->extent) || !ir_is_int(rule_stride(scheduler, load, axis), length))
-            break;
-        length *= ir_int_or(axis->extent, 0);
-    }
-    return length;
-}
-
-/* Orders the reduce axes, and returns the run that the factors which are not weights have. */
-static int64_t common_run(Scheduler *scheduler, Stage *stage) {
-    int64_t run = 0;
-    for (int i = 0; i < 2; i++) {
-        const IrNode *factor = factor_of(stage, i);
-        if (rule_reads_only_weights(scheduler, factor))
-            continue;
-        if (!run)
-            stage->reduce = rule_order_axes(scheduler, stage->reduce,
-                                            rule_largest_load(scheduler->ctx, factor));
-        int64_t length = run_length(scheduler, factor, stage->reduce);
-        run = run && run < length ? run : length;
-    }
-    return run;
-}
-
-static bool beats_tiler(const Dots *dots, const Contraction *contraction, int64_t run) {
-    const Target *target = dots->scheduler->target;
-    double rows = size_estimate(dots->scheduler->ctx, contraction->rows),
-           depth = size_estimate(dots->scheduler->ctx, dots->stage.reduce),
-           columns = size_estimate(dots->scheduler->ctx, contraction->columns);
-    double steps = depth / (double)run * (double)ceil_div(run, dots->lanes);
-    /* A step loads more than one of the tiler's does. */
-    double cycles =
-        rows * columns * (1.3 * steps + CYCLES_TO_ADD_LANES) / (target->has_one_multiplier ? 1 : 2);
-    return cycles < depth * rule_tile_cycles(target, ir_dtype(dots->stage.total), rows, columns);
-}
-
-static const IrAxis *own_axis(IrContext *ctx, const Stage *stage, int which) {
+/* The last spatial axis that `factor` depends on and `other` does not, or NULL. */
+static const IrAxis *own_axis(IrContext *ctx, IrList spatial, const IrNode *factor,
+                              const IrNode *other) {
     const IrAxis *own = NULL;
-    IR_EACH (IrAxis, axis, stage->spatial)
-        if (!ir_contains(ctx, factor_of(stage, !which), axis_var(axis)) &&
-            ir_contains(ctx, factor_of(stage, which), axis_var(axis)))
+    IR_EACH (IrAxis, axis, axes_used_by(ctx, factor, spatial))
+        if (!ir_contains(ctx, other, axis_var(axis)))
             own = axis;
     return own;
 }
@@ -89,10 +44,10 @@ static int64_t cut_side(Dots *dots, Side *side, int64_t most) {
     IrContext *ctx = scheduler->ctx;
     if (!side->axis)
         return 1;
-    int64_t size = ceil_div(side_extent(side), ceil_div(side_extent(side), most));
-    side->member = rule_fixed_axis(scheduler, "member", size);
-    side->tile =
-        rule_axis(scheduler, "tile", ir_ceil_div(ctx, side->axis->extent, side->member->extent));
+    int64_t size = int_ceil_div(side_extent(side), int_ceil_div(side_extent(side), most));
+    side->member = axis_fixed(scheduler->arith, "member", size);
+    side->tile = axis_create(scheduler->arith, "tile",
+                             ir_ceil_div(ctx, side->axis->extent, side->member->extent));
     dots->members = ir_list_insert(ctx, dots->members, 0, &side->member->node);
     dots->stage.spatial =
         ir_list_with(ctx, dots->stage.spatial, ir_list_find(dots->stage.spatial, &side->axis->node),
@@ -107,8 +62,8 @@ static const IrNode *at_member(const Dots *dots, const IrNode *node, bool is_sto
         if (!side->axis)
             continue;
         const IrNode *last = ir_add_int(ctx, side->axis->extent, -1),
-                     *position = rule_position(
-                         dots->scheduler, IR_LIST(ctx, &side->tile->node, &side->member->node));
+                     *position =
+                         axes_position(ctx, IR_LIST(ctx, &side->tile->node, &side->member->node));
         node = ir_substitute(ctx, node, axis_var(side->axis),
                              is_store ? position : ir_min(ctx, position, last));
         if (is_store)
@@ -127,9 +82,11 @@ static const IrNode *accumulate(const Dots *dots, const IrBuffer *partial) {
     Scheduler *scheduler = dots->scheduler;
     IrContext *ctx = scheduler->ctx;
     IrList reduce = dots->stage.reduce;
-    const IrAxis *run = stage_last(reduce), *lane = rule_fixed_axis(scheduler, "lane", dots->lanes),
-                 *step = rule_axis(scheduler, "step", ir_floor_div(ctx, run->extent, lane->extent));
-    IrList index = IR_LIST(ctx, rule_position(scheduler, dots->members), axis_var(lane));
+    const IrAxis *run = axes_last(reduce),
+                 *lane = axis_fixed(scheduler->arith, "lane", dots->lanes),
+                 *step = axis_create(scheduler->arith, "step",
+                                     ir_floor_div(ctx, run->extent, lane->extent));
+    IrList index = IR_LIST(ctx, axes_position(ctx, dots->members), axis_var(lane));
     const IrNode *zero = ir_int(ctx, partial->dtype, 0), *updates[2];
     for (int is_rest = 0; is_rest < 2; is_rest++) {
         const IrNode *position =
@@ -159,7 +116,7 @@ static const IrNode *tile_body(const Dots *dots, int64_t count) {
     const IrBuffer *partial =
                        rule_buffer(scheduler, "partial", dtype, (int64_t[]){count, dots->lanes, 0}),
                    *totals = rule_buffer(scheduler, "totals", dtype, (int64_t[]){count, 0});
-    const IrNode *member = rule_position(scheduler, dots->members),
+    const IrNode *member = axes_position(ctx, dots->members),
                  *lanes = ir_ramp(ctx, ir_int64(ctx, 0), ir_int64(ctx, 1), dots->lanes);
     const IrNode *add_lanes = ir_store(
         ctx, totals, IR_LIST(ctx, member),
@@ -174,34 +131,23 @@ static const IrNode *tile_body(const Dots *dots, int64_t count) {
     return ir_allocate(ctx, totals, ir_allocate(ctx, partial, ir_sequence(ctx, parts)));
 }
 
-bool rule_dots(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
+void cpu_rule_dots(Scheduler *scheduler, const Group *group) {
     IrContext *ctx = scheduler->ctx;
-    Contraction contraction;
-    if (scheduler->strict_float || ir_dtype(stage.total).bits < 32 ||
-        !contraction_match(ctx, &stage, &contraction) || size_estimate(ctx, stage.spatial) < 1)
-        return false;
-    int64_t run = common_run(scheduler, &stage);
-    Dots dots = {scheduler, stage, target_lanes(scheduler->target, ir_dtype(stage.total))};
-    if (run < dots.lanes || (tiled && size_estimate(ctx, tiled->columns) >= dots.lanes) ||
-        !rule_choose_flag(scheduler, &stage, "choose_algorithm.dots",
-                          !tiled || beats_tiler(&dots, tiled, run)))
-        return false;
-    for (int i = 0; i < 2; i++) {
-        const IrNode *factor = factor_of(&dots.stage, i);
-        if (rule_reads_only_weights(scheduler, factor) &&
-            run_length(scheduler, factor, stage.reduce) < run)
-            rule_copy_ahead(scheduler, &dots.stage, rule_narrow_value(factor),
-                            ir_list_concat(ctx, stage.spatial, stage.reduce));
-        dots.sides[i].axis = own_axis(ctx, &stage, i);
-    }
-    dots.stage.reduce = rule_merge_axes(scheduler, &dots.stage, stage.reduce);
+    Stage stage = group->stage;
+    rule_pack_weights(scheduler, &stage, stage_axes(ctx, &stage), group->run_length);
+    const IrBinary *product = ir_as_binary(stage.value);
+    Dots dots = {scheduler,
+                 stage,
+                 target_lanes(scheduler->target, ir_dtype(stage.total)),
+                 {{own_axis(ctx, stage.spatial, product->left, product->right)},
+                  {own_axis(ctx, stage.spatial, product->right, product->left)}}};
+    dots.stage.reduce = stage_merge_axes(scheduler->arith, &dots.stage, stage.reduce);
     /* The short side's vectors stay in registers, beside one of the long side's. */
     int shorter = side_extent(&dots.sides[1]) < side_extent(&dots.sides[0]);
     int64_t width = cut_side(&dots, &dots.sides[shorter], SHORT_SIDE);
     int64_t height = (scheduler->target->vector_registers - 1) / width - 1;
     height = cut_side(&dots, &dots.sides[!shorter], height < LONG_SIDE ? height : LONG_SIDE);
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, dots.stage.spatial,
-                                        rule_thread_work(scheduler, &stage),
+                                        plan_thread_work(scheduler, &stage),
                                         tile_body(&dots, width * height)));
-    return true;
 }

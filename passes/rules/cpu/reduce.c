@@ -8,7 +8,7 @@
 #include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
-#include "passes/rules/rules.h"
+#include "passes/rules/cpu/rules.h"
 
 /* A long reduction with fewer results than this is cut into pieces of so many terms. */
 enum { PIECE = 16384, FEW_RESULTS = 4 };
@@ -21,7 +21,7 @@ static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vecto
         rule_buffer(scheduler, "total", ir_dtype(stage->total), (int64_t[]){1, 0});
     IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
     const IrNode *total = ir_load(ctx, buffer, index);
-    const IrAxis *inner = stage_last(stage->reduce);
+    const IrAxis *inner = axes_last(stage->reduce);
     IrFor loop = {.min = inner->min,
                   .extent = inner->extent,
                   .var = inner->var,
@@ -42,15 +42,15 @@ static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vecto
  * at a time, since the CPU fetches those ahead far better than the short rows of a tile. */
 static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *whole = stage_last(stage->spatial), *depth = stage_last(stage->reduce);
-    int64_t columns = ir_int_or(whole->extent, 0), threads = rule_threads(scheduler),
+    const IrAxis *whole = axes_last(stage->spatial), *depth = axes_last(stage->reduce);
+    int64_t columns = ir_int_or(whole->extent, 0), threads = plan_threads(scheduler),
             count = int_round_up(int_ceil_div(columns, LONGEST_SWEEP), threads),
             size = int_round_up(int_ceil_div(columns, count), SWEEP_UNIT);
-    Pieces bands = rule_cut(scheduler, whole->extent, size, "band", "column");
-    const IrAxis *group = rule_axis(scheduler, "group",
-                                    ir_binary_int(ctx, IR_FLOOR_DIV, depth->extent, SWEPT_ROWS)),
-                 *rest = rule_axis(scheduler, "rest",
-                                   ir_binary_int(ctx, IR_FLOOR_MOD, depth->extent, SWEPT_ROWS));
+    Pieces bands = axis_cut(scheduler->arith, whole->extent, size, "band", "column");
+    const IrAxis *group = axis_create(scheduler->arith, "group",
+                                      ir_binary_int(ctx, IR_FLOOR_DIV, depth->extent, SWEPT_ROWS)),
+                 *rest = axis_create(scheduler->arith, "rest",
+                                     ir_binary_int(ctx, IR_FLOOR_MOD, depth->extent, SWEPT_ROWS));
     const IrBuffer *totals =
         rule_buffer(scheduler, "totals", ir_dtype(stage->total), (int64_t[]){size, 0});
     IrList index = IR_LIST(ctx, axis_var(bands.inner));
@@ -75,15 +75,15 @@ static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
     rule_emit(scheduler,
               rule_task_nest(
                   scheduler, stage, IR_LIST(ctx, &bands.outer->node),
-                  rule_thread_work(scheduler, stage),
+                  plan_thread_work(scheduler, stage),
                   ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}))));
 }
 
 static bool wants_sweeps(Scheduler *scheduler, const Stage *stage) {
-    double columns = (double)ir_int_or(stage_last(stage->spatial)->extent, 0);
+    double columns = (double)ir_int_or(axes_last(stage->spatial)->extent, 0);
     return stage->spatial.count == 1 && stage->reduce.count == 1 && columns >= 8 * SWEEP_UNIT &&
            !stage->reduction.keeps_nan &&
-           rule_choose_flag(scheduler, stage, "choose_algorithm.sweeps",
+           plan_choose_flag(scheduler, stage, "choose_algorithm.sweeps",
                             columns * size_estimate(scheduler->ctx, stage->reduce) *
                                     dtype_bytes(ir_dtype(stage->total)) >
                                 scheduler->target->level2_bytes);
@@ -93,8 +93,8 @@ static bool wants_sweeps(Scheduler *scheduler, const Stage *stage) {
  * combine those. The pieces do not depend on the number of threads, so neither does the result. */
 static void reduce_pieces(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *whole = stage_last(stage->reduce);
-    Pieces cut = rule_cut(scheduler, whole->extent, PIECE, "piece", whole->var->name);
+    const IrAxis *whole = axes_last(stage->reduce);
+    Pieces cut = axis_cut(scheduler->arith, whole->extent, PIECE, "piece", whole->var->name);
     Stage pieces = *stage;
     pieces.name = "pieces";
     pieces.spatial = ir_list_append(ctx, stage->spatial, &cut.outer->node);
@@ -113,36 +113,35 @@ static bool wants_pieces(Scheduler *scheduler, const Stage *stage) {
     return !scheduler->is_in_parallel && stage->reduce.count == 1 &&
            !dtype_is_bool(ir_dtype(stage->total)) &&
            size_estimate(scheduler->ctx, stage->spatial) < FEW_RESULTS &&
-           ir_int_or(stage_last(stage->reduce)->extent, INT64_MAX) >= 4 * PIECE &&
-           rule_choose_flag(scheduler, stage, "reduce_along.in_pieces", true);
+           ir_int_or(axes_last(stage->reduce)->extent, INT64_MAX) >= 4 * PIECE &&
+           plan_choose_flag(scheduler, stage, "reduce_along.in_pieces", true);
 }
 
-bool rule_reduce(Scheduler *scheduler, Stage stage, const Contraction *tiled) {
-    (void)tiled;
-    stage.reduce =
-        rule_order_axes(scheduler, stage.reduce, rule_main_operand(scheduler->ctx, &stage));
-    stage.reduce = rule_merge_axes(scheduler, &stage, stage.reduce);
-    stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
-    const IrLoad *operand = rule_main_operand(scheduler->ctx, &stage);
-    const IrAxis *inner = stage_last(stage.reduce), *last = stage_last(stage.spatial);
+void cpu_rule_reduce(Scheduler *scheduler, const Group *group) {
+    Stage stage = group->stage;
+    stage.reduce = plan_order_terms(scheduler, stage.reduce, operand_main(scheduler->ctx, &stage));
+    stage.reduce = stage_merge_axes(scheduler->arith, &stage, stage.reduce);
+    stage.spatial = stage_merge_axes(scheduler->arith, &stage, stage.spatial);
+    const IrLoad *operand = operand_main(scheduler->ctx, &stage);
+    const IrAxis *inner = axes_last(stage.reduce), *last = axes_last(stage.spatial);
     int lanes = target_lanes(scheduler->target, ir_dtype(stage.total));
-    bool may_reorder = !scheduler->strict_float || !dtype_is_float(ir_dtype(stage.total));
+    bool may_reorder = plan_may_reorder(scheduler, &stage);
     bool is_long = may_reorder && ir_int_or(inner->extent, lanes) >= lanes;
-    bool runs_along = operand && ir_is_int(rule_stride(scheduler, operand, inner), 1);
-    bool runs_across = last && operand && ir_is_int(rule_stride(scheduler, operand, last), 1);
+    bool runs_along = operand && ir_is_int(operand_stride(scheduler->arith, operand, inner), 1);
+    bool runs_across =
+        last && operand && ir_is_int(operand_stride(scheduler->arith, operand, last), 1);
     if (may_reorder && runs_along && wants_pieces(scheduler, &stage))
         reduce_pieces(scheduler, &stage);
-    if (!last ||
-        rule_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
-                         ir_int_or(last->extent, lanes) < (is_long ? lanes / 2 : FEWEST_COLUMNS) ||
-                             (is_long && runs_along && !runs_across)))
+    if (!last || plan_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
+                                  ir_int_or(last->extent, lanes) <
+                                          (is_long ? lanes / 2 : WINDOW_FEWEST_COLUMNS) ||
+                                      (is_long && runs_along && !runs_across)))
         reduce_along(scheduler, &stage,
-                     rule_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
+                     plan_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
                                  candidates_between(scheduler->ctx, 0, may_reorder)),
-                     rule_thread_work(scheduler, &stage));
+                     plan_thread_work(scheduler, &stage));
     else if (runs_across && wants_sweeps(scheduler, &stage))
         reduce_in_sweeps(scheduler, &stage);
     else
-        rule_window(scheduler, &stage);
-    return true;
+        cpu_window(scheduler, &stage);
 }

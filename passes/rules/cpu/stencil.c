@@ -4,9 +4,8 @@
  *         for y in the tile's rows, and a few before them to fill the rings:
  *             one row of each sliding member; the root's row y
  * A row is scalar code for the boundary, and vectors with no clamp or guard for the interior. */
+#include "passes/rules/cpu/stencil.h"
 #include "ir/traversal/walk.h"
-#include "passes/plan/stencil/group.h"
-#include "passes/rules/cpu/stencil_boundary.h"
 
 typedef struct {
     Scheduler *scheduler;
@@ -41,7 +40,7 @@ static const IrNode *with_names(IrContext *ctx, Names names, const IrNode *body)
 static const IrNode *loop_between(Scheduler *scheduler, const IrAxis *axis, const IrNode *begin,
                                   const IrNode *end, const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *step = rule_axis(scheduler, axis->var->name, ir_sub(ctx, end, begin));
+    const IrAxis *step = axis_create(scheduler->arith, axis->var->name, ir_sub(ctx, end, begin));
     Names names = {0};
     const IrNode *index = name(scheduler, &names, "index", ir_add(ctx, begin, axis_var(step)));
     return rule_loop(scheduler, IR_LOOP_SERIAL, step,
@@ -56,30 +55,31 @@ static const IrNode *vector_steps(const RowWriter *writer, Stage stage, const Ir
     IrContext *ctx = scheduler->ctx;
     Stage flat = stage;
     IrList merged =
-        rule_merge_axes(scheduler, &flat, ir_list_insert(ctx, trailing, 0, &column->node));
+        stage_merge_axes(scheduler->arith, &flat, ir_list_insert(ctx, trailing, 0, &column->node));
     if (merged.count == 1) {
-        begin = ir_mul(ctx, begin, rule_count(scheduler, trailing));
-        end = ir_mul(ctx, end, rule_count(scheduler, trailing));
+        begin = ir_mul(ctx, begin, axes_count(ctx, trailing));
+        end = ir_mul(ctx, end, axes_count(ctx, trailing));
         stage = flat;
-        column = stage_last(merged);
+        column = axes_last(merged);
         trailing = IR_EMPTY;
     }
     int64_t width = writer->lanes * writer->vectors;
     const IrNode *first =
         ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, begin, writer->lanes), writer->lanes);
-    const IrAxis *lane = rule_fixed_axis(scheduler, "lane", writer->lanes),
-                 *vector = rule_fixed_axis(scheduler, "vector", writer->vectors),
-                 *step = rule_axis(scheduler, "step",
-                                   ir_ceil_div(ctx, ir_sub(ctx, end, first), ir_int64(ctx, width)));
+    const IrAxis *lane = axis_fixed(scheduler->arith, "lane", writer->lanes),
+                 *vector = axis_fixed(scheduler->arith, "vector", writer->vectors),
+                 *step =
+                     axis_create(scheduler->arith, "step",
+                                 ir_ceil_div(ctx, ir_sub(ctx, end, first), ir_int64(ctx, width)));
     const IrNode *start = ir_add(ctx, first, ir_mul_int(ctx, axis_var(step), width));
     Names names = {0};
     start = name(scheduler, &names, "start",
                  ir_min(ctx, ir_max(ctx, start, begin), ir_add_int(ctx, end, -width)));
     IrList axes = IR_LIST(ctx, &vector->node, &lane->node);
-    const IrNode *x = ir_add(ctx, start, rule_position(scheduler, axes));
+    const IrNode *x = ir_add(ctx, start, axes_position(ctx, axes));
     stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(column)), IR_LIST(ctx, x));
     const IrNode *body =
-        rule_nest(scheduler, IR_LOOP_SERIAL, trailing, stencil_elements(scheduler, &stage, axes));
+        rule_nest(scheduler, IR_LOOP_SERIAL, trailing, rule_elements(scheduler, &stage, axes));
     if (writer->fetches) {
         x = ir_substitute(ctx, x, axis_var(lane), lane->min);
         const IrNode *fetches = rule_loop(scheduler, IR_LOOP_UNROLLED, vector,
@@ -95,7 +95,7 @@ static const IrNode *scalar_steps(Scheduler *scheduler, Stage stage, const IrAxi
                                   const IrNode *skipped) {
     IrContext *ctx = scheduler->ctx;
     const IrAxis *step =
-        rule_axis(scheduler, "edge", ir_sub(ctx, ir_sub(ctx, ends[1], ends[0]), skipped));
+        axis_create(scheduler->arith, "edge", ir_sub(ctx, ir_sub(ctx, ends[1], ends[0]), skipped));
     if (ir_is_int(step->extent, 0))
         return ir_nothing(ctx);
     const IrNode *position = ir_add(ctx, ends[0], axis_var(step));
@@ -104,7 +104,7 @@ static const IrNode *scalar_steps(Scheduler *scheduler, Stage stage, const IrAxi
         name(scheduler, &names, column->var->name,
              ir_select(ctx, ir_lt(ctx, position, gap), position, ir_add(ctx, position, skipped)));
     stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(column)), IR_LIST(ctx, position));
-    const IrNode *body = stencil_elements(scheduler, &stage, IR_EMPTY);
+    const IrNode *body = rule_elements(scheduler, &stage, IR_EMPTY);
     return rule_loop(scheduler, IR_LOOP_SERIAL, step,
                      with_names(ctx, names, rule_nest(scheduler, IR_LOOP_SERIAL, trailing, body)));
 }
@@ -200,9 +200,10 @@ static const IrNode *tile_body(RowWriter *writer, const StencilGroup *group) {
                       ir_close_body(ctx, (IrKernelBody){group->buffers, ir_finish(once)}));
 }
 
-void stencil_emit_cpu(const StencilPlan *plan, const Stage *stages, int root) {
+void cpu_rule_stencil(Scheduler *scheduler, const Group *planned) {
     enum { MOST_VECTORS = 4, FEWEST_STEPS = 4 };
-    Scheduler *scheduler = plan->graph->scheduler;
+    const StencilPlan *plan = planned->stencil.plan;
+    int root = planned->stencil.root;
     const StencilNode *node = &plan->graph->nodes.items[root];
     RowWriter writer = {scheduler, target_lanes(scheduler->target, node->stage.output->dtype), 1};
     double width = node->extents[node->column];
@@ -211,14 +212,14 @@ void stencil_emit_cpu(const StencilPlan *plan, const Stage *stages, int root) {
     /* A reduction needs more independent totals, to hide the latency of each step. */
     int64_t vectors = 2;
     for (int i = 0; i <= root; i++)
-        if (plan->of[i].root == root && stages[i].init)
+        if (plan->of[i].root == root && planned->stencil.stages[i].init)
             vectors = MOST_VECTORS;
     while (vectors > 1 && (double)(FEWEST_STEPS * vectors * writer.lanes) > width)
         vectors /= 2;
-    writer.vectors = rule_choose(scheduler, &node->stage, "tile_stencil.vectors", vectors,
+    writer.vectors = plan_choose(scheduler, &node->stage, "tile_stencil.vectors", vectors,
                                  CANDIDATES(1, 2, MOST_VECTORS));
     StencilGroup group =
-        stencil_group(plan, stages, root,
+        stencil_group(scheduler, planned->stencil,
                       (StencilStorage){"local", writer.lanes, (writer.vectors + 1) * writer.lanes});
     IrContext *ctx = scheduler->ctx;
     const IrNode *body = tile_body(&writer, &group);

@@ -1,4 +1,7 @@
-#include "passes/rules/cpu/stencil_boundary.h"
+/* Peels boundary conditions off a stage:
+ *     A[max(x - 1, 0)] + (A[x + 1] if x + 1 < n else 0)    is    A[x - 1] + A[x + 1]
+ * for x in [1, n - 1). */
+#include "passes/rules/cpu/stencil.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 /* The stages of a sliding group take turns, so while one computes, nothing streams from memory.
  * That one therefore fetches the rows of large buffers that the next turn will need. */
-#include "passes/plan/stencil/group.h"
+
+#include "passes/rules/cpu/stencil.h"
 
 enum { MOST_STREAMS = 8 };
 
@@ -18,7 +19,7 @@ static void add_fetches(Scheduler *scheduler, Fetcher *fetcher, const StencilNod
     int dimension = indices.count;
     if (dimension == stencil_rank(node)) {
         const IrNode *element = ir_load(ctx, node->stage.output, indices);
-        ir_push(ctx, &fetcher->fetches, rule_fetch(ctx, element));
+        ir_push(ctx, &fetcher->fetches, rule_prefetch(ctx, element));
         return;
     }
     Span span = reach->along[dimension];
@@ -54,7 +55,7 @@ const IrNode *stencil_prefetch(const StencilGroup *group, const IrNode *y, const
             add_fetches(scheduler, &fetcher, node, &reach, IR_EMPTY);
     }
     return fetcher.fetches.count && fetcher.fetches.count <= MOST_STREAMS &&
-                   rule_choose_flag(scheduler, &fetcher.root->stage, "tile_stencil.prefetch", true)
+                   plan_choose_flag(scheduler, &fetcher.root->stage, "tile_stencil.prefetch", true)
                ? ir_sequence(scheduler->ctx, ir_finish(fetcher.fetches))
                : NULL;
 }

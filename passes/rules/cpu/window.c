@@ -3,10 +3,10 @@
  * others test nothing. */
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
-#include "passes/rules/rules.h"
+#include "passes/rules/cpu/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */
-enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, MASKED_WINDOW = 9 };
+enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7 };
 
 /* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
 typedef struct {
@@ -16,14 +16,6 @@ typedef struct {
     int lanes, vectors;
     bool has_masks; /* Its vectors reach into padding. */
 } Window;
-
-/* Whether padding, which the stage reads through, depends on `axis`. */
-static bool is_padded_along(IrContext *ctx, const Stage *stage, const IrAxis *axis) {
-    IR_EACH (IrSelect, select, ir_collect(ctx, stage->value, IR_SELECT))
-        if (ir_contains(ctx, select->condition, axis_var(axis)))
-            return true;
-    return false;
-}
 
 /* Runs `update` for a whole small window, with no loop left, so that every mask is a constant. */
 static const IrNode *unrolled_window(Scheduler *scheduler, const Stage *stage, IrList tile,
@@ -39,11 +31,11 @@ static const IrNode *unrolled_window(Scheduler *scheduler, const Stage *stage, I
 static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrList tile,
                                    const IrAxis *lane, const IrNode *update) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *inner = stage_last(stage->reduce);
+    const IrAxis *inner = axes_last(stage->reduce);
     bool is_short = ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW;
     update = rule_loop(scheduler, is_short ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL, inner,
                        rule_nest(scheduler, IR_LOOP_UNROLLED, tile, update));
-    update = rule_unswitch(ctx, update, rule_guards(ctx, stage->value),
+    update = rule_unswitch(ctx, update, stage_guards(ctx, stage->value),
                            ir_list_concat(ctx, tile, IR_LIST(ctx, &lane->node, &inner->node)));
     return rule_nest(scheduler, IR_LOOP_SERIAL,
                      ir_list_slice(stage->reduce, 0, stage->reduce.count - 1), update);
@@ -75,9 +67,9 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
     Scheduler *scheduler = window->scheduler;
     IrContext *ctx = scheduler->ctx;
     Stage stage = *window->stage;
-    const IrAxis *row = rule_fixed_axis(scheduler, "row", rows),
-                 *lane = rule_fixed_axis(scheduler, "lane", vector_lanes(window, width));
-    const IrAxis *vector = rule_fixed_axis(scheduler, "vector", window->vectors);
+    const IrAxis *row = axis_fixed(scheduler->arith, "row", rows),
+                 *lane = axis_fixed(scheduler->arith, "lane", vector_lanes(window, width));
+    const IrAxis *vector = axis_fixed(scheduler->arith, "vector", window->vectors);
     const IrNode *column =
         ir_add(ctx, ir_mul_int(ctx, axis_var(vector), window->lanes), axis_var(lane));
     stage_substitute(ctx, &stage, IR_LIST(ctx, axis_var(window->column_axis)),
@@ -133,7 +125,7 @@ static const IrNode *window_band(const Window *window, const IrNode *first_row, 
                          window_step(window, first_row, rows, axis_var(step)));
     const IrNode *middle = ir_nothing(ctx);
     if (last > 1) {
-        const IrAxis *inner = rule_fixed_axis(scheduler, "step", last - 1);
+        const IrAxis *inner = axis_fixed(scheduler->arith, "step", last - 1);
         middle =
             rule_loop(scheduler, IR_LOOP_SERIAL, inner,
                       window_step(window, first_row, rows, ir_add_int(ctx, axis_var(inner), 1)));
@@ -147,15 +139,15 @@ static const IrNode *window_band(const Window *window, const IrNode *first_row, 
 static const IrNode *window_row(const Window *window, const IrAxis *step, int64_t most_rows) {
     Scheduler *scheduler = window->scheduler;
     IrContext *ctx = scheduler->ctx;
-    int64_t extent = ir_int_or(window->row_axis->extent, 0), count = ceil_div(extent, most_rows),
-            rows = ceil_div(extent, count);
+    int64_t extent = ir_int_or(window->row_axis->extent, 0),
+            count = int_ceil_div(extent, most_rows), rows = int_ceil_div(extent, count);
     bool peels = count > 1 && ir_contains_kind(ctx, window->stage->value, IR_SELECT);
     int64_t first = peels, end = peels || extent % rows ? count - 1 : count;
     IrVector parts = {0};
     if (first)
         ir_push(ctx, &parts, window_band(window, ir_int64(ctx, 0), rows, step));
     if (first < end) {
-        const IrAxis *tile = rule_fixed_axis(scheduler, "tile", end - first);
+        const IrAxis *tile = axis_fixed(scheduler->arith, "tile", end - first);
         const IrNode *start = ir_mul_int(ctx, ir_add_int(ctx, axis_var(tile), first), rows);
         ir_push(ctx, &parts,
                 rule_loop(scheduler, IR_LOOP_SERIAL, tile, window_band(window, start, rows, step)));
@@ -166,43 +158,18 @@ static const IrNode *window_row(const Window *window, const IrAxis *step, int64_
     return ir_sequence(ctx, ir_finish(parts));
 }
 
-/* Copies, ahead of time, each weight that is a plain factor and does not run along the last axis.
- */
-static void turn_weights(Scheduler *scheduler, Stage *stage) {
-    IrContext *ctx = scheduler->ctx;
-    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
-    IR_EACH (IrNode, factor, product ? IR_LIST(ctx, product->left, product->right) : IR_EMPTY) {
-        const IrLoad *load = ir_as_load(ir_as_cast(factor) ? ir_as_cast(factor)->value : factor);
-        const IrNode *stride =
-            load ? rule_stride(scheduler, load, stage_last(stage->spatial)) : NULL;
-        if (load && !ir_is_int(stride, 0) && !ir_is_int(stride, 1) &&
-            rule_reads_only_weights(scheduler, factor))
-            rule_copy_ahead(scheduler, stage, &load->node,
-                            ir_list_concat(ctx, stage->reduce, stage->spatial));
-    }
-}
-
 /* Makes the reduce axis that slides along the tile's rows the last. Once that is unrolled,
  * neighbouring rows share most of their loads. */
 static void slide_along(Scheduler *scheduler, Stage *stage, const IrAxis *row) {
     IrContext *ctx = scheduler->ctx;
-    const IrLoad *operand = rule_main_operand(ctx, stage);
+    const IrLoad *operand = operand_main(ctx, stage);
     IR_EACH (IrNode, index, operand && !scheduler->strict_float ? operand->indices : IR_EMPTY)
         for (int i = 0; i < stage->reduce.count; i++)
             if (ir_contains(ctx, index, axis_var(row)) &&
                 ir_contains(ctx, index, axis_var(ir_as_axis(stage->reduce.items[i])))) {
-                stage->reduce = stage_move_last(ctx, stage->reduce, i);
+                stage->reduce = axes_move_last(ctx, stage->reduce, i);
                 return;
             }
-}
-
-static bool has_masks(IrContext *ctx, const Stage *stage) {
-    const IrAxis *column = stage_last(stage->spatial);
-    IR_EACH (IrAxis, axis, stage->reduce)
-        if (!ir_as_int(axis->extent))
-            return false;
-    return size_estimate(ctx, stage->reduce) <= MASKED_WINDOW && ir_as_int(column->extent) &&
-           is_padded_along(ctx, stage, column);
 }
 
 /* The step along `axis` in the dimension of `load` that depends on it; 0 if that is not plain. */
@@ -227,29 +194,29 @@ static bool prefers_one_row(const Window *window, const IrAxis *row) {
            stride_along(scheduler, ir_as_load(loads.items[0]), window->column_axis) == 1;
 }
 
-void rule_window(Scheduler *scheduler, Stage *stage) {
+void cpu_window(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
-    turn_weights(scheduler, stage);
+    rule_pack_weights(scheduler, stage, ir_list_concat(ctx, stage->reduce, stage->spatial), 2);
     Window window = {scheduler,
                      stage,
                      NULL,
-                     stage_last(stage->spatial),
+                     axes_last(stage->spatial),
                      target_lanes(scheduler->target, ir_dtype(stage->total)),
                      1,
-                     has_masks(ctx, stage)};
+                     window_has_masks(ctx, stage)};
     IrList outer = ir_list_slice(stage->spatial, 0, stage->spatial.count - 1);
     int64_t columns = ir_int_or(window.column_axis->extent, 0);
-    double work = rule_thread_work(scheduler, stage);
+    double work = plan_thread_work(scheduler, stage);
     /* A tile takes rows unless they are all that threads could share. */
     int64_t rows = 1;
-    if (outer.count && ir_int_or(stage_last(outer)->extent, 0) > 0) {
-        bool takes_rows = outer.count > rule_is_worth_threads(scheduler, work) &&
-                          !prefers_one_row(&window, stage_last(outer));
-        rows = rule_choose(scheduler, stage, "reduce_across.rows", takes_rows ? TILE_VECTORS : 1,
+    if (outer.count && ir_int_or(axes_last(outer)->extent, 0) > 0) {
+        bool takes_rows = outer.count > plan_is_worth_threads(scheduler, work) &&
+                          !prefers_one_row(&window, axes_last(outer));
+        rows = plan_choose(scheduler, stage, "reduce_across.rows", takes_rows ? TILE_VECTORS : 1,
                            candidates_spread(ctx, 1, MOST_VECTORS));
     }
     if (rows > 1) {
-        window.row_axis = stage_last(outer);
+        window.row_axis = axes_last(outer);
         outer.count--;
         slide_along(scheduler, stage, window.row_axis);
     }
@@ -258,11 +225,12 @@ void rule_window(Scheduler *scheduler, Stage *stage) {
         columns / window.lanes < MOST_VECTORS / rows ? columns / window.lanes : MOST_VECTORS / rows;
     while (rows == 1 && window.vectors < TILE_VECTORS && 2 * (int64_t)window.vectors <= most)
         window.vectors *= 2;
-    window.vectors = (int)rule_choose(scheduler, stage, "reduce_across.vectors", window.vectors,
+    window.vectors = (int)plan_choose(scheduler, stage, "reduce_across.vectors", window.vectors,
                                       candidates_spread(ctx, 1, most));
     int64_t width = (int64_t)window.vectors * window.lanes;
-    const IrAxis *step = rule_axis(
-        scheduler, "step", ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
+    const IrAxis *step =
+        axis_create(scheduler->arith, "step",
+                    ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
     const IrNode *body;
     if (window.row_axis)
         body = window_row(&window, step, rows);
@@ -274,27 +242,4 @@ void rule_window(Scheduler *scheduler, Stage *stage) {
         outer = ir_list_append(ctx, outer, &step->node);
     }
     rule_emit(scheduler, rule_task_nest(scheduler, stage, outer, work, body));
-}
-
-bool rule_window_absorbs(Scheduler *scheduler, const Stage *stage, const Stage *padding) {
-    IrContext *ctx = scheduler->ctx;
-    Stage trial = *stage;
-    stage_inline(ctx, &trial, padding);
-    const IrAxis *column = stage_last(stage->spatial);
-    const IrLoad *load = rule_largest_load(ctx, ir_as_select(padding->value)->if_true);
-    if (!column || !load)
-        return false;
-    if (!is_padded_along(ctx, &trial, column)) {
-        /* A padding that also transposes must do so first. */
-        const IrAxis *last = stage_last(padding->spatial);
-        return !last || !ir_contains(ctx, &load->node, axis_var(last)) ||
-               rule_runs_along(scheduler, load, last);
-    }
-    /* Only vectors that are loaded whole, or as every other element, take masks cheaply. */
-    IR_EACH (IrLoad, use, stage_loads(ctx, &trial, load->buffer)) {
-        const IrNode *stride = rule_stride(scheduler, use, column);
-        if (!ir_is_int(stride, 1) && !ir_is_int(stride, 2))
-            return false;
-    }
-    return has_masks(ctx, &trial) && ir_int_or(column->extent, 0) >= FEWEST_COLUMNS;
 }

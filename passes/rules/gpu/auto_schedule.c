@@ -55,8 +55,9 @@ static bool writes_weights(const Pipeline *pipeline, const Map *weights) {
 static const IrPrimFunc *with_distinct_buffers(Scheduler *scheduler, const IrPrimFunc *kernel,
                                                const Pipeline *pipeline) {
     IrContext *ctx = scheduler->ctx;
+    Scheduler probe = plan_enter(scheduler, &(PlannedLoop){.is_in_parallel = true});
     VECTOR_EACH (const Stage, stage, pipeline->stages)
-        if (gpu_tile_applies(scheduler, stage, &(Contraction){0}))
+        if (plan_is_tiled(&probe, stage, &(Contraction){0}))
             return ir_as_prim_func(
                 ir_function_with_attribute(ctx, &kernel->node, IR_KEY_NOALIAS, ir_bool(ctx, true)));
     return kernel;
@@ -76,7 +77,6 @@ const IrNode *gpu_schedule_kernel(const AutoScheduler *automatic, const IrPrimFu
     const IrPrimFunc *prepared =
         gpu_with_global_temporaries(ctx, with_private_temporaries(pass, kernel));
     Section ahead = {0}, rest = {0};
-    Map no_weights = {0};
     /* The pass may be named for a target that has no GPU. */
     Gpu gpu = target_gpu(pass->target);
     Target target = *pass->target;
@@ -87,7 +87,6 @@ const IrNode *gpu_schedule_kernel(const AutoScheduler *automatic, const IrPrimFu
                            .strict_float = pass->strict_float,
                            .leads_to_jump =
                                graph_kernel_leads_to_jump(automatic->jumps, kernel->name),
-                           .weights = &no_weights,
                            .ahead = &ahead,
                            .section = &rest,
                            .choices = choices};

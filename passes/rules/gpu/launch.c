@@ -2,12 +2,12 @@
 
 #include "ir/traversal/walk.h"
 
-enum { UNROLLED_TURNS = 4, LARGEST_BOUND = 1 << 20, LARGEST_JOINED_SIZE = 20000 };
+enum { UNROLLED_TURNS = 4, LARGEST_JOINED_SIZE = 20000 };
 
-Launch gpu_launch(Scheduler *scheduler, bool is_whole) {
+Launch gpu_launch(Scheduler *scheduler) {
     return (Launch){.scheduler = scheduler,
-                    .thread = rule_fixed_axis(scheduler, "thread", GPU_THREADS),
-                    .is_whole = is_whole};
+                    .thread = axis_fixed(scheduler->arith, "thread", GPU_THREADS),
+                    .is_whole = !scheduler->is_in_parallel};
 }
 
 static const IrBuffer *add_buffer(Launch *launch, const char *name, DType dtype, IrList shape,
@@ -50,8 +50,8 @@ const IrNode *gpu_phase(const Launch *launch, const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
     if (!launch->has_warps)
         return gpu_bind(ctx, IR_THREAD_X, launch->thread, body);
-    const IrAxis *warp = rule_fixed_axis(scheduler, "warp", GPU_THREADS / IR_WARP_SIZE),
-                 *member = rule_fixed_axis(scheduler, "member", IR_WARP_SIZE);
+    const IrAxis *warp = axis_fixed(scheduler->arith, "warp", GPU_THREADS / IR_WARP_SIZE),
+                 *member = axis_fixed(scheduler->arith, "member", IR_WARP_SIZE);
     body = ir_substitute(ctx, body, axis_var(launch->thread),
                          gpu_within(ctx, axis_var(warp), IR_WARP_SIZE, axis_var(member)));
     return gpu_bind(ctx, IR_THREAD_Y, warp, gpu_bind(ctx, IR_THREAD_X, member, body));
@@ -61,8 +61,7 @@ static double shared_bytes(IrContext *ctx, const IrNode *statement) {
     double bytes = 0;
     IR_EACH (IrAllocate, allocate, ir_collect(ctx, statement, IR_ALLOCATE))
         if (ir_is_shared(allocate->buffer))
-            bytes +=
-                size_estimate(ctx, allocate->buffer->shape) * dtype_bytes(allocate->buffer->dtype);
+            bytes += size_bytes(ctx, allocate->buffer);
     return bytes;
 }
 
@@ -90,7 +89,7 @@ static void join_lone_blocks(IrContext *ctx, IrVector *statements) {
     statements->items[statements->count - 1] = ir_commit(ctx, &block.node);
 }
 
-void gpu_emit(Launch *launch, BlockWork work) {
+static void emit_launch(Launch *launch, BlockWork work) {
     Scheduler *scheduler = launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrNode *body =
@@ -111,50 +110,55 @@ void gpu_emit(Launch *launch, BlockWork work) {
            ir_int_or(ir_as_axis(axes.items[0])->extent, 0) <= UINT16_MAX;
          axes = ir_list_slice(axes, 1, axes.count))
         ir_push(ctx, &outer, axes.items[0]);
-    const IrAxis *block = rule_axis(scheduler, "block", rule_count(scheduler, axes));
-    body = gpu_bind(ctx, IR_BLOCK_X, block, rule_at(scheduler, body, axes, axis_var(block)));
+    const IrAxis *block = axis_create(scheduler->arith, "block", axes_count(ctx, axes));
+    body = gpu_bind(ctx, IR_BLOCK_X, block, axes_at(ctx, body, axes, axis_var(block)));
     for (IrDimension dimension = IR_BLOCK_Y; outer.count; dimension++)
         body = gpu_bind(ctx, dimension, ir_as_axis(outer.items[--outer.count]), body);
     rule_emit(scheduler, body);
     join_lone_blocks(ctx, &scheduler->section->statements);
 }
 
+void gpu_emit(Launch *launch, BlockWork work) {
+    Scheduler *scheduler = launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    if (launch->is_whole) {
+        emit_launch(launch, work);
+        return;
+    }
+    const IrNode *phases = rule_nest(scheduler, IR_LOOP_SERIAL, work.axes, work.body);
+    rule_emit(scheduler,
+              ir_close_body(ctx, (IrKernelBody){ir_finish(launch->buffers), IR_LIST(ctx, phases)}));
+}
+
 const IrAxis *gpu_pieces(Scheduler *scheduler, const char *name, const IrNode *count,
                          int64_t size) {
-    return rule_axis(scheduler, name,
-                     ir_ceil_div(scheduler->ctx, count, ir_int64(scheduler->ctx, size)));
+    return axis_create(scheduler->arith, name,
+                       ir_ceil_div(scheduler->ctx, count, ir_int64(scheduler->ctx, size)));
 }
 
 const IrNode *gpu_within(IrContext *ctx, const IrNode *piece, int64_t size, const IrNode *offset) {
     return ir_add(ctx, ir_mul_int(ctx, piece, size), offset);
 }
 
-static IrList bounded_axes(Scheduler *scheduler, IrList axes) {
-    IrVector bounded = {0};
-    IR_EACH (IrAxis, axis, axes) {
-        int64_t most = arith_bounds(scheduler->arith, axis->extent).max;
-        bool is_bounded = !ir_as_int(axis->extent) && most > 0 && most <= LARGEST_BOUND;
-        ir_push(scheduler->ctx, &bounded,
-                IR_NODE(is_bounded ? rule_fixed_axis(scheduler, axis->var->name, most) : axis));
-    }
-    return ir_finish(bounded);
+const IrNode *gpu_count(Scheduler *scheduler, IrList axes) {
+    return axes_count(scheduler->ctx, axes_bounded(scheduler->arith, axes));
 }
 
-const IrNode *gpu_count(Scheduler *scheduler, IrList axes) {
-    return rule_count(scheduler, bounded_axes(scheduler, axes));
+double gpu_estimate(Scheduler *scheduler, IrList axes) {
+    return size_estimate(scheduler->ctx, axes_bounded(scheduler->arith, axes));
 }
 
 const IrNode *gpu_at(Scheduler *scheduler, const IrNode *statement, IrList axes,
                      const IrNode *position) {
     IrContext *ctx = scheduler->ctx;
-    IrList bounded = bounded_axes(scheduler, axes),
-           digits = rule_digits(scheduler, bounded, position);
+    IrList bounded = axes_bounded(scheduler->arith, axes),
+           digits = axes_digits(ctx, bounded, position);
     statement = ir_substitute_all(ctx, statement, ir_axis_vars(ctx, axes), digits);
     for (int i = 0; i < axes.count; i++)
         if (bounded.items[i] != axes.items[i])
             statement = ir_if(ctx, ir_lt(ctx, digits.items[i], ir_as_axis(axes.items[i])->extent),
                               statement, NULL);
-    const IrNode *is_inside = ir_lt(ctx, position, rule_count(scheduler, bounded));
+    const IrNode *is_inside = ir_lt(ctx, position, axes_count(ctx, bounded));
     return ir_if(ctx, arith_prove(scheduler->arith, is_inside) ? NULL : is_inside, statement, NULL);
 }
 
@@ -186,13 +190,13 @@ BlockWork gpu_spread(Launch *launch, IrList axes, const IrNode *statement) {
 }
 
 void gpu_emit_each(Scheduler *scheduler, IrList axes, const IrNode *statement) {
-    Launch launch = gpu_launch(scheduler, true);
+    Launch launch = gpu_launch(scheduler);
     gpu_emit(&launch, gpu_spread(&launch, axes, statement));
 }
 
 int gpu_lanes(Scheduler *scheduler, const IrNode *node, IrList axes, int most) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *axis = stage_last(axes);
+    const IrAxis *axis = axes_last(axes);
     if (!axis)
         return 1;
     IR_EACH (IrSelect, select, ir_collect(ctx, node, IR_SELECT))
@@ -204,7 +208,7 @@ int gpu_lanes(Scheduler *scheduler, const IrNode *node, IrList axes, int most) {
                                ir_load(ctx, ir_as_store(node)->buffer, ir_as_store(node)->indices));
     int lanes = most;
     IR_EACH (IrLoad, load, loads) {
-        const IrNode *stride = rule_stride(scheduler, load, axis);
+        const IrNode *stride = operand_stride(scheduler->arith, load, axis);
         if (ir_is_int(stride, 0))
             continue;
         /* Neighbouring threads do a scattered access better than the lanes of one. */
@@ -226,20 +230,14 @@ const IrNode *gpu_in_vectors(Scheduler *scheduler, const IrNode *node, IrList *a
     int64_t lanes = ir_int_or(lane->extent, 1);
     if (lanes == 1)
         return node;
-    const IrAxis *last = stage_last(*axes),
-                 *vector = rule_axis(scheduler, last->var->name,
-                                     ir_floor_div(ctx, last->extent, lane->extent));
+    const IrAxis *last = axes_last(*axes),
+                 *vector = axis_create(scheduler->arith, last->var->name,
+                                       ir_floor_div(ctx, last->extent, lane->extent));
     *axes = ir_list_with(ctx, *axes, axes->count - 1, &vector->node);
     return ir_substitute(ctx, node, axis_var(last),
                          gpu_within(ctx, axis_var(vector), lanes, axis_var(lane)));
 }
 
-/* Those of the largest common GPU of each architecture. */
-int gpu_processors(const Scheduler *scheduler) {
-    int architecture = target_gpu(scheduler->target).architecture;
-    return architecture >= 89 ? 128 : architecture == 80 ? 108 : 72;
-}
-
 double gpu_capacity(const Launch *launch) {
-    return launch->is_whole ? 2. * GPU_THREADS * gpu_processors(launch->scheduler) : GPU_THREADS;
+    return launch->is_whole ? 2. * GPU_THREADS * plan_threads(launch->scheduler) : GPU_THREADS;
 }

@@ -14,14 +14,6 @@
 #include "ir/intrinsics/gpu.h"
 #include "passes/rules/rules.h"
 
-enum {
-    GPU_THREADS = 256, /* In every block. */
-    GPU_VECTOR_BYTES = 16,
-    GPU_SHARED_BYTES = 64 << 10, /* What a block may have on every architecture. */
-    GPU_LAUNCH_CYCLES = 4000,
-    GPU_MEMORY_RATE = 16, /* The bytes that a multiprocessor moves in a cycle, when all do. */
-};
-
 typedef struct {
     Scheduler *scheduler;
     const IrAxis *thread;
@@ -38,9 +30,9 @@ typedef struct {
     const IrNode *body;
 } BlockWork;
 
-Launch gpu_launch(Scheduler *scheduler, bool is_whole);
+Launch gpu_launch(Scheduler *scheduler);
 /* Appends the launch to the scheduler's section, with a block for each value of the work's axes.
- * Neighbouring launches of a single block become one. */
+ * Neighbouring launches of a single block become one. Within a block, those values come in turn. */
 void gpu_emit(Launch *launch, BlockWork work);
 
 /* Buffers of a block, whose literal extents end with a 0. Registers last from phase to phase, and
@@ -63,6 +55,7 @@ void gpu_emit_each(Scheduler *scheduler, IrList axes, const IrNode *statement);
 
 /* The positions that cover `axes`. An extent that varies below a literal bound counts as that. */
 const IrNode *gpu_count(Scheduler *scheduler, IrList axes);
+double gpu_estimate(Scheduler *scheduler, IrList axes);
 /* Runs `statement` with the axes at that position, unless it lies outside them. */
 const IrNode *gpu_at(Scheduler *scheduler, const IrNode *statement, IrList axes,
                      const IrNode *position);
@@ -77,7 +70,6 @@ int gpu_lanes(Scheduler *scheduler, const IrNode *node, IrList axes, int most);
 const IrNode *gpu_in_vectors(Scheduler *scheduler, const IrNode *node, IrList *axes,
                              const IrAxis *lane);
 
-int gpu_processors(const Scheduler *scheduler);
 /* How many threads the stage at hand should keep busy. */
 double gpu_capacity(const Launch *launch);
 

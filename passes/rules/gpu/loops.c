@@ -21,7 +21,7 @@ typedef struct {
     bool may_alias; /* Two buffers may share memory in a way that no analysis sees. */
     bool has_failed;
     Map threads; /* Each loop that has been analysed, to the IrLoopSet of its nest, plus one. */
-} Planner;
+} Launcher;
 
 void gpu_schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *original) {
     IrContext *ctx = scheduler->ctx;
@@ -29,8 +29,9 @@ void gpu_schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *
     VECTOR_EACH (Stage, stage, pipeline.stages)
         stage->fills_when_empty |= pipeline_is_temporary(&pipeline, stage->output);
     const IrNode *is_written = pipeline_is_written(ctx, &pipeline);
+    Plan plan = plan_pipeline(scheduler, pipeline);
     if (ir_is_int(is_written, 1)) {
-        gpu_rule_pipeline(scheduler, pipeline);
+        rule_plan(scheduler, &plan);
         return;
     }
     /* A reduction over nothing leaves its output alone, which only the written loops do. */
@@ -38,7 +39,7 @@ void gpu_schedule_stages(Scheduler *scheduler, Pipeline pipeline, const IrNode *
     Scheduler inner = rule_enter(scheduler, &empty, false);
     gpu_emit_with_scratch(&inner, IR_EMPTY, original);
     inner = rule_enter(scheduler, &usual, false);
-    gpu_rule_pipeline(&inner, pipeline);
+    rule_plan(&inner, &plan);
     rule_append(scheduler, usual, is_written, rule_close(ctx, empty));
 }
 
@@ -75,15 +76,15 @@ static bool has_return(IrContext *ctx, const IrNode *statement) {
 
 /* Those loops of the nest that can be its outermost, and run at once. A reduction's loop carries
  * nothing if a predicate leaves it one term, but as a thread it would ask for an allreduce. */
-static IrLoopSet find_threads(Planner *planner, IrList nest) {
-    Scheduler *scheduler = planner->scheduler;
+static IrLoopSet find_threads(Launcher *launcher, IrList nest) {
+    Scheduler *scheduler = launcher->scheduler;
     IrContext *ctx = scheduler->ctx;
     if (!nest.count || has_return(ctx, nest.items[0]))
         return 0;
-    if (map_has(&planner->threads, nest.items[0]))
-        return (IrLoopSet)map_get_int(&planner->threads, nest.items[0]) - 1;
+    if (map_has(&launcher->threads, nest.items[0]))
+        return (IrLoopSet)map_get_int(&launcher->threads, nest.items[0]) - 1;
     IrAccesses accesses = {.is_incomplete = true};
-    if (!planner->may_alias && nest.items[0]->size <= LARGEST_ANALYSED_SIZE)
+    if (!launcher->may_alias && nest.items[0]->size <= LARGEST_ANALYSED_SIZE)
         accesses = ir_accesses(ctx, nest.items[0]);
     IrPairs pairs = accesses.is_incomplete ? (IrPairs){0}
                                            : ir_conflicting_pairs(ctx, scheduler->arith, &accesses);
@@ -100,14 +101,14 @@ static IrLoopSet find_threads(Planner *planner, IrList nest) {
         else
             is_outermost = false;
     }
-    map_put_int(ctx->arena, &planner->threads, nest.items[0], (intptr_t)threads + 1);
+    map_put_int(ctx->arena, &launcher->threads, nest.items[0], (intptr_t)threads + 1);
     return threads;
 }
 
-static double nest_width(Planner *planner, const IrNode *statement) {
-    IrContext *ctx = planner->scheduler->ctx;
+static double nest_width(Launcher *launcher, const IrNode *statement) {
+    IrContext *ctx = launcher->scheduler->ctx;
     IrList nest = perfect_nest(ctx, statement);
-    IrLoopSet threads = find_threads(planner, nest);
+    IrLoopSet threads = find_threads(launcher, nest);
     double width = 1;
     for (int i = 0; i < nest.count; i++)
         if (ir_has_loop(threads, i))
@@ -116,10 +117,10 @@ static double nest_width(Planner *planner, const IrNode *statement) {
 }
 
 /* Whether launches from within the statement would have many more threads than it has itself. */
-static bool holds_wider_nest(Planner *planner, const IrNode *statement) {
-    double needed = WIDE_NEST * nest_width(planner, statement);
-    IR_EACH (IrNode, loop, ir_collect(planner->scheduler->ctx, statement, IR_FOR))
-        if (loop != statement && nest_width(planner, loop) >= needed)
+static bool holds_wider_nest(Launcher *launcher, const IrNode *statement) {
+    double needed = WIDE_NEST * nest_width(launcher, statement);
+    IR_EACH (IrNode, loop, ir_collect(launcher->scheduler->ctx, statement, IR_FOR))
+        if (loop != statement && nest_width(launcher, loop) >= needed)
             return true;
     return false;
 }
@@ -131,11 +132,11 @@ static const IrNode *make_serial(IrRewriter *rewriter, const IrNode *node) {
     return ir_commit(rewriter->ctx, &loop.node);
 }
 
-static void launch_nest(Planner *planner, const IrNode *statement) {
-    Scheduler *scheduler = planner->scheduler;
+static void launch_nest(Launcher *launcher, const IrNode *statement) {
+    Scheduler *scheduler = launcher->scheduler;
     IrContext *ctx = scheduler->ctx;
     IrList nest = perfect_nest(ctx, statement), axes = IR_EMPTY;
-    IrLoopSet threads = find_threads(planner, nest);
+    IrLoopSet threads = find_threads(launcher, nest);
     const IrNode *body = nest.count ? ir_loop_at(nest, nest.count - 1)->body : statement;
     for (int i = nest.count - 1; i >= 0; i--) {
         IrFor loop = *ir_loop_at(nest, i);
@@ -144,15 +145,15 @@ static void launch_nest(Planner *planner, const IrNode *statement) {
             body = ir_commit(ctx, &loop.node);
             continue;
         }
-        const IrAxis *axis =
-            rule_axis(scheduler, loop.var->name, ir_binary_int(ctx, IR_MAX, loop.extent, 0));
+        const IrAxis *axis = axis_create(scheduler->arith, loop.var->name,
+                                         ir_binary_int(ctx, IR_MAX, loop.extent, 0));
         axes = ir_list_insert(ctx, axes, 0, &axis->node);
         body = ir_substitute(ctx, body, &loop.var->node, ir_add(ctx, axis_var(axis), loop.min));
     }
     if (size_estimate(ctx, axes) == 0)
         return;
     body = ir_rewrite(&(IrRewriter){.ctx = ctx, .on = {[IR_FOR] = make_serial}}, body);
-    planner->has_failed |= !gpu_emit_with_scratch(scheduler, axes, body);
+    launcher->has_failed |= !gpu_emit_with_scratch(scheduler, axes, body);
 }
 
 /* Whether the statement calls a function, or jumps to a place outside itself. */
@@ -161,39 +162,39 @@ static bool needs_host(IrContext *ctx, const IrNode *statement) {
            lower_has_loop_jump(ctx, &(IrFor){.body = statement});
 }
 
-static void schedule_statement(Planner *planner, const IrNode *statement);
+static void schedule_statement(Launcher *launcher, const IrNode *statement);
 
 static const IrNode *schedule_child(IrRewriter *rewriter, const IrNode *node) {
-    Planner *planner = rewriter->state;
-    Scheduler *scheduler = planner->scheduler;
+    Launcher *launcher = rewriter->state;
+    Scheduler *scheduler = launcher->scheduler;
     Section section = {0}, *outer = scheduler->section;
     scheduler->section = &section;
-    schedule_statement(planner, node);
+    schedule_statement(launcher, node);
     scheduler->section = outer;
     return rule_close(rewriter->ctx, section);
 }
 
 /* Leaves the statement itself to the host, and schedules the statements within it. */
-static void schedule_children(Planner *planner, const IrNode *statement) {
-    IrContext *ctx = planner->scheduler->ctx;
-    IrRewriter rewriter = {.ctx = ctx, .state = planner};
+static void schedule_children(Launcher *launcher, const IrNode *statement) {
+    IrContext *ctx = launcher->scheduler->ctx;
+    IrRewriter rewriter = {.ctx = ctx, .state = launcher};
     for (IrKind kind = IR_STORE; kind <= IR_BLOCK; kind++)
         rewriter.on[kind] = schedule_child;
-    bool may_alias = planner->may_alias;
-    planner->may_alias |= ir_as_block(statement) && ir_as_block(statement)->matches.count;
+    bool may_alias = launcher->may_alias;
+    launcher->may_alias |= ir_as_block(statement) && ir_as_block(statement)->matches.count;
     statement = ir_rewrite_children(&rewriter, statement);
-    planner->may_alias = may_alias;
+    launcher->may_alias = may_alias;
     if (ir_as_for(statement)) {
         IrFor loop = *ir_as_for(statement);
         loop.loop_kind = IR_LOOP_SERIAL;
         loop.attributes = IR_EMPTY;
         statement = ir_commit(ctx, &loop.node);
     }
-    ir_push(ctx, &planner->scheduler->section->statements, statement);
+    ir_push(ctx, &launcher->scheduler->section->statements, statement);
 }
 
-static void schedule_statement(Planner *planner, const IrNode *statement) {
-    Scheduler *scheduler = planner->scheduler;
+static void schedule_statement(Launcher *launcher, const IrNode *statement) {
+    Scheduler *scheduler = launcher->scheduler;
     IrContext *ctx = scheduler->ctx;
     int mark = arith_mark(scheduler->arith);
     ctx->span = statement->span.end ? statement->span : ctx->span;
@@ -202,31 +203,31 @@ static void schedule_statement(Planner *planner, const IrNode *statement) {
     if (body.buffers.count || body.statements.count != 1) {
         ir_push_all(ctx, &scheduler->section->buffers, body.buffers);
         IR_EACH (IrNode, part, body.statements)
-            schedule_statement(planner, part);
+            schedule_statement(launcher, part);
     } else if (ir_as_assert(statement) && ir_is_pure(ir_as_assert(statement)->condition)) {
         ir_push(ctx, &scheduler->section->statements, statement);
-    } else if (!planner->may_alias && stage_read(ctx, scheduler->arith, statement, &stage)) {
+    } else if (!launcher->may_alias && stage_read(ctx, scheduler->arith, statement, &stage)) {
         gpu_schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
     } else {
         arith_restore(scheduler->arith, mark);
-        if (needs_host(ctx, statement) || holds_wider_nest(planner, statement))
-            schedule_children(planner, statement);
+        if (needs_host(ctx, statement) || holds_wider_nest(launcher, statement))
+            schedule_children(launcher, statement);
         else
-            launch_nest(planner, statement);
+            launch_nest(launcher, statement);
     }
     arith_restore(scheduler->arith, mark);
 }
 
 bool gpu_schedule_loops(Scheduler *scheduler, const IrNode *body, bool may_overlap) {
     IrContext *ctx = scheduler->ctx;
-    Planner planner = {.scheduler = scheduler, .may_alias = may_overlap};
+    Launcher launcher = {.scheduler = scheduler, .may_alias = may_overlap};
     IR_EACH (IrLet, let, ir_collect(ctx, body, IR_LET))
-        planner.may_alias |= dtype_is_handle(ir_dtype(let->value));
+        launcher.may_alias |= dtype_is_handle(ir_dtype(let->value));
     /* A return, or a hidden alias, ties all of the body together. */
-    if ((planner.may_alias || has_return(ctx, body)) && !ir_contains_kind(ctx, body, IR_CALL) &&
-        !holds_wider_nest(&planner, body))
-        launch_nest(&planner, body);
+    if ((launcher.may_alias || has_return(ctx, body)) && !ir_contains_kind(ctx, body, IR_CALL) &&
+        !holds_wider_nest(&launcher, body))
+        launch_nest(&launcher, body);
     else
-        schedule_statement(&planner, body);
-    return !planner.has_failed;
+        schedule_statement(&launcher, body);
+    return !launcher.has_failed;
 }

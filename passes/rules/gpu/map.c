@@ -1,5 +1,5 @@
 /* Schedules a stage with no reduction. Neighbouring threads take neighbouring vectors of the
- * output. An operand that runs the other way is read in squares, which turn in shared memory. */
+ * output. An operand that runs the other way is read in squares, transposed in shared memory. */
 #include "passes/rules/gpu/rules.h"
 
 enum { SQUARE = 32, SHORTEST_SIDE = 8, MOST_LANES = 8 };
@@ -16,7 +16,7 @@ static const IrNode *over_square(Launch *launch, const IrAxis *const *sides, IrL
             ir_if(ctx, arith_simplify(scheduler->arith, ir_lt(ctx, position, sides[i]->extent)),
                   ir_substitute(ctx, statement, axis_var(sides[i]), position), NULL);
     }
-    return gpu_share(launch, stage_move_last(ctx, inner, fast), statement);
+    return gpu_share(launch, axes_move_last(ctx, inner, fast), statement);
 }
 
 static BlockWork map_squares(Launch *launch, const Stage *stage, Crossing crossing) {
@@ -28,7 +28,7 @@ static BlockWork map_squares(Launch *launch, const Stage *stage, Crossing crossi
         outer = ir_list_without(ctx, outer, ir_list_find(outer, &sides[i]->node));
         squares = ir_list_append(ctx, squares,
                                  &gpu_pieces(scheduler, "square", sides[i]->extent, SQUARE)->node);
-        inner = ir_list_append(ctx, inner, &rule_fixed_axis(scheduler, "offset", SQUARE)->node);
+        inner = ir_list_append(ctx, inner, &axis_fixed(scheduler->arith, "offset", SQUARE)->node);
     }
     /* The spare column puts the elements of each column in different banks. */
     const IrBuffer *square = gpu_shared(launch, "square", crossing.load->buffer->dtype,
@@ -43,13 +43,13 @@ static BlockWork map_squares(Launch *launch, const Stage *stage, Crossing crossi
     return (BlockWork){ir_list_concat(ctx, outer, squares), ir_sequence(ctx, phases)};
 }
 
-BlockWork gpu_map(Launch *launch, Stage stage) {
+static BlockWork write_map(Launch *launch, Stage stage) {
     Scheduler *scheduler = launch->scheduler;
-    IrList axes = stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
+    IrList axes = stage.spatial = stage_merge_axes(scheduler->arith, &stage, stage.spatial);
     Crossing crossing;
     if (launch->is_whole && axes.count > 1 &&
         size_estimate(scheduler->ctx, axes) > SQUARE * SQUARE &&
-        rule_find_crossing(scheduler, &stage, SHORTEST_SIDE, &crossing))
+        operand_find_crossing(scheduler->arith, &stage, SHORTEST_SIDE, &crossing))
         return map_squares(launch, &stage, crossing);
     const IrNode *store = ir_store(scheduler->ctx, stage.output, stage.indices, stage.value);
     int lanes = gpu_lanes(scheduler, store, axes, MOST_LANES);
@@ -57,19 +57,14 @@ BlockWork gpu_map(Launch *launch, Stage stage) {
     bool is_large = !ir_as_int(gpu_count(scheduler, axes)) ||
                     size_estimate(scheduler->ctx, axes) >=
                         (launch->is_whole ? gpu_capacity(launch) / 4 : 2 * GPU_THREADS);
-    if (!rule_choose_flag(scheduler, &stage, "spread_map.vectors", is_large))
+    if (!plan_choose_flag(scheduler, &stage, "spread_map.vectors", is_large))
         lanes = 1;
-    const IrAxis *lane = rule_fixed_axis(scheduler, "lane", lanes);
+    const IrAxis *lane = axis_fixed(scheduler->arith, "lane", lanes);
     store = gpu_in_vectors(scheduler, store, &axes, lane);
     return gpu_spread(launch, axes, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, store));
 }
 
-const IrNode *gpu_pack(Scheduler *scheduler, const IrNode *value, IrList axes) {
-    IrContext *ctx = scheduler->ctx;
-    Stage copy = {.name = "packed", .span = ctx->span, .spatial = axes, .value = value};
-    stage_add_output(ctx, &copy);
-    ir_push(ctx, &scheduler->ahead->buffers, &copy.output->node);
-    Scheduler ahead = rule_enter(scheduler, scheduler->ahead, false);
-    gpu_rule_stage(&ahead, copy);
-    return ir_load(ctx, copy.output, copy.indices);
+void gpu_rule_map(Scheduler *scheduler, const Group *group) {
+    Launch launch = gpu_launch(scheduler);
+    gpu_emit(&launch, write_map(&launch, group->stage));
 }

@@ -18,7 +18,6 @@ enum {
     LOADS_IN_FLIGHT = 8, /* The steps in each turn of a longer loop. */
     FAN_IN = 16,         /* The partial totals that one thread combines. */
     LARGEST_TABLE = 1500,
-    GUESSED_TERMS = 1 << 14,
 };
 
 typedef struct {
@@ -29,24 +28,10 @@ typedef struct {
     int team;
 } Reducer;
 
-bool gpu_may_reorder(const Scheduler *scheduler, const Stage *stage) {
-    return !scheduler->strict_float || !dtype_is_float(ir_dtype(stage->total));
-}
-
-void gpu_defer_init(IrContext *ctx, Stage *stage) {
-    const IrNode *identity = ir_reduction_identity(ctx, stage->reduction, ir_dtype(stage->total));
-    if (stage->init != identity)
-        stage->finish = ir_substitute(ctx, stage->finish, stage->total,
-                                      ir_combine(ctx, stage->reduction, stage->init, stage->total));
-    stage->init = identity;
-}
-
-Stage gpu_split_reduction(Scheduler *scheduler, Stage *stage, const IrAxis *part) {
+Group gpu_split_reduction(Scheduler *scheduler, Stage *stage, const IrAxis *part) {
     IrContext *ctx = scheduler->ctx;
-    Stage parts = {.name = "parts",
-                   .spatial = ir_list_insert(ctx, stage->spatial, 0, &part->node),
-                   .value = stage->total};
-    stage_add_output(ctx, &parts);
+    Stage parts =
+        stage_of(ctx, "parts", stage->total, ir_list_insert(ctx, stage->spatial, 0, &part->node));
     ir_push(ctx, &scheduler->section->buffers, &parts.output->node);
     Stage rest = *stage;
     rest.name = arena_format(ctx->arena, "%s_parts", stage->name);
@@ -56,7 +41,7 @@ Stage gpu_split_reduction(Scheduler *scheduler, Stage *stage, const IrAxis *part
     stage->indices = parts.indices;
     stage->init = ir_reduction_identity(ctx, stage->reduction, ir_dtype(stage->total));
     stage->finish = stage->total;
-    return rest;
+    return (Group){METHOD_REDUCE, rest};
 }
 
 static const IrNode *combine_all(IrContext *ctx, IrReduction reduction, IrList values) {
@@ -98,9 +83,9 @@ static const IrNode *over_terms(const Reducer *reducer, const IrNode *update) {
                          over_terms(&inner, update));
     }
     int64_t unrolled = steps <= most ? steps : LOADS_IN_FLIGHT;
-    const IrAxis *step = rule_fixed_axis(scheduler, "step", unrolled),
-                 *whole = rule_axis(scheduler, "turn",
-                                    ir_binary_int(ctx, IR_FLOOR_DIV, count, unrolled * width));
+    const IrAxis *step = axis_fixed(scheduler->arith, "step", unrolled),
+                 *whole = axis_create(scheduler->arith, "turn",
+                                      ir_binary_int(ctx, IR_FLOOR_DIV, count, unrolled * width));
     const IrNode *offset =
         gpu_within(ctx, axis_var(step), width,
                    gpu_within(ctx, parts > 1 ? axis_var(reducer->part) : reducer->part->min,
@@ -211,17 +196,12 @@ static const IrNode *combine_across(const Reducer *reducer, const IrAxis *round)
 }
 
 static double count_terms(const Reducer *reducer) {
-    const IrNode *count = gpu_count(reducer->launch->scheduler, reducer->stage.reduce);
-    double guess = reducer->launch->is_whole ? GUESSED_TERMS : GPU_THREADS;
-    return (double)size_likely(reducer->launch->scheduler->ctx, count, (int64_t)guess) /
+    return gpu_estimate(reducer->launch->scheduler, reducer->stage.reduce) /
            (reducer->is_along ? (double)ir_int_or(reducer->lane->extent, 1) : 1);
 }
 
 static double count_results(const Reducer *reducer) {
-    Scheduler *scheduler = reducer->launch->scheduler;
-    return (double)ir_int_or(
-               gpu_count(scheduler, reducer->stage.spatial),
-               (int64_t)fmin(size_estimate(scheduler->ctx, reducer->stage.spatial), 1e15)) /
+    return gpu_estimate(reducer->launch->scheduler, reducer->stage.spatial) /
            (reducer->is_along ? 1 : (double)ir_int_or(reducer->lane->extent, 1));
 }
 
@@ -242,22 +222,23 @@ static int preferred_team(const Reducer *reducer) {
     return team < GPU_THREADS ? team : GPU_THREADS;
 }
 
-static Reducer plan(Launch *launch, Stage stage) {
+static Reducer start(Launch *launch, Stage stage) {
     Scheduler *scheduler = launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrLoad *operand = rule_largest_load(ctx, stage.value);
-    stage.reduce =
-        rule_merge_axes(scheduler, &stage, rule_order_axes(scheduler, stage.reduce, operand));
-    stage.spatial = rule_merge_axes(scheduler, &stage, stage.spatial);
-    const IrAxis *inner = stage_last(stage.reduce), *last = stage_last(stage.spatial);
-    bool may_reorder = gpu_may_reorder(scheduler, &stage);
-    bool runs_along = operand && ir_is_int(rule_stride(scheduler, operand, inner), 1) &&
+    const IrLoad *operand = operand_largest(ctx, stage.value);
+    stage.reduce = stage_merge_axes(scheduler->arith, &stage,
+                                    plan_order_terms(scheduler, stage.reduce, operand));
+    stage.spatial = stage_merge_axes(scheduler->arith, &stage, stage.spatial);
+    const IrAxis *inner = axes_last(stage.reduce), *last = axes_last(stage.spatial);
+    bool may_reorder = plan_may_reorder(scheduler, &stage);
+    bool runs_along = operand && ir_is_int(operand_stride(scheduler->arith, operand, inner), 1) &&
                       ir_int_or(inner->extent, SHORTEST_RUN) >= SHORTEST_RUN;
-    bool runs_across = last && operand && ir_is_int(rule_stride(scheduler, operand, last), 1);
+    bool runs_across =
+        last && operand && ir_is_int(operand_stride(scheduler->arith, operand, last), 1);
     Reducer reducer = {.launch = launch,
                        .stage = stage,
                        .is_along = may_reorder && (!last || (runs_along && !runs_across)),
-                       .part = rule_fixed_axis(scheduler, "part", 1),
+                       .part = axis_fixed(scheduler->arith, "part", 1),
                        .team = 1};
     const IrNode *all = ir_store(ctx, stage.output, stage.indices,
                                  ir_substitute(ctx, stage.finish, stage.total, stage.value));
@@ -266,9 +247,9 @@ static Reducer plan(Launch *launch, Stage stage) {
                                  : gpu_lanes(scheduler, all, stage.spatial, most < 8 ? most : 8);
     bool is_large = size_estimate(ctx, ir_list_concat(ctx, stage.spatial, stage.reduce)) >=
                     (reducer.is_along ? GPU_THREADS : gpu_capacity(launch));
-    reducer.lane = rule_fixed_axis(scheduler, "lane", is_large ? lanes : 1);
+    reducer.lane = axis_fixed(scheduler->arith, "lane", is_large ? lanes : 1);
     if (may_reorder)
-        reducer.team = (int)rule_choose(scheduler, &stage, "reduce_in_teams.threads",
+        reducer.team = (int)plan_choose(scheduler, &stage, "reduce_in_teams.threads",
                                         preferred_team(&reducer), CANDIDATES(1, 8, 32, 64, 256));
     return reducer;
 }
@@ -279,10 +260,10 @@ static BlockWork write_reduction(Reducer *reducer) {
     IrContext *ctx = scheduler->ctx;
     Stage *stage = &reducer->stage;
     if (reducer->team > 1 || reducer->is_along)
-        gpu_defer_init(ctx, stage);
+        stage_defer_init(ctx, stage);
     IrList *running = reducer->is_along ? &stage->reduce : &stage->spatial;
     if (running->count) {
-        const IrNode *var = axis_var(stage_last(*running));
+        const IrNode *var = axis_var(axes_last(*running));
         stage_substitute(ctx, stage, IR_LIST(ctx, var),
                          IR_LIST(ctx, gpu_in_vectors(scheduler, var, running, reducer->lane)));
     }
@@ -302,45 +283,28 @@ static BlockWork write_reduction(Reducer *reducer) {
     return work;
 }
 
-BlockWork gpu_reduce_in_block(Launch *launch, Stage stage) {
-    Reducer reducer = plan(launch, stage);
-    return write_reduction(&reducer);
-}
-
-/* Lays each factor that is a weight out the way that the threads will go: along the terms if it is
- * the matrix of a matrix-vector product, and else across the results. */
+/* Lays the weights out the way that the threads will go: along the terms for the matrix of a
+ * matrix-vector product, and else across the results. */
 static void pack_weights(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
-    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
-    if (!product || !stage->spatial.count || !gpu_may_reorder(scheduler, stage))
+    const IrLoad *largest = operand_largest(ctx, stage->value);
+    if (!ir_as_operation(stage->value, IR_MUL) || !largest || !stage->spatial.count ||
+        !plan_may_reorder(scheduler, stage))
         return;
-    IR_EACH (IrNode, factor, IR_LIST(ctx, product->left, product->right)) {
-        const IrLoad *load = ir_as_load(ir_as_cast(factor) ? ir_as_cast(factor)->value : factor);
-        if (!load || !rule_reads_only_weights(scheduler, factor))
-            continue;
-        const IrLoad *largest = rule_largest_load(ctx, stage->value);
-        bool is_matrix = size_estimate(ctx, stage->reduce) >= IR_WARP_SIZE &&
-                         (load == largest ||
-                          ir_is_int(rule_stride(scheduler, largest, stage_last(stage->reduce)), 1));
-        IrList axes = IR_EMPTY, order = is_matrix
-                                            ? ir_list_concat(ctx, stage->spatial, stage->reduce)
-                                            : ir_list_concat(ctx, stage->reduce, stage->spatial);
-        const IrNode *stride = rule_stride(scheduler, load, stage_last(order));
-        IR_EACH (IrAxis, axis, order)
-            if (ir_contains(ctx, factor, axis_var(axis)))
-                axes = ir_list_append(ctx, axes, &axis->node);
-        if (!ir_is_int(stride, 0) && !ir_is_int(stride, 1) &&
-            size_estimate(ctx, axes) <= 4 * size_estimate(ctx, load->buffer->shape))
-            stage->value = ir_substitute(ctx, stage->value, &load->node,
-                                         gpu_pack(scheduler, &load->node, axes));
-    }
+    bool is_matrix =
+        size_estimate(ctx, stage->reduce) >= IR_WARP_SIZE &&
+        (plan_reads_only_weights(scheduler, &largest->node) ||
+         ir_is_int(operand_stride(scheduler->arith, largest, axes_last(stage->reduce)), 1));
+    rule_pack_weights(
+        scheduler, stage,
+        is_matrix ? stage_axes(ctx, stage) : ir_list_concat(ctx, stage->reduce, stage->spatial), 2);
 }
 
 /* The blocks that share the terms of each result. */
 static int64_t choose_parts(const Reducer *reducer) {
     enum { FEWEST_STEPS = 8, LONG_LOOP = 48 };
     Scheduler *scheduler = reducer->launch->scheduler;
-    if (!gpu_may_reorder(scheduler, &reducer->stage) ||
+    if (!plan_may_reorder(scheduler, &reducer->stage) ||
         !ir_as_int(gpu_count(scheduler, reducer->stage.spatial)))
         return 1;
     double steps = count_terms(reducer) / reducer->team,
@@ -351,17 +315,18 @@ static int64_t choose_parts(const Reducer *reducer) {
     return room < 4 || steps < LONG_LOOP ? 1 : (int64_t)fmin(room, steps / FEWEST_STEPS);
 }
 
-void gpu_rule_reduce(Scheduler *scheduler, Stage stage) {
+void gpu_rule_reduce(Scheduler *scheduler, const Group *group) {
+    Stage stage = group->stage;
     pack_weights(scheduler, &stage);
-    Launch launch = gpu_launch(scheduler, true);
-    Reducer reducer = plan(&launch, stage);
+    Launch launch = gpu_launch(scheduler);
+    Reducer reducer = start(&launch, stage);
     int64_t parts = choose_parts(&reducer);
-    Stage rest = {0};
+    Group rest = {0};
     if (parts > 1) {
-        reducer.part = rule_fixed_axis(scheduler, "part", parts);
+        reducer.part = axis_fixed(scheduler->arith, "part", parts);
         rest = gpu_split_reduction(scheduler, &reducer.stage, reducer.part);
     }
     gpu_emit(&launch, write_reduction(&reducer));
     if (parts > 1)
-        gpu_rule_reduce(scheduler, rest);
+        rule_group(scheduler, &rest);
 }

@@ -2,7 +2,7 @@
  *
  * A thread has one or two runs of four rows, by as many of four columns, so it reads shared memory
  * in vectors. A warp is 4 threads down by 8 across, which meets no bank twice. A tile too small for
- * all the threads has several *slices* of them, each of which takes some of a slab's terms. */
+ * all the threads has several *teams* of them, each of which takes some of a slab's terms. */
 #include "passes/gpu/kernel.h"
 #include "passes/rules/gpu/tiler.h"
 
@@ -10,7 +10,7 @@ enum { WARP_COLUMNS = 8 };
 
 typedef struct {
     Tiler *tiler;
-    const IrAxis *slice, *runs[2], *lanes[2];
+    const IrAxis *team, *runs[2], *lanes[2];
     const IrNode *quads[2]; /* Where the thread's run lies in the tile, in fours. */
     IrList threads;         /* The axes that the thread's number gives. */
     const IrBuffer *totals;
@@ -20,26 +20,25 @@ typedef struct {
 static RegisterTile lay_out(Tiler *tiler) {
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const TileShape *shape = &tiler->shape;
+    const GpuTile *shape = &tiler->shape;
     int counts[2], in_warp[2];
     for (int i = ROWS; i <= COLUMNS; i++)
         counts[i] = shape->sizes[i] / shape->parts[i];
     in_warp[COLUMNS] = counts[COLUMNS] < WARP_COLUMNS ? counts[COLUMNS] : WARP_COLUMNS;
     in_warp[ROWS] = IR_WARP_SIZE / WARP_COLUMNS;
-    RegisterTile tile = {
-        tiler, rule_fixed_axis(scheduler, "slice", GPU_THREADS / (counts[ROWS] * counts[COLUMNS]))};
+    RegisterTile tile = {tiler, axis_fixed(scheduler->arith, "team",
+                                           GPU_THREADS / (counts[ROWS] * counts[COLUMNS]))};
     const IrNode *outer[2], *inner[2], *index[2];
     for (int i = ROWS; i <= COLUMNS; i++) {
-        outer[i] = &rule_fixed_axis(scheduler, "warp", counts[i] / in_warp[i])->node;
-        inner[i] = &rule_fixed_axis(scheduler, "member", in_warp[i])->node;
-        tile.runs[i] = rule_fixed_axis(scheduler, "run", shape->parts[i] / QUAD);
-        tile.lanes[i] = rule_fixed_axis(scheduler, i == ROWS ? "row" : "lane", QUAD);
-        tile.quads[i] =
-            rule_position(scheduler, IR_LIST(ctx, &tile.runs[i]->node, outer[i], inner[i]));
+        outer[i] = &axis_fixed(scheduler->arith, "warp", counts[i] / in_warp[i])->node;
+        inner[i] = &axis_fixed(scheduler->arith, "member", in_warp[i])->node;
+        tile.runs[i] = axis_fixed(scheduler->arith, "run", shape->parts[i] / QUAD);
+        tile.lanes[i] = axis_fixed(scheduler->arith, i == ROWS ? "row" : "lane", QUAD);
+        tile.quads[i] = axes_position(ctx, IR_LIST(ctx, &tile.runs[i]->node, outer[i], inner[i]));
         index[i] = gpu_within(ctx, axis_var(tile.runs[i]), QUAD, axis_var(tile.lanes[i]));
     }
     tile.threads =
-        IR_LIST(ctx, &tile.slice->node, outer[ROWS], outer[COLUMNS], inner[ROWS], inner[COLUMNS]);
+        IR_LIST(ctx, &tile.team->node, outer[ROWS], outer[COLUMNS], inner[ROWS], inner[COLUMNS]);
     tile.totals = gpu_registers(tiler->launch, "totals", ir_dtype(tiler->stage.total),
                                 (int64_t[]){shape->parts[ROWS], shape->parts[COLUMNS], 0});
     tile.index = gpu_own(tiler->launch, IR_LIST(ctx, index[ROWS], index[COLUMNS]));
@@ -67,8 +66,25 @@ static const IrNode *over_quads(const RegisterTile *tile, const IrNode *statemen
 
 static const IrNode *phase(const RegisterTile *tile, const IrNode *statement) {
     const Launch *launch = tile->tiler->launch;
-    return gpu_phase(
-        launch, rule_at(launch->scheduler, statement, tile->threads, axis_var(launch->thread)));
+    return gpu_phase(launch, axes_at(launch->scheduler->ctx, statement, tile->threads,
+                                     axis_var(launch->thread)));
+}
+
+/* Past the last term both operands are zero. That makes a product add nothing, but any other
+ * formula must be left out. */
+static const IrNode *term_of(const Tiler *tiler, const IrNode *const *factors,
+                             const IrNode *depth) {
+    Scheduler *scheduler = tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *term =
+                     contraction_term(ctx, &tiler->contraction, factors[ROWS], factors[COLUMNS]),
+                 *slab = axes_position(ctx, IR_LIST(ctx, &tiler->part->node, &tiler->step->node));
+    const IrNode *exists = ir_lt(ctx, gpu_within(ctx, slab, tiler->shape.depth, depth),
+                                 axes_count(ctx, tiler->stage.reduce));
+    if (!tiler->contraction.term || arith_prove(scheduler->arith, exists))
+        return term;
+    return ir_select(ctx, exists, term,
+                     ir_reduction_identity(ctx, tiler->stage.reduction, ir_dtype(term)));
 }
 
 static const IrNode *multiply(const RegisterTile *tile) {
@@ -76,8 +92,8 @@ static const IrNode *multiply(const RegisterTile *tile) {
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrAxis *term =
-        rule_fixed_axis(scheduler, "term", tiler->shape.depth / ir_int_or(tile->slice->extent, 1));
-    const IrNode *depth = rule_position(scheduler, IR_LIST(ctx, &tile->slice->node, &term->node)),
+        axis_fixed(scheduler->arith, "term", tiler->shape.depth / ir_int_or(tile->team->extent, 1));
+    const IrNode *depth = axes_position(ctx, IR_LIST(ctx, &tile->team->node, &term->node)),
                  *factors[2];
     Section section = {0};
     for (int i = ROWS; i <= COLUMNS; i++) {
@@ -94,37 +110,38 @@ static const IrNode *multiply(const RegisterTile *tile) {
                 rule_loop(scheduler, IR_LOOP_UNROLLED, tile->runs[i], in_lanes(tile, i, copy)));
         factors[i] = ir_load(ctx, own, index);
     }
-    const IrNode *sum = ir_add(ctx, ir_load(ctx, tile->totals, tile->index),
-                               ir_mul(ctx, factors[ROWS], factors[COLUMNS]));
+    const IrNode *sum =
+        ir_combine(ctx, tiler->stage.reduction, ir_load(ctx, tile->totals, tile->index),
+                   term_of(tiler, factors, depth));
     ir_push(
         ctx, &section.statements,
         over_quads(tile, in_lanes(tile, COLUMNS, ir_store(ctx, tile->totals, tile->index, sum))));
     return phase(tile, rule_loop(scheduler, IR_LOOP_UNROLLED, term, rule_close(ctx, section)));
 }
 
-/* The slices meet in shared memory, and all the threads share the results. */
-static const IrNode *finish_slices(const RegisterTile *tile) {
+/* The teams meet in shared memory, and all the threads share the results. */
+static const IrNode *finish_teams(const RegisterTile *tile) {
     Tiler *tiler = tile->tiler;
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     const int *sizes = tiler->shape.sizes;
-    int64_t count = ir_int_or(tile->slice->extent, 1);
-    const IrBuffer *slices = gpu_shared(tiler->launch, "slices", tile->totals->dtype,
-                                        (int64_t[]){count, sizes[ROWS], sizes[COLUMNS], 0});
+    int64_t count = ir_int_or(tile->team->extent, 1);
+    const IrBuffer *teams = gpu_shared(tiler->launch, "teams", tile->totals->dtype,
+                                       (int64_t[]){count, sizes[ROWS], sizes[COLUMNS], 0});
     const IrNode *keep =
-        ir_store(ctx, slices,
-                 IR_LIST(ctx, axis_var(tile->slice), place_of(tile, ROWS), place_of(tile, COLUMNS)),
+        ir_store(ctx, teams,
+                 IR_LIST(ctx, axis_var(tile->team), place_of(tile, ROWS), place_of(tile, COLUMNS)),
                  ir_load(ctx, tile->totals, tile->index));
-    const IrAxis *row = rule_fixed_axis(scheduler, "row", sizes[ROWS]),
-                 *quad = rule_fixed_axis(scheduler, "quad", sizes[COLUMNS] / QUAD),
+    const IrAxis *row = axis_fixed(scheduler->arith, "row", sizes[ROWS]),
+                 *quad = axis_fixed(scheduler->arith, "quad", sizes[COLUMNS] / QUAD),
                  *lane = tile->lanes[COLUMNS];
     const IrNode *total = NULL, *column = gpu_within(ctx, axis_var(quad), QUAD, axis_var(lane));
     for (int i = 0; i < count; i++) {
-        const IrNode *slice =
-            ir_load(ctx, slices, IR_LIST(ctx, ir_int64(ctx, i), axis_var(row), column));
-        total = total ? ir_add(ctx, total, slice) : slice;
+        const IrNode *team =
+            ir_load(ctx, teams, IR_LIST(ctx, ir_int64(ctx, i), axis_var(row), column));
+        total = total ? ir_combine(ctx, tiler->stage.reduction, total, team) : team;
     }
-    const IrBuffer *sums = rule_buffer(scheduler, "sums", slices->dtype, (int64_t[]){QUAD, 0});
+    const IrBuffer *sums = rule_buffer(scheduler, "sums", teams->dtype, (int64_t[]){QUAD, 0});
     IrList index = IR_LIST(ctx, axis_var(lane));
     IrList steps = IR_LIST(
         ctx, in_lanes(tile, COLUMNS, ir_store(ctx, sums, index, total)),
@@ -137,8 +154,8 @@ static const IrNode *finish_slices(const RegisterTile *tile) {
 
 static const IrNode *finish(const RegisterTile *tile) {
     IrContext *ctx = tile->tiler->launch->scheduler->ctx;
-    if (!ir_is_int(tile->slice->extent, 1))
-        return finish_slices(tile);
+    if (!ir_is_int(tile->team->extent, 1))
+        return finish_teams(tile);
     return phase(tile, over_quads(tile, tiler_store_quad(tile->tiler, place_of(tile, ROWS),
                                                          tile->quads[COLUMNS], tile->lanes[COLUMNS],
                                                          ir_load(ctx, tile->totals, tile->index))));

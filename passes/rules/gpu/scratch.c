@@ -156,8 +156,8 @@ bool gpu_emit_with_scratch(Scheduler *scheduler, IrList axes, const IrNode *stat
     }
     /* To bound the memory, a limited number of threads take the work in turns. */
     const IrNode *count = gpu_count(scheduler, axes);
-    const IrAxis *worker = rule_axis(scheduler, "worker",
-                                     ir_binary_int(ctx, IR_MIN, count, (int64_t)workers)),
+    const IrAxis *worker = axis_create(scheduler->arith, "worker",
+                                       ir_binary_int(ctx, IR_MIN, count, (int64_t)workers)),
                  *turn = gpu_pieces(scheduler, "turn", count, (int64_t)workers);
     for (int i = 0; i < large.count; i++) {
         const IrBuffer *buffer = ir_as_buffer(large.items[i]);

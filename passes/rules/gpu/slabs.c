@@ -3,47 +3,42 @@
 #include "passes/rules/gpu/tiler.h"
 
 /* Terms that neighbouring threads read from one row. With 16 such rows to a warp, and 4 spare
- * elements in each row of the slab, turning them meets no bank twice. */
+ * elements in each row of the slab, transposing them meets no bank twice. */
 enum { SHORT_RUN = 8, MOST_LANES = 8 };
 
 static const IrNode *pack(Tiler *tiler, Operand *operand) {
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrNode *count = rule_count(scheduler, operand->side);
-    const IrAxis *term = rule_axis(scheduler, "term", rule_count(scheduler, operand->depth)),
-                 *place = rule_axis(
-                     scheduler, "place",
+    const IrNode *count = axes_count(ctx, operand->side);
+    const IrAxis *term = axis_create(scheduler->arith, "term", axes_count(ctx, operand->depth)),
+                 *place = axis_create(
+                     scheduler->arith, "place",
                      ir_mul_int(ctx, gpu_pieces(scheduler, "place", count, MOST_LANES)->extent,
                                 MOST_LANES));
-    const IrNode *value = rule_at(scheduler, operand->value, operand->depth, axis_var(term));
+    const IrNode *value = axes_at(ctx, operand->value, operand->depth, axis_var(term));
     value = ir_if_then_else(
         ctx, arith_simplify(scheduler->arith, ir_lt(ctx, axis_var(place), count)),
-        rule_at(scheduler, value, operand->side, axis_var(place)), ir_int(ctx, ir_dtype(value), 0));
-    IrList axes = IR_EMPTY;
-    IR_EACH (IrAxis, axis, tiler->batch)
-        if (ir_contains(ctx, value, axis_var(axis)))
-            axes = ir_list_append(ctx, axes, &axis->node);
+        axes_at(ctx, value, operand->side, axis_var(place)), ir_int(ctx, ir_dtype(value), 0));
     operand->depth = IR_LIST(ctx, &term->node);
     operand->side = IR_LIST(ctx, &place->node);
-    return gpu_pack(scheduler, value,
-                    ir_list_concat(ctx, axes, IR_LIST(ctx, &term->node, &place->node)));
+    return rule_pack(scheduler, "packed", value,
+                     ir_list_concat(ctx, tiler->batch, IR_LIST(ctx, &term->node, &place->node)));
 }
 
 Operand tiler_operand(Tiler *tiler, const IrNode *value, IrList side) {
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     /* A narrow operand stays narrow until it is stored, so that nothing waits for its load. */
-    const IrCast *cast = ir_as_cast(value);
-    bool widens = cast && ir_dtype(cast->value).bits < ir_dtype(value).bits;
-    Operand operand = {
-        .value = widens ? cast->value : value, .side = side, .depth = tiler->stage.reduce};
-    if (rule_reads_only_weights(scheduler, value) &&
+    Operand operand = {.value = operand_narrow(value), .side = side, .depth = tiler->stage.reduce};
+    if (plan_reads_only_weights(scheduler, value) &&
         (!ir_as_load(operand.value) || gpu_lanes(scheduler, operand.value, side, QUAD) < QUAD))
         operand.value = pack(tiler, &operand);
-    const IrLoad *load = rule_largest_load(ctx, operand.value);
-    int64_t stride = ir_int_or(rule_stride(scheduler, load, stage_last(operand.side)), INT32_MAX);
+    const IrLoad *load = operand_largest(ctx, operand.value);
+    int64_t stride =
+        ir_int_or(operand_stride(scheduler->arith, load, axes_last(operand.side)), INT32_MAX);
     operand.runs_deep =
-        stride > 2 && ir_is_int(rule_stride(scheduler, load, stage_last(operand.depth)), 1);
+        stride > 2 &&
+        ir_is_int(operand_stride(scheduler->arith, load, axes_last(operand.depth)), 1);
     return operand;
 }
 
@@ -53,8 +48,8 @@ static bool is_stored_deep(const Tiler *tiler, const Operand *operand) {
 
 void tiler_add_slabs(Tiler *tiler) {
     Scheduler *scheduler = tiler->launch->scheduler;
-    const TileShape *shape = &tiler->shape;
-    tiler->step = gpu_pieces(scheduler, "step", rule_count(scheduler, tiler->stage.reduce),
+    const GpuTile *shape = &tiler->shape;
+    tiler->step = gpu_pieces(scheduler, "step", axes_count(scheduler->ctx, tiler->stage.reduce),
                              shape->depth * ir_int_or(tiler->part->extent, 1));
     /* A block that runs other stages too has no room for a second copy. */
     int copies = tiler->launch->is_whole && !ir_is_int(tiler->step->extent, 1) ? 2 : 1;
@@ -96,10 +91,10 @@ typedef struct {
 static SlabOrder in_runs(Scheduler *scheduler, bool along_terms, int length, int width,
                          int others) {
     IrContext *ctx = scheduler->ctx;
-    const IrNode *run = &rule_fixed_axis(scheduler, "run", length / width)->node,
-                 *within = &rule_fixed_axis(scheduler, "within", width)->node;
-    const IrAxis *other = rule_fixed_axis(scheduler, "other", others);
-    const IrNode *position = rule_position(scheduler, IR_LIST(ctx, run, within));
+    const IrNode *run = &axis_fixed(scheduler->arith, "run", length / width)->node,
+                 *within = &axis_fixed(scheduler->arith, "within", width)->node;
+    const IrAxis *other = axis_fixed(scheduler->arith, "other", others);
+    const IrNode *position = axes_position(ctx, IR_LIST(ctx, run, within));
     return (SlabOrder){IR_LIST(ctx, run, &other->node, within),
                        along_terms ? axis_var(other) : position,
                        along_terms ? position : axis_var(other)};
@@ -114,7 +109,7 @@ static SlabOrder slab_order(const Tiler *tiler, int side, int lanes) {
                        (tiler->shape.on_tensor_cores ? depth : SHORT_RUN) / lanes, size);
     /* Where each term takes divisions to find, a thread rather has one term and several places. */
     bool has_costly_terms = lanes == 1 && operand->depth.count > 1 &&
-                            ir_int_or(stage_last(operand->depth)->extent, 1) % depth;
+                            ir_int_or(axes_last(operand->depth)->extent, 1) % depth;
     int width = GPU_THREADS / depth > SHORT_RUN ? GPU_THREADS / depth : SHORT_RUN;
     return in_runs(scheduler, false, size / lanes,
                    has_costly_terms && width < size ? width : size / lanes, depth);
@@ -131,12 +126,12 @@ static const IrNode *element(const Tiler *tiler, int side, const IrAxis *lane, c
                                          operand.runs_deep ? &operand.depth : &operand.side, lane);
     place = gpu_within(ctx, axis_var(operand.tile),
                        tiler->shape.sizes[side] / (operand.runs_deep ? 1 : lanes), place);
-    const IrNode *last = ir_add_int(ctx, rule_count(scheduler, operand.side), -1);
+    const IrNode *last = ir_add_int(ctx, axes_count(ctx, operand.side), -1);
     if (!arith_prove(scheduler->arith, ir_le(ctx, place, last)))
         place = ir_min(ctx, place, last);
     term = gpu_within(ctx, slab, tiler->shape.depth / (operand.runs_deep ? lanes : 1), term);
-    value = rule_at(scheduler, rule_at(scheduler, value, operand.side, place), operand.depth, term);
-    const IrNode *exists = ir_lt(ctx, term, rule_count(scheduler, operand.depth));
+    value = axes_at(ctx, axes_at(ctx, value, operand.side, place), operand.depth, term);
+    const IrNode *exists = ir_lt(ctx, term, axes_count(ctx, operand.depth));
     return arith_prove(scheduler->arith, exists)
                ? value
                : ir_if_then_else(ctx, exists, value, ir_int(ctx, ir_dtype(value), 0));
@@ -152,9 +147,9 @@ static Transfer transfer(Tiler *tiler, int side, const IrNode *slab) {
     int lanes =
         gpu_lanes(scheduler, operand->value, operand->runs_deep ? operand->depth : operand->side,
                   most < MOST_LANES ? most : MOST_LANES);
-    const IrAxis *lane = rule_fixed_axis(scheduler, "lane", lanes),
-                 *turn =
-                     rule_fixed_axis(scheduler, "turn", ceil_div(elements / lanes, GPU_THREADS));
+    const IrAxis *lane = axis_fixed(scheduler->arith, "lane", lanes),
+                 *turn = axis_fixed(scheduler->arith, "turn",
+                                    int_ceil_div(elements / lanes, GPU_THREADS));
     const IrBuffer *next = gpu_registers(launch, "next", ir_dtype(operand->value),
                                          (int64_t[]){ir_int_or(turn->extent, 1), lanes, 0});
     IrList own = gpu_own(launch, IR_LIST(ctx, axis_var(turn), axis_var(lane)));
@@ -182,7 +177,7 @@ const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply) {
     Scheduler *scheduler = launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrAxis *step = tiler->step;
-    const IrNode *slab = rule_position(scheduler, IR_LIST(ctx, &tiler->part->node, &step->node));
+    const IrNode *slab = axes_position(ctx, IR_LIST(ctx, &tiler->part->node, &step->node));
     Transfer left = transfer(tiler, ROWS, slab), right = transfer(tiler, COLUMNS, slab);
     const IrNode *fetch =
                      gpu_phase(launch, ir_sequence(ctx, IR_LIST(ctx, left.fetch, right.fetch))),
@@ -201,9 +196,9 @@ const IrNode *tiler_over_slabs(Tiler *tiler, const IrNode *multiply) {
 
 static const IrNode *if_inside(Scheduler *scheduler, const IrNode *statement, IrList axes,
                                const IrNode *position) {
-    const IrNode *is_inside = ir_lt(scheduler->ctx, position, rule_count(scheduler, axes));
+    const IrNode *is_inside = ir_lt(scheduler->ctx, position, axes_count(scheduler->ctx, axes));
     return ir_if(scheduler->ctx, arith_prove(scheduler->arith, is_inside) ? NULL : is_inside,
-                 rule_at(scheduler, statement, axes, position), NULL);
+                 axes_at(scheduler->ctx, statement, axes, position), NULL);
 }
 
 const IrNode *tiler_store_quad(const Tiler *tiler, const IrNode *row, const IrNode *quad,

@@ -61,7 +61,7 @@ static const IrNode *multiply(const WarpTile *tile) {
     const Tiler *tiler = tile->tiler;
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *step = rule_fixed_axis(scheduler, "step", tiler->shape.depth / FRAGMENT);
+    const IrAxis *step = axis_fixed(scheduler->arith, "step", tiler->shape.depth / FRAGMENT);
     const IrNode *term = ir_mul_int(ctx, axis_var(step), FRAGMENT);
     IrList total = IR_LIST(ctx, IR_NODE(tile->totals->data), int32(ctx, tile->index)),
            arguments = total;
@@ -101,11 +101,12 @@ static const IrNode *finish(const WarpTile *tile) {
                             ir_mul_int(ctx, axis_var(tile->fragments[COLUMNS]), FRAGMENT));
     const IrNode *keep = on_fragment(ctx, IR_GPU_STORE_MATRIX, tile->totals, tile->index,
                                      matrix_at(ctx, strips, corner, WRITES, "row_major"));
-    const IrAxis *row = rule_fixed_axis(scheduler, "row", FRAGMENT),
-                 *quad = rule_fixed_axis(scheduler, "quad", width / QUAD),
-                 *lane = rule_fixed_axis(scheduler, "lane", QUAD),
-                 *member = rule_fixed_axis(scheduler, "member", IR_WARP_SIZE),
-                 *turn = rule_fixed_axis(scheduler, "turn", FRAGMENT * width / QUAD / IR_WARP_SIZE);
+    const IrAxis *row = axis_fixed(scheduler->arith, "row", FRAGMENT),
+                 *quad = axis_fixed(scheduler->arith, "quad", width / QUAD),
+                 *lane = axis_fixed(scheduler->arith, "lane", QUAD),
+                 *member = axis_fixed(scheduler->arith, "member", IR_WARP_SIZE),
+                 *turn =
+                     axis_fixed(scheduler->arith, "turn", FRAGMENT * width / QUAD / IR_WARP_SIZE);
     const IrNode *total = ir_load(ctx, strips,
                                   IR_LIST(ctx, axis_var(tile->warp), axis_var(row),
                                           gpu_within(ctx, axis_var(quad), QUAD, axis_var(lane))));
@@ -115,7 +116,7 @@ static const IrNode *finish(const WarpTile *tile) {
                    ir_add(ctx, tile->starts[ROWS], axis_var(row))),
         ir_add(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, tile->starts[COLUMNS], QUAD), axis_var(quad)),
         lane, total);
-    store = rule_at(scheduler, store, IR_LIST(ctx, &row->node, &quad->node),
+    store = axes_at(ctx, store, IR_LIST(ctx, &row->node, &quad->node),
                     gpu_within(ctx, axis_var(turn), IR_WARP_SIZE, axis_var(member)));
     IrList steps = IR_LIST(
         ctx, rule_loop(scheduler, IR_LOOP_UNROLLED, tile->fragments[COLUMNS], keep),
@@ -126,20 +127,20 @@ static const IrNode *finish(const WarpTile *tile) {
 const IrNode *tiler_on_tensor_cores(Tiler *tiler) {
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const TileShape *shape = &tiler->shape;
+    const GpuTile *shape = &tiler->shape;
     tiler->launch->has_warps = true;
-    WarpTile tile = {tiler, rule_fixed_axis(scheduler, "warp", GPU_THREADS / IR_WARP_SIZE)};
+    WarpTile tile = {tiler, axis_fixed(scheduler->arith, "warp", GPU_THREADS / IR_WARP_SIZE)};
     for (int i = ROWS; i <= COLUMNS; i++) {
-        tile.fragments[i] = rule_fixed_axis(scheduler, "fragment", shape->parts[i] / FRAGMENT);
+        tile.fragments[i] = axis_fixed(scheduler->arith, "fragment", shape->parts[i] / FRAGMENT);
         const IrNode *place =
             ir_binary_int(ctx, i == ROWS ? IR_FLOOR_DIV : IR_FLOOR_MOD, axis_var(tile.warp),
                           shape->sizes[COLUMNS] / shape->parts[COLUMNS]);
         tile.starts[i] = ir_mul_int(ctx, place, shape->parts[i]);
     }
     IrList both = IR_LIST(ctx, &tile.fragments[ROWS]->node, &tile.fragments[COLUMNS]->node);
-    tile.index = rule_position(scheduler, both);
-    tile.totals = fragments(ctx, "totals", ir_dtype(tiler->stage.total),
-                            rule_count(scheduler, both), "wmma.accumulator");
+    tile.index = axes_position(ctx, both);
+    tile.totals = fragments(ctx, "totals", ir_dtype(tiler->stage.total), axes_count(ctx, both),
+                            "wmma.accumulator");
     const IrNode *start = on_fragment(ctx, IR_GPU_FILL_FRAGMENT, tile.totals, tile.index,
                                       IR_LIST(ctx, tiler->stage.init));
     const IrNode *loop = tiler_over_slabs(tiler, multiply(&tile));

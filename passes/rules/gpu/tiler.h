@@ -12,18 +12,8 @@
 #ifndef IRC_PASSES_RULES_GPU_TILER_H
 #define IRC_PASSES_RULES_GPU_TILER_H
 
+#include "passes/plan/cost/gpu_tile.h"
 #include "passes/rules/gpu/rules.h"
-
-enum { ROWS, COLUMNS };
-enum { QUAD = 4, FRAGMENT = 16 };
-
-typedef struct {
-    int sizes[2], depth; /* The rows and columns of a tile, and the terms of a slab. */
-    int parts[2];        /* The rows and columns of a thread, or of a warp with tensor cores. */
-    bool on_tensor_cores;
-    /* Registers are rationed, so that one block computes while another waits at its barrier. */
-    bool is_paired;
-} TileShape;
 
 /* One factor of the products, at a row or a column (its `side`) and a term (its `depth`). */
 typedef struct {
@@ -37,10 +27,11 @@ typedef struct {
 typedef struct {
     Launch *launch;
     Stage stage;
+    Contraction contraction;
     IrList batch, sides[2];
     Operand operands[2];
     bool is_deep; /* It has too many terms for tensor cores. */
-    TileShape shape;
+    GpuTile shape;
     const IrAxis *part; /* The blocks that share the terms of a tile. */
     const IrAxis *step; /* The slabs of one block. */
 } Tiler;

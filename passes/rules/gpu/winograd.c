@@ -6,34 +6,6 @@
 
 #include "passes/rules/gpu/rules.h"
 
-static bool choose_algorithm(Winograd *winograd) {
-    Scheduler *scheduler = winograd->scheduler;
-    double channels = (double)ir_int_or(winograd->channel->extent, 0),
-           filters = (double)ir_int_or(winograd->filter->extent, 0);
-    double best =
-        gpu_tile_cycles(scheduler, 1, size_estimate(scheduler->ctx, winograd->contraction.rows),
-                        filters, WINDOW * WINDOW * channels);
-    int64_t results = 0;
-    for (int i = 0; i < WINOGRAD_ALGORITHMS; i++) {
-        const Algorithm *algorithm = &winograd_algorithms[i];
-        double tiles = size_estimate(scheduler->ctx, winograd_tile_axes(winograd, algorithm)),
-               points = algorithm->points * algorithm->points;
-        double bytes = 4 * points * (1.5 * tiles * (channels + filters) + channels * filters);
-        double cycles = gpu_tile_cycles(scheduler, points, tiles, filters, channels) +
-                        3 * GPU_LAUNCH_CYCLES + bytes / GPU_MEMORY_RATE / gpu_processors(scheduler);
-        if (cycles < best) {
-            best = cycles;
-            results = algorithm->results;
-        }
-    }
-    results = rule_choose(scheduler, &winograd->stage, "choose_algorithm.winograd", results,
-                          CANDIDATES(0, 2, 4));
-    for (int i = 0; i < WINOGRAD_ALGORITHMS; i++)
-        if (winograd_algorithms[i].results == results)
-            winograd->algorithm = &winograd_algorithms[i];
-    return winograd->algorithm != NULL;
-}
-
 /* The points of one side. `named` has the channels last, as the formulas index it. Where the image
  * has its pixels last, the buffer that is `kept` has the tiles last, as do the threads. */
 typedef struct {
@@ -41,7 +13,7 @@ typedef struct {
 } Points;
 
 static IrList kept_order(IrContext *ctx, Points points, IrList list) {
-    return points.kept == points.named ? list : stage_move_last(ctx, list, list.count - 2);
+    return points.kept == points.named ? list : axes_move_last(ctx, list, list.count - 2);
 }
 
 static const IrNode *load_kept(IrContext *ctx, Points points, const IrNode *load) {
@@ -54,12 +26,12 @@ static Points add_points(Winograd *winograd, const char *name, const IrAxis *cha
     IrContext *ctx = scheduler->ctx;
     const IrNode *count = ir_int64(ctx, winograd->algorithm->points);
     IrList shape =
-        IR_LIST(ctx, count, count, rule_count(scheduler, winograd->tile_axes), channel->extent);
+        IR_LIST(ctx, count, count, axes_count(ctx, winograd->tile_axes), channel->extent);
     Points points = {ir_buffer(ctx, name, DTYPE_FLOAT32, shape, NULL)};
-    points.kept = ir_is_int(rule_stride(scheduler, image, channel), 1)
+    points.kept = ir_is_int(operand_stride(scheduler->arith, image, channel), 1)
                       ? points.named
                       : ir_buffer(ctx, name, DTYPE_FLOAT32,
-                                  stage_move_last(ctx, shape, shape.count - 2), NULL);
+                                  axes_move_last(ctx, shape, shape.count - 2), NULL);
     ir_push(ctx, &scheduler->section->buffers, &points.kept->node);
     return points;
 }
@@ -115,47 +87,34 @@ static void launch_transform(Winograd *winograd, WinogradSide side, Points point
         body = winograd_guard(winograd, body, compute_directly(winograd, &side));
     gpu_emit_each(scheduler,
                   kept_order(ctx, points, IR_LIST(ctx, &point->tile->node, &point->channel->node)),
-                  rule_at(scheduler, body, winograd->tile_axes, axis_var(point->tile)));
+                  axes_at(ctx, body, winograd->tile_axes, axis_var(point->tile)));
 }
 
 static void launch_products(Winograd *winograd, Points input, Points output) {
     IrContext *ctx = winograd->scheduler->ctx;
-    Contraction product;
-    Stage stage = winograd_products(winograd, &product);
-    product.left = load_kept(ctx, input, product.left);
-    stage.output = output.kept;
-    stage.indices = kept_order(ctx, output, stage.indices);
+    Group group = winograd_products(winograd);
+    Contraction *product = &group.contraction;
+    product->left = load_kept(ctx, input, product->left);
+    group.stage.output = output.kept;
+    group.stage.indices = kept_order(ctx, output, group.stage.indices);
     if (output.kept != output.named)
-        product = (Contraction){product.right, product.left, product.batch, product.columns,
-                                product.rows};
-    gpu_rule_tile(winograd->scheduler, stage, product);
+        *product = (Contraction){product->right, product->left, product->batch, product->columns,
+                                 product->rows};
+    rule_group(winograd->scheduler, &group);
 }
 
-bool gpu_rule_winograd(Scheduler *scheduler, const Stage *stage) {
+void gpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     IrContext *ctx = scheduler->ctx;
-    Winograd winograd = {.scheduler = scheduler, .stage = *stage};
-    Contraction contraction;
-    if (scheduler->strict_float || scheduler->leads_to_jump ||
-        !contraction_match(ctx, stage, &contraction))
-        return false;
-    /* The filters are the columns, even of an output that has them before its pixels. */
-    if (contraction.rows.count == 1)
-        winograd.stage.spatial = stage_move_last(
-            ctx, stage->spatial, ir_list_find(stage->spatial, contraction.rows.items[0]));
-    /* Tensor cores do the direct sum faster. */
-    if (!winograd_match(&winograd) || ir_as_cast(winograd.contraction.left) ||
-        !choose_algorithm(&winograd))
-        return false;
-    winograd.tile_axes = winograd_tile_axes(&winograd, winograd.algorithm);
-    Points input = add_points(&winograd, "spread", winograd.channel,
-                              rule_largest_load(ctx, winograd.input)),
-           output = add_points(&winograd, "products", winograd.filter,
-                               ir_as_load(ir_load(ctx, stage->output, stage->indices)));
-    winograd.spread = input.named;
+    Winograd winograd = winograd_start(scheduler, group);
+    const Convolution *convolution = &winograd.convolution;
+    Points input = add_points(&winograd, "transformed", convolution->channel,
+                              operand_largest(ctx, convolution->input)),
+           output = add_points(&winograd, "products", convolution->filter,
+                               ir_as_load(stage_result(ctx, &group->stage)));
+    winograd.transformed = input.named;
     winograd.products = output.named;
-    winograd_measure(&winograd, gpu_rule_stage);
+    winograd_measure(&winograd);
     launch_transform(&winograd, winograd_input_side(&winograd), input);
     launch_products(&winograd, input, output);
     launch_transform(&winograd, winograd_output_side(&winograd), output);
-    return true;
 }

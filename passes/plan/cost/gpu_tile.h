@@ -1,0 +1,41 @@
+/* The tiles of a contraction on a GPU, and an estimate of their cycles. Large tiles do the most
+ * work for each load, but a small product needs small ones to fill the GPU. */
+#ifndef IRC_PASSES_PLAN_COST_GPU_TILE_H
+#define IRC_PASSES_PLAN_COST_GPU_TILE_H
+
+#include "passes/plan/cost/cost.h"
+
+enum { ROWS, COLUMNS };
+enum { QUAD = 4, FRAGMENT = 16, GPU_TILE_COUNT = 18, GPU_MOST_PARTS = 32 };
+
+typedef struct {
+    int sizes[2], depth; /* The rows and columns of a tile, and the terms of a slab. */
+    int parts[2];        /* The rows and columns of a thread, or of a warp with tensor cores. */
+    bool on_tensor_cores;
+    /* Registers are rationed, so that one block computes while another waits at its barrier. */
+    bool is_paired;
+} GpuTile;
+
+/* Schedule files name a tile by its position here. */
+extern const GpuTile gpu_tiles[GPU_TILE_COUNT];
+
+typedef struct {
+    double batch, sides[2], depth, processors;
+    int bytes; /* Of a total. */
+    bool is_whole, has_tensor_cores, may_reorder, may_split;
+    bool is_plain; /* Its sizes are literal and its operands plain, so it needs few registers. */
+} GpuProduct;
+
+typedef struct {
+    int shape;
+    int parts; /* The blocks that share the terms of each tile. */
+    double cycles;
+} GpuTiling;
+
+bool gpu_tile_is_possible(const GpuProduct *product, const GpuTile *shape);
+GpuTiling gpu_tile_best(const GpuProduct *product);
+/* An estimate for float32 products of these sizes, on the whole GPU. */
+double gpu_tile_cycles(const Target *target, double batch, double rows, double columns,
+                       double depth);
+
+#endif

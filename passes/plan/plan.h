@@ -1,0 +1,92 @@
+/* The planner. It decides which stages of a kernel share loops, where each is stored, and by which
+ * method each is computed. It writes no loops: the result is a tree of groups, for passes/rules.
+ *
+ *     max[i]; exp[i, j]; sum[i]; out[i, j]    =>    shared loop over i, with buffers max, exp[j],
+ * sum: reduce max; map exp; reduce sum; map out */
+#ifndef IRC_PASSES_PLAN_PLAN_H
+#define IRC_PASSES_PLAN_PLAN_H
+
+#include "passes/plan/scheduler.h"
+#include "passes/stage/window.h"
+
+/* Each has a row in passes/rules/list.h. */
+typedef enum {
+    /* For one stage. */
+    METHOD_MAP,
+    METHOD_PREFETCHING_MAP, /* It fetches what later stages and rows need, while it computes. */
+    METHOD_REDUCE,
+    METHOD_DOTS,  /* A product whose vectors run along its terms. */
+    METHOD_TILES, /* A contraction in register tiles. */
+    METHOD_WINOGRAD,
+    /* For several. */
+    METHOD_SHARED_LOOP, /* Its iterations are independent. */
+    METHOD_SERIAL_LOOP, /* Each continues the totals of the one before. */
+    METHOD_BY_SIZE,     /* The program chooses between two groups. */
+    METHOD_STENCIL,     /* Tiles that recompute their borders. */
+    METHOD_COUNT
+} Method;
+
+typedef struct Group Group;
+
+/* Groups that run one after another, and the buffers that live while they do. */
+typedef struct {
+    IrList buffers;
+    VECTOR(Group) groups;
+} Plan;
+
+typedef struct {
+    IrList axes;
+    Plan body; /* As one iteration sees it. */
+    /* The buffers that no iteration writes, and whose packing goes ahead of the loop. May be NULL.
+     */
+    const Map *invariants;
+    double work;         /* 0 leaves the threads to a loop in the body. */
+    bool is_in_parallel; /* What holds in the body. */
+} PlannedLoop;
+
+typedef struct {
+    Convolution convolution;
+    int results;      /* Along each side of a tile. */
+    IrList tile_axes; /* The batch, and then the tiles down and across. */
+    /* The tiles that one thread of a CPU takes through all the phases; 0 shares out each phase. */
+    int64_t block_tiles;
+} PlannedWinograd;
+
+typedef struct {
+    const struct StencilPlan *plan;
+    const Stage *stages; /* The formula of each of the plan's nodes, with inlining done. */
+    int root;
+} PlannedStencil;
+
+typedef struct {
+    const IrNode *is_small;
+    const Group *groups; /* For small sizes, and for the others. */
+} PlannedBySize;
+
+struct Group {
+    Method method;
+    Stage stage; /* Of several stages the last, in whose name decisions are asked. */
+    union {
+        IrList prefetches;  /* Loads, in terms of the map's axis. */
+        int64_t run_length; /* Of the terms that lie side by side, for METHOD_DOTS. */
+        Contraction contraction;
+        PlannedWinograd winograd;
+        PlannedLoop loop;
+        PlannedBySize by_size;
+        PlannedStencil stencil;
+    };
+};
+
+/* The stages must have no epilogues yet. */
+Plan plan_pipeline(Scheduler *scheduler, Pipeline pipeline);
+/* The method for a stage that shares no loop. Rules ask this for the stages that they make. */
+Group plan_stage(Scheduler *scheduler, Stage stage);
+/* Whether that would be a method that packs operands and keeps a tile of totals in registers. */
+bool plan_is_tiled(Scheduler *scheduler, const Stage *stage, Contraction *out);
+/* Whether the right operand's columns lie side by side, and fill whole vectors of a CPU. */
+bool plan_has_whole_vectors(const Scheduler *scheduler, const Stage *stage,
+                            const Contraction *contraction);
+/* A scheduler for the body of `loop`. */
+Scheduler plan_enter(const Scheduler *scheduler, const PlannedLoop *loop);
+
+#endif

@@ -1,0 +1,60 @@
+/* Stages that go through a tensor row by row would wait for memory, compute, and wait again. So the
+ * costly one among them fetches the next row of its operands, and this row of the result:
+ *     for i: max(x[i]); e = exp(x[i]), fetching x[i + 1] and out[i]; sum(e); out[i] = e / sum */
+#include "ir/traversal/walk.h"
+#include "passes/plan/cost/cost.h"
+#include "passes/plan/steps.h"
+#include "support/cache_line.h"
+
+/* The operations for each element that hide a fetch, and the shortest row that is worth it. */
+enum { COSTLY = 10, FEWEST_LINES = 8 };
+
+/* Whether `load` runs along a row of a tensor that the cache is unlikely to hold. */
+static bool is_far_row(Scheduler *scheduler, const IrLoad *load, const IrAxis *row,
+                       const IrAxis *column) {
+    IrContext *ctx = scheduler->ctx;
+    return size_bytes(ctx, load->buffer) > cost_cache_share(scheduler->target) &&
+           ir_is_pure(ir_buffer_offset(ctx, load->buffer, load->indices)) &&
+           ir_contains(ctx, &load->node, axis_var(row)) &&
+           ir_is_int(operand_stride(scheduler->arith, load, column), 1);
+}
+
+/* The elements to fetch, in terms of the axis of `map`. */
+static IrList find_fetches(Scheduler *scheduler, const Stage *map, const Stage *last,
+                           const IrAxis *row) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *column = axes_last(map->spatial), *stored = axes_last(last->spatial);
+    const IrNode *next =
+        ir_min(ctx, ir_add_int(ctx, axis_var(row), 1), ir_add_int(ctx, row->extent, -1));
+    IrVector fetches = {0};
+    IR_EACH (IrLoad, load, stage_loads(ctx, map, NULL))
+        if (is_far_row(scheduler, load, row, column))
+            ir_push(ctx, &fetches, ir_substitute(ctx, &load->node, axis_var(row), next));
+    const IrNode *result = stage_result(ctx, last);
+    if (last->spatial.count == 1 && stored->extent == column->extent &&
+        is_far_row(scheduler, ir_as_load(result), row, stored))
+        ir_push(ctx, &fetches, ir_substitute(ctx, result, axis_var(stored), axis_var(column)));
+    return ir_finish(fetches);
+}
+
+static bool can_hide_fetches(const Scheduler *scheduler, const Stage *map) {
+    IrContext *ctx = scheduler->ctx;
+    if (map->spatial.count != 1 || cost_of_formula(ctx, map->value) < COSTLY ||
+        stage_guards(ctx, map->value).count)
+        return false;
+    double bytes =
+        (double)ir_int_or(axes_last(map->spatial)->extent, 0) * dtype_bytes(map->output->dtype);
+    return bytes >= FEWEST_LINES * CACHE_LINE && bytes <= cost_cache_share(scheduler->target) / 2;
+}
+
+void plan_prefetching(Scheduler *scheduler, Plan *body, const IrAxis *row) {
+    Group *last = &body->groups.items[body->groups.count - 1];
+    for (Group *group = body->groups.items; group < last; group++) {
+        if (group->method != METHOD_MAP || !can_hide_fetches(scheduler, &group->stage))
+            continue;
+        IrList fetches = find_fetches(scheduler, &group->stage, &last->stage, row);
+        if (fetches.count &&
+            plan_choose_flag(scheduler, &group->stage, "choose_algorithm.look_ahead", true))
+            *group = (Group){METHOD_PREFETCHING_MAP, group->stage, .prefetches = fetches};
+    }
+}

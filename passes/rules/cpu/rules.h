@@ -1,0 +1,21 @@
+/* The CPU's rules, and the parts that they share. */
+#ifndef IRC_PASSES_RULES_CPU_RULES_H
+#define IRC_PASSES_RULES_CPU_RULES_H
+
+#include "passes/rules/rules.h"
+
+Rule cpu_rule_map, cpu_rule_prefetching_map, cpu_rule_reduce, cpu_rule_dots, cpu_rule_tiles,
+    cpu_rule_winograd, cpu_rule_shared_loop, cpu_rule_stencil;
+
+/* transpose.c */
+/* Writes a map whose largest operand is transposed, or returns false. It may then have made the
+ * stage read a transposed copy instead. */
+bool cpu_transpose(Scheduler *scheduler, Stage *map);
+/* Copies `buffer` with `dimension` moved last, and returns `node` loading from that copy. */
+const IrNode *cpu_read_transposed(Scheduler *scheduler, const IrNode *node, const IrBuffer *buffer,
+                                  int dimension);
+
+/* window.c. Writes a reduction as small tiles of results. */
+void cpu_window(Scheduler *scheduler, Stage *stage);
+
+#endif

@@ -1,0 +1,187 @@
+/* Brings the right operand into the order that tiles read it in. It is one of:
+ *   a weight                in strips, ahead of time. That form suits every tile, so all the
+ * products of a weight share one copy. A narrow weight is packed as it is stored. short contiguous
+ * rows   read where they are anything else           in panels, for the whole product or by the
+ * task that needs each */
+#include "ir/traversal/walk.h"
+#include "passes/plan/weights.h"
+#include "passes/rules/cpu/tiler.h"
+#include "support/cache_line.h"
+
+enum {
+    SHORT_ROW_BYTES = 512, /* Rows that are a multiple of this apart compete for few sets. */
+    TILES_TO_DECODE = 3,   /* With this many tiles, a panel is better decoded once for them all. */
+};
+
+const IrNode *tiler_own_column(const Tiler *tiler) {
+    return ir_mul_int(tiler->scheduler->ctx, axis_var(tiler->panel), tiler->width);
+}
+
+static const IrNode *first_vector(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return rule_step_start(ctx, axis_var(tiler->panel), tiler->width / tiler->lanes,
+                           int_ceil_div(ir_int_or(tiler->column_count, 0), tiler->lanes));
+}
+
+const IrNode *tiler_panel_start(const Tiler *tiler) {
+    return ir_mul_int(tiler->scheduler->ctx, first_vector(tiler), tiler->lanes);
+}
+
+const IrNode *tiler_column(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return axes_position(ctx, IR_LIST(ctx, &tiler->vector->node, &tiler->lane->node));
+}
+
+const IrNode *tiler_in_k_block(const Tiler *tiler, const IrNode *node) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    if (!tiler->k_block)
+        return node;
+    return ir_substitute(
+        ctx, node, axis_var(ir_as_axis(tiler->terms.items[0])),
+        axes_position(ctx, IR_LIST(ctx, &tiler->k_block->node, tiler->stage.reduce.items[0])));
+}
+
+static const IrNode *or_zero(const Tiler *tiler, const IrNode *exists, const IrNode *value) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return ir_if_then_else(ctx, arith_simplify(tiler->scheduler->arith, exists), value,
+                           ir_int(ctx, ir_dtype(value), 0));
+}
+
+/* `value` in that column of the result, or zero past the last. */
+static const IrNode *at_column(const Tiler *tiler, const IrNode *value, const IrNode *column) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return or_zero(tiler, ir_lt(ctx, column, tiler->column_count),
+                   axes_at(ctx, value, tiler->contraction.columns, column));
+}
+
+/* An element that several terms share, such as the scale of a group, is kept once. */
+static const IrNode *pack_strips(const Tiler *tiler, const IrNode *value) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t vectors = CACHE_LINE / scheduler->target->vector_bytes;
+    const IrNode *covered = ir_as_int(tiler->column_count)
+                                ? tiler->column_count
+                                : ir_mul_int(ctx, tiler->panel->extent, tiler->width),
+                 *vector = ir_add(ctx, first_vector(tiler), axis_var(tiler->vector));
+    const IrAxis *strip =
+                     axis_cut(scheduler->arith, covered, vectors * tiler->lanes, "strip", "column")
+                         .outer,
+                 *column = axis_fixed(scheduler->arith, "column", vectors * tiler->lanes);
+    IrList axes = IR_LIST(ctx, &strip->node),
+           indices = IR_LIST(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, vector, vectors));
+    IR_EACH (IrAxis, term, tiler->terms) {
+        int64_t sharing = operand_sharing(scheduler->arith, value, term);
+        const IrAxis *kept =
+            axis_cut(scheduler->arith, term->extent, sharing, term->var->name, "member").outer;
+        value = ir_substitute(ctx, value, axis_var(term), ir_mul_int(ctx, axis_var(kept), sharing));
+        axes = ir_list_append(ctx, axes, &kept->node);
+        indices =
+            ir_list_append(ctx, indices, ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), sharing));
+    }
+    axes = ir_list_append(ctx, axes, &column->node);
+    indices = ir_list_append(
+        ctx, indices,
+        ir_add(ctx,
+               ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, vector, vectors), tiler->lanes),
+               axis_var(tiler->lane)));
+    value = at_column(tiler, value, axes_position(ctx, IR_LIST(ctx, &strip->node, &column->node)));
+    value =
+        rule_pack(scheduler, "packed", value, ir_list_concat(ctx, tiler->contraction.batch, axes));
+    return ir_substitute_all(ctx, value, ir_axis_vars(ctx, axes), indices);
+}
+
+/* Returns the formula that decodes the packed values. */
+static const IrNode *pack_encoded(const Tiler *tiler, const IrNode *operand) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    IrList columns = tiler->contraction.columns;
+    IR_EACH (IrNode, load, operand_stored(ctx, operand))
+        if (axes_appear_in(ctx, load, columns))
+            operand = ir_substitute(ctx, operand, load, pack_strips(tiler, load));
+    return axes_at(ctx, operand, columns,
+                   ir_add(ctx, tiler_panel_start(tiler), tiler_column(tiler)));
+}
+
+/* The tiles, after a copy of `value` for just their panel and K-block. It is in terms of `columns`.
+ */
+static const IrNode *with_own_panel(Tiler tiler, const IrNode *value, IrList columns) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    Section task = {0};
+    Scheduler inner = rule_enter(tiler.scheduler, &task, true);
+    value = tiler_in_k_block(&tiler, value);
+    if (tiler.k_block_extent)
+        value = or_zero(
+            &tiler,
+            ir_lt(ctx, axis_var(ir_as_axis(tiler.stage.reduce.items[0])), tiler.k_block_extent),
+            value);
+    value = rule_add_stage(
+        &inner, stage_of(ctx, "packed", value, ir_list_concat(ctx, tiler.stage.reduce, columns)));
+    value = arith_simplify(inner.arith, axes_at(ctx, value, columns, tiler_column(&tiler)));
+    tiler.right = ir_cast(ctx, ir_dtype(tiler.contraction.right), value);
+    tiler.stream = NULL;
+    ir_push(ctx, &task.statements, tiler_tiles(tiler));
+    return rule_close(ctx, task);
+}
+
+/* The tiles, which read `value` as it is. It is in terms of their vectors and lanes. */
+static const IrNode *reading(Tiler tiler, const IrNode *value, bool is_packed) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    tiler.right = ir_cast(ctx, ir_dtype(tiler.contraction.right), tiler_in_k_block(&tiler, value));
+    tiler.stream = is_packed ? operand_largest(ctx, tiler.right) : NULL;
+    return tiler_tiles(tiler);
+}
+
+/* A few tiles decode the weight in their registers, and more share a decoded panel. */
+static const IrNode *encoded_task(Tiler tiler, const IrNode *operand) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    const IrNode *value = pack_encoded(&tiler, operand);
+    const IrNode *has_many =
+        ir_binary_int(ctx, IR_GT, tiler.row_count, (TILES_TO_DECODE - 1) * tiler.height);
+    if (!plan_choose_flag(tiler.scheduler, &tiler.stage, "tile_contraction.pack_in_task",
+                          !ir_is_int(has_many, false)))
+        return reading(tiler, value, true);
+    const IrNode *shared =
+        with_own_panel(tiler, value, IR_LIST(ctx, &tiler.vector->node, &tiler.lane->node));
+    return ir_as_int(has_many) ? shared : ir_if(ctx, has_many, shared, reading(tiler, value, true));
+}
+
+/* Whether whole vectors of the operand lie side by side, and a copy would gain nothing: it is read
+ * once, or its rows are short, or it stays in the cache with its rows spread over all the sets. */
+static bool is_fit_in_place(const Tiler *tiler, const IrNode *operand) {
+    Scheduler *scheduler = tiler->scheduler;
+    if (!plan_has_whole_vectors(scheduler, &tiler->stage, &tiler->contraction))
+        return false;
+    const IrLoad *load = ir_as_load(operand);
+    int64_t row =
+        ir_int_or(operand_stride(scheduler->arith, load, axes_last(tiler->terms)), INT32_MAX) *
+        dtype_bytes(load->buffer->dtype);
+    return ir_is_int(tiler->tile->extent, 1) || row <= SHORT_ROW_BYTES ||
+           (row % SHORT_ROW_BYTES &&
+            size_bytes(scheduler->ctx, load->buffer) <= cost_cache_share(scheduler->target));
+}
+
+const IrNode *tiler_task(Tiler tiler) {
+    Scheduler *scheduler = tiler.scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *operand = operand_narrow(tiler.contraction.right),
+                 *start = tiler_panel_start(&tiler);
+    if (plan_reads_only_weights(scheduler, operand))
+        return plan_keeps_encoded(ctx, operand,
+                                  ir_list_concat(ctx, tiler.stage.spatial, tiler.terms))
+                   ? encoded_task(tiler, operand)
+                   : reading(tiler, pack_strips(&tiler, operand), true);
+    if (is_fit_in_place(&tiler, operand) &&
+        plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.in_place", true))
+        return reading(tiler,
+                       axes_at(ctx, operand, tiler.contraction.columns,
+                               ir_add(ctx, start, tiler_column(&tiler))),
+                       false);
+    const IrAxis *column = axis_fixed(scheduler->arith, "column", tiler.width);
+    const IrNode *value = at_column(&tiler, operand, ir_add(ctx, start, axis_var(column)));
+    if (plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.pack_in_task",
+                         ir_is_int(tiler.block->extent, 1)))
+        return with_own_panel(tiler, value, IR_LIST(ctx, &column->node));
+    IrList axes = ir_list_concat(
+        ctx, ir_list_append(ctx, tiler.contraction.batch, &tiler.panel->node), tiler.terms);
+    value = rule_pack(scheduler, "packed", value, ir_list_append(ctx, axes, &column->node));
+    return reading(tiler, ir_substitute(ctx, value, axis_var(column), tiler_column(&tiler)), true);
+}

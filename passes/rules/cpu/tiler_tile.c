@@ -1,0 +1,241 @@
+/* The register tiles of one block of rows and one panel. See tiler.h. */
+#include "passes/plan/cost/cpu_tile.h"
+#include "passes/rules/cpu/tiler.h"
+
+enum { SHORT_LOOP = 8, CHEAP_EPILOGUE = 10 };
+
+/* `statement` for each of the tile's vectors. */
+static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *vector =
+        axis_create(scheduler->arith, "vector",
+                    ir_add_int(ctx, tiler->vector->extent, -tiler->skipped_vectors));
+    statement = ir_substitute(ctx, statement, axis_var(tiler->vector),
+                              ir_add_int(ctx, axis_var(vector), tiler->skipped_vectors));
+    return rule_loop(scheduler, IR_LOOP_UNROLLED, vector,
+                     rule_loop(scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
+}
+
+static const IrNode *over_tile(const Tiler *tiler, const IrNode *statement) {
+    return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->row, over_row(tiler, statement));
+}
+
+static IrList tile_index(const Tiler *tiler) {
+    return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), tiler_column(tiler));
+}
+
+static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    IrList reduce = tiler->stage.reduce;
+    int64_t extent = ir_int_or(axes_last(reduce)->extent, INT32_MAX);
+    IrAxis first = *ir_as_axis(reduce.items[0]);
+    first.extent = tiler->k_block_extent ? tiler->k_block_extent : first.extent;
+    reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
+    const IrAxis *inner = axes_last(reduce);
+    int64_t steps = plan_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
+                                extent < SHORT_LOOP ? extent : tiler->steps,
+                                candidates_spread(ctx, 1, extent < 16 ? extent : 16));
+    const IrAxis *group = axis_create(scheduler->arith, "group",
+                                      ir_binary_int(ctx, IR_FLOOR_DIV, inner->extent, steps));
+    const IrAxis *step = axis_fixed(scheduler->arith, "step", steps),
+                 *rest = axis_create(scheduler->arith, "rest",
+                                     ir_binary_int(ctx, IR_FLOOR_MOD, inner->extent, steps));
+    const IrNode *start = ir_mul_int(ctx, axis_var(group), steps);
+    const IrNode *whole =
+        rule_loop(scheduler, IR_LOOP_UNROLLED, step,
+                  ir_substitute(ctx, update, axis_var(inner), ir_add(ctx, start, axis_var(step))));
+    whole = ir_sequence(
+        ctx,
+        IR_LIST(ctx, ir_substitute(ctx, tiler_prefetch_panel(tiler, steps), axis_var(inner), start),
+                whole));
+    const IrNode *body = rule_loop(scheduler, IR_LOOP_SERIAL, group, whole);
+    if (!ir_is_int(rest->extent, 0)) {
+        const IrNode *position = ir_add(ctx, ir_mul_int(ctx, group->extent, steps), axis_var(rest));
+        body = ir_sequence(
+            ctx, IR_LIST(ctx, body,
+                         rule_loop(scheduler, IR_LOOP_SERIAL, rest,
+                                   ir_substitute(ctx, update, axis_var(inner), position))));
+    }
+    return rule_nest(scheduler, IR_LOOP_SERIAL, ir_list_slice(reduce, 0, reduce.count - 1), body);
+}
+
+/* Stores the element of the tile's row and of `column`. */
+static const IrNode *store_element(const Tiler *tiler, const IrBuffer *totals,
+                                   const IrNode *column) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *store = rule_finish(
+        scheduler, &tiler->stage, ir_load(ctx, totals, IR_LIST(ctx, axis_var(tiler->row), column)));
+    store = axes_at(ctx, store, tiler->contraction.rows,
+                    ir_add(ctx, tiler->first_row, axis_var(tiler->row)));
+    return axes_at(ctx, store, tiler->contraction.columns,
+                   ir_add(ctx, tiler_panel_start(tiler), column));
+}
+
+/* A cheap epilogue runs straight from the registers. Any other, and one at the edge of the columns,
+ * loops over a copy of the tile. */
+static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *column = axis_create(
+        scheduler->arith, "column",
+        ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiler->column_count, tiler_own_column(tiler)),
+                      tiler->width));
+    const IrBuffer *copy =
+        rule_buffer(scheduler, "finished", tiler->totals->dtype,
+                    (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
+    const IrNode *save = over_tile(tiler, ir_store(ctx, copy, tile_index(tiler),
+                                                   ir_load(ctx, tiler->totals, tile_index(tiler))));
+    const IrNode *skipped = arith_simplify(
+        scheduler->arith, ir_sub(ctx, tiler_own_column(tiler), tiler_panel_start(tiler)));
+    const IrNode *row =
+        rule_loop(scheduler, IR_LOOP_VECTORIZED, column,
+                  store_element(tiler, copy, ir_add(ctx, skipped, axis_var(column))));
+    const IrNode *looped =
+        ir_allocate(ctx, copy,
+                    ir_sequence(ctx, IR_LIST(ctx, save,
+                                             rule_loop(scheduler, IR_LOOP_SERIAL, tiler->row,
+                                                       ir_if(ctx, is_own_row, row, NULL)))));
+    if (!plan_choose_flag(scheduler, &tiler->stage, "tile_contraction.unroll_epilogue",
+                          cost_of_formula(ctx, tiler->stage.finish) <= CHEAP_EPILOGUE))
+        return looped;
+    row = over_row(tiler, store_element(tiler, tiler->totals, tiler_column(tiler)));
+    const IrNode *is_whole = arith_simplify(
+        scheduler->arith,
+        ir_le(ctx, ir_add_int(ctx, tiler_own_column(tiler), tiler->width), tiler->column_count));
+    return ir_if(
+        ctx, is_whole,
+        rule_loop(scheduler, IR_LOOP_UNROLLED, tiler->row, ir_if(ctx, is_own_row, row, NULL)),
+        looped);
+}
+
+static IrList partial_index(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return ir_list_concat(ctx,
+                          IR_LIST(ctx, axes_position(ctx, tiler->contraction.batch),
+                                  axis_var(tiler->panel), tiler->tile_number),
+                          tile_index(tiler));
+}
+
+/* `statement` in the K-block of that `number`, and `otherwise` for each element in the others. */
+static const IrNode *in_k_block(const Tiler *tiler, int64_t number, const IrNode *statement,
+                                const IrNode *otherwise) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return ir_if(ctx, ir_binary_int(ctx, IR_EQ, axis_var(tiler->k_block), number), statement,
+                 otherwise ? over_tile(tiler, otherwise) : NULL);
+}
+
+/* What a tile does before and after its reduction. */
+typedef struct {
+    const IrNode *prefetch, *start, *end;
+} TileSteps;
+
+/* Only the first K-block starts the totals, and only the last finishes them. */
+static TileSteps across_k_blocks(const Tiler *tiler, TileSteps steps) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    IrReduction reduction = tiler->stage.reduction;
+    IrList index = tile_index(tiler), place = partial_index(tiler);
+    int64_t last = ir_int_or(tiler->k_block->extent, 0) - 1;
+    const IrNode *earlier = ir_load(ctx, tiler->partial, place),
+                 *total = ir_load(ctx, tiler->totals, index), *nothing = ir_nothing(ctx);
+    /* A K-block that starts from zero is more accurate, but that changes the order of the sum. */
+    bool continues = tiler->scheduler->strict_float;
+    const IrNode *resume =
+        ir_store(ctx, tiler->totals, index,
+                 continues ? earlier : ir_reduction_identity(ctx, reduction, tiler->totals->dtype));
+    const IrNode *join =
+        ir_store(ctx, tiler->totals, index, ir_combine(ctx, reduction, earlier, total));
+    const IrNode *end =
+        in_k_block(tiler, last, steps.end, ir_store(ctx, tiler->partial, place, total));
+    return (TileSteps){
+        steps.prefetch == nothing ? nothing : in_k_block(tiler, last, steps.prefetch, NULL),
+        ir_sequence(ctx, IR_LIST(ctx, in_k_block(tiler, 0, steps.start, resume),
+                                 tiler_prefetch_partial(tiler))),
+        ir_sequence(ctx,
+                    IR_LIST(ctx, continues ? nothing : in_k_block(tiler, 0, nothing, join), end))};
+}
+
+/* The term in that row of the result. Besides the right operand, it may read other things by
+ * column. */
+static const IrNode *term_at(const Tiler *tiler, const IrNode *row) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const Contraction *contraction = &tiler->contraction;
+    const IrNode *right = IR_NODE(ir_var(ctx, "right", tiler->right->type)),
+                 *term = tiler_in_k_block(
+                     tiler, contraction_term(ctx, contraction, contraction->left, right));
+    const IrNode *column = ir_min(ctx, ir_add(ctx, tiler_panel_start(tiler), tiler_column(tiler)),
+                                  ir_add_int(ctx, tiler->column_count, -1));
+    term = axes_at(ctx, axes_at(ctx, term, contraction->rows, row), contraction->columns, column);
+    return ir_substitute(ctx, term, right, tiler->right);
+}
+
+static const IrNode *tile_body(Tiler *tiler) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Stage *stage = &tiler->stage;
+    /* With enough rows the last tile moves back, which keeps them evenly spaced. Otherwise the rows
+     * past the end repeat the last one. */
+    const IrNode *nominal = ir_mul_int(ctx, tiler->tile_number, tiler->height);
+    bool moves_back = ir_int_or(tiler->row_count, 0) >= tiler->height;
+    const IrNode *first =
+        moves_back ? ir_min(ctx, nominal, ir_add_int(ctx, tiler->row_count, -tiler->height))
+                   : nominal;
+    tiler->first_row = first = arith_simplify(scheduler->arith, first);
+    const IrNode *row = ir_add(ctx, first, axis_var(tiler->row));
+    const IrNode *is_own_row =
+        arith_simplify(scheduler->arith,
+                       moves_back ? ir_le(ctx, nominal, row) : ir_lt(ctx, row, tiler->row_count));
+    if (!moves_back)
+        row = ir_min(ctx, row, ir_add_int(ctx, tiler->row_count, -1));
+
+    tiler->totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
+                                (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
+    IrList index = tile_index(tiler);
+    const IrNode *term = term_at(tiler, row);
+    const IrNode *update = over_tile(
+        tiler,
+        ir_store(ctx, tiler->totals, index,
+                 ir_combine(ctx, stage->reduction, ir_load(ctx, tiler->totals, index), term)));
+    TileSteps steps = {.prefetch = tiler_prefetch_results(tiler, row)};
+    steps.start = over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init));
+    const IrNode *loops = reduction_loops(tiler, update);
+    steps.end = epilogue(tiler, is_own_row);
+    if (tiler->k_block)
+        steps = across_k_blocks(tiler, steps);
+    return ir_allocate(
+        ctx, tiler->totals,
+        ir_sequence(ctx, IR_LIST(ctx, steps.prefetch, steps.start, loops, steps.end)));
+}
+
+/* With a symbolic count, the last tile may have few rows, as a decoder's only one has. The program
+ * then takes a tile of one row, or of half the height. */
+static const IrNode *loop_over_tiles(Tiler tiler) {
+    Scheduler *scheduler = tiler.scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *body = tile_body(&tiler),
+                 *rows =
+                     ir_sub(ctx, tiler.row_count, ir_mul_int(ctx, tiler.tile_number, tiler.height));
+    for (int64_t height = tiler.height; tiler.has_short_tiles && height > 1;) {
+        height = height == tiler.height ? height / 2 : 1;
+        tiler.row = axis_fixed(scheduler->arith, "row", height);
+        const IrNode *is_short = ir_binary_int(ctx, IR_LE, rows, height);
+        body = ir_if(ctx, is_short, tile_body(&tiler), body);
+    }
+    return rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, body);
+}
+
+const IrNode *tiler_tiles(Tiler tiler) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    const IrNode *whole = loop_over_tiles(tiler);
+    int vectors = (int)(tiler.width / tiler.lanes);
+    tiler.skipped_vectors =
+        vectors -
+        cpu_tile_edge_vectors(int_ceil_div(ir_int_or(tiler.column_count, 0), tiler.lanes), vectors);
+    if (!tiler.skipped_vectors)
+        return whole;
+    const IrNode *last = ir_add_int(ctx, tiler.panel->extent, -1);
+    return ir_if(ctx, ir_lt(ctx, axis_var(tiler.panel), last), whole,
+                 ir_substitute(ctx, loop_over_tiles(tiler), axis_var(tiler.panel), last));
+}

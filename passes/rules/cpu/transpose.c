@@ -1,0 +1,169 @@
+/* Maps that read an operand across its rows. They load squares of it in vectors, and transpose
+ * those in registers. */
+#include "ir/traversal/walk.h"
+#include "passes/rules/cpu/rules.h"
+
+/* Transposes a square of vectors, by swapping ever smaller blocks between pairs of them. */
+static IrList transposed(IrContext *ctx, IrList vectors) {
+    int count = vectors.count;
+    for (int block = count / 2; block; block /= 2) {
+        IrVector next = {0};
+        for (int row = 0; row < count; row++) {
+            IrVector order = {0};
+            for (int lane = 0; lane < count; lane++)
+                ir_push(ctx, &order,
+                        ir_int(ctx, DTYPE_INT32,
+                               (lane & block ? count : 0) + (lane & ~block) + (row & block)));
+            IrShuffle shuffle = {
+                .vectors = IR_LIST(ctx, vectors.items[row & ~block], vectors.items[row | block]),
+                .indices = ir_finish(order)};
+            ir_push(ctx, &next, ir_new_shuffle(ctx, IR_NO_SPAN, shuffle));
+        }
+        vectors = ir_finish(next);
+    }
+    return vectors;
+}
+
+/* Fills `square` with the load's elements from `corner`, transposed to run as the output does. */
+static const IrNode *transpose_square(Scheduler *scheduler, Crossing crossing,
+                                      const IrBuffer *square, IrList corner) {
+    IrContext *ctx = scheduler->ctx;
+    const IrBuffer *source = crossing.load->buffer;
+    IrBuffer draft = *source;
+    draft.shape = IR_LIST(ctx, ir_buffer_span(ctx, source));
+    draft.offset = NULL;
+    const IrBuffer *flat = ir_as_buffer(ir_commit(ctx, &draft.node));
+    const IrNode *offset = arith_simplify(scheduler->arith,
+                                          ir_buffer_offset(ctx, source, crossing.load->indices)),
+                 *one = ir_int64(ctx, 1);
+    IrVector rows = {0}, stores = {0};
+    for (int i = 0; i < crossing.lanes; i++)
+        ir_push(
+            ctx, &rows,
+            IR_NODE(ir_scalar_var(ctx, "row", dtype_with_lanes(source->dtype, crossing.lanes))));
+    IR_EACH (IrNode, column, transposed(ctx, ir_finish(rows)))
+        ir_push(ctx, &stores,
+                ir_store(ctx, square,
+                         IR_LIST(ctx, ir_int64(ctx, stores.count),
+                                 ir_ramp(ctx, ir_int64(ctx, 0), one, crossing.lanes)),
+                         column));
+    const IrNode *body = ir_sequence(ctx, ir_finish(stores));
+    for (int i = crossing.lanes - 1; i >= 0; i--) {
+        const IrNode *start = ir_substitute_all(
+            ctx, offset, IR_LIST(ctx, axis_var(crossing.across), axis_var(crossing.along)),
+            IR_LIST(ctx, corner.items[0], ir_add_int(ctx, corner.items[1], i)));
+        body = ir_let(ctx, ir_as_var(rows.items[i]),
+                      ir_load(ctx, flat, IR_LIST(ctx, ir_ramp(ctx, start, one, crossing.lanes))),
+                      body);
+    }
+    return ir_new_declare(ctx, ctx->span, (IrDeclare){.buffer = flat, .body = body});
+}
+
+static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing crossing) {
+    IrContext *ctx = scheduler->ctx;
+    int lanes = crossing.lanes;
+    const IrAxis *axes[] = {crossing.across, crossing.along}, *steps[2], *inner[2];
+    const IrNode *corner[2], *positions[2];
+    for (int i = 0; i < 2; i++) {
+        int64_t extent = ir_int_or(axes[i]->extent, 0);
+        steps[i] = axis_fixed(scheduler->arith, "square", int_ceil_div(extent, lanes));
+        inner[i] = axis_fixed(scheduler->arith, i ? "lane" : "row", lanes);
+        corner[i] = rule_step_start(ctx, axis_var(steps[i]), lanes, extent);
+        positions[i] = ir_add(ctx, corner[i], axis_var(inner[i]));
+    }
+    const IrBuffer *square = rule_buffer(scheduler, "square", crossing.load->buffer->dtype,
+                                         (int64_t[]){lanes, lanes, 0});
+    const IrNode *element =
+        ir_load(ctx, square, IR_LIST(ctx, axis_var(inner[0]), axis_var(inner[1])));
+    const IrNode *store =
+        ir_substitute_all(ctx, ir_store(ctx, stage->output, stage->indices, stage->value),
+                          IR_LIST(ctx, axis_var(axes[0]), axis_var(axes[1]), &crossing.load->node),
+                          IR_LIST(ctx, positions[0], positions[1], element));
+    store = rule_loop(scheduler,
+                      cost_of_formula(ctx, stage->value) < 8 ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL,
+                      inner[0], rule_loop(scheduler, IR_LOOP_VECTORIZED, inner[1], store));
+    const IrNode *body = ir_allocate(
+        ctx, square,
+        ir_sequence(ctx,
+                    IR_LIST(ctx, transpose_square(scheduler, crossing, square, (IrList){corner, 2}),
+                            store)));
+
+    /* The longer side is the outer loop, so that the lines of the shorter stay in the cache.
+     * Squares that overlap must be written by one thread. */
+    int outside = plan_choose_flag(scheduler, stage, "transpose_squares.columns_outside",
+                                   ir_int_or(axes[1]->extent, 0) > ir_int_or(axes[0]->extent, 0));
+    IrList outer = ir_list_without(ctx, stage->spatial, stage->spatial.count - 1);
+    outer = ir_list_without(ctx, outer, ir_list_find(outer, &crossing.across->node));
+    body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[!outside], body);
+    if (ir_int_or(axes[outside]->extent, 0) % lanes)
+        body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[outside], body);
+    else
+        outer = ir_list_append(ctx, outer, &steps[outside]->node);
+    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer,
+                                        2 * plan_thread_work(scheduler, stage), body));
+}
+
+static bool find_squares(Scheduler *scheduler, const Stage *stage, Crossing *out) {
+    const IrLoad *largest = operand_largest(scheduler->ctx, stage->value);
+    return largest && largest->buffer->dtype.bits >= 32 &&
+           operand_find_crossing(scheduler->arith, stage,
+                                 target_lanes(scheduler->target, largest->buffer->dtype), out);
+}
+
+static Stage transposed_copy(Scheduler *scheduler, const IrBuffer *buffer, int dimension) {
+    IrContext *ctx = scheduler->ctx;
+    Stage copy = stage_over(ctx, scheduler->arith, "channels_last",
+                            ir_buffer(ctx, "channels_last", buffer->dtype,
+                                      axes_move_last(ctx, buffer->shape, dimension), NULL));
+    copy.value = ir_load(ctx, buffer, axes_move_back(ctx, copy.indices, dimension));
+    return copy;
+}
+
+const IrNode *cpu_read_transposed(Scheduler *scheduler, const IrNode *node, const IrBuffer *buffer,
+                                  int dimension) {
+    IrContext *ctx = scheduler->ctx;
+    Stage copy = transposed_copy(scheduler, buffer, dimension), reader = {.value = node};
+    rule_add_stage(scheduler, copy);
+    Storage storage = storage_of(ctx, buffer);
+    storage.buffer = copy.output;
+    storage.indices = axes_move_last(ctx, storage.indices, dimension);
+    stage_relocate(ctx, &reader, storage);
+    return reader.value;
+}
+
+/* A stage that would gather most of a buffer one number at a time, since padding or windows rule
+ * squares out, is quicker from a transposed copy. */
+static void copy_operand(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrLoad *load = operand_largest(ctx, stage->value);
+    const IrAxis *along = axes_last(stage->spatial);
+    if (!load || !ir_as_int(ir_product(ctx, load->buffer->shape)) ||
+        !ir_as_int(axes_count(ctx, stage->spatial)) ||
+        size_estimate(ctx, stage->spatial) < size_estimate(ctx, load->buffer->shape))
+        return;
+    for (int i = 0; i < load->indices.count - 1; i++) {
+        const IrNode *stride, *rest;
+        if (!arith_split_linear(scheduler->arith, load->indices.items[i], along->var, &stride,
+                                &rest) ||
+            !ir_is_int(stride, 1))
+            continue;
+        Stage copy = transposed_copy(scheduler, load->buffer, i);
+        copy.spatial = stage_merge_axes(scheduler->arith, &copy, copy.spatial);
+        if (copy.spatial.count && find_squares(scheduler, &copy, &(Crossing){0}) &&
+            plan_choose_flag(scheduler, stage, "choose_algorithm.turn_operand", true))
+            stage->value = cpu_read_transposed(scheduler, stage->value, load->buffer, i);
+        return;
+    }
+}
+
+bool cpu_transpose(Scheduler *scheduler, Stage *map) {
+    Crossing crossing;
+    if (!find_squares(scheduler, map, &crossing)) {
+        copy_operand(scheduler, map);
+        return false;
+    }
+    if (!plan_choose_flag(scheduler, map, "choose_algorithm.squares", true))
+        return false;
+    map_squares(scheduler, map, crossing);
+    return true;
+}

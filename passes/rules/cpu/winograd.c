@@ -1,0 +1,168 @@
+/* Winograd's convolution on a CPU. A thread takes a block of tiles through the input's transform,
+ * the products and the output's transform, while the block is in its cache. */
+#include "passes/rules/algorithms/winograd.h"
+
+#include "passes/rules/cpu/rules.h"
+
+enum { CHANNEL_CHUNK = 64 };
+
+/* Transforms down the columns and then along the rows, a few channels at a time so that the
+ * half-way values stay in the first cache. Rows for which `has_row` fails are skipped. */
+static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side) {
+    const Point *point = &side->point;
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t channels =
+        plan_choose(scheduler, &winograd->stage,
+                    side->is_input ? "winograd.input_channels" : "winograd.output_channels",
+                    CHANNEL_CHUNK, CANDIDATES(16, 32, 64, 128));
+    const IrAxis *chunk =
+        axis_create(scheduler->arith, "chunk",
+                    ir_ceil_div(ctx, point->channel->extent, ir_int64(ctx, channels)));
+    const IrNode *start = ir_mul_int(ctx, axis_var(chunk), channels);
+    const IrAxis *lane = axis_create(
+        scheduler->arith, "lane",
+        ir_binary_int(ctx, IR_MIN, ir_sub(ctx, point->channel->extent, start), channels));
+    const IrBuffer *halfway = rule_buffer(
+        scheduler, "halfway", DTYPE_FLOAT32,
+        (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, channels, 0});
+    IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(lane));
+    const IrNode *first =
+        winograd_transform(winograd, side->is_input,
+                           (Pass){axis_var(point->down), point->result, side->source,
+                                  ir_store(ctx, halfway, index, point->result)});
+    const IrNode *second = winograd_transform(
+        winograd, side->is_input,
+        (Pass){axis_var(point->across), point->result, ir_load(ctx, halfway, index), side->store});
+    first = rule_loop(scheduler, IR_LOOP_SERIAL, point->across,
+                      rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, first));
+    second = rule_loop(
+        scheduler, IR_LOOP_SERIAL, point->down,
+        ir_if(ctx, side->has_row, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, second), NULL));
+    const IrNode *body =
+        ir_substitute(ctx, ir_sequence(ctx, IR_LIST(ctx, first, second)), axis_var(point->channel),
+                      ir_add(ctx, start, axis_var(lane)));
+    return rule_loop(scheduler, IR_LOOP_SERIAL, chunk, ir_allocate(ctx, halfway, body));
+}
+
+static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *body) {
+    double work =
+        8 * size_estimate(winograd->scheduler->ctx,
+                          IR_LIST(winograd->scheduler->ctx, &point->tile->node, &point->down->node,
+                                  &point->across->node, &point->channel->node));
+    rule_emit(winograd->scheduler,
+              rule_parallel_nest(winograd->scheduler,
+                                 IR_LIST(winograd->scheduler->ctx, &point->tile->node), work,
+                                 body));
+}
+
+/* The tiles past the end of the last block repeat the last one, and are not stored. */
+static void transform_input(Winograd *winograd, const IrNode *first_tile) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    WinogradSide side = winograd_input_side(winograd);
+    const IrNode *body = transform_tile(winograd, &side);
+    const IrNode *number = ir_min(ctx, ir_add(ctx, first_tile, axis_var(side.point.tile)),
+                                  ir_add_int(ctx, axes_count(ctx, winograd->tile_axes), -1));
+    emit_tiles(winograd, &side.point, axes_at(ctx, body, winograd->tile_axes, number));
+}
+
+/* The tile's results as an ordinary convolution of a copy of its pixels. */
+static const IrNode *compute_directly(Winograd *winograd, const WinogradSide *side) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    Section section = {0};
+    Scheduler inner = rule_enter(winograd->scheduler, &section, true);
+    inner.choices = NULL;
+    WinogradSide input = winograd_input_side(winograd);
+    Stage pixels = stage_of(ctx, "pixels", input.source,
+                            IR_LIST(ctx, &input.point.down->node, &input.point.across->node,
+                                    &winograd->convolution.channel->node));
+    rule_add_stage(&inner, pixels);
+
+    const IrAxis *down = side->point.down,
+                 *across = axis_fixed(inner.arith, "across", winograd->algorithm->results);
+    IrList index =
+        IR_LIST(ctx, ir_add(ctx, axis_var(down), axis_var(winograd->convolution.offsets[0])),
+                ir_add(ctx, axis_var(across), axis_var(winograd->convolution.offsets[1])),
+                axis_var(winograd->convolution.channel));
+    Contraction contraction = {.left = ir_load(ctx, pixels.output, index),
+                               .right = winograd->convolution.contraction.right,
+                               .rows = IR_LIST(ctx, &down->node, &across->node),
+                               .columns = winograd->convolution.contraction.columns};
+    Stage sums = winograd->stage;
+    sums.name = "direct";
+    sums.spatial = ir_list_concat(ctx, contraction.rows, contraction.columns);
+    sums.init = ir_float(ctx, DTYPE_FLOAT32, 0);
+    sums.finish = sums.total;
+    stage_add_output(ctx, &sums);
+    ir_push(ctx, &section.buffers, &sums.output->node);
+    rule_group(&inner, &(Group){METHOD_TILES, sums, .contraction = contraction});
+
+    const IrNode *store = ir_substitute_all(
+        ctx, side->store, IR_LIST(ctx, axis_var(side->point.across), side->point.result),
+        IR_LIST(ctx, axis_var(across), stage_result(ctx, &sums)));
+    store = rule_loop(&inner, IR_LOOP_VECTORIZED, winograd->convolution.filter, store);
+    rule_emit(&inner, rule_nest(&inner, IR_LOOP_SERIAL, contraction.rows,
+                                ir_if(ctx, side->has_row, store, NULL)));
+    return rule_close(ctx, section);
+}
+
+static void transform_output(Winograd *winograd, const IrNode *first_tile) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    WinogradSide side = winograd_output_side(winograd);
+    const IrNode *transform = transform_tile(winograd, &side),
+                 *body = winograd_guard(winograd, transform, compute_directly(winograd, &side));
+    const IrNode *number = ir_add(ctx, first_tile, axis_var(side.point.tile));
+    body = ir_if(ctx, ir_lt(ctx, number, axes_count(ctx, winograd->tile_axes)),
+                 axes_at(ctx, body, winograd->tile_axes, number), NULL);
+    emit_tiles(winograd, &side.point, body);
+}
+
+/* The transforms run along the channels, so an input that does not is copied to one that does. */
+static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrLoad *load = operand_largest(ctx, input);
+    int dimension = load ? stage_position(load->indices, winograd->convolution.channel) : -1;
+    if (dimension < 0 || dimension == load->indices.count - 1)
+        return input;
+    return cpu_read_transposed(scheduler, input, load->buffer, dimension);
+}
+
+static const IrBuffer *add_points(Winograd *winograd, const char *name, int64_t tiles,
+                                  const IrAxis *channel) {
+    Scheduler *scheduler = winograd->scheduler;
+    int64_t points = winograd->algorithm->points;
+    const IrBuffer *buffer =
+        rule_buffer(scheduler, name, DTYPE_FLOAT32,
+                    (int64_t[]){points, points, tiles, ir_int_or(channel->extent, 0), 0});
+    ir_push(scheduler->ctx, &scheduler->section->buffers, &buffer->node);
+    return buffer;
+}
+
+void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
+    IrContext *ctx = scheduler->ctx;
+    Winograd winograd = winograd_start(scheduler, group);
+    winograd.convolution.input = with_channels_last(&winograd, winograd.convolution.input);
+    winograd_measure(&winograd);
+
+    const IrNode *tiles = axes_count(ctx, winograd.tile_axes);
+    bool has_blocks = group->winograd.block_tiles > 0;
+    int64_t size = has_blocks ? group->winograd.block_tiles : ir_int_or(tiles, 0);
+    Pieces blocks = axis_cut(scheduler->arith, tiles, size, "block", "tile");
+    Section section = {0};
+    Scheduler inner = rule_enter(scheduler, &section, scheduler->is_in_parallel || has_blocks);
+    winograd.scheduler = &inner;
+    winograd.transformed = add_points(&winograd, "transformed", size, winograd.convolution.channel);
+    winograd.products = add_points(&winograd, "products", size, winograd.convolution.filter);
+    winograd.tile_count = ir_as_int(tiles) ? NULL : blocks.inner->extent;
+    const IrNode *first_tile = ir_mul_int(ctx, axis_var(blocks.outer), size);
+    transform_input(&winograd, first_tile);
+    Group products = winograd_products(&winograd);
+    rule_group(&inner, &products);
+    transform_output(&winograd, first_tile);
+    rule_emit(scheduler,
+              rule_task_nest(scheduler, &group->stage, IR_LIST(ctx, &blocks.outer->node),
+                             plan_thread_work(scheduler, &group->stage), rule_close(ctx, section)));
+}
