@@ -75,22 +75,28 @@ static uint32_t offset_in(const IrSource *source, int line, int column) {
     return offset;
 }
 
+/* The source whose name starts the message, or NULL. One name may begin with another, as that of a
+ * node begins with its file's, so the longest counts. */
+static const IrSource *source_named_in(const IrContext *ctx, const char *message) {
+    const IrSource *found = NULL;
+    VECTOR_EACH (const IrSource, source, ctx->sources)
+        if (words_has_prefix(message, source->name) && message[strlen(source->name)] == ':' &&
+            (!found || strlen(source->name) > strlen(found->name)))
+            found = source;
+    return found;
+}
+
 /* A message that starts with "FILE:LINE:COLUMN: " gets its line and caret back. */
 static _Noreturn void fail_with(IrContext *ctx, const char *message) {
-    /* The name of a place may begin with that of an earlier one, which holds it. */
-    for (int i = ctx->sources.count - 1; i >= 0; i--) {
-        const IrSource *source = &ctx->sources.items[i];
-        size_t name_length = strlen(source->name);
-        int line, column, length = 0;
-        if (strncmp(message, source->name, name_length) != 0)
-            continue;
-        if (source->is_place && words_has_prefix(message + name_length, ": "))
-            ir_fail(ctx, (IrSpan){source->base, source->base}, "%s", message + name_length + 2);
-        if (source->is_place ||
-            sscanf(message + name_length, ":%d:%d: %n", &line, &column, &length) != 2 || !length)
-            continue;
+    const IrSource *source = source_named_in(ctx, message);
+    const char *rest = source ? message + strlen(source->name) : "";
+    int line, column, length = 0;
+    if (source && source->is_place && words_has_prefix(rest, ": "))
+        ir_fail(ctx, (IrSpan){source->base, source->base}, "%s", rest + 2);
+    if (source && !source->is_place && sscanf(rest, ":%d:%d: %n", &line, &column, &length) == 2 &&
+        length) {
         uint32_t position = source->base + offset_in(source, line, column);
-        ir_fail(ctx, (IrSpan){position, position + 1}, "%s", message + name_length + length);
+        ir_fail(ctx, (IrSpan){position, position + 1}, "%s", rest + length);
     }
     ctx->span = IR_NO_SPAN;
     ir_fail(ctx, IR_NO_SPAN, "%s", message);
