@@ -262,7 +262,35 @@ static const IrNode *standard_attention(OnnxNode *node) {
     return ONNX(node, "[$, k, v, scores]", is_joined ? attention_joined_heads(node, y) : y);
 }
 
+/* ---- Attention with graphs that change the scores and the weights ---- */
+
+static const IrNode *modified(OnnxNode *node, const char *graph, const IrNode *tensor) {
+    if (!onnx_get(node, graph))
+        return tensor;
+    IrList results = onnx_import_graph(node, graph, IR_LIST(node->ctx, tensor));
+    if (results.count != 1)
+        onnx_fail(node, "'%s' must have one output", graph);
+    return results.items[0];
+}
+
+static const IrNode *flex_attention(OnnxNode *node) {
+    require_rank(node, "q", 4);
+    require_rank(node, "k", 4);
+    require_rank(node, "v", 4);
+    DType given = ir_dtype(onnx_get(node, "q"));
+    DType dtype = onnx_dtype(node, "softmax_precision", given.bits > 32 ? given : DTYPE_FLOAT32);
+    if (!onnx_get(node, "score_mod") && !onnx_get(node, "prob_mod"))
+        return attention_mix(node, (Attention){.scores = NO_SCORES, .is_double = dtype.bits > 32});
+    const IrNode *scores = modified(node, "score_mod", scaled_products(node, dtype));
+    const IrNode *weights = modified(node, "prob_mod", ONNX(node, "R.nn.softmax($)", scores));
+    return onnx_cast(node, ONNX(node, "$ @ $", weights, for_each_query_head(node, "v", dtype)),
+                     given);
+}
+
 ONNX_FAMILY(attention) = {
+    {"ai.onnx.preview.FlexAttention", "q, k, v",
+     "scale = None, softmax_precision = None, score_mod = None, prob_mod = None",
+     .convert = flex_attention},
     {"Attention", "q, k, v, mask = None, past_k = None, past_v = None, lengths = None",
      "scale = None, is_causal = 0, q_num_heads = None, kv_num_heads = None, softcap = 0.0, "
      "softmax_precision = None, qk_matmul_output_mode = 0, left_window_size = -1, "

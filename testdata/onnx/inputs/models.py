@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 inf, nan = math.inf, math.nan
+DOMAINS = ["com.microsoft", "ai.onnx.preview"]
 
 # Each dtype's number in ONNX, its code in safetensors and its format for `struct`.
 DTYPES = {
@@ -138,7 +139,7 @@ def graph(nodes, inputs, outputs):
 
 
 def opsets(opset):
-    return [message((1, ""), (2, opset)), message((1, "com.microsoft"), (2, 1))]
+    return [message((1, ""), (2, opset)), *(message((1, name), (2, 1)) for name in DOMAINS)]
 
 
 def write(path, body, opset=21, functions=None):
