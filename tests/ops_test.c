@@ -30,6 +30,11 @@ static const struct {
     {"edges", "[1, -1, -0.0, float('inf')]", "float32", 1},
     {"huge", "[[[[3e38]], [[3e38]]]]", "float32", 4},
     {"pair", "[[[[1]], [[-1]]]]", "float32", 4},
+    /* Class, score and corners. The first two boxes overlap by a third. */
+    {"boxes", "[[[0, 0.5, 0, 0, 1, 2], [0, 0.75, 0, 1, 1, 3], [1, 0.25, 0, 1, 1, 3]]]", "float32",
+     3},
+    {"all", "[3]", "int32", 1},
+    {"names", "[[7, 8, 9]]", "int32", 2},
     {"spike", "[[[1, float('inf'), 3]]]", "float32", 3},
 };
 
@@ -58,6 +63,32 @@ static const struct {
     {"R.round(R.divide(m, R.const(2.0)))", "(2 3) 0 1 2 2 2 3"},
     {"R.quantize(m, R.const(0.02), R.const(-100, 'int8'))", "(2 3) -50 0 50 100 127 127"},
     {"R.add(R.expand_dims(R.sum(m, 1), 1), m)", "(2 3) 7 8 9 19 20 21"},
+
+    {"R.nn.pad_to(v, [-1], [5], 0, 'reflect')", "(5) -1 3 0 3 -1"},
+    {"R.max_or_lowest(R.zeros((1, 0), 'float32'), 1)", "(1) -inf"},
+    {"R.logcumsumexp(v * R.const(100.0))", "(4) 300 300 300.7 300.7"},
+    {"R.fft(v, R.zeros_like(v))[1]", "(4) 0 1 0 -1"},
+    {"R.det(image)", "(1 1) -2"},
+    {"R.random_uniform((2,), 0)", "(2) 0.8833 0.4315"},
+    {"R.vision.roi_align(image, R.const([[0, 0, 0, 1, 1]], 'float32'), 1, 1.0, 2, mode='max')",
+     "(1 1 1 1) 3.25"},
+    {"R.vision.roi_pool(image, R.const([[0, 0, 0, 0, 1]], 'float32'), 1, 1.0)", "(1 1 1 1) 3"},
+    {"R.vision.get_valid_counts(boxes, 0.6)[2]", "(1 3) 1 -1 -1"},
+    {"R.vision.non_max_suppression(boxes, all, names, iou_threshold=0.3)[0]", "(1 3) 8 9 -1"},
+    {"R.vision.non_max_suppression(boxes, all, names, force_suppress=True)[0]", "(1 3) 8 7 -1"},
+    {"R.vision.non_max_suppression(boxes, all, names, top_k=1)[1]", "(1 1) 1"},
+    {"R.take(R.vision.non_max_suppression(boxes, all, names, iou_threshold=0.3, "
+     "return_indices=False), R.const(1), 2)",
+     "(1 3) 0.75 -1 0.25"},
+    {"R.take(R.vision.non_max_suppression(boxes, all, names, soft_nms_sigma=0.05)[0], R.const(1), "
+     "2)",
+     "(1 3) 0.75 0.25 0.1646"},
+    {"R.vision.all_class_non_max_suppression(R.strided_slice(boxes, [2], [2], [6]), R.const([[[1, "
+     "2, 3]]], 'float32'), 9, 0.5, output_format='tensorflow')[1]",
+     "(1 3) 3 1 -1"},
+    {"R.vision.multibox_transform_loc(R.const([[[1], [1]]], 'float32'), R.const([[1, 0, 0, 0]], "
+     "'float32'), line)[0]",
+     "(1 1 4) 2 3 4 5"},
 
     {"R.arange(5, -1, -2)", "(3) 5 3 1"},
     {"R.arange(3, 1)", "(0)"},

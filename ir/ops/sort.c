@@ -1,5 +1,6 @@
 /* Operators that sort or search. Sorting is stable, and takes NaN as larger than any number. */
 #include "ir/ops/reduce.h"
+#include "ir/ops/steps.h"
 
 /* Sorts the positions along the reduced axes, flattened: separately for each index into the kept
  * axes, or with `compares_rows` once, by all the elements at a position in dictionary order. */
@@ -23,6 +24,15 @@ static const IrNode *is_less(IrContext *ctx, const IrNode *a, const IrNode *b) {
         return ir_and(ctx, ir_not(ctx, a), b);
     return ir_or(ctx, ir_lt(ctx, a, b),
                  ir_and(ctx, op_is_nan(ctx, b), ir_not(ctx, op_is_nan(ctx, a))));
+}
+
+/* Whether the key at `a` comes strictly before that at `b`. */
+static const IrNode *precedes(const Sorting *sorting, IrList kept, const IrNode *a,
+                              const IrNode *b) {
+    IrContext *ctx = sorting->axes.op->ctx;
+    a = read_key(&sorting->axes, kept, a);
+    b = read_key(&sorting->axes, kept, b);
+    return sorting->is_descending ? is_less(ctx, b, a) : is_less(ctx, a, b);
 }
 
 /* An even number of passes, so that the result ends in the half where the positions began. */
@@ -68,9 +78,7 @@ static void merge(const Sorting *sorting, OpStage *stage, const OpTensor *order,
     const IrNode *from = ir_binary_int(ctx, IR_FLOOR_MOD, pass, 2);
     const IrNode *first = op_read(op, order, order_index(ctx, line, from, left));
     const IrNode *second = op_read(op, order, order_index(ctx, line, from, right));
-    const IrNode *a = read_key(&sorting->axes, kept, first);
-    const IrNode *b = read_key(&sorting->axes, kept, second);
-    const IrNode *overtakes = sorting->is_descending ? is_less(ctx, a, b) : is_less(ctx, b, a);
+    const IrNode *overtakes = precedes(sorting, kept, second, first);
     const IrNode *stays =
         ir_if_then_else(ctx, ir_lt(ctx, right, end), ir_not(ctx, overtakes), ir_bool(ctx, true));
     const IrNode *takes_left =
@@ -100,6 +108,33 @@ static const OpTensor *sort_positions(const Sorting *sorting) {
         index = op_unflatten_index(ctx, kept, ir_sub(ctx, ir_add_int(ctx, columns, -1), done));
     }
     merge(sorting, stage, order, index);
+    return order;
+}
+
+/* Like `sort_positions`, for only the first `count`. Each element is inserted among those that are
+ * held, so most need just one comparison, with the last of them. */
+static const OpTensor *first_positions(const Sorting *sorting, int64_t count) {
+    Op *op = sorting->axes.op;
+    IrContext *ctx = op->ctx;
+    OpStage *stage = op_stage(op, "select", sorting->axes.kept);
+    IrList line = stage->index;
+    const OpTensor *order = op_scratch(stage, "order", DTYPE_INT64,
+                                       IR_LIST(ctx, ir_int64(ctx, 1), ir_int64(ctx, count)));
+    const IrNode *next = op_counter(ctx, "next"), *moved = op_counter(ctx, "moved");
+    const IrNode *last = ir_binary_int(ctx, IR_MIN, next, count - 1),
+                 *rank = ir_sub(ctx, last, moved);
+    const IrNode *lower = read_order(op, order, line, rank),
+                 *upper = read_order(op, order, line, ir_add_int(ctx, rank, -1));
+    const IrNode *rises =
+        ir_and(ctx, ir_eq(ctx, lower, next), precedes(sorting, line, next, upper));
+    const IrNode *swap = OP_STEPS(ctx, op_assign(ctx, lower, upper), op_assign(ctx, upper, next));
+    const IrNode *enters =
+        ir_if_then_else(ctx, ir_eq(ctx, next, last), ir_bool(ctx, true),
+                        precedes(sorting, line, next, read_order(op, order, line, last)));
+    const IrNode *insert = OP_STEPS(ctx, op_assign(ctx, read_order(op, order, line, last), next),
+                                    op_for(ctx, moved, last, ir_if(ctx, rises, swap, NULL)));
+    op_run(stage,
+           op_for(ctx, next, sorted_length(&sorting->axes), ir_if(ctx, enters, insert, NULL)));
     return order;
 }
 
@@ -134,7 +169,11 @@ static const IrType *sort_type(Op *op) {
 static void sort_kernel(Op *op) {
     Sorting sorting = {.axes = op_named_axes(op),
                        .is_descending = op_int(op, op_has(op, "k") ? "largest" : "descending")};
-    const OpTensor *order = sort_positions(&sorting);
+    /* Up to this count, even a line in the worst order takes only a few times as long as a sort. */
+    enum { MOST_SELECTED = 512 };
+    int64_t count = op_has(op, "k") ? op_int(op, "k") : 0;
+    const OpTensor *order = count > 0 && count <= MOST_SELECTED ? first_positions(&sorting, count)
+                                                                : sort_positions(&sorting);
     for (int i = 0; i < gives_values(op) + gives_indices(op); i++) {
         OpStage *stage = op_output_stage(op, i);
         IrList line = op_kept_index(&sorting.axes, stage->index);

@@ -45,10 +45,13 @@ const IrNode *onnx_as_dtype(OnnxNode *node, const IrNode *tensor, DType dtype) {
 }
 
 const IrNode *onnx_as_shape(OnnxNode *node, const IrNode *tensor, IrList shape) {
+    IrContext *ctx = node->ctx;
     if (ir_list_same(tensor->type->shape, shape))
         return tensor;
+    if (ir_list_find(shape, ir_int64(ctx, 0)) < 0)
+        return ONNX(node, "R.reshape($, $)", tensor, shape);
     /* In R.reshape a literal 0 may copy a dimension, so an empty result is made afresh. */
-    if (ir_list_find(shape, ir_int64(node->ctx, 0)) >= 0)
-        return ONNX(node, "R.zeros($, $)", shape, ir_dtype(tensor));
-    return ONNX(node, "R.reshape($, $)", tensor, shape);
+    onnx_require(node, ir_binary_int(ctx, IR_EQ, ir_product(ctx, tensor->type->shape), 0),
+                 "the new shape has no elements, but the input has");
+    return ONNX(node, "R.zeros($, $)", shape, ir_dtype(tensor));
 }

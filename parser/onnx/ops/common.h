@@ -47,6 +47,8 @@ const IrNode *onnx_pad_for_window(OnnxNode *node, const OnnxWindow *window, cons
 const IrNode *onnx_tap_coordinates(OnnxNode *node, const OnnxWindow *window, int axis);
 /* The same as positions in the flattened image. A tap in the padding gets the image's size. */
 const IrNode *onnx_tap_positions(OnnxNode *node, const OnnxWindow *window);
+/* Fails for more than three spatial axes. */
+void onnx_limit_rank(OnnxNode *node, const OnnxWindow *window);
 /* The Relax operator for the window's rank: "conv" and "_transpose" give R.nn.conv2d_transpose. */
 const char *onnx_window_operator(OnnxNode *node, const OnnxWindow *window, const char *stem,
                                  const char *suffix);

@@ -113,7 +113,7 @@ static const IrNode *deformable_convolution(OnnxNode *node) {
     IrContext *ctx = node->ctx;
     IrList image = onnx_spatial_shape(node, "x");
     OnnxWindow window = onnx_slide_window(node, image, onnx_kernel_shape(node));
-    onnx_window_operator(node, &window, "conv", ""); /* For its limit on the rank. */
+    onnx_limit_rank(node, &window);
     if (onnx_int(node, "group") < 1 || onnx_int(node, "offset_group") < 1)
         onnx_fail(node, "'group' and 'offset_group' must be positive");
     ONNX(node,

@@ -1,17 +1,8 @@
 /* Operators that keep the elements of a tensor, and change their shape, order or number. */
-#include "parser/onnx/converter.h"
+#include "parser/onnx/ops/common.h"
 
-/* In R.reshape a literal 0 may copy a dimension, so an empty result is made afresh. */
 static const IrNode *reshaped(OnnxNode *node, IrList shape) {
-    IrContext *ctx = node->ctx;
-    IrList old = onnx_shape(node, "x");
-    if (ir_list_same(old, shape))
-        return onnx_get(node, "x");
-    if (ir_list_find(shape, ir_int64(ctx, 0)) < 0)
-        return ONNX(node, "R.reshape(x, $)", shape);
-    onnx_require(node, ir_binary_int(ctx, IR_EQ, ir_product(ctx, old), 0),
-                 "the new shape has no elements, but the input has");
-    return ONNX(node, "R.zeros($, x.dtype)", shape);
+    return onnx_as_shape(node, onnx_get(node, "x"), shape);
 }
 
 /* For a shape in which only running can tell which item is the -1. */

@@ -61,7 +61,7 @@ static void set_length(OnnxNode *node, const IrNode *length) {
 static void transform_any_length(OnnxNode *node, const IrNode *length) {
     const IrNode *room =
         ONNX(node,
-             "n = R.full([], $); need = R.astype(2 * n, 'float64') - 1.5\n"
+             "n = R.full([], $); need = R.clip(R.astype(2 * n, 'float64') - 1.5, 1, 1e18)\n"
              "R.left_shift(R.const(1, 'int64'), R.astype(R.ceil(R.log(need) / $), 'int64'))",
              length, log(2));
     room = onnx_size(node, onnx_integers_of(node, room).items[0]);

@@ -163,10 +163,14 @@ const IrNode *onnx_tap_positions(OnnxNode *node, const OnnxWindow *window) {
                 ir_product(node->ctx, window->image));
 }
 
-const char *onnx_window_operator(OnnxNode *node, const OnnxWindow *window, const char *stem,
-                                 const char *suffix) {
+void onnx_limit_rank(OnnxNode *node, const OnnxWindow *window) {
     enum { MOST_SPATIAL_AXES = 3 };
     if (window->rank > MOST_SPATIAL_AXES)
         onnx_fail(node, "irc takes at most %d spatial axes here", MOST_SPATIAL_AXES);
+}
+
+const char *onnx_window_operator(OnnxNode *node, const OnnxWindow *window, const char *stem,
+                                 const char *suffix) {
+    onnx_limit_rank(node, window);
     return arena_format(node->ctx->arena, "R.nn.%s%dd%s", stem, window->rank, suffix);
 }
