@@ -65,6 +65,11 @@ struct OnnxNode {
  * lasts for the rest of the node. A list comes back as an IrArray, and a number as a literal. */
 #define ONNX(node, ...) ONNX_WITH(node, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
+/* The meaning that another operator has in `opset`. It reads this node's names, and takes its own
+ * defaults for those that are None. */
+const IrNode *onnx_apply(OnnxNode *node, const char *name, int opset);
+enum { ONNX_NEWEST = INT32_MAX };
+
 /* The integers in [begin, end), as for a list of axes. */
 IrList onnx_range(const OnnxNode *node, int begin, int end);
 
@@ -138,7 +143,8 @@ static inline bool onnx_is_narrow(DType dtype) {
 }
 /* The same numbers as float32, int8 or uint8. Any other tensor, or NULL, is returned as it is. */
 const IrNode *onnx_widened(OnnxNode *node, const IrNode *tensor);
-/* Cast, for any two dtypes. It obeys the node's `saturate` and `round_mode`, if it has them. */
+/* Cast, for any two dtypes; `tensor` itself if it has that one already. It obeys the node's
+ * `saturate` and `round_mode`, if it has them. */
 const IrNode *onnx_cast(OnnxNode *node, const IrNode *tensor, DType dtype);
 
 /* ---- Control flow, and IR that no formula gives ---- */

@@ -194,13 +194,13 @@ static OnnxNode start_node(OnnxImporter *importer, const OnnxNames *names,
                      .importer = importer,
                      .outer = names,
                      .label = onnx_identifier(ctx, output)};
-    node.op = onnx_find_operator(importer, message, node.opset);
+    const char *op_name = onnx_full_name(ctx, message->domain, message->op_type);
+    node.op = onnx_find_operator(importer, op_name, node.opset);
     while (node.output_count && !*message->outputs[node.output_count - 1])
         node.output_count--;
-    const char *place = arena_format(
-        ctx->arena, "%s: node '%s' (%s, opset %d)", importer->path,
-        onnx_shown(ctx, *message->name ? message->name : output),
-        onnx_shown(ctx, onnx_full_name(ctx, message->domain, message->op_type)), node.opset);
+    const char *place = arena_format(ctx->arena, "%s: node '%s' (%s, opset %d)", importer->path,
+                                     onnx_shown(ctx, *message->name ? message->name : output),
+                                     onnx_shown(ctx, op_name), node.opset);
     node.span = ir_add_place(ctx, place, describe(ctx, names, message), ONNX_FORMULA_LIMIT);
     return node;
 }
@@ -229,8 +229,7 @@ static IrList apply_operator(OnnxNode *node, IrList inputs, const Map *attribute
     IrContext *ctx = node->ctx;
     DType narrow = narrow_dtype(node, inputs);
     onnx_bind(node, converted(node, inputs, narrow, DTYPE_FLOAT32), attributes);
-    const IrNode *result =
-        node->op->convert ? node->op->convert(node) : ONNX(node, node->op->formula);
+    const IrNode *result = onnx_convert(node);
     IrVector outputs = {0};
     if (ir_as_array(result))
         ir_push_all(ctx, &outputs, ir_as_array(result)->items);

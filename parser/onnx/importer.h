@@ -81,8 +81,7 @@ void onnx_index_operators(OnnxImporter *importer);
 /* The version of a domain within `function`, which may be NULL; 0 if none is imported. */
 int onnx_opset(const OnnxImporter *importer, const Onnx__Function *function, const char *domain);
 /* A node calls an operator that irc has, or else a function of the model. Each may give NULL. */
-const OnnxOperator *onnx_find_operator(const OnnxImporter *importer, const Onnx__Node *node,
-                                       int opset);
+const OnnxOperator *onnx_find_operator(const OnnxImporter *importer, const char *name, int opset);
 const Onnx__Function *onnx_find_function(const OnnxImporter *importer, const Onnx__Node *node);
 /* Fails with a list of all the operators that are neither. */
 void onnx_check_operators(OnnxImporter *importer);
@@ -119,6 +118,8 @@ IrList onnx_import_body(OnnxImporter *importer, OnnxNames *names, const Onnx__Gr
 
 /* Matches the inputs, and the attributes in `given`, with the names in the node's row. */
 void onnx_bind(OnnxNode *node, IrList inputs, const Map *given);
+/* Evaluates the row's formula, or calls its function. */
+const IrNode *onnx_convert(OnnxNode *node);
 
 /* emit.c */
 

@@ -175,6 +175,20 @@ void onnx_bind(OnnxNode *node, IrList inputs, const Map *given) {
     bind_defaults(node, attributes, "attribute");
 }
 
+const IrNode *onnx_convert(OnnxNode *node) {
+    return node->op->convert ? node->op->convert(node) : ONNX(node, node->op->formula);
+}
+
+const IrNode *onnx_apply(OnnxNode *node, const char *name, int opset) {
+    const OnnxOperator *own = node->op;
+    node->op = onnx_find_operator(node->importer, name, opset);
+    IR_ASSERT(node->op);
+    onnx_bind(node, IR_EMPTY, &(Map){0});
+    const IrNode *result = onnx_convert(node);
+    node->op = own;
+    return result;
+}
+
 /* ---- Reading them ---- */
 
 const IrNode *onnx_get(const OnnxNode *node, const char *name) {

@@ -63,10 +63,8 @@ int onnx_opset(const OnnxImporter *importer, const Onnx__Function *function, con
     return 0;
 }
 
-const OnnxOperator *onnx_find_operator(const OnnxImporter *importer, const Onnx__Node *node,
-                                       int opset) {
-    const Rows *rows =
-        map_get(&importer->operators, onnx_full_name(importer->ctx, node->domain, node->op_type));
+const OnnxOperator *onnx_find_operator(const OnnxImporter *importer, const char *name, int opset) {
+    const Rows *rows = map_get(&importer->operators, ir_intern(importer->ctx, name));
     const OnnxOperator *found = NULL;
     for (int i = 0; rows && i < rows->count; i++)
         if (rows->items[i]->since <= opset && (!found || rows->items[i]->since > found->since))
@@ -99,14 +97,14 @@ static void survey_node(Survey *survey, const Onnx__Function *within, const Onnx
             ONNX_EACH (Onnx__Node, inner, attribute->graph, nodes)
                 survey_node(survey, within, inner);
     int opset = onnx_opset(survey->importer, within, node->domain);
-    if (onnx_find_operator(survey->importer, node, opset))
+    const char *name = onnx_full_name(ctx, node->domain, node->op_type);
+    if (onnx_find_operator(survey->importer, name, opset))
         return;
     const Onnx__Function *function = onnx_find_function(survey->importer, node);
     if (function) {
         map_add(ctx->arena, &survey->functions, function);
         return;
     }
-    const char *name = onnx_full_name(ctx, node->domain, node->op_type);
     if (!map_has(&survey->missing, name))
         map_put(ctx->arena, &survey->missing, name,
                 arena_copy(ctx->arena, &(Missing){node, opset}, sizeof(Missing)));

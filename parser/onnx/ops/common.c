@@ -39,11 +39,6 @@ const IrNode *onnx_one_integer(OnnxNode *node, const char *name) {
     return integers.items[0];
 }
 
-const IrNode *onnx_as_dtype(OnnxNode *node, const IrNode *tensor, DType dtype) {
-    return dtype_equal(ir_dtype(tensor), dtype) ? tensor
-                                                : ONNX(node, "R.astype($, $)", tensor, dtype);
-}
-
 const IrNode *onnx_as_shape(OnnxNode *node, const IrNode *tensor, IrList shape) {
     IrContext *ctx = node->ctx;
     if (ir_list_same(tensor->type->shape, shape))

@@ -53,6 +53,10 @@ void onnx_limit_rank(OnnxNode *node, const OnnxWindow *window);
 const char *onnx_window_operator(OnnxNode *node, const OnnxWindow *window, const char *stem,
                                  const char *suffix);
 
+/* The attributes of Conv, which its relatives share. */
+#define ONNX_WINDOW "dilations = None, pads = None, strides = None"
+#define ONNX_KERNEL ONNX_WINDOW ", group = 1, kernel_shape = None"
+#define ONNX_CONVOLUTION ONNX_KERNEL ", auto_pad = 'NOTSET'"
 /* Conv, of the inputs `x`, `w` and `bias`. A void `result` is the dtype of those. */
 const IrNode *onnx_convolve(OnnxNode *node, DType result);
 
@@ -65,8 +69,7 @@ const IrNode *onnx_item_for(OnnxNode *node, IrList axes, int axis, IrList values
 IrList onnx_around_axis(OnnxNode *node, IrList shape, const IrNode *axis);
 /* An input or an attribute that holds one integer. */
 const IrNode *onnx_one_integer(OnnxNode *node, const char *name);
-/* `tensor` itself if it has that dtype or shape already. */
-const IrNode *onnx_as_dtype(OnnxNode *node, const IrNode *tensor, DType dtype);
+/* A reshape, or `tensor` itself if it has that shape already. */
 const IrNode *onnx_as_shape(OnnxNode *node, const IrNode *tensor, IrList shape);
 
 #endif

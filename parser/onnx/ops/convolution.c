@@ -140,7 +140,7 @@ static const IrNode *causal_convolution(OnnxNode *node) {
     ONNX(node, "n, c, length = [*x.shape]; held = (w.shape[2] - 1) * dilation\n"
                "x = R.concat([state if has_state else R.zeros([n, c, held], x.dtype), x], 2)");
     const IrNode *result =
-        with_bias(node, ONNX(node, "R.nn.conv1d(x, w, dilation=dilation, groups=c)"));
+        with_bias(node, ONNX(node, "R.nn.conv1d(x, w, dilation=dilation, groups=w.shape[0])"));
     if (onnx_choice(node, "activation", "none silu swish"))
         result = ONNX(node, "R.nn.silu($)", result);
     return ONNX(node,
@@ -173,19 +173,16 @@ static const IrNode *columns_to_image(OnnxNode *node) {
         onnx_tap_positions(node, &window), image);
 }
 
-#define WINDOW "dilations = None, pads = None, strides = None"
-#define KERNEL WINDOW ", group = 1, kernel_shape = None"
-
 ONNX_FAMILY(convolution) = {
-    {"Conv", "x, w, bias = None", KERNEL ", auto_pad = 'NOTSET'", .convert = convolution},
+    {"Conv", "x, w, bias = None", ONNX_CONVOLUTION, .convert = convolution},
     {"ConvTranspose", "x, w, bias = None",
-     KERNEL ", auto_pad = 'NOTSET', output_padding = None, output_shape = None",
+     ONNX_CONVOLUTION ", output_padding = None, output_shape = None",
      .convert = transposed_convolution},
-    {"DeformConv", "x, w, offset, bias = None, mask = None", KERNEL ", offset_group = 1",
+    {"DeformConv", "x, w, offset, bias = None, mask = None", ONNX_KERNEL ", offset_group = 1",
      .convert = deformable_convolution, .traits = ONNX_WIDENS},
     {"CausalConvWithState", "x, w, bias = None, state = None", "activation = 'none', dilation = 1",
      .convert = causal_convolution, .traits = ONNX_WIDENS},
-    {"Col2Im", "x, image_shape, block_shape", WINDOW, .convert = columns_to_image,
+    {"Col2Im", "x, image_shape, block_shape", ONNX_WINDOW, .convert = columns_to_image,
      .traits = ONNX_WIDENS},
     {0},
 };

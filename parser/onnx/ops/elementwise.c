@@ -13,11 +13,6 @@ static const IrNode *mean(OnnxNode *node) {
     return ONNX(node, "$ / (1 + len(rest))", combine_all(node));
 }
 
-static const IrNode *converted(OnnxNode *node, const char *name, DType dtype) {
-    const IrNode *x = onnx_get(node, name);
-    return dtype_equal(ir_dtype(x), dtype) ? x : ONNX(node, "R.astype($, $)", x, dtype);
-}
-
 static const IrNode *cast(OnnxNode *node) {
     const IrNode *like = onnx_get(node, "like");
     return onnx_cast(node, onnx_get(node, "x"),
@@ -35,9 +30,9 @@ static const IrNode *power(OnnxNode *node) {
     DType common = dtype_is_float(exponent) && !dtype_is_float(base) ? DTYPE_FLOAT64 : base;
     if (dtype_is_float(exponent) && exponent.bits > common.bits)
         common = exponent;
-    ONNX(node, "result = R.power($, $)", converted(node, "x", common),
-         converted(node, "y", common));
-    return converted(node, "result", base);
+    const IrNode *x = onnx_cast(node, onnx_get(node, "x"), common);
+    const IrNode *y = onnx_cast(node, onnx_get(node, "y"), common);
+    return onnx_cast(node, ONNX(node, "R.power($, $)", x, y), base);
 }
 
 static const IrNode *shift(OnnxNode *node) {

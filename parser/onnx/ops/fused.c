@@ -1,5 +1,5 @@
 /* Operators that ONNX Runtime's optimiser makes of several standard ones. */
-#include "parser/onnx/converter.h"
+#include "parser/onnx/ops/common.h"
 
 static const IrNode *transposed(OnnxNode *node, const char *name, const char *matrix,
                                 const char *batch) {
@@ -17,6 +17,42 @@ static const IrNode *fused_matmul(OnnxNode *node) {
     return ONNX(node, "y = $ @ $; y if alpha == 1 else y * alpha", left,
                 transposed(node, "b", "transB", "transBatchB"));
 }
+
+/* Applies the operator that "activation" names to x, with those of its attributes that are set. */
+static const IrNode *activated(OnnxNode *node) {
+    if (!onnx_get(node, "activation"))
+        return onnx_get(node, "x");
+    onnx_choice(node, "activation",
+                "Relu LeakyRelu ThresholdedRelu Clip Sigmoid HardSigmoid HardSwish Tanh Elu Selu "
+                "Softplus Softsign");
+    return onnx_apply(node, onnx_string(node, "activation"), ONNX_NEWEST);
+}
+
+static const IrNode *fused_convolution(OnnxNode *node) {
+    static const char *const names[][2] = {{"alpha", "min"}, {"beta", "max"}};
+    ONNX(node, "x = $; x = x + addend if has_addend else x", onnx_apply(node, "Conv", ONNX_NEWEST));
+    IrList given = onnx_list(node, "activation_params");
+    for (int i = 0; i < given.count && i < COUNT_OF(names); i++) {
+        onnx_set(node, names[i][0], given.items[i]);
+        onnx_set(node, names[i][1], given.items[i]);
+    }
+    return activated(node);
+}
+
+static const IrNode *fused_gemm(OnnxNode *node) {
+    ONNX(node, "x = $; alpha = activation_alpha; beta = activation_beta; gamma = activation_gamma",
+         onnx_apply(node, "Gemm", ONNX_NEWEST));
+    return activated(node);
+}
+
+/* The second output is the number of tokens in each sequence. */
+#define EMBED \
+    "at = positions if has_positions else R.arange(tokens.shape[1])\n" \
+    "x = R.take(token_table, tokens, 0) + R.take(position_table, at, 0)\n" \
+    "x = x + R.take(segment_table, segments, 0) if has_segments else x\n" \
+    "counts = R.sum(R.astype(mask == 1, 'int32'), 1) if has_mask else " \
+    "R.zeros([tokens.shape[0]], 'int32')\n" \
+    "[R.nn.layer_norm(x, gamma, beta, -1, epsilon), counts, x]"
 
 /* Statistics are float32, whatever the input is. */
 #define WIDE "wide = R.astype(x, 'float32')\n"
@@ -48,6 +84,17 @@ ONNX_FAMILY(fused) = {
     {"com.microsoft.FusedMatMul", "a, b",
      "alpha = 1.0, transA = 0, transB = 0, transBatchA = 0, transBatchB = 0",
      .convert = fused_matmul},
+    {"com.microsoft.FusedConv", "x, w, bias = None, addend = None",
+     ONNX_CONVOLUTION ", activation = None, activation_params = None",
+     .convert = fused_convolution},
+    {"com.microsoft.FusedGemm", "a, b, c = None",
+     "alpha = 1.0, beta = 1.0, transA = 0, transB = 0, activation = None, "
+     "activation_alpha = None, activation_beta = None, activation_gamma = None",
+     .convert = fused_gemm},
+    {"com.microsoft.EmbedLayerNormalization",
+     "tokens, segments = None, token_table, position_table, segment_table = None, gamma, beta, "
+     "mask = None, positions = None",
+     "epsilon = 1e-12, mask_index_type = None", EMBED},
 
     /* ONNX Runtime has this one in the standard domain. */
     {"SimplifiedLayerNormalization", "x, gamma", "axis = -1, epsilon = 1e-5, stash_type = 1",

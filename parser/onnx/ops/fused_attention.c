@@ -107,13 +107,15 @@ static const IrNode *multi_head_attention(OnnxNode *node) {
                 attend_with_filter(node, node->output_count > 3 ? MASKED : NO_SCORES));
 }
 
+/* `variant` is the operator that projects the input, if a plain product does not. */
 static const IrNode *projected_attention(OnnxNode *node) {
     refuse(node, "past_sequence_length past_present_share_buffer do_rotary rotary_embedding_dim");
     require_rank(node, "x", 3);
     require_rank(node, "w", 2);
     const IrNode *sizes = onnx_get(node, "qkv_hidden_sizes");
-    split_packed(node, ONNX(node, "x @ w + bias if has_bias else x @ w"), 2,
-                 sizes ? sizes : ONNX(node, "[w.shape[1] // 3] * 3"));
+    const IrNode *projected = node->op->variant ? onnx_apply(node, node->op->variant, ONNX_NEWEST)
+                                                : ONNX(node, "x @ w + bias if has_bias else x @ w");
+    split_packed(node, projected, 2, sizes ? sizes : ONNX(node, "[w.shape[1] // 3] * 3"));
     if (onnx_get(node, "past"))
         ONNX(node, "past_k = R.take(past, 0, 0); past_v = R.take(past, 1, 0)");
     const IrNode *y = attend_with_filter(node, NO_SCORES);
@@ -223,6 +225,10 @@ ONNX_FAMILY(fused_attention) = {
      FILTERED ", qkv_hidden_sizes = None, past_present_share_buffer = 0, do_rotary = 0, "
               "rotary_embedding_dim = 0",
      .convert = projected_attention},
+    {"com.microsoft.QAttention",
+     "x, w, bias, x_scale, w_scale, mask = None, x_zero = None, w_zero = None, past = None",
+     FILTERED ", past_present_share_buffer = 0, do_rotary = 0", .convert = projected_attention,
+     .variant = "com.microsoft.MatMulIntegerToFloat"},
     {"com.microsoft.GroupQueryAttention",
      "q, k = None, v = None, past_k = None, past_v = None, last, total, cosines = None, sines = "
      "None, positions = None, score_bias = None, sink = None, k_scale = None, v_scale = None, "

@@ -16,7 +16,7 @@ static const IrNode *scatter_mean(OnnxNode *node) {
     const IrNode *sums = scatter_with(node, "add");
     ONNX(node, "x = R.ones_like(x); updates = R.ones_like(updates)");
     const IrNode *counts = scatter_with(node, "add");
-    return onnx_as_dtype(node, ONNX(node, is_float ? "$ / $" : "$ // $", sums, counts), dtype);
+    return onnx_cast(node, ONNX(node, is_float ? "$ / $" : "$ // $", sums, counts), dtype);
 }
 
 static const IrNode *scatter(OnnxNode *node) {

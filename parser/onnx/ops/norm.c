@@ -4,7 +4,7 @@
 static void convert_inputs(OnnxNode *node, DType dtype, const char *const *names) {
     for (; *names; names++)
         if (onnx_get(node, *names))
-            onnx_set(node, *names, onnx_as_dtype(node, onnx_get(node, *names), dtype));
+            onnx_set(node, *names, onnx_cast(node, onnx_get(node, *names), dtype));
 }
 #define CONVERT_INPUTS(node, dtype, ...) \
     convert_inputs(node, dtype, (const char *const[]){__VA_ARGS__, NULL})
@@ -38,8 +38,7 @@ static const IrNode *batch_norm(OnnxNode *node) {
          "all = R.nn.batch_norm(x, scale, bias, mean, variance, 1, epsilon, "
          "momentum=1 - momentum, training=$)",
          trains);
-    const IrNode *result =
-        onnx_as_dtype(node, onnx_as_shape(node, ONNX(node, "all[0]"), shape), dtype);
+    const IrNode *result = onnx_cast(node, onnx_as_shape(node, ONNX(node, "all[0]"), shape), dtype);
     if (!trains)
         return result;
     return ONNX(node, "[$, R.astype(all[1], $), R.astype(all[2], $)]", result, statistic,
@@ -62,10 +61,10 @@ static const IrNode *group_norm(OnnxNode *node) {
         ONNX(node, "members = [num_groups, x.shape[1] // num_groups]\n"
                    "scale = R.flatten(R.broadcast_to(R.expand_dims(scale, 1), members))\n"
                    "bias = R.flatten(R.broadcast_to(R.expand_dims(bias, 1), members))");
-    return onnx_as_dtype(node,
-                         ONNX(node, "R.nn.group_norm(x, scale, bias, num_groups, 1, $, epsilon)",
-                              onnx_range(node, 2, rank)),
-                         dtype);
+    return onnx_cast(node,
+                     ONNX(node, "R.nn.group_norm(x, scale, bias, num_groups, 1, $, epsilon)",
+                          onnx_range(node, 2, rank)),
+                     dtype);
 }
 
 /* Sets `axes`, and `extents` to the input's along them. */
@@ -100,7 +99,7 @@ static const IrNode *layer_norm(OnnxNode *node) {
             : ONNX(node, "ones = R.ones(extents, x.dtype)\n"
                          "y = R.nn.layer_norm(x, ones, ones, axes, epsilon, False, False) * scale\n"
                          "y + bias if has_bias else y");
-    result = onnx_as_dtype(node, result, dtype);
+    result = onnx_cast(node, result, dtype);
     if (node->output_count < 2)
         return result;
     CONVERT_INPUTS(node, ir_promote(node->ctx, dtype_of(node, "x"), DTYPE_FLOAT32), "x");
@@ -113,7 +112,7 @@ static const IrNode *layer_norm(OnnxNode *node) {
 static const IrNode *rms_norm(OnnxNode *node) {
     DType dtype = dtype_of(node, "scale");
     use_one_dtype(node);
-    return onnx_as_dtype(
+    return onnx_cast(
         node,
         ONNX(node, fits_extents(node, normalized_extents(node))
                        ? "R.nn.rms_norm(x, scale, axes, epsilon)"

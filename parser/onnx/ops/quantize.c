@@ -122,8 +122,8 @@ static const IrNode *sum_scale(OnnxNode *node, int after_x, int after_w) {
 
 static const IrNode *requantized(OnnxNode *node, const IrNode *sums, const IrNode *scale) {
     const IrNode *result_scale = onnx_cast(node, parameter(node, "y_scale"), DTYPE_FLOAT32);
-    if (result_scale->type->rank)
-        onnx_fail(node, "'y_scale' must be one number");
+    if (result_scale->type->rank || !onnx_get(node, "y_zero"))
+        onnx_fail(node, "'y_scale' must be one number, and have a zero point");
     return ONNX(node,
                 "steps = R.astype($, 'float32') * ($ / $)\n"
                 "R.quantize(steps, R.const(1, 'float32'), $, out_dtype=y_zero.dtype)",
@@ -156,6 +156,17 @@ static const IrNode *matmul_to_float(OnnxNode *node) {
                 sum_scale(node, 1, 0));
 }
 
+static const IrNode *quantized_gemm(OnnxNode *node) {
+    if (onnx_shape(node, "x").count != 2 || onnx_shape(node, "w").count != 2)
+        onnx_fail(node, "the operands must be matrices");
+    ONNX(node, "x = R.permute_dims(x) if transA else x; w = R.permute_dims(w) if transB else w");
+    const IrNode *sums =
+        ONNX(node, "sums = $; sums + bias if has_bias else sums", integer_matmul(node));
+    const IrNode *scale = ONNX(node, "$ * alpha", sum_scale(node, 1, 0));
+    return onnx_get(node, "y_scale") ? requantized(node, sums, scale)
+                                     : ONNX(node, "R.astype($, 'float32') * $", sums, scale);
+}
+
 static const IrNode *dynamic_matmul(OnnxNode *node) {
     ONNX(node, QUANTIZE_DYNAMICALLY);
     return matmul_to_float(node);
@@ -174,16 +185,23 @@ static const IrNode *unpacked(OnnxNode *node, const IrNode *bytes, const IrNode 
     return ONNX(node, "R.strided_slice($, [-1], [0], [$])", fields, length);
 }
 
-static int64_t field_bits(OnnxNode *node) {
+/* The zero point of each block, which is by default the middle of the range. */
+static const IrNode *packed_zero(OnnxNode *node, const IrNode *blocks) {
+    const IrNode *zero = onnx_get(node, "zero");
+    if (!zero)
+        return ONNX(node, "R.const(1 << (bits - 1), 'uint8')");
+    return dtype_is_float(ir_dtype(zero)) ? zero : unpacked(node, zero, blocks);
+}
+
+static void check_fields(OnnxNode *node) {
     int64_t bits = onnx_int(node, "bits");
     if ((bits != 2 && bits != 4 && bits != 8) || onnx_int(node, "block_size") < 1)
         onnx_fail(node, "'bits' must be 2, 4 or 8, and 'block_size' positive");
-    return bits;
 }
 
 /* `accuracy_level` allows less accuracy than this has. */
 static const IrNode *matmul_n_bits(OnnxNode *node) {
-    int64_t bits = field_bits(node);
+    check_fields(node);
     if (onnx_int(node, "weight_prepacked"))
         onnx_fail(node, "irc does not read weights that are packed for a GPU");
     if (onnx_int(node, "N") < 1 || onnx_int(node, "K") < 1)
@@ -191,11 +209,8 @@ static const IrNode *matmul_n_bits(OnnxNode *node) {
     const IrNode *blocks =
         ONNX(node, "scale = R.reshape(scale, [N, -1]); (K - 1) // block_size + 1");
     const IrNode *levels = unpacked(node, ONNX(node, "R.reshape(w, [N, -1])"), onnx_get(node, "K"));
-    const IrNode *zero = onnx_get(node, "zero")
-                             ? ONNX(node, "R.reshape(zero, [N, -1])")
-                             : ONNX(node, "R.const($, 'uint8')", 1 << (bits - 1));
-    if (zero->type->rank && !dtype_is_float(ir_dtype(zero)))
-        zero = unpacked(node, zero, blocks);
+    ONNX(node, "zero = R.reshape(zero, [N, -1]) if has_zero else None");
+    const IrNode *zero = packed_zero(node, blocks);
     if (onnx_get(node, "groups")) {
         ONNX(node, "groups = R.strided_slice(groups, [0], [0], [K]); block_size = 1\n"
                    "scale = R.take(scale, groups, 1)");
@@ -207,10 +222,46 @@ static const IrNode *matmul_n_bits(OnnxNode *node) {
                 levels, zero);
 }
 
+/* Gathers the levels with their scales and zero points, so that only those are decoded. Returns the
+ * place of the quantised axis among the result's. */
+static int gather_rows(OnnxNode *node, int rank, int along, int axis) {
+    static const char *const names[] = {"x", "scale", "zero"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        if (!onnx_get(node, names[i]))
+            continue;
+        IrList shape = onnx_shape(node, names[i]);
+        if (shape.count != rank)
+            onnx_fail(node, "'%s' must have the rank of the data", names[i]);
+        bool is_shared = shape.items[along] != onnx_shape(node, "table").items[along] &&
+                         ir_is_int(shape.items[along], 1);
+        const IrNode *rows = ONNX(node, is_shared ? "R.zeros_like(indices)" : "indices");
+        onnx_set(node, names[i],
+                 ONNX(node, "R.take($, $, $)", onnx_get(node, names[i]), rows, along));
+    }
+    return along < axis ? axis + onnx_shape(node, "indices").count - 1 : axis;
+}
+
+/* Bytes hold several levels each, along the last axis. */
+static const IrNode *gather_blocks(OnnxNode *node) {
+    int rank = onnx_shape(node, "table").count, along = onnx_axis(node, "gather_axis", rank);
+    int axis = onnx_axis(node, "quantize_axis", rank);
+    bool is_one_axis = along == axis;
+    ONNX(node, "x = table; output_dtype = 0");
+    ONNX(node, "axis = $", is_one_axis ? axis : gather_rows(node, rank, along, axis));
+    if (dtype_equal(ir_dtype(onnx_get(node, "x")), DTYPE_UINT8)) {
+        check_fields(node);
+        if (onnx_int(node, "bits") < 8 && axis != rank - 1)
+            onnx_fail(node, "packed bytes must be quantised along the last axis");
+        onnx_set(node, "x",
+                 unpacked(node, onnx_get(node, "x"), ONNX(node, "x.shape[-1] * (8 // bits)")));
+        onnx_set(node, "zero", packed_zero(node, ONNX(node, "scale.shape[-1]")));
+    }
+    ONNX(node, "block_size = block_size if block_size else x.shape[axis]");
+    const IrNode *values = dequantize(node);
+    return is_one_axis ? ONNX(node, "R.take($, indices, axis)", values) : values;
+}
+
 #define LINEAR "axis = 1, block_size = 0, output_dtype = 0"
-#define WINDOW \
-    "dilations = None, pads = None, strides = None, group = 1, kernel_shape = None, auto_pad = " \
-    "'NOTSET'"
 #define QUANTIZED_OPERANDS "x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero"
 
 ONNX_FAMILY(quantize) = {
@@ -220,8 +271,10 @@ ONNX_FAMILY(quantize) = {
     {"DynamicQuantizeLinear", "x", "", QUANTIZE_DYNAMICALLY},
     {"MatMulInteger", "x, w, x_zero = None, w_zero = None", "", .convert = integer_matmul},
     {"QLinearMatMul", QUANTIZED_OPERANDS, "", .convert = quantized_matmul},
-    {"ConvInteger", "x, w, x_zero = None, w_zero = None", WINDOW, .convert = integer_convolution},
-    {"QLinearConv", QUANTIZED_OPERANDS ", bias = None", WINDOW, .convert = quantized_convolution},
+    {"ConvInteger", "x, w, x_zero = None, w_zero = None", ONNX_CONVOLUTION,
+     .convert = integer_convolution},
+    {"QLinearConv", QUANTIZED_OPERANDS ", bias = None", ONNX_CONVOLUTION,
+     .convert = quantized_convolution},
 
     {"com.microsoft.QuantizeLinear", "x, scale, zero = None", LINEAR ", precision = 0",
      .convert = quantize},
@@ -234,5 +287,10 @@ ONNX_FAMILY(quantize) = {
     {"com.microsoft.MatMulNBits", "x, w, scale, zero = None, groups = None, bias = None",
      "K, N, block_size, bits = 4, accuracy_level = 0, weight_prepacked = 0",
      .convert = matmul_n_bits},
+    {"com.microsoft.GatherBlockQuantized", "table, indices, scale, zero = None",
+     "gather_axis = 0, quantize_axis = 1, block_size = 128, bits = 4", .convert = gather_blocks},
+    {"com.microsoft.QGemm",
+     "x, x_scale, x_zero, w, w_scale, w_zero, bias = None, y_scale = None, y_zero = None",
+     "alpha = 1.0, transA = 0, transB = 0", .convert = quantized_gemm},
     {0},
 };

@@ -34,7 +34,7 @@ static IrList result_shape(OnnxNode *node) {
 
 static const IrNode *uniform(OnnxNode *node) {
     DType dtype = result_dtype(node);
-    return onnx_as_dtype(
+    return onnx_cast(
         node, ONNX(node, "$ * (high - low) + low", draw(node, result_shape(node), dtype)), dtype);
 }
 
@@ -42,7 +42,7 @@ static const IrNode *uniform(OnnxNode *node) {
 static const IrNode *normal(OnnxNode *node) {
     DType dtype = result_dtype(node);
     IrList pairs = ir_list_insert(node->ctx, result_shape(node), 0, ir_int64(node->ctx, 2));
-    return onnx_as_dtype(
+    return onnx_cast(
         node,
         ONNX(node,
              "pairs = $; radius = R.sqrt(-2 * R.log(1 - R.take(pairs, R.const(0), 0)))\n"

@@ -49,7 +49,7 @@ static const IrNode *reduce_as_floats(OnnxNode *node) {
     DType dtype = ir_dtype(onnx_get(node, "x"));
     if (!dtype_is_float(dtype))
         ONNX(node, "x = R.astype(x, 'float64')");
-    return onnx_as_dtype(node, reduce(node), dtype);
+    return onnx_cast(node, reduce(node), dtype);
 }
 
 static const IrNode *position_of_extreme(OnnxNode *node) {

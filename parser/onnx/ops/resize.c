@@ -174,8 +174,8 @@ static const char *const source_points[] = {
     [HALF_PIXEL_FOR_NEAREST] = "center",
     [ALIGN_CORNERS] = "at * (old - 1) / R.maximum(new - 1, one)",
     [SYMMETRIC] = "(old - new * loss / gain) / 2 + center - 0.5",
-    [CROP] = "length = (end - start) * (old - 1)\n"
-             "R.where(new > 1, at * length / (new - 1), length / 2) + start * (old - 1)",
+    [CROP] = ("length = (end - start) * (old - 1)\n"
+              "R.where(new > 1, at * length / (new - 1), length / 2) + start * (old - 1)"),
 };
 
 static void find_points(const Resizing *resizing, const Scaling *scaling) {
@@ -275,7 +275,7 @@ static const IrNode *resize(OnnxNode *node) {
     if (resizing.method != NEAREST && !dtype_is_float(dtype))
         result = ONNX(node, "R.clip(R.round($), $, $)", result, ir_lowest(node->ctx, dtype),
                       ir_highest(node->ctx, dtype));
-    return onnx_as_dtype(node, result, dtype);
+    return onnx_cast(node, result, dtype);
 }
 
 /* The older operators have one way to do what the attributes of opset 11 choose. */

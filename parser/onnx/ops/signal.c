@@ -221,7 +221,7 @@ static const IrNode *cosine_window(OnnxNode *node) {
          "angle = R.astype(R.arange(size), real) * ($ / period)",
          onnx_size(node, onnx_one_integer(node, "size")),
          dtype_equal(dtype, DTYPE_FLOAT64) ? dtype : DTYPE_FLOAT32, 2 * OP_PI);
-    return onnx_as_dtype(node, ONNX(node, node->op->variant), dtype);
+    return onnx_cast(node, ONNX(node, node->op->variant), dtype);
 }
 
 /* Each filter is a triangle over three of `bands + 2` bins, which are evenly spaced in mels. */

@@ -19,7 +19,7 @@ static const IrNode *grid_sample(OnnxNode *node) {
          "y = R.image.grid_sample(x, R.permute_dims(grid, [0, -1] + $), $, $, padding_mode, "
          "align_corners)",
          onnx_range(node, 1, rank == 3 ? 4 : 3), methods[method], rank == 3 ? "NCDHW" : "NCHW");
-    return onnx_as_dtype(node, ONNX(node, rank == 1 ? "R.squeeze(y, 2)" : "y"), dtype);
+    return onnx_cast(node, ONNX(node, rank == 1 ? "R.squeeze(y, 2)" : "y"), dtype);
 }
 
 static const IrNode *affine_grid(OnnxNode *node) {
