@@ -10,11 +10,11 @@ HEAD_WIDTH = 64
 
 
 def by_head(x: Tensor) -> Tensor:
-    return x.reshape(1, -1, x.shape[-1] // HEAD_WIDTH, HEAD_WIDTH).permute(0, 2, 1, 3)
+    return x.reshape(x.shape[0], -1, x.shape[-1] // HEAD_WIDTH, HEAD_WIDTH).permute(0, 2, 1, 3)
 
 
 def by_token(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 1, 3).reshape(1, -1, x.shape[1] * HEAD_WIDTH)
+    return x.permute(0, 2, 1, 3).reshape(x.shape[0], -1, x.shape[1] * HEAD_WIDTH)
 
 
 class SelfAttention(nn.Module):

@@ -64,6 +64,10 @@ class Library:
         found = re.findall(r"(const )?DLTensor \*\w+\W+ /\* (.+?): ", declaration[1])
         return {name: not const for const, name in found}
 
+    def result_dtypes(self) -> list[torch.dtype]:
+        found = dict(re.findall(r"/\* (out\d+): (\w+)", self.header))
+        return [getattr(torch, dtype) for dtype in found.values()]
+
     def bind(self, name: str, tensors: list[torch.Tensor], *first: Any) -> Callable[[], None]:
         function, arguments = self.code[f"model_{name}"], [*first, *map(describe, tensors)]
 

@@ -8,55 +8,63 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
-from bench import catalog, networks
+from bench import catalog
 from bench.engines import TVMSCRIPT
+from bench.gpu_kit.large import LARGE, Case
 from bench.gpu_kit.tensors import Packer
-from bench.gpu_kit.trials import WORKLOAD
-from bench.workload import Workload, export
+from bench.gpu_kit.trials import WORKLOAD, Counterpart
+from bench.workload import export
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-
-
-def large_matmul(size: int, dtype: torch.dtype, tolerance: float) -> Workload:
-    inputs: dict = {name: torch.randn(size, size, dtype=dtype) for name in "ab"}
-    return Workload(networks.Product(), inputs, flops=2 * size**3, tolerance=tolerance)
-
-
-# The CPU's workloads are too small to fill a GPU.
-LARGE: dict[str, Callable[[], Workload]] = {
-    "matmul-4096": lambda: large_matmul(4096, torch.float32, 1e-3),
-    "matmul-4096-float16": lambda: large_matmul(4096, torch.float16, 1e-2),
-    "resnet50-batch-32": lambda: Workload(networks.resnet50(), {"x": torch.randn(32, 3, 224, 224)}),
-}
+LARGEST_ARCHIVE = 40e6  # Bytes.
 
 
 def is_chosen(name: str, options: argparse.Namespace) -> bool:
     return any(fnmatch.fnmatch(name, f"{pattern}*") for pattern in options.patterns)
 
 
+def write_source(case: Case, folder: Path) -> Path:
+    if case.formula:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / TVMSCRIPT).write_text(case.script())
+    else:
+        export(case.workload, folder, set() if case.workload.source else {TVMSCRIPT})
+    return case.workload.source or folder / TVMSCRIPT
+
+
+def write_counterpart(case: Case, folder: Path) -> None:
+    workload = case.workload
+    named = workload.flat_inputs()
+    if weights := workload.module.state_dict(keep_vars=True):
+        named = dict(zip(workload.arrays(), [*named.values(), *weights.values()], strict=True))
+    inputs = tuple(workload.inputs.values())
+    folder.mkdir(parents=True)
+    with open(folder / WORKLOAD, "wb") as file:
+        Packer(file).dump(
+            Counterpart(
+                workload.module, inputs, named, case.precision, workload.tolerance, workload.flops
+            )
+        )
+
+
 def add_workloads(cases: Path, options: argparse.Namespace) -> Iterator[tuple[str, Path]]:
     """Writes what each case needs but its library, and gives its name and its source."""
-    for group, makers in {**catalog.GROUPS, "large": LARGE}.items():
+    groups: dict = {"large": LARGE, **catalog.GROUPS}
+    for group, makers in groups.items():
         for name in (name for name in makers if is_chosen(f"{group}/{name}/model", options)):
             torch.manual_seed(0)
-            workload, exported = makers[name](), options.cache / group / name
-            export(workload, exported, set() if workload.source else {TVMSCRIPT})
-            weights = workload.module.state_dict(keep_vars=True)
-            tensors = [*workload.flat_inputs().values(), *weights.values()]
-            named = dict(zip(workload.arrays(), tensors, strict=True))
-            (cases / group / name).mkdir(parents=True)
-            with open(cases / group / name / WORKLOAD, "wb") as file:
-                inputs = tuple(workload.inputs.values())
-                contents = workload.module, inputs, named, workload.tolerance, workload.flops
-                Packer(file).dump(contents)
-            yield f"{group}/{name}/model", workload.source or exported / TVMSCRIPT
+            made = makers[name]()
+            case = made if isinstance(made, Case) else Case(made)
+            source = write_source(case, options.cache / group / name)
+            write_counterpart(case, cases / group / name)
+            yield f"{group}/{name}/model", source
 
 
 def add_corpus(cases: Path, options: argparse.Namespace) -> Iterator[tuple[str, Path]]:
@@ -114,6 +122,8 @@ def pack(kit: Path, options: argparse.Namespace) -> int:
     (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
     Path(shutil.make_archive(str(kit), "gztar", kit.parent, kit.name)).replace(options.output)
     print(f"{options.output} has {len(names)} cases; {len(sources) - len(names)} did not compile")
+    if options.output.stat().st_size > LARGEST_ARCHIVE:
+        sys.exit(f"error: it has over {LARGEST_ARCHIVE / 1e6:.0f} MB; choose fewer cases")
     return int(len(names) < len(sources))
 
 

@@ -98,20 +98,25 @@ def spoiled(like: torch.Tensor, device: str) -> torch.Tensor:
     return data.view(like.dtype).reshape(like.shape)
 
 
-def difference(actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None) -> str | None:
+def wrong_elements(
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None
+) -> torch.Tensor:
     """Integers must be equal. A float's tolerance is relative to it plus the mean magnitude."""
-    actual, expected = actual.cpu().flatten(), expected.cpu().flatten()
-    if expected.is_floating_point():
-        bound = tolerance or TOLERANCES[expected.dtype]
-        wide = expected.double()
-        scale = wide[wide.isfinite()].abs().mean().nan_to_num().item()
-        wrong = ~torch.isclose(actual.double(), wide, bound, bound * scale, equal_nan=True)
-    else:
-        wrong = actual != expected
+    actual, expected = actual.to(expected.device).flatten(), expected.flatten()
+    if not expected.is_floating_point():
+        return actual != expected
+    bound = tolerance or TOLERANCES[expected.dtype]
+    wide = expected.double()
+    scale = wide[wide.isfinite()].abs().mean().nan_to_num().item()
+    return ~torch.isclose(actual.double(), wide, bound, bound * scale, equal_nan=True)
+
+
+def difference(actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None) -> str | None:
+    wrong = wrong_elements(actual, expected, tolerance)
     if not wrong.any():
         return None
     at = int(wrong.nonzero()[0])
     return (
         f"{int(wrong.sum())} of {wrong.numel()} elements differ; "
-        f"element {at} is {actual[at].item()}, not {expected[at].item()}"
+        f"element {at} is {actual.flatten()[at].item()}, not {expected.flatten()[at].item()}"
     )

@@ -1,38 +1,65 @@
-"""Checks one case of the kit and, if PyTorch has its counterpart, times both."""
+"""Checks one case of the kit or, if PyTorch has its counterpart, times both."""
 
 import contextlib
+import copy
 import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from bench.gpu_kit.library import CallError, Library
-from bench.gpu_kit.tensors import Unpacker, difference, draw_uniform, read_safetensors, spoiled
+from bench.gpu_kit.tensors import (
+    Unpacker,
+    difference,
+    draw_uniform,
+    read_safetensors,
+    spoiled,
+    wrong_elements,
+)
 
 WORKLOAD = "workload.pickle"
 WARM_UP_CALLS = 5
+# Eager PyTorch: in full float32, with its default TF32 convolutions, and that under a CUDA graph.
+PEERS = ("eager", "tf32", "graph", "compiled")
+# Results for other inputs must fail a check in at least this share of their elements.
+LEAST_SENSITIVITY = 0.1
+
+Call = Callable[[], object]
 
 
 @dataclass
 class Settings:
+    stage: str
     device: str
-    rounds: int
-    seconds: float
-    compiles: bool
-    allows_tf32: bool
+    rounds: int = 0
+    seconds: float = 0
 
 
 @dataclass
 class Outcome:
     name: str
+    stage: str
     error: str | None = None
     note: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # Of one call, by engine.
     flops: float | None = None
+
+
+@dataclass
+class Counterpart:
+    """PyTorch's side of a case. `tensors` has the inputs and the weights by irc's names."""
+
+    module: torch.nn.Module
+    inputs: tuple
+    tensors: dict[str, torch.Tensor]
+    precision: torch.dtype
+    tolerance: float
+    flops: float | None
 
 
 def compare(
@@ -43,7 +70,7 @@ def compare(
             raise CallError(f"result {index}, {how}: {fault}")
 
 
-def check_recorded(library: Library, folder: Path, settings: Settings) -> None:
+def check_recorded(library: Library, folder: Path, settings: Settings, outcome: Outcome) -> None:
     """Compares with recorded results, passing tensors on the device and then on the CPU."""
     case = json.loads((folder / "case.json").read_text()) if (folder / "case.json").exists() else {}
     stored = folder / "inputs.safetensors"
@@ -52,6 +79,8 @@ def check_recorded(library: Library, folder: Path, settings: Settings) -> None:
         inputs[name] = draw_uniform(seed, *recipe)
     recorded = read_safetensors(folder / "expected.safetensors")
     expected = [recorded[f"out{index}"] for index in range(len(recorded))]
+    if not any(difference(spoiled(like, "cpu"), like, None) for like in expected):
+        outcome.note = "its check would also pass if nothing were written"
     entry = case.get("entry", "main")
     parameters = library.parameters(entry) or {}
     # A Relax function has its results last, and may also write an input in place.
@@ -66,7 +95,7 @@ def check_recorded(library: Library, folder: Path, settings: Settings) -> None:
         compare(results, expected, case.get("tolerance"), f"with tensors on {device}")
 
 
-def time_calls(call: Callable[[], object], count: int, device: str) -> float:
+def time_calls(call: Call, count: int, device: str) -> float:
     """The time of one call among many in a row, launches included."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     wait()
@@ -77,7 +106,7 @@ def time_calls(call: Callable[[], object], count: int, device: str) -> float:
     return (time.perf_counter() - start) / count
 
 
-def time_engines(calls: dict[str, Callable[[], object]], settings: Settings) -> dict[str, float]:
+def time_engines(calls: dict[str, Call], settings: Settings) -> dict[str, float]:
     counts = {}
     for engine, call in calls.items():
         time_calls(call, WARM_UP_CALLS, settings.device)
@@ -90,36 +119,98 @@ def time_engines(calls: dict[str, Callable[[], object]], settings: Settings) -> 
     return {engine: statistics.median(times[engine] for times in rounds) for engine in calls}
 
 
-def allow_tf32(allows: bool) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows
+def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    return type(value)(map_tensors(item, change) for item in value)
+
+
+def redrawn(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_floating_point():
+        return torch.randn_like(tensor)
+    return tensor.flatten().flip(0).reshape(tensor.shape)
+
+
+def converted(peer: Counterpart, inputs: tuple, dtype: torch.dtype) -> tuple[torch.nn.Module, Any]:
+    inputs = map_tensors(inputs, lambda x: x.to(dtype) if x.is_floating_point() else x)
+    return copy.deepcopy(peer.module).to(dtype), inputs
+
+
+def with_tf32(allows: bool, module: Callable, inputs: tuple) -> Call:
+    def call() -> object:
+        torch.backends.cudnn.allow_tf32 = allows
+        return module(*inputs)
+
+    return call
+
+
+def reference(peer: Counterpart, inputs: tuple) -> list[torch.Tensor]:
+    value: Any = with_tf32(False, *converted(peer, inputs, torch.float32))()
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+def can_fail(peer: Counterpart, expected: list[torch.Tensor]) -> bool:
+    """Whether the check would refuse the right results of other inputs."""
+    other = reference(peer, map_tensors(peer.inputs, redrawn))[0]
+    return wrong_elements(other, expected[0], peer.tolerance).float().mean() >= LEAST_SENSITIVITY
+
+
+def calibrate(peer: Counterpart) -> None:
+    """Fits the batch norms to their inputs, in a network whose random weights let those fade."""
+    for part in peer.module.modules():
+        if isinstance(part, torch.nn.BatchNorm2d):
+            part.momentum = 1
+    peer.module.train()(*map_tensors(peer.inputs, redrawn))
+    peer.module.eval()
+
+
+def find_expected(peer: Counterpart) -> list[torch.Tensor]:
+    if not can_fail(peer, expected := reference(peer, peer.inputs)):
+        calibrate(peer)
+        if not can_fail(peer, expected := reference(peer, peer.inputs)):
+            raise CallError("its check also passes for other inputs, so it proves nothing")
+    return expected
+
+
+def captured(call: Call) -> Call:
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
+
+
+def peer_calls(peer: Counterpart, settings: Settings) -> dict[str, Call]:
+    module, inputs = converted(peer, peer.inputs, peer.precision)
+    if settings.stage == "compile":
+        torch.compiler.reset()
+        return {"compiled": with_tf32(True, torch.compile(module), inputs)}
+    calls = {"eager": with_tf32(False, module, inputs)}
+    if settings.device == "cuda":
+        calls["tf32"] = with_tf32(True, module, inputs)
+        calls["graph"] = captured(calls["tf32"])
+    return calls
 
 
 def check_and_time(library: Library, folder: Path, settings: Settings, outcome: Outcome) -> None:
     with open(folder / WORKLOAD, "rb") as file:
-        module, inputs, tensors, tolerance, outcome.flops = Unpacker(file, settings.device).load()
-    allow_tf32(False)
-    value = module(*inputs)
-    expected = list(value) if isinstance(value, tuple) else [value]
-    results = [spoiled(like, settings.device) for like in expected]
-    calls: dict[str, Callable[[], object]] = {
-        "irc": library.bind_prepared(tensors, results),
-        "eager": lambda: module(*inputs),
-    }
-    calls["irc"]()
-    compare(results, expected, tolerance, "against PyTorch")
-    if not settings.rounds:
-        return
-    allow_tf32(settings.allows_tf32)
-    if settings.compiles:
-        torch.compiler.reset()
-        compiled = torch.compile(module)
-        try:
-            compiled(*inputs)
-            calls["compiled"] = lambda: compiled(*inputs)
-        except Exception as error:  # It needs Triton and a C compiler, which may be missing.
-            outcome.note = f"torch.compile failed: {str(error).strip().splitlines()[0]}"
-    outcome.seconds = time_engines(calls, settings)
-    compare(results, expected, tolerance, "after many calls")
+        peer: Counterpart = Unpacker(file, settings.device).load()
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = settings.stage != "check"
+    outcome.flops, expected = peer.flops, find_expected(peer)
+    typed = (like.to(dtype) for like, dtype in zip(expected, library.result_dtypes(), strict=True))
+    results = [spoiled(like, settings.device) for like in typed]
+    call = library.bind_prepared(peer.tensors, results)
+    call()
+    compare(results, expected, peer.tolerance, "against PyTorch")
+    if settings.stage == "check":
+        time_calls(call, WARM_UP_CALLS, settings.device)
+    else:
+        outcome.seconds = time_engines({"irc": call, **peer_calls(peer, settings)}, settings)
+    for result in results:
+        result.copy_(spoiled(result, settings.device))
+    call()
+    compare(results, expected, peer.tolerance, "after several calls")
 
 
 @contextlib.contextmanager
@@ -130,15 +221,12 @@ def own_stream(device: str) -> Iterator[None]:
 
 
 def try_case(kit: Path, name: str, settings: Settings) -> Outcome:
-    outcome, path = Outcome(name), kit / "cases" / f"{name}.so"
-    torch.backends.cudnn.benchmark = True
+    outcome, path = Outcome(name, settings.stage), kit / "cases" / f"{name}.so"
+    check = check_and_time if (path.parent / WORKLOAD).exists() else check_recorded
     try:
         with torch.no_grad(), own_stream(settings.device):
             with contextlib.closing(Library(path)) as library:
-                if (path.parent / WORKLOAD).exists():
-                    check_and_time(library, path.parent, settings, outcome)
-                else:
-                    check_recorded(library, path.parent, settings)
-    except (CallError, OSError, RuntimeError) as error:
-        outcome.error = str(error).strip()
+                check(library, path.parent, settings, outcome)
+    except Exception as error:  # One case must not cost the others their run.
+        outcome.error = f"{type(error).__name__}: {str(error).strip()[:2000]}"
     return outcome
