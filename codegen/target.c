@@ -154,8 +154,9 @@ static const Gpu *take_gpu(IrContext *ctx, Request *request) {
                                                 : 0;
     if (number != (int)number || !target_describe_gpu((int)number, gpu))
         ir_fail(ctx, IR_NO_SPAN,
-                "irc compiles for sm_75, sm_80, sm_86, sm_87, sm_89 and sm_90, not for '%s'; "
-                "a newer GPU runs the code for an older one",
+                "irc compiles for sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, sm_100, sm_101, "
+                "sm_103, sm_110, sm_120 and sm_121, not for '%s'; a newer GPU runs the code for an "
+                "older one",
                 name);
     gpu->is_simulated = strcmp(kind, "cuda-sim") == 0;
     return gpu;

@@ -19,18 +19,9 @@ const IrNode *ir_int(IrContext *ctx, DType dtype, int64_t value) {
     return ir_broadcast(ctx, ir_new_int(ctx, IR_NO_SPAN, literal), dtype.lanes);
 }
 
-/* Out-of-range conversions mean nothing in TensorIR, but must not be undefined in irc itself. */
-static int64_t truncate_float(DType dtype, double value) {
-    if (dtype_is_bool(dtype))
-        return value != 0;
-    if (dtype_is_unsigned(dtype) && value >= 0x1p63 && value < 0x1p64)
-        return (int64_t)(uint64_t)value;
-    return fabs(value) < 0x1p63 ? (int64_t)value : value > 0 ? INT64_MAX : INT64_MIN;
-}
-
 const IrNode *ir_float(IrContext *ctx, DType dtype, double value) {
     if (!dtype_is_float(dtype))
-        return ir_int(ctx, dtype, truncate_float(dtype, value));
+        return ir_int(ctx, dtype, dtype_truncate(dtype, value));
     IrFloat literal = {.node.type = ir_scalar_type(ctx, dtype_element(dtype)), .value = value};
     return ir_broadcast(ctx, ir_new_float(ctx, IR_NO_SPAN, literal), dtype.lanes);
 }

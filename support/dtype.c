@@ -95,6 +95,19 @@ bool dtype_is_computable(DType dtype) {
     return is_standard && dtype.code < DTYPE_CODE_FIRST_MINIFLOAT;
 }
 
+int64_t dtype_truncate(DType dtype, double value) {
+    if (dtype_is_bool(dtype))
+        return value != 0;
+    bool is_signed = dtype_is_signed(dtype);
+    int digits = dtype.bits - is_signed;
+    uint64_t highest = digits > 0 ? UINT64_MAX >> (64 - digits) : 0;
+    if (value >= ldexp(1, digits))
+        return (int64_t)highest;
+    if (!(value < 0))
+        return isnan(value) ? 0 : (int64_t)(uint64_t)value;
+    return !is_signed ? 0 : value <= -ldexp(1, digits) ? (int64_t)~highest : (int64_t)value;
+}
+
 int64_t dtype_wrap(DType dtype, int64_t value) {
     if (dtype_is_bool(dtype))
         return value != 0;

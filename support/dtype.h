@@ -77,6 +77,8 @@ bool dtype_is_computable(DType dtype);
 /* Reduces `value` to the range of an integer type, as two's complement does. A uint64 is held in
  * the bits of an int64. For bool, compares with zero. */
 int64_t dtype_wrap(DType dtype, int64_t value);
+/* A float as an integer or a bool. One past an end of the dtype gives that end, and a NaN 0. */
+int64_t dtype_truncate(DType dtype, double value);
 /* Rounds `value` to the nearest that a float type holds, ties to even. */
 double dtype_round(DType dtype, double value);
 /* The largest finite value of a float type. */

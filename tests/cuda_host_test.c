@@ -107,6 +107,7 @@ static void assert_result(const DLTensor *result, int device_type, void *stream)
     float values[COUNT];
     const char *data = (const char *)result->data + result->byte_offset;
     ck_assert_int_eq(result->device_type, device_type);
+    ck_assert(result->shape == shape || result->strides[0] == 1);
     if (device_type == DL_DEVICE_CPU)
         memcpy(values, data, BYTES);
     else
@@ -193,8 +194,10 @@ START_TEST(each_context_gets_its_own_kernels_and_memory) {
     SUCCEEDS(model.main(&on_cpu, &on_cpu, &out));
     assert_result(&out, DL_DEVICE_CPU, NULL);
     model.free(&out);
-    MUST("cuCtxDestroy_v2", contexts[1]);
-    MUST("cuCtxDestroy_v2", contexts[0]);
+    for (int i = 1; i >= 0; i--) {
+        model.free_workspace();
+        MUST("cuCtxDestroy_v2", contexts[i]);
+    }
     assert_no_leak();
 }
 
@@ -277,7 +280,8 @@ static bool survive_failing_call(int call) {
     if (failures)
         ck_assert_msg(strstr(model.last_error(), "told to fail"), "%s", model.last_error());
     else if (failed) /* These only tidy up, once the results are there. */
-        ck_assert_msg(words_contain("cuCtxPopCurrent_v2 cuMemFree_v2", failed), "%s", failed);
+        ck_assert_msg(words_contain("cuCtxPopCurrent_v2 cuCtxSynchronize cuMemFree_v2", failed),
+                      "%s", failed);
     trouble->failing_call = 0;
     model.free(&outs[0]);
     model.free(&outs[1]);

@@ -39,6 +39,8 @@ START_TEST(each_spelling_of_a_gpu_names_its_architecture) {
     } cases[] = {
         {"cuda", TARGET_USUAL_GPU},
         {"cuda -arch=sm_90", 90},
+        {"cuda -arch=sm_120a", 120},
+        {"nvidia/nvidia-b200", 100},
         {"cuda-sim -arch=sm_75", 75, true},
         {"nvptx -mcpu=sm_86 -mtriple=nvptx64-nvidia-cuda", 86},
         {"{\"kind\": \"cuda\", \"arch\": \"sm_89\"}", 89},

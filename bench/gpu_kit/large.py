@@ -47,7 +47,9 @@ def matmul(rows: int, columns: int, depth: int, dtype: torch.dtype) -> Case:
 def convolution(batch: int, side: int, channels: int, dtype: torch.dtype) -> Case:
     formula = 'R.nn.relu(R.nn.conv2d(x, w, padding=1, data_layout="NHWC", kernel_layout="OHWI"))'
     shapes = {"x": (batch, side, side, channels), "w": (channels, 3, 3, channels)}
-    return layer(layers.Convolution(), formula, dtype, 18 * batch * (side * channels) ** 2, **shapes)
+    return layer(
+        layers.Convolution(), formula, dtype, 18 * batch * (side * channels) ** 2, **shapes
+    )
 
 
 def attention(q: tuple, k: tuple, dtype: torch.dtype, is_causal: bool = False) -> Case:

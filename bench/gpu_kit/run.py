@@ -61,7 +61,9 @@ def try_under_sanitizer(names: list[str], deadline: float) -> Iterator[Outcome]:
     command = [*SANITIZER, sys.executable, __file__, name, "--in-this-process"]
     try:
         run = subprocess.run(command, capture_output=True, text=True, timeout=limit)
-        yield Outcome(name, "sanitize", (run.stdout + run.stderr)[:2000] if run.returncode else None)
+        yield Outcome(
+            name, "sanitize", (run.stdout + run.stderr)[:2000] if run.returncode else None
+        )
     except subprocess.TimeoutExpired:
         if limit == STAGES["sanitize"]:
             yield Outcome(name, "sanitize", note="it is too slow under the sanitizer")
@@ -75,7 +77,9 @@ def show(outcome: Outcome) -> None:
         print(f"{name}: {'error' if outcome.error else 'note'}: {outcome.error or outcome.note}")
     if times:
         cells = [f"{times['irc'] * 1e3:9.4f} ms"]
-        cells += [f"irc/{peer} {times['irc'] / times[peer]:5.2f}" for peer in PEERS if peer in times]
+        cells += [
+            f"irc/{peer} {times['irc'] / times[peer]:5.2f}" for peer in PEERS if peer in times
+        ]
         if outcome.flops:
             cells.append(f"{outcome.flops / times['irc'] / 1e12:.3g} TFLOP/s")
         print(f"{name:<36}" + "   ".join(cells))
@@ -101,7 +105,9 @@ def read_results(path: Path) -> list[Outcome]:
 
 def run_stage(stage: str, options: argparse.Namespace) -> bool:
     """Goes on after the cases that the results have. Returns whether all have passed."""
-    earlier = [outcome for outcome in read_results(options.results) if outcome.name in options.names]
+    earlier = [
+        outcome for outcome in read_results(options.results) if outcome.name in options.names
+    ]
     outcomes = [outcome for outcome in earlier if outcome.stage == stage]
     wrong = [outcome for outcome in earlier if outcome.stage == "check" and outcome.error]
     done = {outcome.name for outcome in outcomes + (wrong if stage != "sanitize" else [])}
@@ -157,7 +163,9 @@ def main() -> int:
     hardware = torch.cuda.get_device_name() if options.device == "cuda" else "the CPU"
     print(f"{manifest['irc']} -t '{manifest['target']}' on {hardware}, PyTorch {torch.__version__}")
     if options.in_this_process:
-        outcomes = [try_case(KIT, name, Settings("check", options.device)) for name in options.names]
+        outcomes = [
+            try_case(KIT, name, Settings("check", options.device)) for name in options.names
+        ]
         for outcome in outcomes:
             show(outcome)
         return int(any(outcome.error for outcome in outcomes))

@@ -10,6 +10,7 @@
 #include "codegen/cuda/device.h"
 #include "codegen/llvm/module.h"
 #include "support/file.h"
+#include "support/integer.h"
 #include "support/words.h"
 
 static const char triple[] = "nvptx64-nvidia-cuda";
@@ -17,10 +18,13 @@ static const char triple[] = "nvptx64-nvidia-cuda";
  * CUDA 12.1, and lets a kernel have more parameters, of which none has over 8 bytes. */
 static const char usual_version[] = "+ptx78", roomy_version[] = "+ptx81";
 enum { USUAL_PARAMETER_LIMIT = 4096 / 8, ROOMY_PARAMETER_LIMIT = 32764 / 8 };
+/* Kernels use no instruction of a later GPU, whose driver compiles this PTX as it does any. */
+enum { NEWEST_IN_PTX = 90 };
 
 static LLVMTargetMachineRef create_machine(IrContext *ctx, const Target *target,
                                            const char *version) {
-    const char *gpu = arena_format(ctx->arena, "sm_%d", target->gpu->architecture);
+    const char *gpu =
+        arena_format(ctx->arena, "sm_%ld", int_min(target->gpu->architecture, NEWEST_IN_PTX));
     return module_machine(triple, gpu, version, LLVMCodeGenLevelAggressive);
 }
 

@@ -1,6 +1,8 @@
 /* Scalar and vector expressions. */
 #include "codegen/llvm/emitter.h"
 
+#include <math.h>
+
 #include "ir/graph.h"
 #include "ir/print.h"
 #include "ir/traversal/walk.h"
@@ -50,6 +52,33 @@ static LLVMValueRef narrow(Emitter *emitter, LLVMValueRef value, DType dtype) {
                : value;
 }
 
+/* A float past an end of the integer type gives that end, and a NaN 0. Machines differ in this, and
+ * LLVM's saturating casts take x86's vectors apart. */
+static LLVMValueRef saturate(Emitter *emitter, LLVMValueRef value, DType to) {
+    LLVMBuilderRef builder = emitter->builder;
+    bool is_signed = dtype_is_signed(to);
+    int digits = to.bits - is_signed;
+    uint64_t highest = UINT64_MAX >> (64 - digits);
+    LLVMTypeRef real = LLVMTypeOf(value),
+                wide = emit_type(emitter, unsigned_like(to, to.bits > 32 ? 64 : 32));
+    LLVMValueRef zero = LLVMConstNull(wide),
+                 result = LLVMBuildCast(builder, digits < 32 || is_signed ? LLVMFPToSI : LLVMFPToUI,
+                                        value, wide, "");
+    const struct {
+        LLVMRealPredicate test;
+        double bound;
+        LLVMValueRef result;
+    } ends[] = {{LLVMRealOGE, ldexp(1, digits), emit_integer_like(wide, (int64_t)highest)},
+                {is_signed ? LLVMRealUNO : LLVMRealULE, 0, zero},
+                {LLVMRealOLE, -ldexp(1, digits), emit_integer_like(wide, (int64_t)~highest)}};
+    for (int i = 0; i < COUNT_OF(ends) - !is_signed; i++)
+        result = LLVMBuildSelect(
+            builder,
+            LLVMBuildFCmp(builder, ends[i].test, value, emit_float_like(real, ends[i].bound), ""),
+            ends[i].result, result, "");
+    return LLVMBuildTruncOrBitCast(builder, result, emit_type(emitter, to), "");
+}
+
 LLVMValueRef emit_conversion(Emitter *emitter, LLVMValueRef value, DType from, DType to) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMTypeRef type = emit_type(emitter, to);
@@ -74,10 +103,7 @@ LLVMValueRef emit_conversion(Emitter *emitter, LLVMValueRef value, DType from, D
     }
     if (!dtype_is_float(from))
         return LLVMBuildIntCast2(builder, value, type, dtype_is_signed(from), "");
-    /* A float out of range gives some integer, which a later clamp can rely on. */
-    return LLVMBuildFreeze(
-        builder,
-        LLVMBuildCast(builder, dtype_is_signed(to) ? LLVMFPToSI : LLVMFPToUI, value, type, ""), "");
+    return saturate(emitter, value, to);
 }
 
 static LLVMValueRef compare(Emitter *emitter, IrOperator op, DType dtype, LLVMValueRef a,

@@ -157,7 +157,6 @@ static FfiValue wrap(DLTensor *result, bool is_scalar) {
         read_number(result, &value);
     ManagedTensor *managed = value.type == FFI_NONE ? malloc(sizeof *managed) : NULL;
     if (managed) {
-        /* Up to this version of DLPack, a compact tensor needs no strides. */
         *managed = (ManagedTensor){1, 1, .deleter = delete_tensor, .tensor = *result};
         if (TVMFFITensorFromDLPackVersioned(managed, 0, 0, &value.pointer) == 0)
             return (FfiValue){FFI_TENSOR, .pointer = value.pointer};

@@ -65,6 +65,19 @@ static void flatten(Reader *reader, const Value *value, DLTensor ***next) {
     reader->spelling++;
 }
 
+/* The shape; the context, which freeing a result on a GPU needs; and the strides. */
+static int64_t *copy_layout(Worker *worker, const Value *value) {
+    int64_t rank = value->count,
+            *layout = irc_system_allocate(worker, (2 * rank + 1) * (int64_t)sizeof(int64_t));
+    layout[rank] = (intptr_t)worker->context;
+    uint64_t stride = 1;
+    for (int64_t axis = rank - 1; axis >= 0; stride *= (uint64_t)value->shape[axis--]) {
+        layout[axis] = value->shape[axis];
+        layout[rank + 1 + axis] = (int64_t)stride;
+    }
+    return layout;
+}
+
 static void stage_result(Worker *worker, DLTensor *result, const DLTensor *target, const char *name,
                          Destination *place) {
     const Value *value = irc_read_tensor(worker, result, name);
@@ -85,12 +98,8 @@ static void stage_result(Worker *worker, DLTensor *result, const DLTensor *targe
     } else if (!place->data) {
         irc_fill_destination(worker, place, bytes);
     }
-    if (place->is_ours) {
-        /* The context, which freeing a result on a GPU needs, follows the shape. */
-        place->shape = irc_system_allocate(worker, (value->count + 1) * (int64_t)sizeof(int64_t));
-        memmove(place->shape, value->shape, (size_t)value->count * sizeof(int64_t));
-        place->shape[value->count] = (intptr_t)worker->context;
-    }
+    if (place->is_ours)
+        place->shape = copy_layout(worker, value);
 }
 
 static void copy_result(Worker *worker, const DLTensor *result, const Destination *place) {
@@ -106,6 +115,7 @@ static void hand_over(const Worker *worker, const DLTensor *result, DLTensor *ta
     *target = *result;
     target->data = place->data;
     target->shape = place->shape;
+    target->strides = place->shape + result->rank + 1;
     locate(worker, target, place->is_on_gpu);
     place->is_ours = false;
 }

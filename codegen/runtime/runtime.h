@@ -201,7 +201,8 @@ void irc_gpu_wait(Worker *worker);
  */
 void irc_gpu_finish(Worker *worker);
 void irc_gpu_close(Worker *worker);
-void irc_gpu_free_workspaces(Worker *worker);
+/* Keeps those whose context may have been destroyed, unless this is the last chance. */
+void irc_gpu_free_workspaces(Worker *worker, bool is_last_chance);
 void *irc_gpu_allocate(Worker *worker, int64_t bytes);
 /* A NULL context is the current one. */
 void irc_gpu_free(void *context, void *memory);

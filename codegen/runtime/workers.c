@@ -53,6 +53,13 @@ static Worker *take_idle(void) {
     return worker;
 }
 
+static void make_idle(Worker *worker) {
+    pthread_mutex_lock(&mutex);
+    worker->next_idle = idle;
+    idle = worker;
+    pthread_mutex_unlock(&mutex);
+}
+
 static void put_back(Worker *worker) {
     for (int64_t i = 0; i < worker->destination_count; i++) {
         const Destination *place = &worker->destinations[i];
@@ -69,10 +76,7 @@ static void put_back(Worker *worker) {
     worker->offered = NULL;
     irc_region_rewind(&worker->values);
     irc_region_rewind(&worker->scratch);
-    pthread_mutex_lock(&mutex);
-    worker->next_idle = idle;
-    idle = worker;
-    pthread_mutex_unlock(&mutex);
+    make_idle(worker);
 }
 
 int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entry *entry,
@@ -110,18 +114,28 @@ void irc_free_team(Worker *worker) {
     worker->team_size = 0;
 }
 
-void irc_free_workspace(void) {
-    for (Worker *worker; (worker = take_idle());) {
+static void free_workers(bool is_last_chance) {
+    pthread_mutex_lock(&mutex);
+    Worker *worker = idle;
+    idle = NULL;
+    pthread_mutex_unlock(&mutex);
+    for (Worker *next; worker; worker = next) {
+        next = worker->next_idle;
         irc_free_team(worker);
         if (HAS_GPU)
-            irc_gpu_free_workspaces(worker);
+            irc_gpu_free_workspaces(worker, is_last_chance);
         irc_region_free(&worker->values);
         irc_region_free(&worker->scratch);
-        free(worker);
+        if (worker->workspaces)
+            make_idle(worker);
+        else
+            free(worker);
     }
     free(irc_slot_get(&error_slot));
     irc_slot_put(&error_slot, NULL, free);
 }
+
+void irc_free_workspace(void) { free_workers(false); }
 
 /* ---- Forking, loading and unloading ---- */
 
@@ -154,7 +168,7 @@ static void after_fork_in_child(void) {
 static void load(void) { pthread_atfork(before_fork, after_fork, after_fork_in_child); }
 
 static void unload(void) {
-    irc_free_workspace();
+    free_workers(true);
     irc_slot_close(&error_slot);
 }
 

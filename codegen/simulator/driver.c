@@ -89,7 +89,7 @@ const DriverFunction driver_functions[] = {
     ROW("cuCtxGetDevice", "p", context_get_device, NEEDS_CONTEXT),
     ROW("cuCtxPushCurrent_v2", "p", context_push, NEEDS_INIT),
     ROW("cuCtxPopCurrent_v2", "p", context_pop, NEEDS_INIT, true),
-    ROW("cuCtxSynchronize", "", context_synchronize, NEEDS_CONTEXT),
+    ROW("cuCtxSynchronize", "", context_synchronize, NEEDS_CONTEXT, true),
     ROW("cuModuleLoadData", "pp", module_load, NEEDS_CONTEXT),
     ROW("cuModuleUnload", "p", module_unload, NEEDS_CONTEXT, true),
     ROW("cuModuleGetFunction", "ppp", module_find, NEEDS_CONTEXT),

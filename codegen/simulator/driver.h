@@ -173,6 +173,8 @@ Result context_synchronize(Driver *driver);
 Result stream_add(Driver *driver, Stream *stream, Work *work);
 /* Does the work of every stream of a context, or with NULL of all. */
 void stream_finish_all(Driver *driver, const Context *context);
+/* Refuses if the current context has work that is not done. */
+Result stream_require_idle(Driver *driver);
 Result stream_create(Driver *driver, Stream **stream, unsigned flags);
 Result stream_destroy(Driver *driver, Stream *stream);
 Result stream_synchronize(Driver *driver, Stream *stream);

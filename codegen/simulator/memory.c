@@ -51,7 +51,7 @@ Result memory_free(Driver *driver, DeviceAddress address) {
     if (!allocation || address != address_of(allocation))
         return driver_refuse(driver, RESULT_INVALID_VALUE, "no allocation starts at this address");
     DRIVER_TRY(driver_check(driver, allocation, OBJECT_ALLOCATION, context_current(driver)));
-    stream_finish_all(driver, NULL);
+    DRIVER_TRY(stream_require_idle(driver));
     driver_destroy(driver, &allocation->object);
     return RESULT_SUCCESS;
 }

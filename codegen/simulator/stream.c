@@ -41,6 +41,15 @@ void stream_finish_all(Driver *driver, const Context *context) {
             finish(driver, (Stream *)*object);
 }
 
+Result stream_require_idle(Driver *driver) {
+    VECTOR_EACH (Object *, object, driver->living)
+        if ((*object)->kind == OBJECT_STREAM && (*object)->context == context_current(driver) &&
+            ((Stream *)*object)->first)
+            return driver_refuse(driver, RESULT_INVALID_VALUE,
+                                 "work that nothing has waited for may still use this memory");
+    return RESULT_SUCCESS;
+}
+
 Result stream_add(Driver *driver, Stream *stream, Work *work) {
     if (!work)
         return driver_refuse(driver, RESULT_OUT_OF_MEMORY, "out of memory");

@@ -126,13 +126,6 @@ Scalar scalar_binary(IrOperator op, DType dtype, Scalar left, Scalar right) {
                       flaws);
 }
 
-/* TensorIR leaves a value out of range undefined; here it is the lowest int64, wrapped. */
-static uint64_t truncate_real(double value) {
-    if (value >= 0x1p63 && value < 0x1p64)
-        return (uint64_t)value;
-    return (uint64_t)(value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN);
-}
-
 /* Going through a double would round twice on the way to a float32. */
 static double integer_to_real(DType to, DType from, int64_t value) {
     if (to.bits == 32)
@@ -148,7 +141,7 @@ Scalar scalar_cast(DType to, DType from, Scalar value) {
     else if (!dtype_is_float(from))
         result = wrapped(to, (uint64_t)value.integer);
     else
-        result = wrapped(to, dtype_is_bool(to) ? value.real != 0 : truncate_real(value.real));
+        result = wrapped(to, (uint64_t)dtype_truncate(to, value.real));
     return with_flaws(result, value.flaws);
 }
 

@@ -21,7 +21,7 @@ enum {
     GPU_SHARED_BYTES = 64 << 10, /* What a block may have on every architecture. */
 };
 
-/* The limits of sm_75 to sm_90. Returns false for any other architecture. */
+/* The limits of sm_75 to sm_121. Returns false for any other architecture. */
 bool target_describe_gpu(int architecture, Gpu *gpu);
 /* The architecture of one of TVM's tags, such as nvidia/nvidia-a100, or 0. */
 int target_gpu_of_tag(Arena *arena, const char *tag);

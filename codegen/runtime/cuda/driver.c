@@ -2,6 +2,7 @@
 
 void *dlopen(const char *name, int flags);
 void *dlsym(void *library, const char *symbol);
+int atexit(void (*handler)(void));
 
 enum { BIND_NOW = 2, DEVICE_LIMIT = 256 };
 
@@ -41,6 +42,10 @@ static const char *find_functions(void *library) {
     return NULL;
 }
 
+/* At an exit, this runs before the driver's own handlers, and so before the library's destructor,
+ * which then leaves the GPU alone. When the library is unloaded, that destructor runs first. */
+static void forget_driver(void) { __atomic_store_n(&is_loaded, false, __ATOMIC_RELEASE); }
+
 void irc_load_driver(Worker *worker) {
     if (irc_driver())
         return;
@@ -54,6 +59,7 @@ void irc_load_driver(Worker *worker) {
     if (missing)
         irc_fail(worker, "the NVIDIA driver has no %s; CUDA 12.0 or later is needed", missing);
     irc_require(worker, functions.named.initialise(0), "start");
+    atexit(forget_driver);
     __atomic_store_n(&is_loaded, true, __ATOMIC_RELEASE);
 }
 
@@ -67,4 +73,14 @@ Context *irc_primary_context(Worker *worker, int device) {
     pthread_mutex_unlock(&mutex);
     irc_require(worker, status, "create a context");
     return context;
+}
+
+bool irc_context_exists(const Context *context) {
+    Context *current = NULL;
+    bool exists = functions.named.current_context(&current) == 0 && current == context;
+    pthread_mutex_lock(&mutex);
+    for (int device = 0; device < DEVICE_LIMIT; device++)
+        exists |= primary_contexts[device] == context;
+    pthread_mutex_unlock(&mutex);
+    return exists;
 }

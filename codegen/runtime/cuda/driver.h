@@ -26,6 +26,7 @@ enum { EVENT_WITHOUT_TIMING = 2, ATTRIBUTE_DYNAMIC_SHARED_BYTES = 8 };
     X(retain_primary_context, "cuDevicePrimaryCtxRetain", (Context **context, int device)) \
     X(push_context, "cuCtxPushCurrent_v2", (Context *context)) \
     X(pop_context, "cuCtxPopCurrent_v2", (Context **context)) \
+    X(wait_for_context, "cuCtxSynchronize", (void)) \
     X(load_module, "cuModuleLoadData", (Module **module, const void *image)) \
     X(unload_module, "cuModuleUnload", (Module *module)) \
     X(find_kernel, "cuModuleGetFunction", (Launchable **kernel, Module *module, const char *name)) \
@@ -55,7 +56,7 @@ typedef struct {
     DRIVER_FUNCTIONS(DRIVER_FIELD)
 } Driver;
 
-/* NULL until `irc_load_driver` has succeeded. */
+/* NULL until `irc_load_driver` has succeeded, and again once the process is exiting. */
 const Driver *irc_driver(void);
 void irc_load_driver(Worker *worker);
 /* Fails the call unless `status` is success. `action` completes "the GPU could not". */
@@ -63,5 +64,8 @@ void irc_require(Worker *worker, int status, const char *action);
 /* The context that the CUDA runtime and PyTorch use for a device. It is kept for good, as they keep
  * it, since results and weights may outlive everything else. */
 Context *irc_primary_context(Worker *worker, int device);
+/* Whether the context is current, or one of those. The handle of any other may have been destroyed.
+ */
+bool irc_context_exists(const Context *context);
 
 #endif

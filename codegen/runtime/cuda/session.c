@@ -71,10 +71,10 @@ void irc_leave_session(Session *session, bool is_alive) {
     pthread_mutex_unlock(&mutex);
     if (!is_last)
         return;
+    if (is_alive)
+        irc_gpu_free(NULL, session->constants);
     if (is_alive && session->module)
         irc_driver()->unload_module(session->module);
-    if (is_alive && session->constants)
-        irc_driver()->free(session->constants);
     free(session);
 }
 

@@ -8,11 +8,12 @@ void *irc_gpu_allocate(Worker *worker, int64_t bytes) {
     return memory;
 }
 
-/* The driver lets the work that uses the memory finish first. */
+/* The driver does not promise to wait for the work that uses the memory. */
 void irc_gpu_free(void *context, void *memory) {
     const Driver *driver = irc_driver();
-    if (!memory || (context && driver->push_context(context) != 0))
+    if (!memory || !driver || (context && driver->push_context(context) != 0))
         return;
+    driver->wait_for_context();
     driver->free(memory);
     if (context)
         driver->pop_context(&(Context *){0});

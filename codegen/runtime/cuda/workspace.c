@@ -149,15 +149,15 @@ void irc_gpu_finish(Worker *worker) {
                 "record an event");
 }
 
-static void free_first_workspace(Worker *worker, bool is_alive) {
-    Workspace *workspace = worker->workspaces;
-    worker->workspaces = workspace->next;
+static void free_workspace(Workspace **link, bool is_alive) {
+    Workspace *workspace = *link;
+    *link = workspace->next;
     /* The memory of a context that is gone went with it. */
     workspace->values.is_on_gpu = workspace->scratch.is_on_gpu = is_alive;
     irc_region_free(&workspace->values);
     irc_region_free(&workspace->scratch);
-    if (is_alive && workspace->failure)
-        irc_driver()->free(workspace->failure);
+    if (is_alive)
+        irc_gpu_free(NULL, workspace->failure);
     /* That has waited for any copy from it. */
     if (is_alive && workspace->seen)
         irc_driver()->free_pinned(workspace->seen);
@@ -178,7 +178,7 @@ void irc_gpu_close(Worker *worker) {
         irc_region_rewind(&workspace->values);
         irc_region_rewind(&workspace->scratch);
         if (!workspace->is_ready)
-            free_first_workspace(worker, true);
+            free_workspace(&worker->workspaces, true);
     }
     if (worker->has_pushed_context)
         irc_driver()->pop_context(&(Context *){0});
@@ -186,15 +186,21 @@ void irc_gpu_close(Worker *worker) {
     worker->workspace = NULL;
 }
 
-void irc_gpu_free_workspaces(Worker *worker) {
-    while (worker->workspaces) {
-        const Session *session = worker->workspaces->session;
+void irc_gpu_free_workspaces(Worker *worker, bool is_last_chance) {
+    const Driver *driver = irc_driver();
+    for (Workspace **link = &worker->workspaces; *link;) {
+        const Session *session = (*link)->session;
+        bool exists = driver && irc_context_exists(session->context);
+        if (!exists && !is_last_chance) {
+            link = &(*link)->next;
+            continue;
+        }
+        /* A new context may have the handle of a destroyed one. */
         uint64_t id;
-        bool is_alive = irc_driver()->identify_context(session->context, &id) == 0 &&
-                        id == session->context_id &&
-                        irc_driver()->push_context(session->context) == 0;
-        free_first_workspace(worker, is_alive);
+        bool is_alive = exists && driver->identify_context(session->context, &id) == 0 &&
+                        id == session->context_id && driver->push_context(session->context) == 0;
+        free_workspace(link, is_alive);
         if (is_alive)
-            irc_driver()->pop_context(&(Context *){0});
+            driver->pop_context(&(Context *){0});
     }
 }
