@@ -15,7 +15,7 @@ static void print_rate(const KernelProfile *kernel, double per_call, double peak
         printf(" %8s %5s", "-", "-");
 }
 
-/* The figures are means over `runs` calls of the function. */
+/* The figures are for one of the `runs` calls of the function. */
 static void print_profile(KernelProfiles kernels, Peaks peaks, int runs) {
     double total = 0;
     VECTOR_EACH (const KernelProfile, kernel, kernels)

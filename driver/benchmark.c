@@ -1,20 +1,13 @@
 #include "driver/benchmark.h"
 
 #include "driver/activity.h"
+#include "driver/samples.h"
 #include "support/clock.h"
-#include <stdlib.h>
 
 static const double warm_up_seconds = 0.2, measured_seconds = 1;
 enum { LEAST_RUNS = 5, MOST_RUNS = 100000 };
 
-typedef VECTOR(double) Samples;
-
-static int compare_samples(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-/* Returns the milliseconds of each call, sorted. With no `runs`, it measures for a fixed time. */
+/* Returns the milliseconds of each call. With no `runs`, it measures for a fixed time. */
 static Samples measure(IrContext *ctx, Program *program, Profile *profile, int runs) {
     double started = clock_seconds();
     do
@@ -31,7 +24,6 @@ static Samples measure(IrContext *ctx, Program *program, Profile *profile, int r
         program_run(program);
         VECTOR_PUSH(ctx->arena, &samples, (clock_seconds() - started) * 1e3);
     }
-    qsort(samples.items, (size_t)samples.count, sizeof *samples.items, compare_samples);
     return samples;
 }
 
@@ -43,7 +35,7 @@ Benchmark benchmark_run(IrContext *ctx, Program *program, const Tensor *const *a
     double prepare = (clock_seconds() - started) * 1e3;
 
     Samples samples = measure(ctx, program, profile, runs);
-    double median = (samples.items[(samples.count - 1) / 2] + samples.items[samples.count / 2]) / 2;
+    double median = samples_median(samples);
     return (Benchmark){prepare, median, samples.items[0], samples.items[samples.count - 1],
                        samples.count};
 }

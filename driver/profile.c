@@ -3,10 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/samples.h"
 #include "ir/analysis/work.h"
 #include "ir/expression.h"
 #include "ir/traversal/rewrite.h"
 #include "support/clock.h"
+
+enum { MOST_SAMPLES = 4096 };
 
 /* The calls of one kernel with one set of sizes. */
 typedef struct Tally {
@@ -15,7 +18,8 @@ typedef struct Tally {
     int64_t *sizes;
     struct Tally *other_sizes;
     int64_t calls;
-    double seconds;
+    Samples first_calls;
+    double seconds; /* From their median, so that an interrupted call does not count. */
 } Tally;
 
 struct Profile {
@@ -53,8 +57,9 @@ static void enter_kernel(void *state, const IrPrimFunc *kernel, const int64_t *s
 
 static void leave_kernel(void *state) {
     Profile *profile = state;
-    profile->running->seconds += clock_seconds() - profile->started;
-    profile->running->calls++;
+    double seconds = clock_seconds() - profile->started;
+    if (profile->running->calls++ < MOST_SAMPLES)
+        VECTOR_PUSH(profile->ctx->arena, &profile->running->first_calls, seconds);
 }
 
 Profile *profile_create(IrContext *ctx) {
@@ -97,6 +102,8 @@ KernelProfiles profile_kernels(const Profile *profile) {
         for (const Tally *tally = profile->tallies.items[i].value; tally;
              tally = tally->other_sizes)
             VECTOR_PUSH(ctx->arena, &tallies, *tally);
+    VECTOR_EACH (Tally, tally, tallies)
+        tally->seconds = samples_median(tally->first_calls) * (double)tally->calls;
     if (tallies.count)
         qsort(tallies.items, (size_t)tallies.count, sizeof(Tally), slower_first);
     KernelProfiles kernels = {0};
