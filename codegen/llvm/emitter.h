@@ -157,6 +157,11 @@ LLVMValueRef emit_from_memory(Emitter *emitter, LLVMValueRef bits, DType dtype);
 /* Forgets the expressions emitted since `known_order` had this length. */
 void emit_forget(Emitter *emitter, int count);
 
+/* division.c */
+/* Never traps: dividing by zero gives zero, and the least integer over -1 wraps. */
+LLVMValueRef emit_integer_division(Emitter *emitter, const IrBinary *binary, LLVMValueRef a,
+                                   LLVMValueRef b);
+
 /* intrinsic.c */
 LLVMValueRef emit_intrinsic(Emitter *emitter, const IrIntrinsic *call);
 /* An argument that must be an integer, as 64 bits. */

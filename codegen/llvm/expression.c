@@ -126,49 +126,6 @@ static LLVMValueRef compare(Emitter *emitter, IrOperator op, DType dtype, LLVMVa
         dtype_is_signed(dtype) ? predicates[op].with_sign : predicates[op].without_sign, a, b, "");
 }
 
-static LLVMValueRef signed_division(Emitter *emitter, IrOperator op, LLVMValueRef a,
-                                    LLVMValueRef b) {
-    LLVMBuilderRef builder = emitter->builder;
-    LLVMTypeRef type = LLVMTypeOf(a);
-    LLVMValueRef quotient = LLVMBuildSDiv(builder, a, b, ""), zero = LLVMConstNull(type);
-    LLVMValueRef remainder = LLVMBuildSub(builder, a, LLVMBuildMul(builder, quotient, b, ""), "");
-    if (op == IR_DIV || op == IR_MOD)
-        return op == IR_DIV ? quotient : remainder;
-    LLVMValueRef signs_differ =
-        LLVMBuildICmp(builder, LLVMIntSLT, LLVMBuildXor(builder, remainder, b, ""), zero, "");
-    LLVMValueRef rounded_up =
-        LLVMBuildAnd(builder, LLVMBuildIsNotNull(builder, remainder, ""), signs_differ, "");
-    if (op == IR_FLOOR_DIV)
-        return LLVMBuildAdd(builder, quotient, LLVMBuildSExt(builder, rounded_up, type, ""), "");
-    return LLVMBuildAdd(builder, remainder, LLVMBuildSelect(builder, rounded_up, b, zero, ""), "");
-}
-
-/* Never traps: dividing by zero gives zero, and the least integer over -1 wraps. */
-static LLVMValueRef integer_division(Emitter *emitter, const IrBinary *binary, LLVMValueRef a,
-                                     LLVMValueRef b) {
-    LLVMBuilderRef builder = emitter->builder;
-    LLVMTypeRef type = LLVMTypeOf(a);
-    bool is_quotient = binary->op == IR_DIV || binary->op == IR_FLOOR_DIV;
-    bool is_signed = dtype_is_signed(ir_dtype(binary->left));
-    ArithBounds divisor = arith_bounds(emitter->frame.arith, binary->right);
-    LLVMValueRef is_special = NULL, special = LLVMConstNull(type);
-    if (!LLVMIsConstant(b) || divisor.min < 1) {
-        is_special = LLVMBuildIsNull(builder, b, "");
-        if (is_signed && divisor.min < 0) {
-            LLVMValueRef negates = LLVMBuildICmp(builder, LLVMIntEQ, b, LLVMConstAllOnes(type), "");
-            is_special = LLVMBuildOr(builder, is_special, negates, "");
-            special = is_quotient ? LLVMBuildMul(builder, a, b, "") : special;
-        }
-        b = LLVMBuildSelect(builder, is_special, emit_integer_like(type, 1), b, "");
-    }
-    bool is_natural = !is_signed || (divisor.min >= 0 &&
-                                     arith_bounds(emitter->frame.arith, binary->left).min >= 0);
-    LLVMValueRef result = is_natural
-                              ? LLVMBuildBinOp(builder, is_quotient ? LLVMUDiv : LLVMURem, a, b, "")
-                              : signed_division(emitter, binary->op, a, b);
-    return is_special ? LLVMBuildSelect(builder, is_special, special, result, "") : result;
-}
-
 static LLVMValueRef integer_arithmetic(Emitter *emitter, const IrBinary *binary, LLVMValueRef a,
                                        LLVMValueRef b) {
     static const LLVMOpcode opcodes[IR_OPERATOR_COUNT] = {
@@ -179,7 +136,7 @@ static LLVMValueRef integer_arithmetic(Emitter *emitter, const IrBinary *binary,
     IrOperator op = binary->op;
     DType dtype = ir_dtype(binary->left);
     if (op >= IR_DIV && op <= IR_FLOOR_MOD)
-        return integer_division(emitter, binary, a, b);
+        return emit_integer_division(emitter, binary, a, b);
     LLVMOpcode opcode = op == IR_SHIFT_RIGHT && dtype_is_signed(dtype) ? LLVMAShr : opcodes[op];
     LLVMValueRef result = LLVMBuildBinOp(
         emitter->builder, op == IR_ADD && dtype_is_bool(dtype) ? LLVMOr : opcode, a, b, "");
