@@ -108,6 +108,19 @@ static void small_groups(Layer *layer) {
          groups);
 }
 
+/* An image of any size, through a stem, a depthwise or grouped layer, and back to planes. */
+static void symbolic_image(Layer *layer) {
+    int groups = pick(layer, 2, 20), group_size = groups > 3 ? 1 : 16,
+        window = 2 * pick(layer, 1, 2) + 1;
+    int channels = groups * group_size;
+    PARAMETER(layer, false, "x", "%s, 2, \"h\", \"v\"", size(layer, "n", 2));
+    PARAMETER(layer, true, "w", "%d, 2, 3, 3", channels);
+    PARAMETER(layer, true, "grouped", "%d, %d, %d, %d", channels, group_size, window, window);
+    BIND(layer, "R.nn.conv2d(x, w, padding=1)");
+    BIND(layer, "R.nn.conv2d(y, grouped, strides=%d, padding=%d, groups=%d)", pick(layer, 1, 2),
+         window / 2, groups);
+}
+
 static void transposed_convolution(Layer *layer) {
     int channels = pick(layer, 1, 10), window = pick(layer, 2, 5), stride = pick(layer, 1, 4);
     PARAMETER(layer, false, "x", "1, %d, %d, %d", channels, pick(layer, 3, 6), pick(layer, 3, 9));
@@ -230,7 +243,7 @@ static void (*const kinds[])(Layer *) = {matmul,           convolution,
                                          small_groups,     long_rows,
                                          deep_matmul,      channels_last_convolution,
                                          long_softmax,     causal_attention,
-                                         long_attention};
+                                         long_attention,   symbolic_image};
 
 typedef struct {
     const IrModule *module;

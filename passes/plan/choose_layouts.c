@@ -94,7 +94,7 @@ static int filter_dimension(const Kernel *kernel, const Stage *stage, bool *is_p
         !ir_as_int(filter->extent))
         return -1;
     /* Filters that change along a batch, and have no groups, are just a batch of matrices. */
-    if (stage->reduce.count == 1 && contraction.batch.count &&
+    if (stage->reduce.count == 1 && axes_appear_in(ctx, contraction.left, contraction.batch) &&
         split.spatial.count == stage->spatial.count)
         return -1;
     /* A lone trailing axis with no window along it is that of filters, which are already last. */

@@ -14,7 +14,9 @@ enum { BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
 /* Whether the stage is as fast when it runs for one value of `axis` at a time. */
 static bool can_spare(Scheduler *scheduler, const Stage *stage, const IrAxis *axis) {
     Contraction contraction;
-    if (plan_is_tiled(scheduler, stage, &contraction))
+    Stage grouped = *stage;
+    contraction_split_groups(scheduler->ctx, scheduler->arith, &grouped);
+    if (plan_is_tiled(scheduler, &grouped, &contraction))
         return ir_list_find(contraction.batch, &axis->node) >= 0 &&
                !plan_reads_only_weights(scheduler, contraction.right);
     const IrLoad *operand = operand_largest(scheduler->ctx, stage->value);
@@ -148,6 +150,11 @@ bool plan_cpu_loop(Scheduler *scheduler, Pipeline *run, Group *out) {
             loop.work = 0;
             loop.is_in_parallel = scheduler->is_in_parallel;
         }
+    } else if (loop.axes.count == 1 && !size_is_known(ctx, axes_count(ctx, loop.axes)) &&
+               pipeline_temporary_bytes(ctx, &pipeline) > cpu_rates.level3_bytes) {
+        /* The cache gains nothing, and a symbolic batch of 1 would leave all threads but one idle.
+         */
+        return false;
     } else {
         loop.body = plan_each(&inner, &pipeline);
         plan_prefetching(&inner, &loop.body, axes_last(loop.axes));

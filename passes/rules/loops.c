@@ -26,6 +26,42 @@ const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, 
     return ir_if(ctx, all, holding, loops);
 }
 
+/* Whether `condition` holds for all values of the axis between two for which it does. */
+static bool is_convex(Scheduler *scheduler, const IrNode *condition, const IrAxis *axis) {
+    const IrBinary *test = ir_as_binary(condition);
+    const IrNode *stride, *rest;
+    return test && test->op >= IR_LT && test->op <= IR_GE && ir_is_pure(condition) &&
+           dtype_equal(ir_dtype(test->left), DTYPE_INT64) &&
+           arith_split_linear(scheduler->arith, ir_sub(scheduler->ctx, test->left, test->right),
+                              axis->var, &stride, &rest);
+}
+
+/* A condition that `guard` holds for all values of `axes`; NULL unless their ends can tell. */
+static const IrNode *holds_throughout(Scheduler *scheduler, const IrNode *guard, IrList axes) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *all = guard;
+    IR_EACH (IrAxis, axis, axes_used_by(ctx, guard, axes)) {
+        if (!is_convex(scheduler, guard, axis))
+            return NULL;
+        all = ir_and(ctx, ir_substitute(ctx, all, axis_var(axis), axis->min),
+                     ir_substitute(ctx, all, axis_var(axis), ir_add_int(ctx, axis->extent, -1)));
+    }
+    return all == guard ? NULL : all;
+}
+
+const IrNode *rule_inside(Scheduler *scheduler, const IrNode **body, IrList guards, IrList axes) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *is_inside = NULL;
+    IR_EACH (IrNode, guard, guards) {
+        const IrNode *holds = holds_throughout(scheduler, guard, axes);
+        if (holds) {
+            is_inside = ir_and(ctx, is_inside, holds);
+            *body = ir_substitute(ctx, *body, guard, ir_bool(ctx, true));
+        }
+    }
+    return is_inside;
+}
+
 const IrNode *rule_loop(Scheduler *scheduler, IrLoopKind kind, const IrAxis *axis,
                         const IrNode *body) {
     IrContext *ctx = scheduler->ctx;

@@ -36,6 +36,9 @@ const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
                             const int64_t *extents);
 /* Tests once, ahead of `loops`, those of the guards that depend on none of their `axes`. */
 const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes);
+/* Takes the guards that depend on `axes` out of `body`, and returns the condition under which they
+ * hold for all values of those. It is NULL if there are none. */
+const IrNode *rule_inside(Scheduler *scheduler, const IrNode **body, IrList guards, IrList axes);
 const IrNode *rule_loop(Scheduler *scheduler, IrLoopKind kind, const IrAxis *axis,
                         const IrNode *body);
 const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, const IrNode *body);

@@ -119,11 +119,11 @@ bool operand_find_crossing(Arith *arith, const Stage *stage, int lanes, Crossing
     if (!load || load->buffer->strides.count || ir_contains_kind(ctx, stage->value, IR_SELECT))
         return false;
     const IrNode *stride = operand_stride(arith, load, along);
-    if (!stride || ir_int_or(stride, INT32_MAX) <= 2 || ir_int_or(along->extent, 0) < lanes)
+    if (!stride || ir_int_or(stride, INT32_MAX) <= 2 || ir_int_or(along->extent, lanes) < lanes)
         return false;
     IR_EACH (IrAxis, axis, stage->spatial)
         if (ir_is_int(operand_stride(arith, load, axis), 1) &&
-            ir_int_or(axis->extent, 0) >= lanes) {
+            ir_int_or(axis->extent, lanes) >= lanes) {
             *out = (Crossing){load, axis, along, lanes};
             return true;
         }

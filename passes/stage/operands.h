@@ -38,7 +38,7 @@ typedef struct {
     const IrAxis *across, *along;
     int lanes;
 } Crossing;
-/* Finds one whose two axes each have at least `lanes` elements. */
+/* Finds one whose two axes each have at least `lanes` elements, or a symbolic number. */
 bool operand_find_crossing(Arith *arith, const Stage *stage, int lanes, Crossing *out);
 
 #endif

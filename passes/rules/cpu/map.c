@@ -7,29 +7,11 @@
 enum { CHUNK = 1024, FEW_TASKS = 16 };
 enum { UNROLLED_VECTORS = 8 };
 
-/* Whether `condition` holds for all values of the axis between two for which it does. */
-static bool is_convex(Scheduler *scheduler, const IrNode *condition, const IrAxis *axis) {
-    const IrBinary *test = ir_as_binary(condition);
-    const IrNode *stride, *rest;
-    return test && test->op >= IR_LT && test->op <= IR_GE && ir_is_pure(condition) &&
-           dtype_equal(ir_dtype(test->left), DTYPE_INT64) &&
-           arith_split_linear(scheduler->arith, ir_sub(scheduler->ctx, test->left, test->right),
-                              axis->var, &stride, &rest);
-}
-
 /* A vector loop over `lane`, with a copy free of masks for where the padding does not reach. */
 static const IrNode *unmasked_loop(Scheduler *scheduler, const IrAxis *lane, const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
-    const IrNode *is_inside = NULL, *plain = body;
-    IR_EACH (IrNode, condition, stage_guards(ctx, body))
-        if (ir_contains(ctx, condition, axis_var(lane)) && is_convex(scheduler, condition, lane)) {
-            is_inside =
-                ir_and(ctx, is_inside, ir_substitute(ctx, condition, axis_var(lane), lane->min));
-            is_inside = ir_and(
-                ctx, is_inside,
-                ir_substitute(ctx, condition, axis_var(lane), ir_add_int(ctx, lane->extent, -1)));
-            plain = ir_substitute(ctx, plain, condition, ir_bool(ctx, true));
-        }
+    const IrNode *plain = body, *is_inside = rule_inside(scheduler, &plain, stage_guards(ctx, body),
+                                                         IR_LIST(ctx, &lane->node));
     return ir_if(ctx, is_inside, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, plain),
                  rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, body));
 }

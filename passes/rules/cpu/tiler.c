@@ -5,6 +5,7 @@
 
 #include "ir/traversal/walk.h"
 #include "passes/plan/cost/cpu_tile.h"
+#include "passes/stage/window.h"
 
 enum {
     MOST_BLOCK_ROWS = 4096,
@@ -15,6 +16,7 @@ enum {
     UNROLLED_STEPS = 4,
     LONGEST_UNROLLING = 8,
     CHEAP_OPERAND = 4,
+    SHORT_REDUCTION = 64,
 };
 
 static CpuTile choose_shape(const Tiler *tiler) {
@@ -167,6 +169,19 @@ static bool may_have_few_rows(const Tiler *tiler) {
            !tiler->scheduler->is_in_parallel;
 }
 
+/* A tile that crosses the rows of an image divides to find each of its pixels. By a symbolic width,
+ * that takes as long as a short reduction, so then each row of the image has tiles of its own. */
+static void keep_within_image_rows(IrContext *ctx, const Stage *stage, Contraction *contraction) {
+    IrList rows = contraction->rows;
+    if (rows.count < 2 || ir_as_int(axes_last(rows)->extent) ||
+        size_estimate(ctx, stage->reduce) > SHORT_REDUCTION ||
+        !window_slides(ctx, stage, contraction->left, rows))
+        return;
+    contraction->batch =
+        ir_list_concat(ctx, contraction->batch, ir_list_slice(rows, 0, rows.count - 1));
+    contraction->rows = ir_list_slice(rows, rows.count - 1, rows.count);
+}
+
 static Tiler start(Scheduler *scheduler, Stage stage, Contraction contraction) {
     IrContext *ctx = scheduler->ctx;
     /* The edges of a tile have no init to read. */
@@ -177,6 +192,7 @@ static Tiler start(Scheduler *scheduler, Stage stage, Contraction contraction) {
     if (contraction_is_separable(ctx, &stage, &contraction) &&
         !ir_contains_kind(ctx, contraction.left, IR_SELECT))
         contraction.left = compute_left_once(scheduler, &stage, contraction.left);
+    keep_within_image_rows(ctx, &stage, &contraction);
     Tiler tiler = {.scheduler = scheduler,
                    .stage = stage,
                    .contraction = contraction,

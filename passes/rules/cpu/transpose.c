@@ -59,16 +59,37 @@ static const IrNode *transpose_square(Scheduler *scheduler, Crossing crossing,
     return ir_new_declare(ctx, ctx->span, (IrDeclare){.buffer = flat, .body = body});
 }
 
-static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing crossing) {
+/* Returns an axis of tasks for `body`, which is in terms of `step`. A last step that moves back
+ * overlaps the one before, so one task takes both. */
+static const IrAxis *whole_bands(Scheduler *scheduler, const IrNode *extent, int lanes,
+                                 const IrAxis *step, const IrNode **body) {
+    IrContext *ctx = scheduler->ctx;
+    if (ir_int_or(extent, 1) % lanes == 0)
+        return step;
+    const IrAxis *band =
+        axis_create(scheduler->arith, "band", ir_binary_int(ctx, IR_FLOOR_DIV, extent, lanes));
+    const IrNode *is_last = ir_eq(ctx, ir_add_int(ctx, axis_var(band), 1), band->extent);
+    const IrAxis *extra = axis_create(
+        scheduler->arith, "extra",
+        ir_select(ctx, is_last, ir_sub(ctx, step->extent, axis_var(band)), ir_int64(ctx, 1)));
+    *body = rule_loop(
+        scheduler, IR_LOOP_SERIAL, extra,
+        ir_substitute(ctx, *body, axis_var(step), ir_add(ctx, axis_var(band), axis_var(extra))));
+    return band;
+}
+
+static const IrNode *map_squares(Scheduler *scheduler, const Stage *stage, Crossing crossing) {
     IrContext *ctx = scheduler->ctx;
     int lanes = crossing.lanes;
     const IrAxis *axes[] = {crossing.across, crossing.along}, *steps[2], *inner[2];
     const IrNode *corner[2], *positions[2];
     for (int i = 0; i < 2; i++) {
-        int64_t extent = ir_int_or(axes[i]->extent, 0);
-        steps[i] = axis_fixed(scheduler->arith, "square", int_ceil_div(extent, lanes));
+        const IrNode *extent = axes[i]->extent;
+        steps[i] = axis_cut(scheduler->arith, extent, lanes, "square", "lane").outer;
         inner[i] = axis_fixed(scheduler->arith, i ? "lane" : "row", lanes);
-        corner[i] = rule_step_start(ctx, axis_var(steps[i]), lanes, extent);
+        corner[i] = ir_mul_int(ctx, axis_var(steps[i]), lanes);
+        if (ir_int_or(extent, 1) % lanes)
+            corner[i] = ir_min(ctx, corner[i], ir_add_int(ctx, extent, -lanes));
         positions[i] = ir_add(ctx, corner[i], axis_var(inner[i]));
     }
     const IrBuffer *square = rule_buffer(scheduler, "square", crossing.load->buffer->dtype,
@@ -88,19 +109,33 @@ static void map_squares(Scheduler *scheduler, const Stage *stage, Crossing cross
                     IR_LIST(ctx, transpose_square(scheduler, crossing, square, (IrList){corner, 2}),
                             store)));
 
-    /* The longer side is the outer loop, so that the lines of the shorter stay in the cache.
-     * Squares that overlap must be written by one thread. */
+    /* The longer side is the outer loop, so that the lines of the shorter stay in the cache. */
     int outside = plan_choose_flag(scheduler, stage, "transpose_squares.columns_outside",
-                                   ir_int_or(axes[1]->extent, 0) > ir_int_or(axes[0]->extent, 0));
+                                   size_estimate(ctx, IR_LIST(ctx, axes[1]->extent)) >
+                                       size_estimate(ctx, IR_LIST(ctx, axes[0]->extent)));
     IrList outer = ir_list_without(ctx, stage->spatial, stage->spatial.count - 1);
     outer = ir_list_without(ctx, outer, ir_list_find(outer, &crossing.across->node));
     body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[!outside], body);
-    if (ir_int_or(axes[outside]->extent, 0) % lanes)
-        body = rule_loop(scheduler, IR_LOOP_SERIAL, steps[outside], body);
-    else
-        outer = ir_list_append(ctx, outer, &steps[outside]->node);
-    rule_emit(scheduler, rule_task_nest(scheduler, stage, outer,
-                                        2 * plan_thread_work(scheduler, stage), body));
+    const IrAxis *band =
+        whole_bands(scheduler, axes[outside]->extent, lanes, steps[outside], &body);
+    return rule_task_nest(scheduler, stage, ir_list_append(ctx, outer, &band->node),
+                          2 * plan_thread_work(scheduler, stage), body);
+}
+
+/* The squares, if the program finds that a symbolic side has room for one. */
+static const IrNode *squares_or_gathers(Scheduler *scheduler, const Stage *stage,
+                                        Crossing crossing) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *squares = map_squares(scheduler, stage, crossing);
+    const IrNode *has_room = ir_binary_int(
+        ctx, IR_GE, ir_min(ctx, crossing.across->extent, crossing.along->extent), crossing.lanes);
+    if (ir_is_int(has_room, true))
+        return squares;
+    const IrNode *row = rule_loop(scheduler, IR_LOOP_VECTORIZED, crossing.along,
+                                  ir_store(ctx, stage->output, stage->indices, stage->value));
+    IrList rows = ir_list_without(ctx, stage->spatial, stage->spatial.count - 1);
+    return ir_if(ctx, has_room, squares,
+                 rule_parallel_nest(scheduler, rows, plan_thread_work(scheduler, stage), row));
 }
 
 static bool find_squares(Scheduler *scheduler, const Stage *stage, Crossing *out) {
@@ -164,6 +199,6 @@ bool cpu_transpose(Scheduler *scheduler, Stage *map) {
     }
     if (!plan_choose_flag(scheduler, map, "choose_algorithm.squares", true))
         return false;
-    map_squares(scheduler, map, crossing);
+    rule_emit(scheduler, squares_or_gathers(scheduler, map, crossing));
     return true;
 }

@@ -6,7 +6,7 @@
 #include "passes/rules/cpu/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */
-enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7 };
+enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, UNROLLED_TERMS = 9 };
 
 /* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
 typedef struct {
@@ -28,17 +28,38 @@ static const IrNode *unrolled_window(Scheduler *scheduler, const Stage *stage, I
 }
 
 /* The same with only the last reduce axis unrolled. */
-static const IrNode *looped_window(Scheduler *scheduler, const Stage *stage, IrList tile,
+static const IrNode *looped_window(Scheduler *scheduler, IrList reduce, IrList guards, IrList tile,
                                    const IrAxis *lane, const IrNode *update) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *inner = axes_last(stage->reduce);
+    const IrAxis *inner = axes_last(reduce);
     bool is_short = ir_int_or(inner->extent, INT32_MAX) <= UNROLLED_WINDOW;
     update = rule_loop(scheduler, is_short ? IR_LOOP_UNROLLED : IR_LOOP_SERIAL, inner,
                        rule_nest(scheduler, IR_LOOP_UNROLLED, tile, update));
-    update = rule_unswitch(ctx, update, stage_guards(ctx, stage->value),
+    update = rule_unswitch(ctx, update, guards,
                            ir_list_concat(ctx, tile, IR_LIST(ctx, &lane->node, &inner->node)));
-    return rule_nest(scheduler, IR_LOOP_SERIAL,
-                     ir_list_slice(stage->reduce, 0, stage->reduce.count - 1), update);
+    return rule_nest(scheduler, IR_LOOP_SERIAL, ir_list_slice(reduce, 0, reduce.count - 1), update);
+}
+
+/* The same for a tile of one pixel, which may lie anywhere. The program tests once whether its
+ * window reaches the padding, and only if so tests each term. */
+static const IrNode *pixel_window(Scheduler *scheduler, const Stage *stage, IrList tile,
+                                  const IrAxis *lane, const IrNode *update) {
+    IrContext *ctx = scheduler->ctx;
+    IrList guards = stage_guards(ctx, stage->value),
+           within = ir_list_append(ctx, tile, &lane->node);
+    const IrNode *inside = update,
+                 *is_inside = rule_inside(scheduler, &inside, guards,
+                                          ir_list_concat(ctx, stage->reduce, within));
+    inside = ir_int_or(axes_count(ctx, stage->reduce), INT32_MAX) <= UNROLLED_TERMS
+                 ? rule_nest(scheduler, IR_LOOP_UNROLLED, ir_list_concat(ctx, stage->reduce, tile),
+                             inside)
+                 : looped_window(scheduler, stage->reduce, IR_EMPTY, tile, lane, inside);
+    if (!is_inside)
+        return inside;
+    update =
+        rule_unswitch(ctx, rule_nest(scheduler, IR_LOOP_UNROLLED, tile, update), guards, within);
+    return ir_if(ctx, is_inside, inside,
+                 rule_nest(scheduler, IR_LOOP_SERIAL, stage->reduce, update));
 }
 
 /* `term`, or zero where it does not exist. A product stays one, so that it can be fused. */
@@ -94,7 +115,10 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
         parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]);
         parts[i] = i != 1              ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
                    : window->has_masks ? unrolled_window(scheduler, &stage, tile, parts[i])
-                                       : looped_window(scheduler, &stage, tile, lane, parts[i]);
+                   : window->row_axis
+                       ? looped_window(scheduler, stage.reduce, stage_guards(ctx, stage.value),
+                                       tile, lane, parts[i])
+                       : pixel_window(scheduler, &stage, tile, lane, parts[i]);
     }
     return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}));
 }
@@ -105,7 +129,9 @@ static const IrNode *window_step(const Window *window, const IrNode *first_row, 
     IrContext *ctx = window->scheduler->ctx;
     int64_t width = (int64_t)window->vectors * window->lanes,
             extent = ir_int_or(window->column_axis->extent, 0);
-    if (extent >= width)
+    if (extent && extent < width)
+        return window_tile(window, first_row, rows, ir_int64(ctx, 0), window->column_axis->extent);
+    if (extent)
         return window_tile(window, first_row, rows, rule_step_start(ctx, step, width, extent),
                            ir_int64(ctx, window->lanes));
     const IrNode *start = ir_mul_int(ctx, step, width);
