@@ -10,16 +10,20 @@ static void protect_input(IrContext *ctx, const char *output, const char *input)
         ir_fail(ctx, IR_NO_SPAN, "the output would replace the input '%s'", input);
 }
 
+static void protect_tensors(IrContext *ctx, const char *output, Words files) {
+    Words parts = inputs_parts(ctx->arena, files);
+    VECTOR_EACH (const char *, part, parts)
+        protect_input(ctx, output, *part);
+}
+
 void command_protect_inputs(IrContext *ctx, const Options *options, const char *output) {
     if (!output)
         return;
     protect_input(ctx, output, options->build.source.path);
     protect_input(ctx, output, options->build.schedule);
     protect_input(ctx, output, options->build.database);
-    VECTOR_EACH (const char *, weights, options->build.source.weight_files)
-        protect_input(ctx, output, inputs_path(*weights));
-    VECTOR_EACH (const char *, tensors, options->build.inputs.files)
-        protect_input(ctx, output, inputs_path(*tensors));
+    protect_tensors(ctx, output, options->build.source.weight_files);
+    protect_tensors(ctx, output, options->build.inputs.files);
 }
 
 void command_warn_of_unread_inputs(IrContext *ctx, const Options *options) {

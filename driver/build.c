@@ -27,14 +27,15 @@ Build build_read(IrContext *ctx, const BuildSettings *settings, const char *pref
     Build build = build_start(settings, prefix);
     Model model = model_read(ctx, &settings->source);
     build.module = model.module;
-    build.weights = model.weights;
     ir_refuse_distributed(ctx, build.module);
     ir_refuse_provable_faults(ctx, build.module);
     if (settings->target.gpu)
         ir_refuse_provable_gpu_faults(ctx, build.module);
-    if (build.weights)
-        build.module =
-            weights_mark(ctx, build.module, build.weights, settings->source.weight_files);
+    if (model.weights) {
+        Map *weights = arena_copy(ctx->arena, model.weights, sizeof(Map));
+        build.module = weights_mark(ctx, build.module, weights, settings->source.weight_files);
+        build.weights = weights;
+    }
     return build;
 }
 

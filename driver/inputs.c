@@ -24,6 +24,13 @@ const char *inputs_path(const char *argument) {
     return equals ? equals + 1 : argument;
 }
 
+Words inputs_parts(Arena *arena, Words files) {
+    Words parts = {0};
+    VECTOR_EACH (const char *, file, files)
+        tensor_file_parts(arena, inputs_path(*file), &parts);
+    return parts;
+}
+
 bool inputs_are_here(Words files) {
     VECTOR_EACH (const char *, file, files)
         if (access(inputs_path(*file), F_OK) != 0)
@@ -69,9 +76,47 @@ Map inputs_read(IrContext *ctx, Words files) {
     return tensors;
 }
 
-const Tensor *inputs_find(const Map *tensors, const IrSlot *slot) {
-    const Tensor *tensor = map_get(tensors, slot->name);
-    return tensor || !slot->alias ? tensor : map_get(tensors, slot->alias);
+static const char *key_of(const Map *tensors, const IrSlot *slot) {
+    return map_has(tensors, slot->name) || !slot->alias ? slot->name : slot->alias;
+}
+
+const Tensor *inputs_find(IrContext *ctx, const Map *tensors, const IrSlot *slot) {
+    const Tensor *tensor = map_get(tensors, key_of(tensors, slot));
+    if (tensor && tensor_file_fault(tensor))
+        ir_fail(ctx, IR_NO_SPAN, "cannot use the tensor '%s': %s", key_of(tensors, slot),
+                tensor_file_fault(tensor));
+    return tensor;
+}
+
+static const Tensor *converted_exactly(IrContext *ctx, const IrSlot *slot, const Tensor *given) {
+    DType from = given->dtype, to = slot->type->dtype;
+    const char *subject =
+        arena_format(ctx->arena, "the weight '%s' must be %s, but is %s", slot->name,
+                     dtype_name(ctx->arena, to), dtype_name(ctx->arena, from));
+    if (!dtype_is_computable(from) || !dtype_is_computable(to))
+        ir_fail(ctx, IR_NO_SPAN,
+                "%s; floats of 8 bits are not converted, since they need their scales", subject);
+    Tensor *tensor = tensor_create(ctx->arena, to, given->rank, given->shape);
+    for (int64_t i = 0, count = tensor_element_count(given); i < count; i++) {
+        double value = dtype_load_float(from, (const char *)given->data + i * dtype_bytes(from));
+        if (to.bits <= from.bits && !isnan(value) && dtype_round(to, value) != value)
+            ir_fail(ctx, IR_NO_SPAN,
+                    "%s, and converting it would round element %" PRId64 ", which is %.17g",
+                    subject, i, value);
+        dtype_store_float(to, (char *)tensor->data + i * dtype_bytes(to), value);
+    }
+    return tensor;
+}
+
+void inputs_convert_weights(IrContext *ctx, Map *tensors, IrSlots weights) {
+    VECTOR_EACH (const IrSlot, slot, weights) {
+        const Tensor *given = inputs_find(ctx, tensors, slot);
+        DType wanted = slot->type->dtype;
+        if (given && dtype_is_float(given->dtype) && dtype_is_float(wanted) && wanted.lanes == 1 &&
+            !dtype_equal(given->dtype, wanted))
+            map_put(ctx->arena, tensors, key_of(tensors, slot),
+                    converted_exactly(ctx, slot, given));
+    }
 }
 
 static const IrSlot *slot_named(IrSlots slots, const char *name) {
@@ -298,13 +343,14 @@ static const Tensor **find_given(Sizes *sizes, const InputSettings *settings, co
                                  const IrEntryPoint *entry) {
     IrContext *ctx = sizes->ctx;
     Map inputs = inputs_read(ctx, settings->files);
+    inputs_convert_weights(ctx, &inputs, entry->weights);
     IrSlots slots = ir_entry_arguments(ctx, entry);
     const Tensor **tensors = ARENA_ARRAY(ctx->arena, const Tensor *, slots.count);
     for (int i = 0; i < slots.count; i++) {
         const IrSlot *slot = &slots.items[i];
-        const Tensor *input = inputs_find(&inputs, slot),
-                     *weight =
-                         weights && i >= entry->inputs.count ? inputs_find(weights, slot) : NULL;
+        const Tensor *input = inputs_find(ctx, &inputs, slot),
+                     *weight = weights && i >= entry->inputs.count ? inputs_find(ctx, weights, slot)
+                                                                   : NULL;
         if (input && weight && !tensor_identical(input, weight))
             fail_given_twice(ctx, slot->name);
         tensors[i] = weight ? weight : input;

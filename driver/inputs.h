@@ -15,10 +15,15 @@ typedef struct {
 Map inputs_read(IrContext *ctx, Words files);
 /* The FILE of an argument that is FILE or NAME=FILE. */
 const char *inputs_path(const char *argument);
+/* The paths of all the files that such arguments stand for. */
+Words inputs_parts(Arena *arena, Words files);
 /* Whether all of the files exist on this machine. */
 bool inputs_are_here(Words files);
-/* The tensor for a slot, under its name or its alias, or NULL. */
-const Tensor *inputs_find(const Map *tensors, const IrSlot *slot);
+/* The tensor for a slot, under its name or its alias, or NULL. Fails for one that could not be
+ * read. */
+const Tensor *inputs_find(IrContext *ctx, const Map *tensors, const IrSlot *slot);
+/* Gives the tensor of each of these slots the slot's float dtype, and fails if that would round. */
+void inputs_convert_weights(IrContext *ctx, Map *tensors, IrSlots weights);
 /* Fails, saying that `option` gave no tensor for a slot of `function`. */
 _Noreturn void inputs_fail_missing(IrContext *ctx, const char *option, const Map *tensors,
                                    const IrNode *function, const IrSlot *slot);

@@ -34,6 +34,8 @@ static Model read_module(IrContext *ctx, const ModelSource *source) {
     File file = {.path = source->path};
     driver_require(ctx, file_map(*mapping, &file));
     const char *name = strcmp(file.path, "-") == 0 ? "<stdin>" : file.path;
+    if (file_is_pointer(file))
+        ir_fail(ctx, IR_NO_SPAN, "'%s' " FILE_IS_POINTER, name);
     Model model =
         onnx_is_model(ctx->arena, file)
             ? read_onnx(ctx, file)

@@ -73,7 +73,7 @@ static const Tensor *const *find_weights(IrContext *ctx, const IrEntryPoint *ent
     VECTOR(const Tensor *) weights = {0};
     IrInstance instance = {0};
     VECTOR_EACH (const IrSlot, slot, entry->weights) {
-        const Tensor *tensor = inputs_find(tensors, slot);
+        const Tensor *tensor = inputs_find(ctx, tensors, slot);
         if (!tensor)
             inputs_fail_missing(ctx, "--params", tensors, entry->function, slot);
         const IrType *actual = inputs_type_of(ctx, tensor, slot->type);
@@ -88,8 +88,7 @@ static const Tensor *const *find_weights(IrContext *ctx, const IrEntryPoint *ent
     return weights.items;
 }
 
-const IrModule *weights_mark(IrContext *ctx, const IrModule *module, const Map *tensors,
-                             Words files) {
+const IrModule *weights_mark(IrContext *ctx, const IrModule *module, Map *tensors, Words files) {
     IR_EACH (IrNode, function, module->functions)
         if (ir_is_entry_point(function) && ir_as_function(function) &&
             !ir_attribute(ir_function_attributes(function), IR_KEY_NUM_INPUT))
@@ -100,6 +99,7 @@ const IrModule *weights_mark(IrContext *ctx, const IrModule *module, const Map *
         if (!takes_weights(function))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
+        inputs_convert_weights(ctx, tensors, entry.weights);
         find_weights(ctx, &entry, tensors);
         has_weights = true;
         VECTOR_EACH (const IrSlot, slot, entry.weights)

@@ -9,10 +9,9 @@
 #include "support/words.h"
 
 /* Before the passes. In each public function without num_input, the parameters that `tensors` (from
- * names) has become weights. Fails if a weight is missing or does not fit its type, or if one of
- * the `files` that they came from names no weight. */
-const IrModule *weights_mark(IrContext *ctx, const IrModule *module, const Map *tensors,
-                             Words files);
+ * names) has become weights, and those tensors get their float dtypes. Fails if a weight is missing
+ * or does not fit its type, or if one of the `files` that they came from names no weight. */
+const IrModule *weights_mark(IrContext *ctx, const IrModule *module, Map *tensors, Words files);
 /* After the passes. Each function's weights become constants, and leave its signature. */
 const IrModule *weights_embed(IrContext *ctx, const IrModule *module, const Map *tensors,
                               const CodegenOptions *options);

@@ -84,6 +84,12 @@ static bool copy_pieces(const void *state, FILE *stream) {
 
 static void close_stream(void *stream) { fclose(stream); }
 
+bool file_starts_with(File file, const char *start) {
+    return file.size >= strlen(start) && memcmp(file.data, start, strlen(start)) == 0;
+}
+
+bool file_is_pointer(File file) { return file_starts_with(file, "version https://git-lfs"); }
+
 const char *file_open_copy(Arena *arena, const char *source, File *copy) {
     FILE *stream = fopen(source, "rb");
     if (!stream)

@@ -21,6 +21,10 @@ typedef struct {
 const char *file_read(Arena *arena, File *file);
 /* The same without the zero byte. A regular file is mapped; changes to its data stay private. */
 const char *file_map(Arena *arena, File *file);
+bool file_starts_with(File file, const char *start);
+/* Whether the data is the stand-in that Git LFS leaves for a large file, and what to say of one. */
+bool file_is_pointer(File file);
+#define FILE_IS_POINTER "is a Git LFS pointer; get the real file with 'git lfs pull'"
 /* Makes `copy` produce the file at `source`, even if that is removed before `copy` is written. */
 const char *file_open_copy(Arena *arena, const char *source, File *copy);
 /* Writes every file, or on failure leaves those of the same names as they were. */

@@ -94,8 +94,11 @@ static const char *decode_array(Arena *arena, File file, bool must_copy, const T
                      shape, (void *)(file.data + start + length)};
     if (stored.rank < 0 || !*description)
         return "its header is damaged";
-    if (dtype_is_void(stored.dtype))
-        return "its elements are not plain integers, floats or bools";
+    if (dtype_is_void(stored.dtype)) {
+        *result =
+            tensor_file_placeholder(arena, "its elements are not plain integers, floats or bools");
+        return NULL;
+    }
 
     Tensor *tensor;
     bool is_swapped = description[1] == '>';
@@ -136,6 +139,8 @@ static const char *decode_member(Arena *arena, zip_t *archive, zip_uint64_t inde
 static const char *decode_members(Arena *arena, zip_t *archive, NamedTensors *tensors) {
     for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); i++) {
         const char *name = zip_get_name(archive, (zip_uint64_t)i, 0);
+        if (name && words_has_suffix(name, "/data.pkl"))
+            return "it is a PyTorch checkpoint; save its tensors with safetensors.torch.save_file";
         if (!name || !words_has_suffix(name, ".npy"))
             return "it is a zip archive of something other than npy files";
         NamedTensor named = {.name = arena_string(arena, name, strlen(name) - strlen(".npy"))};

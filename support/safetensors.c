@@ -30,7 +30,7 @@ static const struct {
 
 enum { LENGTH_BYTES = 8 };
 
-static const char *decode_tensor(Arena *arena, json_t *entry, File body, Tensor **tensor) {
+static const char *decode_tensor(Arena *arena, json_t *entry, File body, const Tensor **tensor) {
     const char *code;
     json_t *extents;
     json_int_t begin, end;
@@ -47,12 +47,15 @@ static const char *decode_tensor(Arena *arena, json_t *entry, File body, Tensor 
     for (int i = 0; i < COUNT_OF(dtype_codes); i++)
         if (strcmp(dtype_codes[i].code, code) == 0)
             stored.dtype = dtype_codes[i].dtype;
-    if (dtype_is_void(stored.dtype))
-        return arena_format(arena, "irc has no dtype for '%s'", code);
     if (begin < 0 || end < begin || (uint64_t)end > body.size)
         return "its data lies outside the file, which may be truncated";
+    if (dtype_is_void(stored.dtype)) {
+        *tensor =
+            tensor_file_placeholder(arena, arena_format(arena, "irc has no dtype for '%s'", code));
+        return NULL;
+    }
     stored.data = (void *)(body.data + begin);
-    return tensor_over_bytes(arena, stored, (size_t)(end - begin), tensor);
+    return tensor_over_bytes(arena, stored, (size_t)(end - begin), (Tensor **)tensor);
 }
 
 static const char *decode_tensors(Arena *arena, json_t *header, File body, NamedTensors *tensors) {
@@ -62,7 +65,7 @@ static const char *decode_tensors(Arena *arena, json_t *header, File body, Named
     json_object_foreach(header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
-        Tensor *tensor;
+        const Tensor *tensor;
         const char *error = decode_tensor(arena, entry, body, &tensor);
         if (!error && (total += tensor_byte_count(tensor)) > body.size)
             error = "its data overlaps another's";

@@ -48,29 +48,36 @@ const char *tensor_over_bytes(Arena *arena, Tensor stored, size_t size, Tensor *
     return check_size(arena, stored, size);
 }
 
-static bool starts_with(File file, const char *magic) {
-    return file.size >= strlen(magic) && memcmp(file.data, magic, strlen(magic)) == 0;
+const Tensor *tensor_file_placeholder(Arena *arena, const char *reason) {
+    return arena_copy(arena, &(Tensor){DTYPE_VOID, .data = (void *)reason}, sizeof(Tensor));
+}
+
+const char *tensor_file_fault(const Tensor *tensor) {
+    return dtype_is_void(tensor->dtype) ? tensor->data : NULL;
 }
 
 static bool is_archive(File file) {
-    return starts_with(file, "PK\3\4") || starts_with(file, "PK\5\6");
+    return file_starts_with(file, "PK\3\4") || file_starts_with(file, "PK\5\6");
 }
 
 static const char *decode(Arena *arena, File file, NamedTensors *tensors) {
+    if (file_is_pointer(file))
+        return "it " FILE_IS_POINTER;
     if (is_archive(file))
         return npz_decode(arena, file, tensors);
-    if (!starts_with(file, "\x93NUMPY"))
+    if (!file_starts_with(file, "\x93NUMPY"))
         return safetensors_decode(arena, file, tensors);
     NamedTensor unnamed = {0};
     const char *error = npy_decode(arena, file, &unnamed.tensor);
-    if (!error)
-        VECTOR_PUSH(arena, tensors, unnamed);
-    return error;
+    if (error)
+        return error;
+    VECTOR_PUSH(arena, tensors, unnamed);
+    return tensor_file_fault(unnamed.tensor);
 }
 
 static void destroy_arena(void *arena) { arena_destroy(arena); }
 
-const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors) {
+const char *tensor_file_read_whole(Arena *arena, const char *path, NamedTensors *tensors) {
     Arena *mapping = arena_create();
     File file = {.path = path};
     const char *error = file_map(mapping, &file);

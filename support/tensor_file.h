@@ -5,7 +5,7 @@
 
 #include "support/file.h"
 #include "support/tensor.h"
-#include "support/vector.h"
+#include "support/words.h"
 
 typedef struct {
     const char *name; /* NULL for the one tensor of an npy file. */
@@ -13,13 +13,24 @@ typedef struct {
 } NamedTensor;
 typedef VECTOR(NamedTensor) NamedTensors;
 
-/* Appends the tensors of a file, whose first bytes tell its format. The file is mapped, so their
- * data may have only the alignment of its elements. */
+/* Appends the tensors of a file, whose first bytes tell its format, or of the shards that a folder
+ * or a JSON index stands for. Files are mapped, so data may have only the alignment of its
+ * elements.
+ */
 const char *tensor_file_read(Arena *arena, const char *path, NamedTensors *tensors);
+/* Appends the paths of the files that it would read. */
+void tensor_file_parts(Arena *arena, const char *path, Words *parts);
+
+/* A tensor of a dtype that irc lacks is read as a placeholder, so that only its use is an error.
+ * These make one, and give its reason; NULL for a real tensor. */
+const Tensor *tensor_file_placeholder(Arena *arena, const char *reason);
+const char *tensor_file_fault(const Tensor *tensor);
 
 /* Writes the format that the ending of `path` names: .npy, .npz, or else safetensors. */
 const char *tensor_file_write(Arena *arena, const char *path, NamedTensors tensors);
 
+/* Reads one file, and never shards. */
+const char *tensor_file_read_whole(Arena *arena, const char *path, NamedTensors *tensors);
 /* The formats. Their messages do not name the file. Except from npz, the tensors may point into
  * the data of `file`. */
 const char *safetensors_decode(Arena *arena, File file, NamedTensors *tensors);

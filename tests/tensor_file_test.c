@@ -51,7 +51,6 @@ START_TEST(bad_safetensors_entries_are_refused) {
         {"'F32','shape':['2'],'data_offsets':[0,8]", "impossible"},
         {"'F32','shape':[2],'data_offsets':[-8,0]", "outside"},
         {"'F32','shape':[2],'data_offsets':[4,12]", "outside"},
-        {"'C64','shape':[1],'data_offsets':[0,8]", "no dtype for 'C64'"},
         {"'F32','shape':2,'data_offsets':[0,8]", "needs a dtype, a shape"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -74,8 +73,9 @@ START_TEST(npy_orders_are_undone) {
     ck_assert_ptr_null(
         npy_decode(ctx->arena, npy("{'descr': '|b1', 'shape': ()}", "\7", 1), &tensor));
     ck_assert(tensor->rank == 0 && *(char *)tensor->data == 1);
-    ck_assert_ptr_nonnull(
+    ck_assert_ptr_null(
         npy_decode(ctx->arena, npy("{'descr': '|O', 'shape': ()}", "\7", 1), &tensor));
+    ck_assert_ptr_nonnull(tensor_file_fault(tensor));
 }
 
 static const char *decode(int format, File file) {

@@ -12,13 +12,6 @@ bool onnx_is_model(Arena *arena, File file) {
            (file.size > 1 && file.data[0] == FIRST_BYTE);
 }
 
-void onnx_reject_pointer(IrContext *ctx, File file, const char *subject) {
-    static const char start[] = "version https://git-lfs";
-    if (file.size >= strlen(start) && memcmp(file.data, start, strlen(start)) == 0)
-        ir_fail(ctx, IR_NO_SPAN, "%s is a Git LFS pointer; get the real file with 'git lfs pull'",
-                subject);
-}
-
 /* protobuf-c recurses once for each nested message, and has no limit of its own. It allocates at
  * each level, so the allocator is where the depth can be seen and refused. This is far more than
  * ONNX_DEPTH_LIMIT subgraphs take. */
@@ -71,7 +64,6 @@ static bool is_truncated(File file) {
 }
 
 const Onnx__Model *onnx_decode(IrContext *ctx, File file) {
-    onnx_reject_pointer(ctx, file, "this");
     if (file.size > INT32_MAX)
         ir_fail(ctx, IR_NO_SPAN,
                 "an ONNX file holds at most 2 GiB; save the weights as external data");

@@ -70,8 +70,6 @@ typedef struct OnnxImporter {
 
 /* Fails for a file that is no whole ONNX model. */
 const Onnx__Model *onnx_decode(IrContext *ctx, File file);
-/* Fails, speaking of `subject`, if the file is the stand-in that Git LFS leaves for a large one. */
-void onnx_reject_pointer(IrContext *ctx, File file, const char *subject);
 
 /* registry.c */
 

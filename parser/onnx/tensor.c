@@ -81,7 +81,8 @@ static const File *external_file(OnnxImporter *importer, const char *location,
     const char *error = file_map(ctx->arena, file);
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s: %s", subject, onnx_shown(ctx, error));
-    onnx_reject_pointer(ctx, *file, arena_format(ctx->arena, "'%s'", shown));
+    if (file_is_pointer(*file))
+        ir_fail(ctx, IR_NO_SPAN, "'%s' " FILE_IS_POINTER, shown);
     map_put(ctx->arena, &importer->files, path, file);
     return file;
 }

@@ -29,9 +29,13 @@ static const IrNode *read_constant(IrContext *ctx, const IrVar *parameter, const
         if (error)
             fail_to_bind(ctx, parameter, error);
     }
-    VECTOR_EACH (NamedTensor, named, *tensors)
-        if (!named->name || !strcmp(named->name, parameter->name))
-            return ir_constant(ctx, named->tensor);
+    VECTOR_EACH (NamedTensor, named, *tensors) {
+        if (named->name && strcmp(named->name, parameter->name) != 0)
+            continue;
+        if (tensor_file_fault(named->tensor))
+            fail_to_bind(ctx, parameter, tensor_file_fault(named->tensor));
+        return ir_constant(ctx, named->tensor);
+    }
     fail_to_bind(ctx, parameter, "the file has no tensor of that name");
 }
 
