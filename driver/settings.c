@@ -31,6 +31,13 @@ void settings_add_passes(IrContext *ctx, BuildSettings *settings, Words lists, W
     }
 }
 
+static void insert_pass(IrContext *ctx, PassList *passes, int position, PassStep step) {
+    VECTOR_PUSH(ctx->arena, passes, step);
+    for (int i = passes->count - 1; i > position; i--)
+        passes->items[i] = passes->items[i - 1];
+    passes->items[position] = step;
+}
+
 void settings_add_schedule(IrContext *ctx, BuildSettings *settings) {
     PassList *passes = &settings->passes;
     int position = 0;
@@ -38,12 +45,10 @@ void settings_add_schedule(IrContext *ctx, BuildSettings *settings) {
            !words_contain("AutoSchedule AutoScheduleGPU CallTIRRewrite LowerInitBlock",
                           passes->items[position].info->name))
         position++;
-    PassStep step = {&pass_apply_schedule,
-                     IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, settings->schedule)))};
-    VECTOR_PUSH(ctx->arena, passes, step);
-    for (int i = passes->count - 1; i > position; i--)
-        passes->items[i] = passes->items[i - 1];
-    passes->items[position] = step;
+    IrList options = IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, settings->schedule)));
+    insert_pass(ctx, passes, position, (PassStep){&pass_apply_schedule, options});
+    if (position > 0)
+        insert_pass(ctx, passes, 0, (PassStep){&pass_reserve_kernels, options});
 }
 
 int settings_pass_position(const BuildSettings *settings, const PassInfo *pass) {

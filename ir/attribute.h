@@ -25,6 +25,8 @@
 
 /* On a serial loop whose only carried dependences are reductions: it may be run in vectors. */
 #define IR_KEY_VECTOR_REDUCTION "irc.vector_reduction"
+/* On a loop: it and the loops within are unrolled while that makes at most this many statements. */
+#define IR_KEY_UNROLL_STEPS "pragma_auto_unroll_max_step"
 
 const IrNode *ir_none(IrContext *ctx);
 const IrNode *ir_string(IrContext *ctx, const char *text);

@@ -28,7 +28,7 @@
 #include "tests/schedule_samples.h"
 #include "tests/test.h"
 
-enum { ATTEMPTS = 70, MOST_STEPS = 10, MOST_WORK = 20000000 };
+enum { ATTEMPTS = 100, MOST_STEPS = 10, MOST_WORK = 20000000 };
 
 #define TILE_OF_TWO(name, body) \
     "    @T.prim_func\n" \
@@ -72,17 +72,24 @@ static IrList random_band(Chooser *chooser, bool shuffles) {
     return band;
 }
 
-static const IrNode *random_index_map(Chooser *chooser, const IrBuffer *buffer) {
+/* Splits, shifts, fuses and permutes that many indices. */
+static const IrNode *random_index_map(Chooser *chooser, int count) {
     IrList parameters = IR_EMPTY, indices = IR_EMPTY;
-    for (int i = 0; i < buffer->shape.count; i++) {
+    for (int i = 0; i < count; i++) {
         const IrNode *var =
             &ir_scalar_var(ctx, arena_format(ctx->arena, "d%d", i), DTYPE_INT64)->node;
         parameters = ir_list_append(ctx, parameters, var);
+        int divisor = 2 + below(chooser, 2);
         IrList parts =
             below(chooser, 3)
-                ? IR_LIST(ctx, ir_add_int(ctx, var, below(chooser, 2)))
-                : IR_LIST(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, var, 2 + below(chooser, 2)),
-                          ir_binary_int(ctx, IR_FLOOR_MOD, var, 2 + below(chooser, 2)));
+                ? IR_LIST(ctx, ir_add_int(ctx, var, !below(chooser, 8)))
+                : IR_LIST(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, var, divisor),
+                          ir_binary_int(ctx, IR_FLOOR_MOD, var, divisor + !below(chooser, 8)));
+        if (parts.count == 2 && indices.count && !below(chooser, 3)) {
+            const IrNode *outer = ir_mul_int(ctx, indices.items[0], divisor);
+            indices = ir_list_with(ctx, indices, 0, ir_add(ctx, outer, parts.items[1]));
+            parts.count = 1;
+        }
         IR_EACH (IrNode, part, parts)
             indices = ir_list_insert(ctx, indices, below(chooser, indices.count + 1), part);
     }
@@ -95,52 +102,92 @@ static const char *random_word(Chooser *chooser, const char *list) {
     return words.items[below(chooser, words.count)];
 }
 
+static const IrNode *random_block(Chooser *chooser) {
+    const IrNode *block = pick_kind(chooser, IR_BLOCK);
+    return block ? ir_string(ctx, ir_name(block)) : NULL;
+}
+
+static int axis_count(Chooser *chooser, const IrNode *block) {
+    return schedule_block(&chooser->schedule, ir_as_string(block)->text)->axes.count;
+}
+
+/* One number for each axis of a block: the positions shuffled, or small sizes. */
+static const IrNode *random_per_axis(Chooser *chooser, const IrNode *block, bool shuffles) {
+    IrList numbers = IR_EMPTY;
+    while (numbers.count < axis_count(chooser, block))
+        numbers = ir_list_insert(ctx, numbers, below(chooser, numbers.count + 1),
+                                 ir_int64(ctx, shuffles ? numbers.count : 1 + below(chooser, 4)));
+    return ir_array(ctx, numbers);
+}
+
 /* For the parameters of which a value of the right kind is not enough; NULL for the others. */
-static const IrNode *random_special(Chooser *chooser, const char *name, IrList earlier) {
+static const IrNode *random_special(Chooser *chooser, const StepParameter *parameter,
+                                    IrList earlier) {
     static const struct {
         const char *name, *words;
     } texts[] = {{"storage_scope", "local local shared global"},
                  {"thread_axis", "blockIdx.x blockIdx.y threadIdx.x threadIdx.y vthread.x"},
-                 {"tensor_intrin", "dot"}};
+                 {"tensor_intrin", "dot"},
+                 {"ann_key", "pragma_auto_unroll_max_step note"}};
+    const char *name = parameter->name;
     for (int i = 0; i < COUNT_OF(texts); i++)
         if (strcmp(texts[i].name, name) == 0)
             return ir_string(ctx, random_word(chooser, texts[i].words));
-    if (words_contain("factor offset", name))
+    if (words_contain("factor offset ann_val pad_value", name))
         return ir_int64(ctx, 1 + below(chooser, 4));
-    if (strcmp(name, "padding") != 0)
-        return NULL;
-    IrVector multiples = {0};
-    const IrBlock *block = schedule_block(&chooser->schedule, ir_as_string(earlier.items[0])->text);
-    while (multiples.count < block->axes.count)
-        ir_push(ctx, &multiples, ir_int64(ctx, 1 + below(chooser, 4)));
-    return ir_array(ctx, ir_finish(multiples));
+    if (words_contain("padding new_order", name))
+        return random_per_axis(chooser, earlier.items[0], strcmp(name, "new_order") == 0);
+    if (strcmp(name, "index_map") == 0)
+        return random_index_map(chooser, parameter->kind == STEP_ANY
+                                             ? ir_as_buffer(earlier.items[1])->shape.count
+                                             : axis_count(chooser, earlier.items[0]));
+    if (strcmp(name, "buffer") == 0)
+        return parameter->alias && below(chooser, 2) ? ir_int64(ctx, below(chooser, 2))
+                                                     : pick_kind(chooser, IR_BUFFER);
+    return strcmp(name, "write_buffer_index") == 0 ? ir_int64(ctx, 0) : NULL;
 }
 
-static const IrNode *random_argument(Chooser *chooser, const StepParameter *parameter,
-                                     IrList earlier) {
-    const IrNode *node = random_special(chooser, parameter->name, earlier);
+static const IrNode *random_loop(Chooser *chooser) {
+    const IrNode *loop = pick_kind(chooser, IR_FOR);
+    return loop ? &ir_as_for(loop)->var->node : NULL;
+}
+
+static const IrNode *random_loops(Chooser *chooser, const char *step) {
+    const IrNode *first = random_loop(chooser);
+    return !first ? NULL
+           : strcmp(step, "merge") == 0
+               ? ir_array(ctx, IR_LIST(ctx, first, random_loop(chooser)))
+               : ir_array(ctx, random_band(chooser, strcmp(step, "reorder") == 0));
+}
+
+static const IrNode *random_argument(Chooser *chooser, const StepInfo *step, IrList earlier) {
+    const StepParameter *parameter = &step->parameters[earlier.count];
+    if (parameter->is_optional && !words_contain("buffer index_map", parameter->name) &&
+        (below(chooser, 3) || !earlier.count))
+        return ir_none(ctx);
+    const IrNode *node = random_special(chooser, parameter, earlier);
     if (node)
         return node;
-    switch (parameter->kind != STEP_ANY ? parameter->kind
-            : earlier.count             ? STEP_BUFFER
-                                        : STEP_LOOP) {
+    switch (parameter->kind) {
+    case STEP_TARGET:
+        return below(chooser, 4) ? random_loop(chooser) : random_block(chooser);
     case STEP_LOOP:
+    case STEP_LOCATION:
+        return random_loop(chooser);
     case STEP_LOOPS:
-        node = pick_kind(chooser, IR_FOR);
-        return node ? &ir_as_for(node)->var->node : NULL;
+        return random_loops(chooser, step->name);
     case STEP_BLOCK:
-        node = pick_kind(chooser, IR_BLOCK);
-        return node ? ir_string(ctx, ir_name(node)) : NULL;
-    case STEP_BUFFER:
-        return pick_kind(chooser, IR_BUFFER);
+        return random_block(chooser);
+    case STEP_BLOCKS:
+        return ir_array(ctx, IR_LIST(ctx, random_block(chooser), random_block(chooser)));
     case STEP_SIZES:
         node = ir_int64(ctx, 1 + below(chooser, 4));
         return ir_array(ctx,
                         ir_list_insert(ctx, IR_LIST(ctx, node), below(chooser, 2), ir_none(ctx)));
     case STEP_INTEGER:
-        return ir_int64(ctx, below(chooser, 3) - 1);
-    case STEP_INDEX_MAP:
-        return random_index_map(chooser, ir_as_buffer(earlier.items[0]));
+        return ir_int64(ctx, below(chooser, 4) - 2 + !parameter->is_optional);
+    case STEP_FLAG:
+        return ir_bool(ctx, below(chooser, 2));
     default:
         return NULL;
     }
@@ -148,15 +195,17 @@ static const IrNode *random_argument(Chooser *chooser, const StepParameter *para
 
 /* The steps that are seldom legal get more tries. */
 static const StepInfo *random_step(Chooser *chooser) {
-    return schedule_find_step(random_word(
-        chooser,
-        below(chooser, 3)
-            ? "split split split fuse fuse reorder reorder reorder loop_partition parallel "
-              "vectorize vectorize_reduction compute_inline reverse_compute_inline "
-              "cache_read cache_write cache_write decompose_reduction decompose_reduction "
-              "rfactor rfactor transform_layout bind bind set_scope storage_align reindex "
-              "pad_einsum pad_einsum blockize tensorize tensorize tensorize"
-            : "compute_at reverse_compute_at"));
+    static const char *const groups[] = {
+        "split split split fuse fuse reorder reorder reorder loop_partition parallel vectorize "
+        "vectorize_reduction compute_inline reverse_compute_inline cache_read cache_write "
+        "cache_write decompose_reduction decompose_reduction rfactor rfactor",
+        "transform_layout bind bind set_scope storage_align reindex pad_einsum pad_einsum blockize "
+        "tensorize tensorize tensorize add_unit_loop annotate reorder_block_iter_var cache_inplace",
+        "merge merge merge transform_block_layout transform_block_layout reindex_cache_read "
+        "reindex_cache_write cache_index read_at write_at decompose_padding decompose_padding "
+        "rolling_buffer rolling_buffer fuse_reduction_epilogue fuse_reduction_epilogue",
+        "compute_at reverse_compute_at"};
+    return schedule_find_step(random_word(chooser, groups[below(chooser, COUNT_OF(groups))]));
 }
 
 /* Hardly any loop has the intrinsic's extent by chance, so this splits one off the innermost. */
@@ -177,20 +226,20 @@ static double work_of(const IrPrimFunc *kernel) {
 static void try_step(Chooser *chooser) {
     const StepInfo *step = random_step(chooser);
     IrList arguments = IR_EMPTY;
-    for (const StepParameter *parameter = step->parameters; parameter->name; parameter++) {
-        const IrNode *argument = random_argument(chooser, parameter, arguments);
+    while (step->parameters[arguments.count].name) {
+        const IrNode *argument = random_argument(chooser, step, arguments);
         if (!argument)
             return;
-        arguments = parameter->kind == STEP_LOOPS
-                        ? random_band(chooser, strcmp(step->name, "reorder") == 0)
-                        : ir_list_append(ctx, arguments, argument);
+        arguments = ir_list_append(ctx, arguments, argument);
     }
-    if (strcmp(step->name, "tensorize") == 0 && !below(chooser, 3))
+    if (strcmp(step->name, "tensorize") == 0 && ir_as_var(arguments.items[0]) && !below(chooser, 3))
         arguments = ir_list_with(ctx, arguments, 0, inner_pair(chooser, arguments.items[0]));
     Schedule before = chooser->schedule;
     if (schedule_apply_step(&chooser->schedule, step, arguments)) {
         /* A stage that is recomputed deep in a nest would keep the interpreter for minutes. */
-        if (work_of(chooser->schedule.function) > fmax(10.0 * MOST_WORK, work_of(before.function)))
+        if (work_of(chooser->schedule.function) >
+                fmax(10.0 * MOST_WORK, work_of(before.function)) ||
+            chooser->schedule.doubts.count)
             chooser->schedule = before;
         return;
     }

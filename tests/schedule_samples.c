@@ -149,6 +149,32 @@ static const struct {
      "            with T.init():\n"
      "                Out[x] = 5\n"
      "            Out[x] = Out[x] + A[x, y]\n"},
+    {"argmax",
+     "def main(A: T.Buffer((4, 10), 'int32'), Out: T.Buffer((4,), 'int32')):\n"
+     "    Top = T.alloc_buffer((4,), 'int32')\n"
+     "    for i, k in T.grid(4, 10):\n"
+     "        with T.block('best'):\n"
+     "            x, y = T.axis.remap('SR', [i, k])\n"
+     "            with T.init():\n"
+     "                Out[x] = -1\n"
+     "                Top[x] = -9\n"
+     "            at = T.Select(Top[x] > A[x, y] % 3 or Top[x] == A[x, y] % 3 and Out[x] < y, Out[x], y)\n"
+     "            top = T.Select(Top[x] > A[x, y] % 3, Top[x], A[x, y] % 3)\n"
+     "            Out[x] = at\n"
+     "            Top[x] = top\n"},
+    {"biased",
+     "def main(A: T.Buffer((6, 8)), B: T.Buffer((6,)), Out: T.Buffer((6,))):\n"
+     "    Sum = T.alloc_buffer((6,))\n"
+     "    for i, k in T.grid(6, 8):\n"
+     "        with T.block('sum'):\n"
+     "            x, y = T.axis.remap('SR', [i, k])\n"
+     "            with T.init():\n"
+     "                Sum[x] = T.float32(0)\n"
+     "            Sum[x] = Sum[x] + A[x, y // 2 * 2]\n"
+     "    for j in range(6):\n"
+     "        with T.block('out'):\n"
+     "            z = T.axis.spatial(6, j)\n"
+     "            Out[z] = Sum[z] + B[z]\n"},
     {"moments",
      "def main(A: T.Buffer((2, 3, 5, 4), 'float32'), Out: T.Buffer((2, 3), 'float32')):\n"
      "    Sum = T.alloc_buffer((2, 3))\n"

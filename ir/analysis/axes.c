@@ -7,7 +7,7 @@
 
 /* The accesses of all instances in `box`; loop i is axis i. */
 static IrAccesses instance_accesses(IrContext *ctx, const IrBlock *block, IrList box) {
-    IrBlock inside = *block;
+    IrBlock inside = *ir_as_block(ir_choice_as_maxima(ctx, block));
     inside.axes = IR_EMPTY;
     inside.predicate = NULL;
     const IrNode *nest = ir_commit(ctx, &inside.node);

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
@@ -82,6 +83,70 @@ const IrNode *ir_reduction_identity(IrContext *ctx, IrReduction reduction, DType
     if (dtype_is_float(dtype))
         return ir_float(ctx, dtype, is_minimum ? INFINITY : -INFINITY);
     return is_minimum ? ir_highest(ctx, dtype) : ir_lowest(ctx, dtype);
+}
+
+/* The term of `X[i] = T.Select(condition, X[i], term)`, or NULL. */
+static const IrNode *chosen_term(const IrStore *store, const IrNode **condition) {
+    const IrSelect *select = ir_as_select(store->value);
+    if (!select || store->mask || !loads_destination(select->if_true, store))
+        return NULL;
+    *condition = select->condition;
+    return select->if_false;
+}
+
+static bool orders(const IrNode *condition, const IrNode *total, const IrNode *term) {
+    const IrBinary *test = ir_as_binary(condition);
+    return test && (test->op == IR_LT || test->op == IR_GT) &&
+           ((test->left == total && test->right == term) ||
+            (test->left == term && test->right == total));
+}
+
+static bool is_choice(IrContext *ctx, IrChoice *choice) {
+    const IrNode *keeps_position = NULL, *is_better = NULL;
+    choice->position_term = chosen_term(choice->position, &keeps_position);
+    choice->extreme_term = chosen_term(choice->extreme, &is_better);
+    const IrBinary *either = ir_as_operation(keeps_position, IR_OR);
+    const IrBinary *tie = either ? ir_as_operation(either->right, IR_AND) : NULL;
+    if (!tie || !choice->extreme_term || either->left != is_better)
+        return false;
+    const IrNode *extreme = ir_as_select(choice->extreme->value)->if_true;
+    const IrNode *terms = ir_array(ctx, IR_LIST(ctx, choice->position_term, choice->extreme_term));
+    return orders(is_better, extreme, choice->extreme_term) &&
+           tie->left == ir_eq(ctx, extreme, choice->extreme_term) &&
+           orders(tie->right, ir_as_select(choice->position->value)->if_true,
+                  choice->position_term) &&
+           choice->position->buffer->data != choice->extreme->buffer->data &&
+           ir_walk(ctx, terms, stop_at_memory, (void *)choice->position->buffer->data) &&
+           ir_walk(ctx, terms, stop_at_memory, (void *)choice->extreme->buffer->data);
+}
+
+bool ir_match_choice(IrContext *ctx, const IrNode *body, IrChoice *out) {
+    IrList stores = ir_read_stores(ctx, body);
+    if (stores.count != 2)
+        return false;
+    *out = (IrChoice){ir_as_store(stores.items[0]), ir_as_store(stores.items[1])};
+    if (is_choice(ctx, out))
+        return true;
+    /* The extreme may be stored first only if the position was computed before that. */
+    *out = (IrChoice){ir_as_store(stores.items[1]), ir_as_store(stores.items[0])};
+    return ir_as_var(ir_as_store(ir_list_last(ir_collect(ctx, body, IR_STORE)))->value) &&
+           is_choice(ctx, out);
+}
+
+static const IrNode *store_maximum(IrContext *ctx, const IrStore *store, const IrNode *term) {
+    return ir_store(ctx, store->buffer, store->indices,
+                    ir_max(ctx, ir_load(ctx, store->buffer, store->indices), term));
+}
+
+const IrNode *ir_choice_as_maxima(IrContext *ctx, const IrBlock *block) {
+    IrChoice choice;
+    if (!ir_match_choice(ctx, block->body, &choice))
+        return &block->node;
+    IrBlock plain = *block;
+    plain.body =
+        ir_sequence(ctx, IR_LIST(ctx, store_maximum(ctx, choice.position, choice.position_term),
+                                 store_maximum(ctx, choice.extreme, choice.extreme_term)));
+    return ir_commit(ctx, &plain.node);
 }
 
 const IrNode *ir_init_condition(IrContext *ctx, const IrBlock *block) {

@@ -22,6 +22,19 @@ const IrNode *ir_combine(IrContext *ctx, IrReduction reduction, const IrNode *ac
                          const IrNode *term);
 /* The value that combining leaves unchanged: an infinity for a float minimum or maximum. */
 const IrNode *ir_reduction_identity(IrContext *ctx, IrReduction reduction, DType dtype);
+
+/* An argmax or an argmin that breaks ties by position, so that its terms may come in any order:
+ *     I[i] = T.Select(V[i] > x or V[i] == x and I[i] < k, I[i], k);  V[i] = T.Select(V[i] > x,
+ * V[i], x) The stores have their lets substituted, and keep their meaning in this order. */
+typedef struct {
+    const IrStore *position, *extreme;
+    const IrNode *position_term, *extreme_term;
+} IrChoice;
+bool ir_match_choice(IrContext *ctx, const IrNode *body, IrChoice *out);
+/* For dependence tests: the block with two maxima, which touch the same elements, in place of a
+ * choice. Any other block is returned as it is. */
+const IrNode *ir_choice_as_maxima(IrContext *ctx, const IrBlock *block);
+
 /* When the block's init runs; NULL for always. */
 const IrNode *ir_init_condition(IrContext *ctx, const IrBlock *block);
 

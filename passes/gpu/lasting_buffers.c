@@ -35,12 +35,20 @@ static bool is_scratch_store(IrContext *ctx, const IrBuffer *buffer, const Lower
     return false;
 }
 
+static bool is_read_in(const LowerTemporary *temporary, const IrNode *launch) {
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses)
+        if (!access->is_write && outermost_launch(access->scope) == launch)
+            return true;
+    return false;
+}
+
 static bool is_lasting(IrContext *ctx, const LowerTemporary *temporary) {
     if (!lower_is_private(temporary->buffer) || ir_is_fragment(temporary->buffer) ||
         temporary->escapes || !spans_launches(temporary))
         return false;
     VECTOR_EACH (const LowerAccess, access, temporary->accesses)
-        if (access->is_write && is_scratch_store(ctx, temporary->buffer, access))
+        if (access->is_write && is_read_in(temporary, outermost_launch(access->scope)) &&
+            is_scratch_store(ctx, temporary->buffer, access))
             return false;
     return true;
 }

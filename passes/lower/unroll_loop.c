@@ -1,8 +1,12 @@
 /* Replaces each T.unroll loop of literal extent with simplified copies of its body:
  *     for i in T.unroll(2): A[i * 4] = 0    =>    A[0] = 0; A[4] = 0
- * A small array whose indices all become literals can then live in registers. */
+ * A small array whose indices all become literals can then live in registers. Serial loops are
+ * unrolled too, as far as pragma_auto_unroll_max_step asks. */
 #include "passes/lower/unroll_loop.h"
 
+#include <string.h>
+
+#include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/traversal/walk.h"
 #include "passes/lower/place_allocations.h"
@@ -67,8 +71,54 @@ const IrNode *lower_unroll_loops(IrContext *ctx, Arith *arith, const IrNode *sta
     return ir_rewrite(&rewriter, statement);
 }
 
+typedef struct {
+    int64_t most_steps;
+    double steps; /* The statements that the current loop has so far, unrolled. */
+} Pragma;
+
+static const IrNode *count_step(IrRewriter *rewriter, const IrNode *node) {
+    ((Pragma *)rewriter->state)->steps++;
+    return node;
+}
+
+static const IrNode *mark_loop(IrRewriter *rewriter, const IrNode *node) {
+    Pragma *pragma = rewriter->state, outer = *pragma;
+    *pragma = (Pragma){
+        ir_int_attribute(ir_as_for(node)->attributes, IR_KEY_UNROLL_STEPS, outer.most_steps)};
+    node = ir_rewrite_children(rewriter, node);
+    IrFor loop = *ir_as_for(node);
+    double steps = pragma->steps * (double)ir_int_or(loop.extent, INT32_MAX);
+    if (loop.loop_kind == IR_LOOP_SERIAL && pragma->most_steps > 0 && ir_as_int(loop.extent) &&
+        steps <= (double)pragma->most_steps)
+        loop.loop_kind = IR_LOOP_UNROLLED;
+    *pragma = (Pragma){outer.most_steps, outer.steps + steps};
+    return loop.loop_kind == ir_as_for(node)->loop_kind ? node
+                                                        : ir_commit(rewriter->ctx, &loop.node);
+}
+
+static const IrNode *mark_within(IrRewriter *rewriter, const IrNode *node) {
+    Pragma *pragma = rewriter->state;
+    int64_t outer = pragma->most_steps;
+    if (strcmp(ir_as_annotate(node)->key, IR_KEY_UNROLL_STEPS) == 0)
+        pragma->most_steps = ir_int_or(ir_as_annotate(node)->value, 0);
+    node = ir_rewrite_children(rewriter, node);
+    pragma->most_steps = outer;
+    return node;
+}
+
+static const IrPrimFunc *obey_pragmas(IrContext *ctx, const IrPrimFunc *function) {
+    IrRewriter rewriter = {.ctx = ctx,
+                           .state = &(Pragma){0},
+                           .on = {[IR_FOR] = mark_loop,
+                                  [IR_ANNOTATE] = mark_within,
+                                  [IR_STORE] = count_step,
+                                  [IR_EVALUATE] = count_step}};
+    return ir_as_prim_func(ir_rewrite(&rewriter, &function->node));
+}
+
 static const IrNode *unroll_loops(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;
+    function = obey_pragmas(ctx, function);
     IrPrimFunc draft = *function;
     IR_EACH (IrFor, loop, ir_collect(ctx, function->body, IR_FOR)) {
         if (loop->loop_kind == IR_LOOP_UNROLLED && lower_has_parallel_loop(ctx, loop->body)) {

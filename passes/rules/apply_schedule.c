@@ -1,6 +1,7 @@
 /* Applies a schedule file (passes/schedule/file.h), which is what --schedule runs. A step that is
  * not a primitive names an automatic rule, and its arguments are the decisions that it wants. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ir/analysis/gpu_proof.h"
 #include "ir/attribute.h"
@@ -100,7 +101,8 @@ static void check_setting(IrContext *ctx, Decisions made, const Decision *wanted
 static bool shapes_loops(const Schedule *schedule) {
     VECTOR_EACH (const ScheduleStep, step, schedule->steps)
         IR_EACH (IrNode, argument, step->arguments)
-            if (argument->kind == IR_VAR)
+            if (argument->kind == IR_VAR ||
+                schedule_find_step(step->name)->parameters[0].kind == STEP_LOOPS)
                 return true;
     return false;
 }
@@ -126,17 +128,39 @@ static const IrNode *apply_rules(void *state, const Schedule *schedule,
     return trace.result;
 }
 
+/* Standard input can be read only once, so a file that a pass has read is not read again. */
+static File read_steps(const PassContext *pass) {
+    File file = {.path = ir_string_attribute(pass->options, "file")};
+    VECTOR_EACH (const IrSource, source, pass->ctx->sources)
+        if (file.path && strcmp(source->name, file.path) == 0)
+            return (File){source->name, source->text, source->length};
+    const char *error = file.path ? file_read(pass->ctx->arena, &file) : NULL;
+    if (error)
+        ir_fail(pass->ctx, IR_NO_SPAN, "%s", error);
+    return file;
+}
+
+static const IrModule *reserve_kernels(const PassContext *pass, const IrModule *module) {
+    File file = read_steps(pass);
+    return file.path ? schedule_file_reserve(pass->ctx, module, file) : module;
+}
+
+const PassInfo pass_reserve_kernels = {
+    .name = "ReserveKernels",
+    .summary = "Keeps the PrimFuncs that a schedule file has steps for as they were written.",
+    .options = "file",
+    .on_module = reserve_kernels,
+};
+
 static const IrModule *apply_schedule(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
-    File file = {.path = ir_string_attribute(pass->options, "file")};
+    File file = read_steps(pass);
     if (!file.path)
         return module;
-    const char *error = file_read(ctx->arena, &file);
-    if (error)
-        ir_fail(ctx, IR_NO_SPAN, "%s", error);
     AutoScheduler scheduler = auto_scheduler_create(pass);
-    module = schedule_file_run(ctx, module, file, pass->strict_float,
-                               (ScheduleRules){apply_rules, &scheduler});
+    ScheduleFileOptions options = {
+        pass->strict_float, pass->target->gpu, {apply_rules, &scheduler}};
+    module = schedule_file_run(ctx, module, file, options);
     /* Steps that are each legal may together leave a thread reading another's local buffer. */
     if (pass->target->gpu)
         ir_refuse_provable_gpu_faults(ctx, module);

@@ -13,7 +13,7 @@
 #include "passes/plan/weights.h"
 #include "passes/rules/gpu/auto_schedule.h"
 #include "passes/rules/rules.h"
-#include "passes/schedule/primitives.h"
+#include "passes/schedule/steps.h"
 
 static bool is_scheduled_loop(const IrNode *node) {
     return ir_as_for(node) &&
@@ -45,12 +45,12 @@ static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc
         outer = ir_as_for(outer->body);
     IR_EACH (IrFor, loop, ir_collect(ctx, statement, IR_FOR))
         if (ir_int_or(loop->extent, INT32_MAX) >= 8 && !ir_contains_kind(ctx, loop->body, IR_FOR))
-            schedule_vectorize(&schedule, loop->var);
+            SCHEDULE_TAKE(&schedule, "vectorize", &loop->var->node);
     bool may_be_large = work_repays_threads(ctx, scheduler->arith, outer) != NULL;
     if (ir_contains_kind(ctx, outer->body, IR_FOR) &&
         plan_is_worth_threads(scheduler,
                               may_be_large ? INFINITY : work_of_statement(ctx, statement)))
-        schedule_parallel(&schedule, outer->var);
+        SCHEDULE_TAKE(&schedule, "parallel", &outer->var->node);
     ir_push(ctx, &scheduler->section->statements, schedule.function->body);
     return schedule;
 }
@@ -104,7 +104,9 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoEx
         /* Those steps only set the kinds of loops, so the kernel still serves to look them up. */
         VECTOR_EACH (const ScheduleStep, step, taken.steps)
             if (loops)
-                schedule_record(loops, step->name, step->arguments, step->results);
+                VECTOR_PUSH(
+                    ctx->arena, &loops->steps,
+                    (ScheduleStep){step->name, step->arguments, step->result, loops->function});
     }
 }
 

@@ -11,6 +11,7 @@
 #include "ir/intrinsics/gpu.h"
 #include "ir/print.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/loop_kind.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/primitives.h"
@@ -86,28 +87,13 @@ static bool check_cooperation(Schedule *schedule, const IrFor *outer, const IrFo
     return true;
 }
 
-static bool drives(IrContext *ctx, const IrFor *loop, const IrBlock *block, IrAxisKind kind) {
-    IR_EACH (IrAxis, axis, block->axes)
-        if (axis->axis_kind == kind && ir_contains(ctx, axis->value, &loop->var->node))
-            return true;
-    return false;
-}
-
-/* The first block within `loop` that it drives a reduce axis of, or NULL. */
-static const IrBlock *reduced_block(IrContext *ctx, const IrFor *loop) {
-    IR_EACH (IrBlock, block, ir_collect(ctx, loop->body, IR_BLOCK))
-        if (drives(ctx, loop, block, IR_AXIS_REDUCE))
-            return block;
-    return NULL;
-}
-
 /* Whether the nest runs each of its block's reductions whole, in loops that do nothing else. */
 static bool runs_whole_reductions(Schedule *schedule, const ScheduleNest *nest) {
     IrContext *ctx = schedule->ctx;
     const IrBlock *block = nest->block;
     IR_EACH (IrFor, loop, nest->loops)
-        if (drives(ctx, loop, block, IR_AXIS_REDUCE) &&
-            (drives(ctx, loop, block, IR_AXIS_SPATIAL) ||
+        if (schedule_drives(ctx, loop->var, block, IR_AXIS_REDUCE) &&
+            (schedule_drives(ctx, loop->var, block, IR_AXIS_SPATIAL) ||
              ir_contains(ctx, block->body, &loop->var->node)))
             return false;
     IrVector values = {0}, domains = {0};
@@ -129,8 +115,11 @@ static bool runs_whole_reductions(Schedule *schedule, const ScheduleNest *nest) 
 /* Checks that lowering can combine the parts of a reduction that the threads of `loop` hold. */
 static bool check_reduction(Schedule *schedule, const IrFor *loop, const IrBlock *block) {
     ScheduleNest nest;
-    if (strstr(loop->thread, "threadIdx") && block->init && ir_as_store(block->init) &&
-        !(schedule->strict_float && dtype_is_float(ir_as_store(block->init)->buffer->dtype)) &&
+    IrList starts = block->init ? ir_read_stores(schedule->ctx, block->init) : IR_EMPTY;
+    bool may_reorder = starts.count > 0;
+    IR_EACH (IrStore, start, starts)
+        may_reorder &= !(schedule->strict_float && dtype_is_float(start->buffer->dtype));
+    if (strstr(loop->thread, "threadIdx") && may_reorder &&
         schedule_find_nest(schedule, block->name, &nest) &&
         ir_list_find(nest.loops, &loop->node) >= 0 && runs_whole_reductions(schedule, &nest) &&
         ir_axis_kinds_hold(schedule->ctx, block))
@@ -142,7 +131,7 @@ static bool check_reduction(Schedule *schedule, const IrFor *loop, const IrBlock
 }
 
 static bool check_bound_loop(Schedule *schedule, const IrFor *loop) {
-    const IrBlock *reduced = reduced_block(schedule->ctx, loop);
+    const IrBlock *reduced = schedule_driven_block(schedule->ctx, loop, IR_AXIS_REDUCE);
     if (reduced && !ir_is_int(loop->extent, 1) && !check_reduction(schedule, loop, reduced))
         return false;
     IR_EACH (IrFor, inner, ir_collect(schedule->ctx, loop->body, IR_FOR))
@@ -176,10 +165,10 @@ bool schedule_bind(Schedule *schedule, const IrVar *var, const char *thread) {
     const IrFor *bound = ir_as_for(ir_commit(ctx, &draft.node));
     const IrPrimFunc *original = schedule->function;
     schedule_replace(schedule, &loop->node, &bound->node);
-    if ((reduced_block(ctx, bound) || schedule_check_loop_kind(schedule, bound)) &&
+    if ((schedule_driven_block(ctx, bound, IR_AXIS_REDUCE) ||
+         schedule_check_loop_kind(schedule, bound)) &&
         schedule_check_threads(schedule))
-        return schedule_record(schedule, "bind", IR_LIST(ctx, &var->node, ir_string(ctx, thread)),
-                               IR_EMPTY);
+        return true;
     schedule->function = original;
     return false;
 }

@@ -145,7 +145,5 @@ const char *schedule_blockize(Schedule *schedule, const IrVar *var) {
         return NULL;
     blocking.outer.body = schedule_wrap(ctx, blocking.loops, ir_commit(ctx, &blocking.inner.node));
     schedule_replace(schedule, &loop->node, ir_commit(ctx, &blocking.outer.node));
-    schedule_record(schedule, "blockize", IR_LIST(ctx, &var->node),
-                    IR_LIST(ctx, ir_string(ctx, name)));
     return name;
 }

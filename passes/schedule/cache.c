@@ -1,4 +1,5 @@
-/* Steps that give a block a copy of a buffer to work on: cache_read and cache_write.
+/* Steps that give a block a copy of a buffer to work on: cache_read, cache_write and
+ * cache_inplace.
  *     B[i] = A[i] * 2    =>    A_local[i] = A[i];  B[i] = A_local[i] * 2
  * The copy has the buffer's whole shape, and is made as far out as is safe. compute_at and
  * reverse_compute_at then bring it into a loop, and lowering shrinks it. */
@@ -79,24 +80,51 @@ static const IrNode *copy_stage(IrContext *ctx, const char *name, const IrBuffer
     return ir_stage(ctx, name, ir_finish(axes), NULL, ir_if(ctx, condition, copy, NULL));
 }
 
-static const char *finish_caching(Caching *caching, bool is_write, IrList box,
-                                  const IrNode *condition) {
+static IrList whole_box(IrContext *ctx, const IrBuffer *buffer) {
+    IrVector box = {0};
+    IR_EACH (IrNode, extent, buffer->shape)
+        ir_push(ctx, &box, &ir_range(ctx, ir_int(ctx, ir_dtype(extent), 0), extent)->node);
+    return ir_finish(box);
+}
+
+static const IrNode *redirected(const Caching *caching, const IrNode *block) {
+    return ir_substitute(caching->schedule->ctx, block, &caching->buffer->node,
+                         &caching->cache->node);
+}
+
+/* Puts the copies, either of which may be NULL, around the block's loops. */
+static void finish_caching(Caching *caching, const IrNode *copy_in, const IrNode *copy_out) {
+    IrContext *ctx = caching->schedule->ctx;
+    const IrNode *block = &caching->nest.block->node;
+    const IrNode *top = ir_substitute(ctx, caching->top, block, redirected(caching, block));
+    IrList statements = IR_LIST(ctx, copy_in ? copy_in : ir_nothing(ctx), top,
+                                copy_out ? copy_out : ir_nothing(ctx));
+    schedule_splice(caching->schedule, caching->top, ir_sequence(ctx, statements), caching->cache);
+}
+
+/* Has more blocks read the cache, which holds all of the buffer once the block `copy` has run. */
+static bool share_cache(Caching *caching, const char *copy, IrList readers) {
     Schedule *schedule = caching->schedule;
     IrContext *ctx = schedule->ctx;
-    const IrBuffer *buffer = caching->buffer, *cache = caching->cache;
-    const char *name = schedule_fresh_name(schedule, cache->name);
-    const IrNode *block = &caching->nest.block->node;
-    const IrNode *redirected = ir_substitute(ctx, block, &buffer->node, &cache->node);
-    const IrNode *top = ir_substitute(ctx, caching->top, block, redirected);
-    IrList statements =
-        is_write ? IR_LIST(ctx, top, copy_stage(ctx, name, buffer, cache, box, condition))
-                 : IR_LIST(ctx, copy_stage(ctx, name, cache, buffer, box, condition), top);
-    schedule_splice(schedule, caching->top, ir_sequence(ctx, statements), cache);
-    schedule_record(
-        schedule, is_write ? "cache_write" : "cache_read",
-        IR_LIST(ctx, ir_string(ctx, ir_name(block)), &buffer->node, ir_string(ctx, cache->scope)),
-        IR_LIST(ctx, ir_string(ctx, name)));
-    return name;
+    IR_EACH (IrString, name, readers) {
+        const IrBlock *reader = schedule_need_block(schedule, name->text);
+        ScheduleNest nest;
+        if (!reader || !schedule_find_nest(schedule, copy, &nest))
+            return false;
+        if (reader->name == caching->nest.block->name)
+            continue;
+        int position =
+            schedule_position_on_path(nest.siblings, schedule_path(schedule, &reader->node));
+        IrFootprint since = ir_footprint_of_list(
+            ctx, ir_list_slice(nest.siblings, nest.position + 1,
+                               (position > nest.position ? position : nest.position) + 1));
+        if (position <= nest.position || since.has_effect ||
+            map_has(&since.writes, caching->buffer->data))
+            return schedule_refuse(schedule, "'%s' may not find '%s' as the cache holds it",
+                                   reader->name, caching->buffer->name);
+        schedule_replace(schedule, &reader->node, redirected(caching, &reader->node));
+    }
+    return true;
 }
 
 /* Whether a loop around the copy runs its iterations at once, so that one of them could be writing
@@ -114,21 +142,44 @@ static bool is_in_concurrent_loop(const Caching *caching) {
     return false;
 }
 
+static bool check_alone(Caching *caching) {
+    return !is_in_concurrent_loop(caching) ||
+           schedule_refuse(caching->schedule, "other iterations may write '%s' while it is copied",
+                           caching->buffer->name);
+}
+
+static const char *first_reader(const Schedule *schedule, const char *block, IrList readers) {
+    IR_EACH (IrBlock, reader, readers.count ? schedule_blocks(schedule) : IR_EMPTY)
+        if (ir_list_find(readers, ir_string(schedule->ctx, reader->name)) >= 0)
+            return reader->name;
+    return block;
+}
+
 const char *schedule_cache_read(Schedule *schedule, const char *block, const IrBuffer *buffer,
-                                const char *scope) {
+                                const char *scope, IrList readers) {
     IrContext *ctx = schedule->ctx;
     Caching caching = {.schedule = schedule, .buffer = buffer};
-    if (!begin_caching(&caching, block, scope, false))
+    if (!begin_caching(&caching, first_reader(schedule, block, readers), scope, false) ||
+        !check_alone(&caching))
         return NULL;
-    if (is_in_concurrent_loop(&caching)) {
-        schedule_refuse(schedule, "other iterations may write '%s' while it is copied",
-                        buffer->name);
-        return NULL;
-    }
-    IrVector box = {0};
-    IR_EACH (IrNode, extent, buffer->shape)
-        ir_push(ctx, &box, &ir_range(ctx, ir_int(ctx, ir_dtype(extent), 0), extent)->node);
-    return finish_caching(&caching, false, ir_finish(box), NULL);
+    const char *name = schedule_fresh_name(schedule, caching.cache->name);
+    finish_caching(
+        &caching, copy_stage(ctx, name, caching.cache, buffer, whole_box(ctx, buffer), NULL), NULL);
+    return share_cache(&caching, name, readers) ? name : NULL;
+}
+
+IrList schedule_cache_inplace(Schedule *schedule, const char *block, const IrBuffer *buffer,
+                              const char *scope) {
+    IrContext *ctx = schedule->ctx;
+    Caching caching = {.schedule = schedule, .buffer = buffer};
+    if (!begin_caching(&caching, block, scope, true) || !check_alone(&caching))
+        return IR_EMPTY;
+    const IrBuffer *cache = caching.cache;
+    const char *in = schedule_fresh_name(schedule, cache->name),
+               *out = schedule_fresh_name(schedule, arena_format(ctx->arena, "%s_back", in));
+    finish_caching(&caching, copy_stage(ctx, in, cache, buffer, whole_box(ctx, buffer), NULL),
+                   copy_stage(ctx, out, buffer, cache, whole_box(ctx, buffer), NULL));
+    return IR_LIST(ctx, ir_string(ctx, in), ir_string(ctx, out));
 }
 
 /* The block's first access to the buffer, if that is a write and every other one is to the same
@@ -179,8 +230,19 @@ static bool find_written(Caching *caching, const IrAccess *write, IrList *box,
     return true;
 }
 
+static bool is_whole(Caching *caching, IrList box) {
+    IrContext *ctx = caching->schedule->ctx;
+    Arith *arith = schedule_facts(caching->schedule, caching->top);
+    IrList whole = whole_box(ctx, caching->buffer);
+    for (int i = 0; i < box.count; i++)
+        if (!schedule_covers(ctx, arith, ir_as_range(box.items[i]), ir_as_range(whole.items[i])))
+            return false;
+    return true;
+}
+
 const char *schedule_cache_write(Schedule *schedule, const char *block, const IrBuffer *buffer,
-                                 const char *scope) {
+                                 const char *scope, IrList readers) {
+    IrContext *ctx = schedule->ctx;
     Caching caching = {.schedule = schedule, .buffer = buffer};
     IrAccesses accesses;
     if (!begin_caching(&caching, block, scope, true) ||
@@ -189,9 +251,13 @@ const char *schedule_cache_write(Schedule *schedule, const char *block, const Ir
     const IrAccess *write = first_write(&caching, &accesses);
     IrList box;
     const IrNode *condition;
-    if (write && find_written(&caching, write, &box, &condition))
-        return finish_caching(&caching, true, box, condition);
-    schedule_refuse(schedule, "'%s' does not write a whole box of '%s' before it reads from it",
-                    block, buffer->name);
-    return NULL;
+    if (!write || !find_written(&caching, write, &box, &condition) ||
+        (readers.count && (condition || !is_whole(&caching, box)))) {
+        schedule_refuse(schedule, "'%s' does not write %s of '%s' before it reads from it", block,
+                        readers.count ? "all" : "a whole box", buffer->name);
+        return NULL;
+    }
+    const char *name = schedule_fresh_name(schedule, caching.cache->name);
+    finish_caching(&caching, NULL, copy_stage(ctx, name, buffer, caching.cache, box, condition));
+    return share_cache(&caching, name, readers) ? name : NULL;
 }

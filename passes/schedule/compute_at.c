@@ -6,6 +6,8 @@
  * consumer's instances are dealt out among the iterations that produce their inputs. */
 #include "passes/schedule/primitives.h"
 
+#include <inttypes.h>
+
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
 #include "ir/intrinsics/gpu.h"
@@ -20,14 +22,16 @@ typedef struct {
     ScheduleNest nest;
     IrSweep sweep;
     const IrFor *loop;
+    SchedulePlacement placement;
     int target;    /* The position, among the nest's siblings, of the one that holds `loop`. */
     int depth;     /* How many loops lead from that sibling to the body of `loop`. */
     Arith *around; /* What holds around the siblings. */
     Arith *inside; /* What holds in the body of `loop`. */
 } Move;
 
-static bool begin_move(Move *move, Schedule *schedule, const char *block, const IrVar *var) {
-    *move = (Move){.schedule = schedule, .ctx = schedule->ctx};
+static bool begin_move(Move *move, Schedule *schedule, const char *block, const IrVar *var,
+                       SchedulePlacement placement) {
+    *move = (Move){.schedule = schedule, .ctx = schedule->ctx, .placement = placement};
     move->loop = schedule_need_loop(schedule, var);
     if (!move->loop || !schedule_find_nest(schedule, block, &move->nest))
         return false;
@@ -61,7 +65,7 @@ static const IrNode *place_block(Move *move, IrList ranges, IrList conditions) {
         const IrRange *limit = ir_as_range(move->sweep.box.items[i]);
         DType dtype = ir_dtype(&axis.var->node);
         axis.value = ir_cast(ctx, dtype, schedule_narrow(ctx, dtype, range->min));
-        if (!ir_is_int(range->extent, 1)) {
+        if (move->placement.keeps_unit_loops || !ir_is_int(range->extent, 1)) {
             const IrVar *var = ir_scalar_var(ctx, arena_format(ctx->arena, "ax%d", i), dtype);
             const IrNode *loop =
                 ir_loop(ctx, IR_LOOP_SERIAL, var, schedule_narrow(ctx, dtype, range->extent),
@@ -83,12 +87,28 @@ static const IrNode *loop_with_body(Move *move, IrKernelBody body) {
     return schedule_wrap(ctx, IR_LIST(ctx, &move->loop->node), ir_close_body(ctx, body));
 }
 
-static bool finish_move(Move *move, const char *step, const IrNode *loop, IrList moved_buffers) {
+/* Puts the block among the loop's statements, after those that write what it reads, and at
+ * `latest` or before. */
+static bool insert_block(Move *move, IrKernelBody *body, const IrNode *placed, int latest) {
+    int64_t earliest = latest, index = move->placement.index;
+    for (; earliest > 0; earliest--) {
+        IrFootprint before = ir_footprint(move->ctx, body->statements.items[earliest - 1]);
+        if (ir_common_memory(&before.writes, &move->nest.footprint.reads))
+            break;
+    }
+    index = index == SCHEDULE_LATEST ? latest : index == SCHEDULE_EARLIEST ? earliest : index;
+    if (index < earliest || index > latest)
+        return schedule_refuse(move->schedule, "index must be -1, -2 or in [%" PRId64 ", %d]",
+                               earliest, latest);
+    body->statements = ir_list_insert(move->ctx, body->statements, (int)index, placed);
+    return true;
+}
+
+static bool finish_move(Move *move, const IrNode *loop, IrList moved_buffers) {
     IrContext *ctx = move->ctx;
     schedule_edit(move->schedule, IR_LIST(ctx, move->nest.top, &move->loop->node),
                   IR_LIST(ctx, ir_nothing(ctx), loop), moved_buffers);
-    IrList arguments = IR_LIST(ctx, ir_string(ctx, move->nest.block->name), &move->loop->var->node);
-    return schedule_record(move->schedule, step, arguments, IR_EMPTY);
+    return true;
 }
 
 /* The dimension of `buffer` that every store in `stores` indexes by `var`, or -1. */
@@ -186,10 +206,11 @@ static bool uses_any_of(IrContext *ctx, const IrNode *statement, IrList buffers)
     return false;
 }
 
-bool schedule_compute_at(Schedule *schedule, const char *block, const IrVar *loop) {
+bool schedule_compute_at(Schedule *schedule, const char *block, const IrVar *loop,
+                         SchedulePlacement placement) {
     IrContext *ctx = schedule->ctx;
     Move move;
-    if (!begin_move(&move, schedule, block, loop))
+    if (!begin_move(&move, schedule, block, loop, placement))
         return false;
     IrList outputs = schedule_nest_outputs(ctx, &move.nest);
     IrAccesses reads;
@@ -208,9 +229,10 @@ bool schedule_compute_at(Schedule *schedule, const char *block, const IrVar *loo
     for (int i = 0; i < move.sweep.box.count; i++)
         ir_push(ctx, &ranges, &needed_range(&move, stores, &reads, i)->node);
     const IrNode *placed = place_block(&move, ir_finish(ranges), IR_EMPTY);
-    body.statements = ir_list_insert(ctx, body.statements, first, placed);
+    if (!insert_block(&move, &body, placed, first))
+        return false;
     body.buffers = ir_list_concat(ctx, outputs, body.buffers);
-    return finish_move(&move, "compute_at", loop_with_body(&move, body), outputs);
+    return finish_move(&move, loop_with_body(&move, body), outputs);
 }
 
 /* The spatial axis that dimension `dimension` of `load` is the first to be indexed by, or -1. */
@@ -293,10 +315,11 @@ static bool check_consumer(Move *move, const IrNode *nest) {
     return true;
 }
 
-bool schedule_reverse_compute_at(Schedule *schedule, const char *block, const IrVar *loop) {
+bool schedule_reverse_compute_at(Schedule *schedule, const char *block, const IrVar *loop,
+                                 SchedulePlacement placement) {
     IrContext *ctx = schedule->ctx;
     Move move;
-    if (!begin_move(&move, schedule, block, loop))
+    if (!begin_move(&move, schedule, block, loop, placement))
         return false;
     if (move.target > move.nest.position)
         return schedule_refuse(schedule, "loop '%s' comes after '%s'", loop->name, block);
@@ -310,9 +333,10 @@ bool schedule_reverse_compute_at(Schedule *schedule, const char *block, const Ir
     if (!placed)
         return false;
     IrKernelBody body = ir_open_body(ctx, move.loop->body);
-    body.statements = ir_list_append(ctx, body.statements, placed);
+    if (!insert_block(&move, &body, placed, body.statements.count))
+        return false;
     const IrNode *grown = loop_with_body(&move, body);
     const IrNode *target = move.nest.siblings.items[move.target];
     return check_consumer(&move, ir_substitute(ctx, target, &move.loop->node, grown)) &&
-           finish_move(&move, "reverse_compute_at", grown, IR_EMPTY);
+           finish_move(&move, grown, IR_EMPTY);
 }

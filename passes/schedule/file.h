@@ -5,6 +5,7 @@
 #ifndef IRC_PASSES_SCHEDULE_FILE_H
 #define IRC_PASSES_SCHEDULE_FILE_H
 
+#include "parser/syntax.h"
 #include "passes/schedule/schedule.h"
 #include "support/file.h"
 
@@ -27,10 +28,25 @@ typedef struct {
     void *state;
 } ScheduleRules;
 
+typedef struct {
+    bool strict_float, is_for_gpu;
+    ScheduleRules rules;
+    /* Makes the decisions of the sampling steps, and picks one of the file's Python functions if it
+     * has several. May be NULL. */
+    ScheduleSampler *sampler;
+} ScheduleFileOptions;
+
 /* Applies the steps in `file`, and marks the functions that they name as scheduled. Fails at the
  * first line that is malformed or refused. The strings must outlive `ctx`. */
 const IrModule *schedule_file_run(IrContext *ctx, const IrModule *module, File file,
-                                  bool strict_float, ScheduleRules rules);
+                                  ScheduleFileOptions options);
+/* The statements of a file. */
+SyntaxList schedule_file_parse(IrContext *ctx, File file);
+/* Marks as scheduled the PrimFuncs that the file has primitives for, so that the passes before it
+ * leave their blocks as they were written. */
+const IrModule *schedule_file_reserve(IrContext *ctx, const IrModule *module, File file);
+/* The file that a sampler has just run, with its decisions filled in and no other sketch. */
+const char *schedule_file_decided(IrContext *ctx, File file, const ScheduleSampler *sampler);
 /* Reports a step that does not fit the module's kernels. That is an error, unless the file names
  * its version, as those that irc writes do: such a file outlives the passes and the rules that it
  * was written for, so it gets a warning that ends with `outcome`. */

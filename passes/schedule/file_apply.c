@@ -7,7 +7,11 @@
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/traversal/walk.h"
-#include "parser/syntax.h"
+#include "passes/schedule/annotate.h"
+#include "passes/schedule/lookup.h"
+#include "passes/schedule/postprocess.h"
+#include "passes/schedule/primitives.h"
+#include "passes/schedule/sample.h"
 #include "passes/schedule/steps.h"
 #include "support/integer.h"
 #include "support/words.h"
@@ -21,7 +25,7 @@ typedef struct {
     Schedule schedule; /* Has no function until one is chosen. */
     Map names;
     Map symbols; /* The variables that an index may use. */
-    ScheduleRules rules;
+    ScheduleFileOptions options;
     ScheduleRuleSettings settings; /* Those for the function at hand. */
     bool has_version;
     bool is_skipping; /* The steps up to the next sch.work_on have no function. */
@@ -38,13 +42,23 @@ void schedule_file_mismatch(IrContext *ctx, bool may_be_stale, IrSpan span, cons
 
 static void finish_function(Runner *runner) {
     IrContext *ctx = runner->ctx;
-    const IrNode *function = IR_NODE(runner->schedule.function);
-    if (runner->settings.count)
-        function = runner->rules.apply(runner->rules.state, &runner->schedule, runner->settings);
+    Schedule *schedule = &runner->schedule;
+    if (!schedule->function)
+        return;
+    if (schedule_awaits_postprocess(schedule) && !schedule_postprocess(schedule))
+        ir_fail(ctx, ctx->span, "the annotations of '%s' cannot be applied: %s",
+                schedule->function->name, schedule->refusal);
+    VECTOR_EACH (const ScheduleDoubt, doubt, schedule->doubts)
+        if (!schedule_check_reach(schedule, doubt->data))
+            ir_fail(ctx, doubt->span, "set_scope is refused: %s", schedule->refusal);
+    ScheduleRules rules = runner->options.rules;
+    const IrNode *function = runner->settings.count
+                                 ? rules.apply(rules.state, schedule, runner->settings)
+                                 : &schedule->function->node;
     runner->settings.count = 0;
-    if (function)
-        ir_editor_put(&runner->editor, ir_function_with_attribute(
-                                           ctx, function, IR_KEY_IS_SCHEDULED, ir_bool(ctx, true)));
+    function = IR_NODE(schedule_close_root(ctx, ir_as_prim_func(function)));
+    ir_editor_put(&runner->editor, ir_function_with_attribute(ctx, function, IR_KEY_IS_SCHEDULED,
+                                                              ir_bool(ctx, true)));
 }
 
 static void work_on(Runner *runner, const char *name, IrSpan span) {
@@ -64,9 +78,12 @@ static void work_on(Runner *runner, const char *name, IrSpan span) {
         runner->schedule.function = NULL;
         return;
     }
-    bool strict_float = runner->schedule.strict_float;
-    runner->schedule = schedule_create(ctx, function);
-    runner->schedule.strict_float = strict_float;
+    function = ir_as_prim_func(
+        ir_function_with_attribute(ctx, &function->node, IR_KEY_IS_SCHEDULED, NULL));
+    runner->schedule = schedule_create(ctx, schedule_open_root(ctx, function));
+    runner->schedule.strict_float = runner->options.strict_float;
+    runner->schedule.is_for_gpu = runner->options.is_for_gpu;
+    runner->schedule.sampler = runner->options.sampler;
     runner->schedule.module = runner->editor.original;
     runner->names = runner->symbols = (Map){0};
     IR_EACH (IrNode, parameter, function->parameters) {
@@ -98,11 +115,14 @@ static bool is_index(const Runner *runner, const IrNode *value) {
     return ir_is_scalar(value) && dtype_is_signed(ir_dtype(value));
 }
 
-static const IrNode *evaluate_index(Runner *runner, const Syntax *syntax) {
-    const IrNode *value = evaluate(runner, syntax);
+static const IrNode *need_index(const Runner *runner, const IrNode *value, const Syntax *syntax) {
     if (!is_index(runner, value))
         ir_fail(runner->ctx, syntax->span, "expected an integer or a symbolic dimension");
     return value;
+}
+
+static const IrNode *evaluate_index(Runner *runner, const Syntax *syntax) {
+    return need_index(runner, evaluate(runner, syntax), syntax);
 }
 
 static bool is_spelt(const Token *token, const char *text) {
@@ -115,7 +135,10 @@ static const IrNode *evaluate_literal(IrContext *ctx, const Token *token) {
     if (is_spelt(token, "True") || is_spelt(token, "False"))
         return ir_bool(ctx, is_spelt(token, "True"));
     char *end;
-    long long value = strtoll(arena_string(ctx->arena, token->text, token_length(token)), &end, 10);
+    const char *text = arena_string(ctx->arena, token->text, token_length(token));
+    if (strpbrk(text, ".eE") && !strpbrk(text, "xX_"))
+        return ir_float(ctx, DTYPE_FLOAT64, strtod(text, NULL));
+    long long value = strtoll(text, &end, 10);
     if (*end || value > LITERAL_LIMIT)
         ir_fail(ctx, token->span, "expected a decimal integer of at most %d", LITERAL_LIMIT);
     return ir_int64(ctx, value);
@@ -189,94 +212,124 @@ static const IrNode *evaluate_lambda(Runner *runner, const Syntax *syntax) {
         map_put(ctx->arena, &inner.names, var->name, var);
         ir_push(ctx, &parameters, &var->node);
     }
-    if (syntax->left->kind != SYNTAX_TUPLE)
-        ir_push(ctx, &indices, evaluate_index(&inner, syntax->left));
-    else
-        SYNTAX_EACH (index, syntax->left->items)
-            ir_push(ctx, &indices, evaluate_index(&inner, index));
+    SyntaxList results = syntax->left->kind == SYNTAX_TUPLE
+                             ? syntax->left->items
+                             : (SyntaxList){(const Syntax *[]){syntax->left}, 1};
+    SYNTAX_EACH (result, results) {
+        const IrNode *value = evaluate(&inner, result);
+        ir_push(ctx, &indices, ir_as_float(value) ? value : need_index(&inner, value, result));
+    }
     return ir_new_lambda(
         ctx, syntax->span,
         (IrLambda){.parameters = ir_finish(parameters), .body = ir_array(ctx, ir_finish(indices))});
 }
 
-/* Checks an argument, and looks up a buffer that is given by its name. */
+static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *value, IrSpan span);
+
+static const IrNode *convert_items(Runner *runner, StepValueKind kind, const IrArray *array,
+                                   IrSpan span) {
+    IrVector items = {0};
+    IR_EACH (IrNode, item, array->items) {
+        if (kind == STEP_SIZES && item->kind != IR_NONE && !is_index(runner, item))
+            ir_fail(runner->ctx, span, "expected a list of sizes");
+        ir_push(runner->ctx, &items,
+                kind == STEP_BLOCKS ? convert(runner, STEP_BLOCK, item, span) : item);
+    }
+    return ir_array(runner->ctx, ir_finish(items));
+}
+
+/* Checks an argument, and gives a block the name that it has in irc. */
 static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *value, IrSpan span) {
     static const struct {
-        IrKind node;
+        IrKind node, other;
         const char *description;
     } kinds[] = {
-        [STEP_LOOP] = {IR_VAR, "a loop"},
-        [STEP_LOOPS] = {IR_VAR, "a loop"},
-        [STEP_BLOCK] = {IR_STRING, "a block or its name"},
-        [STEP_BUFFER] = {IR_BUFFER, "a buffer, or the name of just one"},
-        [STEP_SIZES] = {IR_ARRAY, "a list of sizes"},
-        [STEP_INTEGER] = {IR_INT, "an integer"},
-        [STEP_TEXT] = {IR_STRING, "a string"},
-        [STEP_INDEX_MAP] = {IR_LAMBDA, "a lambda"},
+        [STEP_LOOP] = {IR_VAR, IR_VAR, "a loop"},
+        [STEP_LOOPS] = {IR_VAR, IR_VAR, "a loop"},
+        [STEP_BLOCK] = {IR_STRING, IR_STRING, "a block or its name"},
+        [STEP_BLOCKS] = {IR_ARRAY, IR_ARRAY, "a list of blocks"},
+        [STEP_TARGET] = {IR_VAR, IR_STRING, "a block or a loop"},
+        [STEP_LOCATION] = {IR_VAR, IR_INT, "a loop"},
+        [STEP_SIZES] = {IR_ARRAY, IR_ARRAY, "a list of sizes"},
+        [STEP_INTEGER] = {IR_INT, IR_INT, "an integer"},
+        [STEP_FLAG] = {IR_INT, IR_INT, "True or False"},
+        [STEP_TEXT] = {IR_STRING, IR_STRING, "a string"},
+        [STEP_INDEX_MAP] = {IR_LAMBDA, IR_LAMBDA, "a lambda"},
     };
     if (kind == STEP_ANY)
         return value;
-    if (kind == STEP_BUFFER && value->kind == IR_STRING) {
-        IrList found = schedule_named(&runner->schedule, IR_BUFFER, ir_as_string(value)->text);
-        value = found.count == 1 ? found.items[0] : value;
-    }
-    bool fits = value->kind == kinds[kind].node;
-    IR_EACH (IrNode, size, fits && kind == STEP_SIZES ? ir_as_array(value)->items : IR_EMPTY)
-        fits &= size->kind == IR_NONE || is_index(runner, size);
-    if (!fits)
+    if ((value->kind != kinds[kind].node && value->kind != kinds[kind].other) ||
+        (kind == STEP_LOCATION && ir_as_int(value) && !ir_is_int(value, SCHEDULE_INLINED) &&
+         !ir_is_int(value, SCHEDULE_IN_PLACE)))
         ir_fail(runner->ctx, span, "expected %s", kinds[kind].description);
-    return value;
+    if (ir_as_array(value))
+        return convert_items(runner, kind, ir_as_array(value), span);
+    return ir_as_string(value) && kind != STEP_TEXT
+               ? ir_string(runner->ctx,
+                           schedule_own_name(&runner->schedule, ir_as_string(value)->text))
+               : value;
 }
 
 static int keyword_position(IrContext *ctx, const StepInfo *step, const Syntax *keyword) {
     const char *closest = NULL;
-    for (const StepParameter *parameter = step->parameters;
-         parameter->name && parameter->kind != STEP_LOOPS; parameter++) {
+    for (const StepParameter *parameter = step->parameters; parameter->name; parameter++) {
+        if (parameter->kind == STEP_LOOPS)
+            continue;
         if (strcmp(parameter->name, keyword->text) == 0 ||
             words_contain(parameter->alias, keyword->text))
             return (int)(parameter - step->parameters);
         closest = words_closer(ctx->arena, keyword->text, closest, parameter->name);
     }
-    /* TVM's traces spell out options that make no difference to the result. */
-    if (words_contain("preserve_unit_iters preserve_unit_loops disable_predication index func_name "
-                      "probs",
-                      keyword->text))
-        return -1;
     ir_fail(ctx, keyword->span, "%s has no parameter '%s'%s", step->name, keyword->text,
             words_suggestion(ctx->arena, closest));
 }
 
-static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax *call) {
+typedef struct {
+    const IrNode *values[STEP_PARAMETER_LIMIT + 1];
+    IrVector loops;
+    int next;
+    IrSpan decision; /* See ScheduleSample. */
+} Binding;
+
+static void bind_value(Runner *runner, const StepInfo *step, Binding *binding, const Syntax *item,
+                       const IrNode *value) {
     IrContext *ctx = runner->ctx;
-    const IrNode *values[STEP_PARAMETER_LIMIT + 1] = {0};
+    bool is_keyword = item->kind == SYNTAX_KEYWORD;
+    if (!is_keyword && step->parameters[0].kind == STEP_LOOPS) {
+        ir_push(ctx, &binding->loops, convert(runner, STEP_LOOPS, value, item->span));
+        return;
+    }
+    int position = is_keyword ? keyword_position(ctx, step, item) : binding->next++;
+    const StepParameter *parameter = &step->parameters[position];
+    if (!parameter->name || binding->values[position])
+        ir_fail(ctx, item->span, "%s is given an argument too many", step->name);
+    binding->values[position] = parameter->is_optional && value->kind == IR_NONE
+                                    ? value
+                                    : convert(runner, parameter->kind, value, item->span);
+    if (strcmp(parameter->name, "decision") == 0 ||
+        (strcmp(parameter->name, "probs") == 0 && ir_as_int(value)))
+        binding->decision = (is_keyword ? item->left : item)->span;
+}
+
+static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax *call,
+                             IrSpan *decision) {
+    IrContext *ctx = runner->ctx;
+    uint32_t end = call->items.count ? call->items.items[call->items.count - 1]->span.end : 0;
+    Binding binding = {.decision = {end, end}};
+    SYNTAX_EACH (item, call->items)
+        IR_EACH (IrNode, value,
+                 evaluate_spread(runner, item->kind == SYNTAX_KEYWORD ? item->left : item))
+            bind_value(runner, step, &binding, item, value);
+    if (step->parameters[0].kind == STEP_LOOPS)
+        binding.values[0] = ir_array(ctx, ir_finish(binding.loops));
     IrVector arguments = {0};
-    int next = 0;
-    SYNTAX_EACH (item, call->items) {
-        bool is_keyword = item->kind == SYNTAX_KEYWORD;
-        if (is_keyword && keyword_position(ctx, step, item) < 0)
-            continue;
-        IR_EACH (IrNode, value, evaluate_spread(runner, is_keyword ? item->left : item)) {
-            if (step->parameters[0].kind == STEP_LOOPS) {
-                ir_push(ctx, &arguments, convert(runner, STEP_LOOPS, value, item->span));
-                continue;
-            }
-            int position = is_keyword ? keyword_position(ctx, step, item) : next++;
-            const StepParameter *parameter = &step->parameters[position];
-            if (!parameter->name || values[position])
-                ir_fail(ctx, item->span, "%s is given an argument too many", step->name);
-            if (!parameter->is_optional || value->kind != IR_NONE)
-                values[position] = convert(runner, parameter->kind, value, item->span);
-        }
-    }
-    for (int i = 0; step->parameters[i].name && step->parameters[i].kind != STEP_LOOPS; i++) {
-        if (!values[i] && !step->parameters[i].is_optional)
+    for (int i = 0; step->parameters[i].name; i++) {
+        if (!binding.values[i] && !step->parameters[i].is_optional)
             ir_fail(ctx, call->span, "%s lacks its '%s'", step->name, step->parameters[i].name);
-        bool is_list = step->parameters[i].kind == STEP_SIZES;
-        ir_push(ctx, &arguments,
-                values[i] ? values[i]
-                : is_list ? ir_array(ctx, IR_EMPTY)
-                          : ir_int64(ctx, 0));
+        ir_push(ctx, &arguments, binding.values[i] ? binding.values[i] : ir_none(ctx));
     }
+    if (decision)
+        *decision = binding.decision;
     return ir_finish(arguments);
 }
 
@@ -319,7 +372,7 @@ static void call_rule(Runner *runner, const Syntax *call) {
         closest = words_closer(ctx->arena, name, closest, step->name);
     bool is_slip = closest && strlen(name) <= strlen(closest) + 2;
     const IrString *block =
-        !is_slip && runner->rules.apply && has_form_of_rule(call)
+        !is_slip && runner->options.rules.apply && has_form_of_rule(call)
             ? ir_as_string(evaluate(runner, without_keyword(call->items.items[0])))
             : NULL;
     if (!block)
@@ -330,21 +383,43 @@ static void call_rule(Runner *runner, const Syntax *call) {
 
 /* Runs the call if it is one of the steps that need no function. */
 static bool call_directive(Runner *runner, const Syntax *call) {
-    static const StepInfo work_on_step = {"work_on", {{"func_name", STEP_TEXT, false}}},
-                          version_step = {"require_version", {{"version", STEP_INTEGER, false}}};
+    static const StepInfo work_on_step = {"work_on", NULL, {{"func_name", STEP_TEXT, false}}},
+                          version_step = {
+                              "require_version", NULL, {{"version", STEP_INTEGER, false}}};
     const char *name = call->left->text;
     if (strcmp(name, work_on_step.name) == 0) {
-        const IrNode *function = bind_arguments(runner, &work_on_step, call).items[0];
+        const IrNode *function = bind_arguments(runner, &work_on_step, call, NULL).items[0];
         work_on(runner, ir_as_string(function)->text, call->span);
         return true;
     }
     if (strcmp(name, version_step.name) != 0)
         return false;
-    if (ir_int_or(bind_arguments(runner, &version_step, call).items[0], 0) > SCHEDULE_FILE_VERSION)
+    if (ir_int_or(bind_arguments(runner, &version_step, call, NULL).items[0], 0) >
+        SCHEDULE_FILE_VERSION)
         ir_fail(runner->ctx, call->span, "this irc reads schedule files only up to version %d",
                 SCHEDULE_FILE_VERSION);
     runner->has_version = true;
     return true;
+}
+
+/* Obeys get_block's `func_name`. TVM calls every kernel that it tunes "main", so in a module with
+ * no such PrimFunc that name stands for the one at hand. */
+static void choose_function(Runner *runner, const StepInfo *step, const Syntax *call) {
+    const char *name = NULL;
+    for (int i = 0; step->apply == schedule_find_step("get_block")->apply && i < call->items.count;
+         i++) {
+        const Syntax *item = call->items.items[i];
+        if (item->kind == SYNTAX_KEYWORD ? strcmp(item->text, "func_name") == 0 : i == 1) {
+            const IrString *given = ir_as_string(evaluate(runner, without_keyword(item)));
+            name = given ? given->text : NULL;
+        }
+    }
+    const IrPrimFunc *current = runner->schedule.function;
+    if (!name ||
+        (strcmp(name, "main") == 0 && !ir_as_prim_func(ir_editor_find(&runner->editor, name))))
+        need_function(runner, call->span);
+    else if (!current || current->name != name)
+        work_on(runner, name, call->span);
 }
 
 static const IrNode *call_step(Runner *runner, const Syntax *call) {
@@ -356,12 +431,19 @@ static const IrNode *call_step(Runner *runner, const Syntax *call) {
             call_rule(runner, call);
         return ir_none(ctx);
     }
-    need_function(runner, call->span);
-    IrList arguments = bind_arguments(runner, step, call);
+    choose_function(runner, step, call);
+    if (runner->is_skipping)
+        ir_fail(ctx, call->span, "there is no function to look in");
+    IrSpan decision;
+    IrList arguments = bind_arguments(runner, step, call, &decision);
+    ScheduleSampler *sampler = runner->options.sampler;
+    int samples = sampler ? sampler->samples.count : 0;
     ctx->span = call->span;
     const IrNode *result = schedule_apply_step(&runner->schedule, step, arguments);
     if (!result)
         ir_fail(ctx, call->span, "%s is refused: %s", name, runner->schedule.refusal);
+    if (sampler && sampler->samples.count > samples)
+        sampler->samples.items[samples].span = decision;
     return result;
 }
 
@@ -389,9 +471,16 @@ static const IrNode *call_range(Runner *runner, const Syntax *call) {
     return ir_array(ctx, ir_finish(items));
 }
 
-/* The calls that printed sizes hold: T.min(a, b), T.max(a, b) and T.Cast(dtype, a). */
+/* The calls that printed sizes hold: T.min(a, b), T.max(a, b), T.Cast(dtype, a) and T.int64(a). */
 static const IrNode *call_function(Runner *runner, const Syntax *call) {
     const char *name = call->left->text;
+    DType dtype;
+    /* TVM prints tvm.tirx.IndexMap.from_func(map, inverse_index_map=...); irc finds inverses
+     * itself. */
+    if (call->left->kind == SYNTAX_ATTRIBUTE && strcmp(name, "from_func") == 0 && call->items.count)
+        return evaluate(runner, call->items.items[0]);
+    if (is_method_of(call->left, "T") && call->items.count == 1 && dtype_parse(name, &dtype))
+        return evaluate(runner, call->items.items[0]);
     if (!is_method_of(call->left, "T") || !words_contain("min max Cast", name) ||
         call->items.count != 2)
         ir_fail(runner->ctx, call->span, "expected a step, such as sch.split(...)");
@@ -441,8 +530,11 @@ static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
     }
     if (syntax->kind == SYNTAX_STRING && syntax->items.count == 1)
         return ir_string(ctx, token_string_value(ctx, syntax->items.items[0]->token));
-    if (syntax->kind == SYNTAX_UNARY && is_spelt(syntax->token, "-"))
-        return ir_mul_int(ctx, evaluate_index(runner, syntax->left), -1);
+    if (syntax->kind == SYNTAX_UNARY && is_spelt(syntax->token, "-")) {
+        const IrNode *value = evaluate(runner, syntax->left);
+        return ir_as_float(value) ? ir_float(ctx, DTYPE_FLOAT64, -ir_as_float(value)->value)
+                                  : ir_mul_int(ctx, need_index(runner, value, syntax->left), -1);
+    }
     ir_fail(ctx, syntax->span, "this cannot stand in a schedule");
 }
 
@@ -491,23 +583,32 @@ static void run(Runner *runner, SyntaxList statements) {
     }
 }
 
+/* In a search, the Python functions of a file are alternatives. This keeps one of them. */
+static SyntaxList choose_sketch(IrContext *ctx, SyntaxList statements, ScheduleSampler *sampler) {
+    int count = 0, position = 0;
+    SYNTAX_EACH (statement, statements)
+        count += statement->kind == SYNTAX_DEF;
+    if (count > 1)
+        sampler->sketch = (int)choices_ask(&sampler->choices, "sketch", "sample.position", 0,
+                                           candidates_between(ctx, 0, count - 1));
+    SyntaxList kept = {0};
+    SYNTAX_EACH (statement, statements)
+        if (statement->kind != SYNTAX_DEF || position++ == sampler->sketch)
+            VECTOR_PUSH(ctx->arena, &kept, statement);
+    return kept;
+}
+
 const IrModule *schedule_file_run(IrContext *ctx, const IrModule *module, File file,
-                                  bool strict_float, ScheduleRules rules) {
-    TokenList scanned =
-        token_scan(ctx, file.data, file.size, ir_add_source(ctx, file.path, file.data, file.size));
-    Runner runner = {.ctx = ctx,
-                     .editor = ir_edit_module(ctx, module),
-                     .schedule = {.strict_float = strict_float},
-                     .rules = rules};
-    const Token *tokens = scanned.tokens.items;
-    if (scanned.tokens.count > 1)
-        run(&runner, syntax_parse(ctx, tokens, tokens + scanned.tokens.count));
+                                  ScheduleFileOptions options) {
+    SyntaxList statements = schedule_file_parse(ctx, file);
+    Runner runner = {.ctx = ctx, .editor = ir_edit_module(ctx, module), .options = options};
+    run(&runner, options.sampler ? choose_sketch(ctx, statements, options.sampler) : statements);
     finish_function(&runner);
     return ir_editor_finish(&runner.editor);
 }
 
 const IrModule *schedule_file_apply(IrContext *ctx, const IrModule *module, const char *file_name,
                                     const char *text, size_t length, bool strict_float) {
-    return schedule_file_run(ctx, module, (File){file_name, text, length}, strict_float,
-                             (ScheduleRules){0});
+    return schedule_file_run(ctx, module, (File){file_name, text, length},
+                             (ScheduleFileOptions){strict_float});
 }

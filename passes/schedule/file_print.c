@@ -7,6 +7,7 @@
 #include "ir/attribute.h"
 #include "ir/print.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/steps.h"
 #include "support/text.h"
 #include "support/words.h"
@@ -76,25 +77,42 @@ static void introduce(Tracer *tracer, const IrNode *node) {
     text_append(&tracer->text, ")\n");
 }
 
-static void print_step(Tracer *tracer, const ScheduleStep *step) {
-    const StepInfo *info = schedule_find_step(step->name);
-    IR_ASSERT(info);
-    IR_EACH (IrNode, argument, step->arguments)
-        if (argument->kind == IR_VAR || argument->kind == IR_BUFFER)
-            introduce(tracer, argument);
-    /* Later steps call a block by its name. */
-    if (step->results.count && step->results.items[0]->kind != IR_STRING)
-        print_targets(tracer, step->results, info->gives_list);
-    text_format(&tracer->text, "sch.%s(", step->name);
+static void print_argument(Tracer *tracer, Text *text, const char *keyword, const IrNode *value) {
+    const char *name = map_get(&tracer->names, value);
+    text_append(text, text->length ? ", " : "");
+    if (keyword && !name)
+        text_format(text, "%s=", keyword);
+    text_append(text, name ? name : ir_show(tracer->ctx, value));
+}
+
+static const char *print_arguments(Tracer *tracer, const ScheduleStep *step) {
+    const StepParameter *parameters = schedule_find_step(step->name)->parameters;
+    Text text = {.arena = tracer->ctx->arena};
     for (int i = 0; i < step->arguments.count; i++) {
         const IrNode *argument = step->arguments.items[i];
-        const char *name = map_get(&tracer->names, argument);
-        text_append(&tracer->text, i ? ", " : "");
-        if (!name && i > 0)
-            text_format(&tracer->text, "%s=", info->parameters[i].name);
-        text_append(&tracer->text, name ? name : ir_show(tracer->ctx, argument));
+        IR_EACH (IrNode, value,
+                 parameters[i].kind == STEP_LOOPS ? ir_as_array(argument)->items
+                                                  : IR_LIST(tracer->ctx, argument)) {
+            if (value->kind == IR_VAR || value->kind == IR_BUFFER)
+                introduce(tracer, value);
+            /* What has a name goes by position, and so must all that stands before it. */
+            bool is_first =
+                i == 0 || (parameters[0].kind == STEP_LOOP && i == 1 && ir_as_string(value));
+            if (value->kind != IR_NONE)
+                print_argument(tracer, &text, is_first ? NULL : parameters[i].name, value);
+        }
     }
-    text_append(&tracer->text, ")\n");
+    return text_string(&text);
+}
+
+static void print_step(Tracer *tracer, const ScheduleStep *step) {
+    const char *arguments = print_arguments(tracer, step);
+    const IrArray *several = ir_as_array(step->result);
+    IrList results = several ? several->items : IR_LIST(tracer->ctx, step->result);
+    /* Later steps call a block by its name. */
+    if (results.items[0]->kind == IR_VAR || results.items[0]->kind == IR_BUFFER)
+        print_targets(tracer, results, several);
+    text_format(&tracer->text, "sch.%s(%s)\n", step->name, arguments);
 }
 
 const char *schedule_file_print(const Schedule *schedule, const IrPrimFunc *original) {

@@ -6,6 +6,7 @@
 #include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/index_map.h"
 #include "passes/schedule/nest.h"
 
 static const IrStore *need_map(Schedule *schedule, const ScheduleNest *nest) {
@@ -19,54 +20,39 @@ static const IrStore *need_map(Schedule *schedule, const ScheduleNest *nest) {
     return NULL;
 }
 
-/* Checks that `indices` are distinct axes or literals, and name each axis that has several values
- * in `box`. */
-static bool check_indices(Schedule *schedule, const IrBlock *block, IrList box, IrList indices,
-                          const IrBuffer *buffer) {
-    IrList vars = ir_axis_vars(schedule->ctx, block->axes);
-    bool is_plain = true;
-    for (int i = 0; i < indices.count; i++)
-        is_plain &=
-            indices.items[i]->kind == IR_INT || (ir_list_find(vars, indices.items[i]) >= 0 &&
-                                                 ir_list_find(indices, indices.items[i]) == i);
-    for (int i = 0; i < vars.count; i++)
-        is_plain &= ir_list_find(indices, vars.items[i]) >= 0 ||
-                    ir_is_int(ir_as_range(box.items[i])->extent, 1);
-    return is_plain || schedule_refuse(schedule, "'%s' does not index '%s' by its axes, once each",
-                                       block->name, buffer->name);
+/* Checks that `map`, from the block's axes to an element of `buffer`, has an inverse, and finds
+ * the box of those elements. */
+static bool check_indices(Schedule *schedule, Arith *arith, const IrBlock *block, IndexMap map,
+                          const IrBuffer *buffer, IrList *image) {
+    IrList values;
+    return (index_map_image(schedule->ctx, arith, map, image) &&
+            index_map_invert(schedule->ctx, arith, map, map.indices, &values)) ||
+           schedule_refuse(schedule, "'%s' does not index a box of '%s' by its axes, once each",
+                           block->name, buffer->name);
 }
 
-/* Makes `rewriter` give the axes of `block` the values at which `indices` equal `values`. */
-static void bind_axes(IrRewriter *rewriter, const IrBlock *block, IrList box, IrList indices,
-                      IrList values) {
-    for (int i = 0; i < block->axes.count; i++) {
-        const IrNode *var = &ir_as_axis(block->axes.items[i])->var->node;
-        int dimension = ir_list_find(indices, var);
+/* Makes `rewriter` give the axes the values at which the map's indices are `point`. */
+static void bind_axes(IrRewriter *rewriter, Arith *arith, IndexMap map, IrList point) {
+    IrContext *ctx = rewriter->ctx;
+    IrList values = IR_EMPTY;
+    index_map_invert(ctx, arith, map, point, &values);
+    for (int i = 0; i < values.count; i++) {
+        const IrNode *var = map.vars.items[i];
+        int dimension = ir_list_find(map.indices, var);
         const IrNode *value =
-            dimension >= 0 ? values.items[dimension] : ir_as_range(box.items[i])->min;
-        ir_replace(rewriter, var, ir_cast(rewriter->ctx, ir_dtype(var), value));
+            dimension >= 0
+                ? point.items[dimension]
+                : schedule_narrow(ctx, ir_dtype(var), arith_simplify(arith, values.items[i]));
+        ir_replace(rewriter, var, ir_cast(ctx, ir_dtype(var), value));
     }
 }
 
 typedef struct {
-    const IrBlock *producer;
     const IrStore *store;
-    IrList box;
+    IndexMap map;
     Arith *arith;
     bool met_vector;
 } Inliner;
-
-/* Chains of reshapes and transposes compose into indices that mostly cancel. */
-static const IrNode *tidy_load(IrRewriter *rewriter, const IrNode *node) {
-    IrLoad load = *ir_as_load(ir_rewrite_children(rewriter, node));
-    IrVector indices = {0};
-    IR_EACH (IrNode, index, load.indices)
-        ir_push(rewriter->ctx, &indices,
-                index->size > 1 && ir_is_pure(index) ? arith_simplify(rewriter->state, index)
-                                                     : index);
-    load.indices = ir_finish(indices);
-    return ir_commit(rewriter->ctx, &load.node);
-}
 
 static const IrNode *inline_load(IrRewriter *rewriter, const IrNode *node) {
     Inliner *inliner = rewriter->state;
@@ -77,9 +63,10 @@ static const IrNode *inline_load(IrRewriter *rewriter, const IrNode *node) {
         inliner->met_vector = true;
         return node;
     }
+    /* Chains of reshapes and transposes compose into indices that mostly cancel. */
     IrRewriter instance = {
-        .ctx = rewriter->ctx, .state = inliner->arith, .on = {[IR_LOAD] = tidy_load}};
-    bind_axes(&instance, inliner->producer, inliner->box, inliner->store->indices, load->indices);
+        .ctx = rewriter->ctx, .state = inliner->arith, .on = {[IR_LOAD] = schedule_tidy_access}};
+    bind_axes(&instance, inliner->arith, inliner->map, load->indices);
     return ir_rewrite(&instance, inliner->store->value);
 }
 
@@ -134,10 +121,13 @@ bool schedule_compute_inline(Schedule *schedule, const char *block) {
     Arith *arith = schedule_facts(schedule, nest.top);
     IrSweep sweep;
     if (!check_inlinable(schedule, &nest, store->buffer, readers) ||
-        !schedule_sweep_nest(schedule, arith, &nest, &sweep) ||
-        !check_indices(schedule, nest.block, sweep.box, store->indices, store->buffer))
+        !schedule_sweep_nest(schedule, arith, &nest, &sweep))
         return false;
-    Inliner inliner = {nest.block, store, sweep.box, arith, false};
+    Inliner inliner = {
+        store, {ir_axis_vars(ctx, nest.block->axes), sweep.box, store->indices}, arith};
+    IrList image;
+    if (!check_indices(schedule, arith, nest.block, inliner.map, store->buffer, &image))
+        return false;
     IrRewriter rewriter = {
         .ctx = ctx,
         .state = &inliner,
@@ -148,8 +138,7 @@ bool schedule_compute_inline(Schedule *schedule, const char *block) {
     schedule_edit(schedule, ir_list_append(ctx, readers, nest.top),
                   ir_list_append(ctx, inlined, ir_nothing(ctx)),
                   IR_LIST(ctx, &store->buffer->node));
-    return schedule_record(schedule, "compute_inline", IR_LIST(ctx, ir_string(ctx, block)),
-                           IR_EMPTY);
+    return true;
 }
 
 /* The store that a consumer is merged into. */
@@ -201,7 +190,7 @@ static bool check_mergeable(Schedule *schedule, const ScheduleNest *nest, Produc
 
 /* Checks that the producer writes, once, each element that the consumer reads. Adds to `guard` what
  * leaves out the others. */
-static bool check_coverage(Schedule *schedule, Arith *arith, const ScheduleNest *nest, IrList box,
+static bool check_coverage(Schedule *schedule, Arith *arith, const ScheduleNest *nest, IrList image,
                            Producer producer, const IrNode **guard) {
     IrContext *ctx = schedule->ctx;
     const IrBuffer *buffer = producer.store->buffer;
@@ -217,13 +206,9 @@ static bool check_coverage(Schedule *schedule, Arith *arith, const ScheduleNest 
                   written.used == ir_first_loops(write->loops.count) && !written.other.count &&
                   !written.fixed.count &&
                   dtype_equal(ir_dtype(producer.store->value), buffer->dtype);
-    IrList vars = ir_axis_vars(ctx, nest->block->axes);
     for (int i = 0; covers && i < write->indices.count; i++) {
-        const IrNode *index = producer.load->indices.items[i];
         const IrRange *have = ir_as_range(written.box.items[i]);
-        const IrRange *need = index->kind == IR_INT
-                                  ? ir_range(ctx, index, ir_int(ctx, ir_dtype(index), 1))
-                                  : ir_as_range(box.items[ir_list_find(vars, index)]);
+        const IrRange *need = ir_as_range(image.items[i]);
         covers = schedule_covers(ctx, arith, have, need);
         if (!schedule_covers(ctx, arith, need, have))
             *guard = schedule_clamp(ctx, schedule_facts(schedule, &producer.store->node), *guard,
@@ -247,18 +232,23 @@ bool schedule_reverse_compute_inline(Schedule *schedule, const char *block) {
     const IrBuffer *buffer = producer.store->buffer;
     Arith *arith = schedule_facts(schedule, nest.top);
     IrSweep sweep;
-    if (!schedule_sweep_nest(schedule, arith, &nest, &sweep) ||
-        !check_indices(schedule, nest.block, sweep.box, producer.load->indices, buffer))
+    if (!schedule_sweep_nest(schedule, arith, &nest, &sweep))
+        return false;
+    IndexMap map = {ir_axis_vars(ctx, nest.block->axes), sweep.box, producer.load->indices};
+    IrList image;
+    if (!check_indices(schedule, arith, nest.block, map, buffer, &image))
         return false;
     const IrNode *guard = schedule_conjunction(ctx, sweep.fixed);
-    if (!check_coverage(schedule, arith, &nest, sweep.box, producer, &guard))
+    if (!check_coverage(schedule, arith, &nest, image, producer, &guard))
         return false;
     IrRewriter merger = {.ctx = ctx};
-    bind_axes(&merger, nest.block, sweep.box, producer.load->indices, producer.store->indices);
+    Arith *inside = schedule_facts(schedule, &producer.store->node);
+    if (guard)
+        arith_assume(inside, guard);
+    bind_axes(&merger, inside, map, producer.store->indices);
     ir_replace(&merger, &producer.load->node, producer.store->value);
     const IrNode *merged = ir_if(ctx, guard, ir_rewrite(&merger, &store->node), NULL);
     schedule_edit(schedule, IR_LIST(ctx, &producer.store->node, nest.top),
                   IR_LIST(ctx, merged, ir_nothing(ctx)), IR_LIST(ctx, &buffer->node));
-    return schedule_record(schedule, "reverse_compute_inline", IR_LIST(ctx, ir_string(ctx, block)),
-                           IR_EMPTY);
+    return true;
 }

@@ -67,7 +67,11 @@ static bool find_shape(Schedule *schedule, const Layout *layout, IrVector *shape
         if (!extent)
             return schedule_refuse(schedule, "the index %s may be negative or unbounded",
                                    ir_show(ctx, index));
-        ir_push(ctx, shape, extent);
+        IrList old = layout->from->shape;
+        ir_push(ctx, shape,
+                ir_as_int(extent) && old.count
+                    ? schedule_narrow(ctx, ir_dtype(old.items[0]), extent)
+                    : extent);
     }
     return true;
 }
@@ -81,10 +85,13 @@ static IrList map_indices(IrContext *ctx, Layout *layout, IrList indices) {
     IR_EACH (IrNode, result, layout->results) {
         int dimension = ir_list_find(layout->parameters, result);
         ir_push(ctx, &mapped,
-                dimension >= 0
-                    ? indices.items[dimension]
-                    : arith_simplify(layout->arith,
-                                     ir_substitute_all(ctx, result, layout->parameters, indices)));
+                dimension >= 0 ? indices.items[dimension]
+                               : schedule_fit_index(
+                                     ctx,
+                                     arith_simplify(layout->arith,
+                                                    ir_substitute_all(ctx, result,
+                                                                      layout->parameters, indices)),
+                                     layout->to->shape.items[mapped.count]));
     }
     return ir_finish(mapped);
 }
@@ -214,7 +221,32 @@ const IrBuffer *schedule_transform_layout(Schedule *schedule, const IrBuffer *bu
     if (layout.met_vector || !check_signature(schedule, &layout, function.parameters))
         return NULL;
     schedule->function = ir_as_prim_func(ir_commit(ctx, &function.node));
-    schedule_record(schedule, "transform_layout", IR_LIST(ctx, &buffer->node, &map->node),
-                    IR_LIST(ctx, &layout.to->node));
     return layout.to;
+}
+
+bool schedule_fill_padding(Schedule *schedule, const IrBuffer *buffer, const IrNode *value) {
+    IrContext *ctx = schedule->ctx;
+    const IrArray *results = ir_as_lambda(value) ? ir_as_array(ir_as_lambda(value)->body) : NULL;
+    if (results && results->items.count == 1)
+        value = results->items.items[0];
+    if (!ir_as_int(value) && !ir_as_float(value))
+        return schedule_refuse(schedule, "pad_value must be a number");
+    IrVector axes = {0};
+    IR_EACH (IrNode, extent, buffer->shape)
+        ir_push(ctx, &axes,
+                IR_NODE(ir_stage_axis(ctx, arena_format(ctx->arena, "axis%d", axes.count),
+                                      IR_AXIS_SPATIAL, extent)));
+    const char *name =
+        schedule_fresh_name(schedule, arena_format(ctx->arena, "buffer_%s_padding", buffer->name));
+    const IrNode *fill = ir_stage(ctx, name, ir_finish(axes), NULL,
+                                  ir_store(ctx, buffer, ir_axis_vars(ctx, ir_finish(axes)), value));
+    IR_EACH (IrAllocate, allocate, ir_collect(ctx, schedule->function->body, IR_ALLOCATE))
+        if (allocate->buffer == buffer) {
+            IrKernelBody body = ir_open_body(ctx, allocate->body);
+            body.statements = ir_list_insert(ctx, body.statements, 0, fill);
+            schedule_replace(schedule, allocate->body, ir_close_body(ctx, body));
+            return true;
+        }
+    return schedule_refuse(schedule, "'%s' belongs to a block, so it cannot be filled",
+                           buffer->name);
 }

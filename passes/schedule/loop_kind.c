@@ -3,6 +3,7 @@
 
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/primitives.h"
 
@@ -50,7 +51,7 @@ static const IrFor *need_unbound_loop(Schedule *schedule, const IrVar *var) {
 
 /* Returns the schedule to `original` if the loop cannot be of that kind. */
 static bool set_kind(Schedule *schedule, Schedule original, const IrVar *var, IrLoopKind kind,
-                     bool is_vector_reduction, const char *step) {
+                     bool is_vector_reduction) {
     IrContext *ctx = schedule->ctx;
     const IrFor *loop = need_unbound_loop(schedule, var);
     if (!loop)
@@ -63,39 +64,30 @@ static bool set_kind(Schedule *schedule, Schedule original, const IrVar *var, Ir
     schedule_replace(schedule, &loop->node, replacement);
     if (!schedule_check_loop_kind(schedule, ir_as_for(replacement))) {
         schedule->function = original.function;
-        schedule->steps = original.steps;
         return false;
     }
-    schedule->steps = original.steps;
-    return schedule_record(schedule, step, IR_LIST(ctx, &var->node), IR_EMPTY);
+    return true;
 }
 
 bool schedule_parallel(Schedule *schedule, const IrVar *loop) {
-    return set_kind(schedule, *schedule, loop, IR_LOOP_PARALLEL, false, "parallel");
+    return set_kind(schedule, *schedule, loop, IR_LOOP_PARALLEL, false);
 }
 
 bool schedule_vectorize(Schedule *schedule, const IrVar *loop) {
-    return set_kind(schedule, *schedule, loop, IR_LOOP_VECTORIZED, false, "vectorize");
+    return set_kind(schedule, *schedule, loop, IR_LOOP_VECTORIZED, false);
 }
 
 bool schedule_unroll(Schedule *schedule, const IrVar *var) {
     const IrFor *loop = schedule_loop(schedule, var);
     if (loop && loop->extent->kind != IR_INT)
         return schedule_refuse(schedule, "the extent of loop '%s' is not a constant", var->name);
-    return set_kind(schedule, *schedule, var, IR_LOOP_UNROLLED, false, "unroll");
-}
-
-static bool reduces_over(IrContext *ctx, const IrBlock *block, const IrVar *loop) {
-    IR_EACH (IrAxis, axis, block->axes)
-        if (axis->axis_kind == IR_AXIS_REDUCE && ir_contains(ctx, axis->value, &loop->node))
-            return true;
-    return false;
+    return set_kind(schedule, *schedule, var, IR_LOOP_UNROLLED, false);
 }
 
 /* An init that cannot be moved stays, and is then reported as a dependence. */
 static void move_init_out(Schedule *schedule, const IrBlock *block) {
     IR_EACH (IrVar, loop, schedule_loops(schedule, block->name))
-        if (reduces_over(schedule->ctx, block, loop)) {
+        if (schedule_drives(schedule->ctx, loop, block, IR_AXIS_REDUCE)) {
             schedule_decompose_reduction(schedule, block->name, loop);
             return;
         }
@@ -107,7 +99,7 @@ bool schedule_vectorize_reduction(Schedule *schedule, const IrVar *var) {
         return false;
     Schedule original = *schedule;
     IR_EACH (IrBlock, block, ir_collect(schedule->ctx, loop->body, IR_BLOCK))
-        if (block->init && reduces_over(schedule->ctx, block, var))
+        if (block->init && schedule_drives(schedule->ctx, var, block, IR_AXIS_REDUCE))
             move_init_out(schedule, block);
-    return set_kind(schedule, original, var, IR_LOOP_SERIAL, true, "vectorize_reduction");
+    return set_kind(schedule, original, var, IR_LOOP_SERIAL, true);
 }

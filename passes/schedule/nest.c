@@ -5,7 +5,7 @@
 
 #include "ir/analysis/axes.h"
 #include "ir/analysis/digit.h"
-#include "ir/traversal/rewrite.h"
+#include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "support/text.h"
 #include "support/words.h"
@@ -153,17 +153,22 @@ bool schedule_check_temporary(Schedule *schedule, const ScheduleNest *nest, cons
                            nest->block->name);
 }
 
-bool schedule_check_passing(Schedule *schedule, const ScheduleNest *nest,
-                            const IrFootprint *passed) {
+bool schedule_check_commuting(Schedule *schedule, const char *name, const IrFootprint *own,
+                              const IrFootprint *passed) {
     if (passed->has_effect)
         return refuse_effects(schedule);
-    const IrVar *shared = ir_common_memory(&nest->footprint.reads, &passed->writes);
+    const IrVar *shared = ir_common_memory(&own->reads, &passed->writes);
     if (!shared)
-        shared = ir_common_memory(&nest->footprint.writes, &passed->writes);
+        shared = ir_common_memory(&own->writes, &passed->writes);
     if (!shared)
-        shared = ir_common_memory(&nest->footprint.writes, &passed->reads);
-    return !shared || schedule_refuse(schedule, "'%s' would pass another use of '%s'",
-                                      nest->block->name, shared->name);
+        shared = ir_common_memory(&own->writes, &passed->reads);
+    return !shared ||
+           schedule_refuse(schedule, "'%s' would pass another use of '%s'", name, shared->name);
+}
+
+bool schedule_check_passing(Schedule *schedule, const ScheduleNest *nest,
+                            const IrFootprint *passed) {
+    return schedule_check_commuting(schedule, nest->block->name, &nest->footprint, passed);
 }
 
 IrList schedule_nest_outputs(IrContext *ctx, const ScheduleNest *nest) {
@@ -221,6 +226,38 @@ const IrNode *schedule_narrow(IrContext *ctx, DType dtype, const IrNode *index) 
     const IrNode *right = schedule_narrow(ctx, dtype, binary->right);
     bool is_narrow = dtype_equal(ir_dtype(left), dtype) && dtype_equal(ir_dtype(right), dtype);
     return is_narrow ? ir_binary(ctx, binary->op, left, right) : index;
+}
+
+const IrNode *schedule_fit_index(IrContext *ctx, const IrNode *index, const IrNode *extent) {
+    bool is_small = ir_int_or(extent, INT64_MAX) <= INT32_MAX;
+    return !ir_is_known_index(index) ? index
+           : is_small                ? schedule_narrow(ctx, ir_dtype(extent), index)
+                                     : ir_without_index_casts(index);
+}
+
+const IrNode *schedule_narrow_literals(IrContext *ctx, const IrNode *value) {
+    if (!ir_as_array(value))
+        return ir_as_int(value) && dtype_equal(ir_dtype(value), DTYPE_INT64)
+                   ? schedule_narrow(ctx, DTYPE_INT32, value)
+                   : value;
+    IrVector items = {0};
+    IR_EACH (IrNode, item, ir_as_array(value)->items)
+        ir_push(ctx, &items, schedule_narrow_literals(ctx, item));
+    return ir_array(ctx, ir_finish(items));
+}
+
+const IrNode *schedule_tidy_access(IrRewriter *rewriter, const IrNode *access) {
+    access = ir_rewrite_children(rewriter, access);
+    IrPlace place = ir_place_of(access);
+    IrVector indices = {0};
+    IR_EACH (IrNode, index, place.indices)
+        ir_push(rewriter->ctx, &indices,
+                index->size > 1 && ir_is_pure(index)
+                    ? schedule_fit_index(rewriter->ctx, arith_simplify(rewriter->state, index),
+                                         place.buffer->shape.items[indices.count])
+                    : index);
+    place.indices = ir_finish(indices);
+    return ir_with_place(rewriter->ctx, access, place);
 }
 
 const IrNode *schedule_clamp(IrContext *ctx, Arith *arith, const IrNode *condition,
@@ -288,16 +325,22 @@ void schedule_edit(Schedule *schedule, IrList from, IrList to, IrList buffers) {
     schedule_set_body(schedule, ir_rewrite(&rewriter, schedule->function->body));
 }
 
-void schedule_splice(Schedule *schedule, const IrNode *statement, const IrNode *replacement,
-                     const IrBuffer *buffer) {
+void schedule_splice_all(Schedule *schedule, const IrNode *statement, IrKernelBody replacement) {
     IrContext *ctx = schedule->ctx;
     IrList path = schedule_path(schedule, statement);
     const IrSequence *parent = path.count > 1 ? ir_as_sequence(path.items[path.count - 2]) : NULL;
     if (parent) {
-        int position = ir_list_find(parent->statements, statement);
-        replacement =
-            ir_sequence(ctx, ir_list_with(ctx, parent->statements, position, replacement));
+        replacement.statements =
+            ir_list_with(ctx, parent->statements, ir_list_find(parent->statements, statement),
+                         ir_sequence(ctx, replacement.statements));
         statement = &parent->node;
     }
-    schedule_replace(schedule, statement, ir_allocate(ctx, buffer, replacement));
+    schedule_replace(schedule, statement, ir_close_body(ctx, replacement));
+}
+
+void schedule_splice(Schedule *schedule, const IrNode *statement, const IrNode *replacement,
+                     const IrBuffer *buffer) {
+    IrContext *ctx = schedule->ctx;
+    schedule_splice_all(schedule, statement,
+                        (IrKernelBody){IR_LIST(ctx, &buffer->node), IR_LIST(ctx, replacement)});
 }

@@ -5,6 +5,7 @@
 
 #include "ir/analysis/footprint.h"
 #include "ir/analysis/sweep.h"
+#include "ir/traversal/rewrite.h"
 #include "passes/schedule/schedule.h"
 
 const IrFor *schedule_need_loop(Schedule *schedule, const IrVar *loop);
@@ -36,6 +37,9 @@ bool schedule_check_temporary(Schedule *schedule, const ScheduleNest *nest, cons
 /* Checks that the nest can change places with statements whose footprint is `passed`. */
 bool schedule_check_passing(Schedule *schedule, const ScheduleNest *nest,
                             const IrFootprint *passed);
+/* The same for any statement, whose footprint is `own`. */
+bool schedule_check_commuting(Schedule *schedule, const char *name, const IrFootprint *own,
+                              const IrFootprint *passed);
 /* The buffers from outside the nest that it writes. */
 IrList schedule_nest_outputs(IrContext *ctx, const ScheduleNest *nest);
 /* The block's body as one store, with any lets before it substituted. */
@@ -49,6 +53,13 @@ const IrNode *schedule_conjunction(IrContext *ctx, IrList conditions);
 /* The analyses compute in int64. This restates an index in `dtype` if all its variables have that
  * dtype, and otherwise leaves it. */
 const IrNode *schedule_narrow(IrContext *ctx, DType dtype, const IrNode *index);
+/* The same for an index into a dimension, as far as the dtype of its extent is known to suffice. */
+const IrNode *schedule_fit_index(IrContext *ctx, const IrNode *index, const IrNode *extent);
+/* The same for the integers in an annotation's value, which TVMScript writes as int32. */
+const IrNode *schedule_narrow_literals(IrContext *ctx, const IrNode *value);
+/* A handler for loads and stores that simplifies their indices. The rewriter's state is an Arith.
+ */
+const IrNode *schedule_tidy_access(IrRewriter *rewriter, const IrNode *access);
 /* Adds to `condition`, which may be NULL, whatever is not yet known of "`value` lies in `range`".
  */
 const IrNode *schedule_clamp(IrContext *ctx, Arith *arith, const IrNode *condition,
@@ -62,5 +73,6 @@ void schedule_edit(Schedule *schedule, IrList from, IrList to, IrList buffers);
 /* Replaces `statement`, and allocates `buffer` around the sequence that held it. */
 void schedule_splice(Schedule *schedule, const IrNode *statement, const IrNode *replacement,
                      const IrBuffer *buffer);
+void schedule_splice_all(Schedule *schedule, const IrNode *statement, IrKernelBody replacement);
 
 #endif

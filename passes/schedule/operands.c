@@ -1,5 +1,6 @@
 #include "passes/schedule/operands.h"
 
+#include "ir/analysis/digit.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 
@@ -25,8 +26,7 @@ const IrBuffer *schedule_need_operand(Schedule *schedule, const char *name, bool
     return NULL;
 }
 
-/* Whether each element is first stored without being read, and read only in its own update. */
-static bool overwrites_first(IrContext *ctx, const IrBlock *block, const IrStore *store) {
+bool schedule_overwrites_first(IrContext *ctx, const IrBlock *block, const IrStore *store) {
     const IrStore *first = block->init ? ir_as_store(block->init) : store;
     if (!first || first->mask || first->buffer != store->buffer ||
         !ir_list_same(first->indices, store->indices) ||
@@ -43,6 +43,25 @@ static bool overwrites_first(IrContext *ctx, const IrBlock *block, const IrStore
     return true;
 }
 
+bool schedule_need_whole_domain(Schedule *schedule, ScheduleFormula *formula) {
+    IrContext *ctx = schedule->ctx;
+    const IrBlock *block = formula->nest.block;
+    Arith *arith = schedule_facts(schedule, formula->nest.top);
+    IrSweep sweep;
+    if (!schedule_sweep_nest(schedule, arith, &formula->nest, &sweep))
+        return false;
+    formula->is_run = schedule_conjunction(ctx, sweep.fixed);
+    for (int i = 0; i < block->axes.count; i++) {
+        const IrAxis *axis = ir_as_axis(block->axes.items[i]);
+        const IrRange *range = ir_as_range(sweep.box.items[i]);
+        if (!ir_is_int(axis->min, 0) || !arith_prove_equal(arith, range->min, axis->min) ||
+            !arith_prove_equal(arith, range->extent, axis->extent))
+            return schedule_refuse(schedule, "the loops of '%s' run only part of axis '%s'",
+                                   block->name, axis->var->name);
+    }
+    return true;
+}
+
 bool schedule_read_formula(Schedule *schedule, const char *name, ScheduleFormula *out) {
     IrContext *ctx = schedule->ctx;
     *out = (ScheduleFormula){0};
@@ -54,22 +73,36 @@ bool schedule_read_formula(Schedule *schedule, const char *name, ScheduleFormula
     const IrVar *aliased = ir_common_memory(&all.aliased, &out->nest.footprint.reads);
     if (aliased || (aliased = ir_common_memory(&all.aliased, &out->nest.footprint.writes)))
         return schedule_refuse(schedule, "'%s' has another view", aliased->name);
-    if (!overwrites_first(ctx, block, out->store))
+    if (!schedule_overwrites_first(ctx, block, out->store))
         return schedule_refuse(schedule, "'%s' does not define each element that it writes anew",
                                name);
-    Arith *arith = schedule_facts(schedule, out->nest.top);
-    IrSweep sweep;
-    if (!schedule_sweep_nest(schedule, arith, &out->nest, &sweep))
-        return false;
-    out->is_run = schedule_conjunction(ctx, sweep.fixed);
-    for (int i = 0; i < block->axes.count; i++) {
-        const IrAxis *axis = ir_as_axis(block->axes.items[i]);
-        const IrRange *range = ir_as_range(sweep.box.items[i]);
-        if (!ir_is_int(axis->min, 0) || !arith_prove_equal(arith, range->min, axis->min) ||
-            !arith_prove_equal(arith, range->extent, axis->extent))
-            return schedule_refuse(schedule, "the loops of '%s' run only part of axis '%s'", name,
-                                   axis->var->name);
-    }
+    return schedule_need_whole_domain(schedule, out);
+}
+
+IrList schedule_axes_in(Schedule *schedule, const ScheduleFormula *formula,
+                        const IrNode *expression, IrList *shape) {
+    IrContext *ctx = schedule->ctx;
+    Arith *arith = schedule_facts(schedule, formula->nest.top);
+    IrList axes = *shape = IR_EMPTY;
+    IR_EACH (IrAxis, axis, formula->nest.block->axes)
+        if (ir_contains(ctx, expression, &axis->var->node)) {
+            axes = ir_list_append(ctx, axes, &axis->node);
+            *shape = ir_list_append(
+                ctx, *shape, arith_simplify(arith, ir_binary_int(ctx, IR_MAX, axis->extent, 0)));
+        }
+    return axes;
+}
+
+bool schedule_map_axes(Schedule *schedule, const IrBlock *block, const IrLambda *map,
+                       IrList *indices) {
+    IrContext *ctx = schedule->ctx;
+    if (map->parameters.count != block->axes.count)
+        return schedule_refuse(schedule, "expected a map from the %d axes of '%s'",
+                               block->axes.count, block->name);
+    *indices = ir_substitute_in_list(ctx, ir_as_array(map->body)->items, map->parameters,
+                                     ir_axis_vars(ctx, block->axes));
+    for (int i = 0; i < indices->count; i++)
+        *indices = ir_list_with(ctx, *indices, i, ir_without_index_casts(indices->items[i]));
     return true;
 }
 

@@ -15,8 +15,19 @@ typedef struct {
     const IrNode *is_run; /* The condition under which it has instances; NULL for always. */
 } ScheduleFormula;
 
-/* Also checks that the block overwrites each element before it reads it. */
+/* Checks that the loops of `formula->nest` run all of the block's domain once, and sets `is_run`.
+ */
+bool schedule_need_whole_domain(Schedule *schedule, ScheduleFormula *formula);
+/* Whether each element is first stored without being read, and read only in its own update. */
+bool schedule_overwrites_first(IrContext *ctx, const IrBlock *block, const IrStore *store);
+/* Checks both. */
 bool schedule_read_formula(Schedule *schedule, const char *block, ScheduleFormula *out);
+/* The block's axes that occur in `expression`, and the shape of a buffer that they index. */
+IrList schedule_axes_in(Schedule *schedule, const ScheduleFormula *formula,
+                        const IrNode *expression, IrList *shape);
+/* Applies a lambda that gives indices to the block's axes. */
+bool schedule_map_axes(Schedule *schedule, const IrBlock *block, const IrLambda *map,
+                       IrList *indices);
 /* A nest that runs `store` over `axes`, a list of IrAxis whose variables the store uses. */
 const IrNode *schedule_copy_nest(Schedule *schedule, const ScheduleFormula *formula,
                                  const char *name, IrList axes, const IrNode *store);

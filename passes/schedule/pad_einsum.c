@@ -12,6 +12,7 @@ typedef struct {
     ScheduleFormula formula;
     IrList axes, padded; /* The block's axes, as they are and as they will be. */
     IrList factors;      /* The distinct loads of the product. */
+    const IrNode *unit;  /* The axis that stands for an index of 0. */
     IrVector copies;     /* The buffers that have been made. */
 } Padding;
 
@@ -34,7 +35,8 @@ static int axis_of(const Padding *padding, const IrNode *index) {
 
 static bool has_plain_indices(const Padding *padding, IrList indices) {
     for (int i = 0; i < indices.count; i++)
-        if (axis_of(padding, indices.items[i]) < 0 || ir_list_find(indices, indices.items[i]) != i)
+        if (!ir_is_int(indices.items[i], 0) && (axis_of(padding, indices.items[i]) < 0 ||
+                                                ir_list_find(indices, indices.items[i]) != i))
             return false;
     return true;
 }
@@ -93,7 +95,8 @@ static bool pad_axes(Padding *padding, IrList multiples) {
 static IrList axes_at(const Padding *padding, IrList axes, IrList indices) {
     IrVector found = {0};
     IR_EACH (IrNode, index, indices)
-        ir_push(padding->schedule->ctx, &found, axes.items[axis_of(padding, index)]);
+        ir_push(padding->schedule->ctx, &found,
+                ir_as_int(index) ? padding->unit : axes.items[axis_of(padding, index)]);
     return ir_finish(found);
 }
 
@@ -117,7 +120,7 @@ static const IrNode *fill_nest(Padding *padding, const IrBuffer *copy, const IrL
     IrContext *ctx = padding->schedule->ctx;
     const IrNode *is_inside = NULL;
     IR_EACH (IrAxis, axis, axes_at(padding, padding->axes, factor->indices))
-        if (ir_list_find(padding->padded, &axis->node) < 0)
+        if (&axis->node != padding->unit && ir_list_find(padding->padded, &axis->node) < 0)
             is_inside = ir_and(ctx, is_inside, ir_lt(ctx, &axis->var->node, axis->extent));
     const IrNode *value =
         ir_if_then_else(ctx, is_inside, &factor->node, ir_int(ctx, copy->dtype, 0));
@@ -173,19 +176,17 @@ static const IrNode *padded_nests(Padding *padding) {
 
 bool schedule_pad_einsum(Schedule *schedule, const char *block, IrList multiples) {
     IrContext *ctx = schedule->ctx;
-    Padding padding = {.schedule = schedule};
+    Padding padding = {.schedule = schedule,
+                       .unit = IR_NODE(ir_stage_axis(ctx, "v", IR_AXIS_SPATIAL, ir_int64(ctx, 1)))};
     if (!schedule_read_formula(schedule, block, &padding.formula))
         return false;
     padding.axes = padding.formula.nest.block->axes;
     if (!read_einsum(&padding) || !pad_axes(&padding, multiples))
         return false;
-    const ScheduleNest *nest = &padding.formula.nest;
-    IrList siblings = ir_list_with(ctx, nest->siblings, nest->position, padded_nests(&padding));
-    int holder = ir_list_find(nest->path, nest->top) - (siblings.count > 1);
-    schedule_replace(schedule, nest->path.items[holder],
-                     ir_close_body(ctx, (IrKernelBody){ir_finish(padding.copies), siblings}));
+    IrList nests = IR_LIST(ctx, padded_nests(&padding));
+    schedule_splice_all(schedule, padding.formula.nest.top,
+                        (IrKernelBody){ir_finish(padding.copies), nests});
     /* Two factors may be of one buffer, and their blocks of one name. */
     schedule->function = schedule_create(ctx, schedule->function).function;
-    return schedule_record(schedule, "pad_einsum",
-                           IR_LIST(ctx, ir_string(ctx, block), ir_array(ctx, multiples)), IR_EMPTY);
+    return true;
 }

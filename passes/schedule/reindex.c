@@ -47,7 +47,9 @@ static const IrNode *redirect(IrContext *ctx, const ScheduleFormula *formula,
     return schedule_wrap(ctx, formula->nest.loops, ir_commit(ctx, &block.node));
 }
 
-const char *schedule_reindex(Schedule *schedule, const char *block, const IrBuffer *buffer) {
+/* Returns the copy, which is named like the block that fills it or writes it back; or NULL. */
+static const IrBuffer *reindex(Schedule *schedule, const char *block, const IrBuffer *buffer,
+                               const char *suffix, const char *scope) {
     IrContext *ctx = schedule->ctx;
     ScheduleFormula formula;
     if (!schedule_read_formula(schedule, block, &formula))
@@ -57,25 +59,51 @@ const char *schedule_reindex(Schedule *schedule, const char *block, const IrBuff
                                       : need_load(schedule, &formula, buffer);
     if (!original)
         return NULL;
-    IrList axes = IR_EMPTY, shape = IR_EMPTY;
-    Arith *arith = schedule_facts(schedule, formula.nest.top);
-    IR_EACH (IrAxis, axis, formula.nest.block->axes)
-        if (ir_contains(ctx, &original->node, &axis->var->node)) {
-            axes = ir_list_append(ctx, axes, &axis->node);
-            shape = ir_list_append(
-                ctx, shape, arith_simplify(arith, ir_binary_int(ctx, IR_MAX, axis->extent, 0)));
-        }
-    const IrBuffer *copy = ir_buffer(ctx, arena_format(ctx->arena, "%s_reindex", buffer->name),
-                                     buffer->dtype, shape, buffer->scope);
+    IrList shape, axes = schedule_axes_in(schedule, &formula, &original->node, &shape);
+    const char *name =
+        schedule_fresh_name(schedule, arena_format(ctx->arena, "%s_%s", buffer->name, suffix));
+    const IrBuffer *copy = ir_buffer(ctx, name, buffer->dtype, shape, scope);
     const IrLoad *copied = ir_as_load(ir_load(ctx, copy, ir_axis_vars(ctx, axes)));
     const IrLoad *to = is_write ? original : copied, *from = is_write ? copied : original;
-    const char *name = schedule_fresh_name(schedule, copy->name);
     const IrNode *copying = schedule_copy_nest(schedule, &formula, name, axes,
                                                ir_store(ctx, to->buffer, to->indices, &from->node));
     IrList nests = IR_LIST(ctx, redirect(ctx, &formula, original, copied));
     schedule_splice(schedule, formula.nest.top,
                     ir_sequence(ctx, ir_list_insert(ctx, nests, is_write, copying)), copy);
-    schedule_record(schedule, "reindex", IR_LIST(ctx, ir_string(ctx, block), &buffer->node),
-                    IR_LIST(ctx, ir_string(ctx, name)));
-    return name;
+    return copy;
+}
+
+const char *schedule_reindex(Schedule *schedule, const char *block, const IrBuffer *buffer) {
+    const IrBuffer *copy = reindex(schedule, block, buffer, "reindex", buffer->scope);
+    return copy ? copy->name : NULL;
+}
+
+const char *schedule_reindex_cache(Schedule *schedule, const char *name, const IrBuffer *buffer,
+                                   const char *scope, const IrLambda *map) {
+    IrContext *ctx = schedule->ctx;
+    const IrBuffer *copy =
+        schedule_need_scope(schedule, scope) ? reindex(schedule, name, buffer, scope, scope) : NULL;
+    const IrBlock *block = schedule_block(schedule, name);
+    IrList indices, used = IR_EMPTY, parameters = IR_EMPTY;
+    if (!copy || !schedule_map_axes(schedule, block, map, &indices))
+        return NULL;
+    IR_EACH (IrNode, access,
+             ir_list_append(ctx, ir_collect(ctx, block->body, IR_LOAD), block->body))
+        if (ir_place_of(access).buffer == copy)
+            used = ir_place_of(access).indices;
+    for (int i = 0; i < block->axes.count; i++) {
+        const IrVar *var = ir_as_axis(block->axes.items[i])->var;
+        if (ir_list_find(used, &var->node) >= 0) {
+            parameters = ir_list_append(ctx, parameters, map->parameters.items[i]);
+        } else if (ir_contains(ctx, map->body, map->parameters.items[i])) {
+            schedule_refuse(schedule, "the index map uses '%s', which does not index '%s'",
+                            var->name, buffer->name);
+            return NULL;
+        }
+    }
+    IrLambda layout = {.parameters = parameters, .body = map->body};
+    return schedule_transform_layout(schedule, copy,
+                                     ir_as_lambda(ir_new_lambda(ctx, ctx->span, layout)))
+               ? copy->name
+               : NULL;
 }

@@ -75,6 +75,9 @@ static bool check_dependences(Schedule *schedule, IrList band, IrList order) {
     IrAccesses accesses;
     if (!schedule_need_accesses(schedule, band.items[0], &accesses))
         return false;
+    const IrBlock *block = ir_as_block(ir_as_for(ir_list_last(band))->body);
+    if (block)
+        accesses = ir_accesses(ctx, schedule_wrap(ctx, band, ir_choice_as_maxima(ctx, block)));
     Arith *arith = schedule_facts(schedule, band.items[0]);
     IrPairs pairs = ir_conflicting_pairs(ctx, arith, &accesses);
     VECTOR_EACH (IrPair, pair, pairs)
@@ -111,5 +114,5 @@ bool schedule_reorder(Schedule *schedule, IrList vars) {
             return false;
         }
     }
-    return schedule_record(schedule, "reorder", vars, IR_EMPTY);
+    return true;
 }

@@ -4,21 +4,61 @@
 
 #include "ir/attribute.h"
 #include "ir/print.h"
-#include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/nest.h"
+#include "passes/schedule/primitives.h"
+#include "support/integer.h"
 
-enum { USUAL_LAST_FACTOR = 16, MOST_FACTORS = 64 };
+/* A symbolic extent is tiled as if it were SYMBOLIC_EXTENT, whose divisors are the usual sizes. */
+enum { USUAL_LAST_FACTOR = 16, MOST_FACTORS = 64, SYMBOLIC_EXTENT = 768 };
 
-const IrNode *schedule_sample_categorical(Schedule *schedule, IrList candidates, int64_t decision) {
-    if (decision >= 0 && decision < candidates.count)
-        return candidates.items[decision];
-    schedule_refuse(schedule, "the decision is a position among the %d candidates, from 0",
-                    candidates.count);
-    return NULL;
+/* Asks for one part of the current step's decision. */
+static int64_t ask(Schedule *schedule, const char *part, int64_t preferred, Candidates candidates) {
+    ScheduleSampler *sampler = schedule->sampler;
+    Arena *arena = schedule->ctx->arena;
+    const char *step = arena_format(arena, "sample_%d_%d", sampler->sketch, sampler->samples.count);
+    return choices_ask(&sampler->choices, ir_intern(schedule->ctx, step),
+                       arena_format(arena, "sample.%s", part), preferred, candidates);
 }
 
-static IrList usual_factors(IrContext *ctx, const IrNode *extent, int64_t count, int64_t last) {
-    int64_t known = ir_int_or(extent, 0);
+static void note_decision(Schedule *schedule, const IrNode *decision) {
+    VECTOR_PUSH(schedule->ctx->arena, &schedule->sampler->samples, (ScheduleSample){decision});
+}
+
+static int64_t choose_position(Schedule *schedule, int64_t preferred, Candidates positions) {
+    int64_t position = ask(schedule, "position", preferred, positions);
+    note_decision(schedule, ir_int64(schedule->ctx, position));
+    return position;
+}
+
+static bool check_position(Schedule *schedule, int64_t decision, int count) {
+    return (decision >= 0 && decision < count) ||
+           schedule_refuse(schedule, "the decision is a position among the %d candidates, from 0",
+                           count);
+}
+
+static bool is_zero(const IrNode *weight) {
+    return ir_is_int(weight, 0) || (ir_as_float(weight) && ir_as_float(weight)->value == 0);
+}
+
+const IrNode *schedule_sample_categorical(Schedule *schedule, IrList candidates, IrList weights,
+                                          int64_t decision) {
+    if (!check_position(schedule, decision, candidates.count))
+        return NULL;
+    Candidates positions = {0};
+    for (int i = 0; i < candidates.count; i++)
+        if (i >= weights.count || !is_zero(weights.items[i]))
+            VECTOR_PUSH(schedule->ctx->arena, &positions, i);
+    if (schedule->sampler)
+        decision = choose_position(schedule, decision, positions);
+    return candidates.items[decision];
+}
+
+static IrList usual_factors(IrContext *ctx, const IrNode *extent, ScheduleTiling tiling) {
+    int64_t known = ir_int_or(extent, 0), count = tiling.count;
+    int64_t last = tiling.multiple > 1       ? tiling.multiple
+                   : tiling.largest_last > 0 ? tiling.largest_last
+                                             : USUAL_LAST_FACTOR;
     if (known > 0 && last > known)
         last = known;
     while (known % last)
@@ -44,38 +84,110 @@ static bool is_perfect(IrList factors, const IrNode *extent) {
     return !ir_as_int(extent) || ir_is_int(factors.items[0], rest);
 }
 
-const IrNode *schedule_sample_perfect_tile(Schedule *schedule, const IrVar *loop, int64_t count,
-                                           int64_t largest_last, IrList decision) {
+/* The divisors of `rest` that are multiples of `multiple` and at most `largest`. */
+static Candidates divisors(IrContext *ctx, int64_t rest, int64_t multiple, int64_t largest) {
+    Candidates found = {0}, large = {0};
+    for (int64_t divisor = 1; divisor <= rest / divisor; divisor++)
+        if (rest % divisor == 0) {
+            VECTOR_PUSH(ctx->arena, &found, divisor);
+            if (divisor != rest / divisor)
+                VECTOR_PUSH(ctx->arena, &large, rest / divisor);
+        }
+    while (large.count)
+        VECTOR_PUSH(ctx->arena, &found, large.items[--large.count]);
+    Candidates allowed = {0};
+    VECTOR_EACH (const int64_t, divisor, found)
+        if (*divisor % multiple == 0 && *divisor <= largest)
+            VECTOR_PUSH(ctx->arena, &allowed, *divisor);
+    return allowed;
+}
+
+/* Asks for the factors from the inside out, each among the divisors of what the others leave. */
+static IrList choose_factors(Schedule *schedule, int64_t extent, ScheduleTiling tiling,
+                             IrList factors) {
+    IrContext *ctx = schedule->ctx;
+    int64_t rest = extent, lacking = extent % tiling.multiple ? 1 : tiling.multiple;
+    for (int i = factors.count - 1; i > 0; i--) {
+        bool is_limited = i == factors.count - 1 && tiling.largest_last > 0;
+        Candidates candidates = divisors(ctx, rest, i == tiling.inner_start ? lacking : 1,
+                                         is_limited ? tiling.largest_last : rest);
+        int64_t preferred = candidates.items[0];
+        VECTOR_EACH (const int64_t, candidate, candidates)
+            if (*candidate <= ir_int_or(factors.items[i], 1))
+                preferred = *candidate;
+        int64_t factor =
+            ask(schedule, arena_format(ctx->arena, "factor%d", i), preferred, candidates);
+        factors = ir_list_with(ctx, factors, i, ir_int64(ctx, factor));
+        rest /= factor;
+        lacking /= int_gcd(lacking, factor);
+    }
+    return ir_list_with(ctx, factors, 0, ir_int64(ctx, rest));
+}
+
+static bool check_factors(Schedule *schedule, const IrNode *extent, ScheduleTiling tiling,
+                          IrList factors) {
+    if (factors.count != tiling.count || !is_perfect(factors, extent))
+        return schedule_refuse(schedule,
+                               "the decision must be %" PRId64 " factors whose product is %s",
+                               tiling.count, ir_show(schedule->ctx, extent));
+    if (tiling.count > 1 && tiling.largest_last > 0 &&
+        ir_int_or(ir_list_last(factors), 0) > tiling.largest_last)
+        return schedule_refuse(schedule, "the last factor is larger than max_innermost_factor");
+    int64_t lacking = ir_int_or(extent, 1) % tiling.multiple ? 1 : tiling.multiple;
+    IR_EACH (IrNode, factor, ir_list_slice(factors, (int)tiling.inner_start, factors.count))
+        lacking /= int_gcd(lacking, ir_int_or(factor, 1));
+    return lacking == 1 ||
+           schedule_refuse(schedule, "the inner factors make no multiple of innerpart_factor");
+}
+
+const IrNode *schedule_sample_tile(Schedule *schedule, const IrVar *loop, ScheduleTiling tiling,
+                                   IrList decision) {
     IrContext *ctx = schedule->ctx;
     const IrFor *found = schedule_need_loop(schedule, loop);
     if (!found)
         return NULL;
-    if (count < 1 || count > MOST_FACTORS) {
-        schedule_refuse(schedule, "n must be from 1 to %d", MOST_FACTORS);
+    if (tiling.count < 1 || tiling.count > MOST_FACTORS || tiling.multiple < 1 ||
+        tiling.inner_start < 0 || tiling.inner_start >= tiling.count) {
+        schedule_refuse(schedule, "n must be from 1 to %d, with any partition within it",
+                        MOST_FACTORS);
         return NULL;
     }
     if (!decision.count)
-        decision = usual_factors(ctx, found->extent, count,
-                                 largest_last > 0 ? largest_last : USUAL_LAST_FACTOR);
-    if (decision.count != count || !is_perfect(decision, found->extent)) {
-        schedule_refuse(schedule, "the decision must be %" PRId64 " factors whose product is %s",
-                        count, ir_show(ctx, found->extent));
+        decision = usual_factors(ctx, found->extent, tiling);
+    if (!check_factors(schedule, found->extent, tiling, decision))
         return NULL;
-    }
-    if (count > 1 && largest_last > 0 && ir_int_or(ir_list_last(decision), 0) > largest_last) {
-        schedule_refuse(schedule, "the last factor is larger than max_innermost_factor");
-        return NULL;
+    int64_t extent = ir_int_or(found->extent, SYMBOLIC_EXTENT);
+    if (schedule->sampler && extent > 0) {
+        decision = choose_factors(schedule, extent, tiling, decision);
+        note_decision(schedule, ir_array(ctx, decision));
     }
     return ir_array(ctx, ir_as_int(found->extent) ? decision
                                                   : ir_list_with(ctx, decision, 0, ir_none(ctx)));
 }
 
-static bool reads_from(IrContext *ctx, const IrBlock *reader, const IrBlock *writer) {
-    IR_EACH (IrStore, store, ir_collect(ctx, writer->body, IR_STORE))
-        IR_EACH (IrLoad, load, ir_collect(ctx, reader->body, IR_LOAD))
-            if (load->buffer->data == store->buffer->data)
-                return true;
-    return false;
+/* The places where the block can be computed. Loops that run once add nothing, and in the inner
+ * loops of a reduction the block would be computed for each term. */
+static Candidates legal_places(const Schedule *schedule, const char *block, IrList loops) {
+    IrContext *ctx = schedule->ctx;
+    Candidates places = {0};
+    Schedule trial = *schedule;
+    if (schedule_compute_inline(&trial, block))
+        VECTOR_PUSH(ctx->arena, &places, SCHEDULE_INLINED);
+    VECTOR_PUSH(ctx->arena, &places, SCHEDULE_IN_PLACE);
+    bool is_in_reduction = false;
+    for (int i = 0; i < loops.count; i++) {
+        const IrFor *loop = schedule_loop(schedule, ir_as_var(loops.items[i]));
+        if (ir_is_int(loop->extent, 1))
+            continue;
+        bool reduces = schedule_driven_block(ctx, loop, IR_AXIS_REDUCE);
+        if (is_in_reduction && !reduces)
+            break;
+        is_in_reduction = reduces;
+        trial = *schedule;
+        if (schedule_compute_at(&trial, block, loop->var, SCHEDULE_USUAL_PLACEMENT))
+            VECTOR_PUSH(ctx->arena, &places, i);
+    }
+    return places;
 }
 
 const IrNode *schedule_sample_compute_location(Schedule *schedule, const char *block,
@@ -83,12 +195,21 @@ const IrNode *schedule_sample_compute_location(Schedule *schedule, const char *b
     const IrBlock *writer = schedule_need_block(schedule, block);
     if (!writer)
         return NULL;
-    IrList blocks = schedule_blocks(schedule);
-    IR_EACH (IrBlock, reader,
-             ir_list_slice(blocks, ir_list_find(blocks, &writer->node) + 1, blocks.count))
-        if (reads_from(schedule->ctx, reader, writer))
-            return schedule_sample_categorical(schedule, schedule_loops(schedule, reader->name),
-                                               decision);
-    schedule_refuse(schedule, "no later block reads what '%s' writes", block);
-    return NULL;
+    IrList readers = schedule_consumers(schedule, writer);
+    IrList loops =
+        readers.count ? schedule_loops(schedule, ir_as_string(readers.items[0])->text) : IR_EMPTY;
+    if (schedule->sampler) {
+        Candidates places = legal_places(schedule, block, loops);
+        int64_t preferred = SCHEDULE_IN_PLACE;
+        VECTOR_EACH (const int64_t, place, places)
+            if (*place <= decision)
+                preferred = *place;
+        decision = choose_position(schedule, preferred, places);
+    }
+    if (decision == SCHEDULE_INLINED || decision == SCHEDULE_IN_PLACE)
+        return ir_int64(schedule->ctx, decision);
+    if (!readers.count)
+        schedule_refuse(schedule, "no later block reads what '%s' writes", block);
+    return readers.count && check_position(schedule, decision, loops.count) ? loops.items[decision]
+                                                                            : NULL;
 }

@@ -136,10 +136,8 @@ const char *schedule_fresh_name(const Schedule *schedule, const char *name) {
     return numbered(schedule->ctx, &taken, name);
 }
 
-bool schedule_record(Schedule *schedule, const char *name, IrList arguments, IrList results) {
-    VECTOR_PUSH(schedule->ctx->arena, &schedule->steps,
-                (ScheduleStep){name, arguments, results, schedule->function});
-    return true;
+const char *schedule_derived_name(const Schedule *schedule, const char *name, const char *suffix) {
+    return schedule_fresh_name(schedule, arena_format(schedule->ctx->arena, "%s_%s", name, suffix));
 }
 
 bool schedule_refuse(Schedule *schedule, const char *format, ...) {

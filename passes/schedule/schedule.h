@@ -3,28 +3,41 @@
  * A loop is named by its variable and a block by its name. Both survive the rebuilding of the tree,
  * so the state is just the current function. Each step checks that it keeps the function's meaning,
  * from the accesses themselves: declared axis kinds are checked and declared regions ignored. A
- * step that cannot show this returns false (or NULL, or an empty list), changes nothing, and leaves
- * the reason in `refusal`. */
+ * step that cannot show this returns false (or NULL, or an empty list), and leaves the reason in
+ * `refusal`; `schedule_apply_step` then undoes whatever it has changed. */
 #ifndef IRC_PASSES_SCHEDULE_SCHEDULE_H
 #define IRC_PASSES_SCHEDULE_SCHEDULE_H
 
 #include "ir/arith/arith.h"
 #include "ir/statement.h"
 
-/* Arguments and results are loop variables, IrString for blocks, and attribute values. */
+/* Arguments and results are as passes/schedule/steps.h describes them. */
 typedef struct {
     const char *name;
-    IrList arguments, results;
+    IrList arguments;
+    const IrNode *result;
     const IrPrimFunc *function; /* As the step left it. */
 } ScheduleStep;
+
+/* Memory that set_scope has put where some thread cannot yet reach it. Later steps may mend that.
+ */
+typedef struct {
+    const IrVar *data;
+    IrSpan span;
+} ScheduleDoubt;
+
+typedef struct ScheduleSampler ScheduleSampler;
 
 typedef struct {
     IrContext *ctx;
     const IrPrimFunc *function;
     VECTOR(ScheduleStep) steps;
+    VECTOR(ScheduleDoubt) doubts;
     const char *refusal;
-    bool strict_float;      /* Refuse steps that reorder a float reduction. */
-    const IrModule *module; /* Holds the user's tensor intrinsics; may be NULL. */
+    bool strict_float; /* Refuse steps that reorder a float reduction. */
+    bool is_for_gpu;
+    ScheduleSampler *sampler; /* Makes the decisions of sampling steps; may be NULL. */
+    const IrModule *module;   /* Holds the user's tensor intrinsics; may be NULL. */
 } Schedule;
 
 /* Starts a schedule. Blocks that share a name are given distinct ones. To try steps and go back,
@@ -49,8 +62,8 @@ void schedule_replace(Schedule *schedule, const IrNode *statement, const IrNode 
 void schedule_set_body(Schedule *schedule, const IrNode *body);
 /* `name`, with a number appended if a block already has it. */
 const char *schedule_fresh_name(const Schedule *schedule, const char *name);
-/* Records a step that succeeded, and returns true. */
-bool schedule_record(Schedule *schedule, const char *name, IrList arguments, IrList results);
+/* The same for NAME_SUFFIX. */
+const char *schedule_derived_name(const Schedule *schedule, const char *name, const char *suffix);
 /* Sets `refusal`, and returns false. */
 bool schedule_refuse(Schedule *schedule, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

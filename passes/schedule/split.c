@@ -1,4 +1,5 @@
-/* Steps that renumber iterations and keep their order: split, fuse and loop_partition.
+/* Steps that renumber iterations and keep their order: split, fuse, loop_partition and
+ * add_unit_loop.
  *     for i in range(10): S(i)   =>   for i_0, i_1 in grid(3, 4): S(i_0 * 4 + i_1) if that is < 10
  * The new indices are left as built, which is the form that ir/analysis/sweep.h undoes. */
 #include "passes/schedule/primitives.h"
@@ -7,16 +8,18 @@
 #include "ir/print.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/nest.h"
 #include "support/text.h"
 
+/* As in TVM, the new loops are serial, whatever kind the old one had. */
 static const IrFor *need_plain_loop(Schedule *schedule, const IrVar *var) {
     const IrFor *loop = schedule_need_loop(schedule, var);
     if (!loop)
         return NULL;
     const char *fault = NULL;
-    if (loop->loop_kind != IR_LOOP_SERIAL || loop->attributes.count)
-        fault = "already has a kind or an annotation";
+    if (loop->thread || loop->attributes.count)
+        fault = "is already bound or annotated";
     else if (!ir_is_known_index(loop->min) || !ir_is_known_index(loop->extent))
         fault = "has bounds that read memory or are not signed indices";
     else if (ir_contains_kind(schedule->ctx, loop->body, IR_JUMP))
@@ -106,7 +109,7 @@ static IrList infer_factors(Schedule *schedule, Arith *arith, const IrFor *loop,
     return IR_EMPTY;
 }
 
-IrList schedule_split(Schedule *schedule, const IrVar *var, IrList factors) {
+IrList schedule_split(Schedule *schedule, const IrVar *var, IrList factors, bool may_guard) {
     IrContext *ctx = schedule->ctx;
     const IrFor *loop = need_plain_loop(schedule, var);
     Arith *arith = loop ? schedule_facts(schedule, &loop->node) : NULL;
@@ -125,13 +128,18 @@ IrList schedule_split(Schedule *schedule, const IrVar *var, IrList factors) {
         ir_push(ctx, &vars, part);
     }
     const IrNode *body = ir_substitute(ctx, loop->body, &var->node, ir_add(ctx, loop->min, index));
-    if (!arith_prove_equal(arith, total, ir_cast(ctx, DTYPE_INT64, loop->extent)))
+    if (!arith_prove_equal(arith, total, ir_cast(ctx, DTYPE_INT64, loop->extent))) {
+        if (!may_guard) {
+            schedule_refuse(schedule,
+                            "the factors may overshoot the extent %s, which needs a guard",
+                            ir_show(ctx, loop->extent));
+            return IR_EMPTY;
+        }
         body = guard(ctx, ir_lt(ctx, index, loop->extent), body);
+    }
     for (int i = vars.count - 1; i >= 0; i--)
         body = ir_loop(ctx, IR_LOOP_SERIAL, ir_as_var(vars.items[i]), extents.items[i], body);
     schedule_replace(schedule, &loop->node, body);
-    schedule_record(schedule, "split", IR_LIST(ctx, &var->node, ir_array(ctx, factors)),
-                    ir_finish(vars));
     return ir_finish(vars);
 }
 
@@ -205,7 +213,6 @@ const IrVar *schedule_fuse(Schedule *schedule, IrList vars) {
     const IrNode *body = ir_substitute_all(ctx, ir_as_for(ir_list_last(loops))->body, vars,
                                            fused_values(ctx, loops, fused));
     schedule_replace(schedule, loops.items[0], ir_loop(ctx, IR_LOOP_SERIAL, fused, total, body));
-    schedule_record(schedule, "fuse", vars, IR_LIST(ctx, &fused->node));
     return fused;
 }
 
@@ -258,7 +265,31 @@ IrList schedule_loop_partition(Schedule *schedule, const IrVar *var, IrList exte
         done = arith_simplify(arith, ir_add(ctx, done, extent));
     }
     schedule_replace(schedule, &loop->node, ir_sequence(ctx, ir_finish(parts)));
-    schedule_record(schedule, "loop_partition", IR_LIST(ctx, &var->node, ir_array(ctx, extents)),
-                    ir_finish(vars));
     return ir_finish(vars);
+}
+
+const IrVar *schedule_add_unit_loop(Schedule *schedule, const IrNode *target) {
+    IrContext *ctx = schedule->ctx;
+    const IrNode *statement = schedule_need_target(schedule, target);
+    if (!statement)
+        return NULL;
+    if (ir_contains_kind(ctx, statement, IR_JUMP)) {
+        schedule_refuse(schedule, "a break, a continue or a return is in the way");
+        return NULL;
+    }
+    const IrVar *var = ir_scalar_var(ctx, "u", DTYPE_INT32);
+    schedule_replace(schedule, statement,
+                     ir_loop(ctx, IR_LOOP_SERIAL, var, ir_int64(ctx, 1), statement));
+    return var;
+}
+
+void schedule_forget_unit_loops(Schedule *schedule, IrList vars) {
+    IrContext *ctx = schedule->ctx;
+    IR_EACH (IrVar, var, vars) {
+        const IrFor *loop = schedule_loop(schedule, var);
+        if (ir_is_int(loop->extent, 1) && ir_is_pure(loop->min))
+            schedule_replace(schedule, &loop->node,
+                             schedule_wrap(ctx, IR_LIST(ctx, &loop->node),
+                                           ir_substitute(ctx, loop->body, &var->node, loop->min)));
+    }
 }

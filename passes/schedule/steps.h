@@ -5,12 +5,15 @@
 #include "passes/schedule/schedule.h"
 
 typedef enum {
-    STEP_LOOP,   /* IrVar */
-    STEP_LOOPS,  /* Any number of them, as the only parameter. */
-    STEP_BLOCK,  /* IrString */
-    STEP_BUFFER, /* IrBuffer */
-    STEP_SIZES,  /* IrArray of indices and IrNone */
+    STEP_LOOP,     /* IrVar */
+    STEP_LOOPS,    /* IrArray of them, which a file gives as separate arguments. */
+    STEP_BLOCK,    /* IrString */
+    STEP_BLOCKS,   /* IrArray of them */
+    STEP_TARGET,   /* A loop or a block. */
+    STEP_LOCATION, /* A loop, or one of the integers in sample.h. */
+    STEP_SIZES,    /* IrArray of indices and IrNone */
     STEP_INTEGER,
+    STEP_FLAG,
     STEP_TEXT,
     STEP_INDEX_MAP, /* IrLambda */
     STEP_ANY,       /* The step checks it. */
@@ -19,18 +22,17 @@ typedef enum {
 typedef struct {
     const char *name;
     StepValueKind kind;
-    bool is_optional;  /* Only an integer, which is then 0, or sizes, which are then empty. */
-    const char *alias; /* Its name in TVM's traces, if that differs. */
+    bool is_optional;  /* The step then gets IrNone. */
+    const char *alias; /* Its name in TVM, if that differs. */
 } StepParameter;
 
 enum { STEP_PARAMETER_LIMIT = 6 };
 
 typedef struct {
     const char *name;
-    StepParameter parameters[STEP_PARAMETER_LIMIT + 1]; /* Up to one with no name. */
     /* Returns the result: an IrArray for several, IrNone for none, and NULL for a refusal. */
     const IrNode *(*apply)(Schedule *schedule, IrList arguments);
-    bool gives_list;
+    StepParameter parameters[STEP_PARAMETER_LIMIT + 1]; /* Up to one with no name. */
 } StepInfo;
 
 /* Ends with a row that has no name. */
@@ -38,11 +40,12 @@ extern const StepInfo schedule_step_table[];
 /* NULL if there is none. */
 const StepInfo *schedule_find_step(const char *name);
 
-/* Calls `step->apply`, but also refuses a result that is too large, or would break what bound loops
- * rely on. */
+/* Calls `step->apply`, and records the step if it changed the function. It also refuses a result
+ * that is too large, or would break what bound loops rely on. Optional arguments at the end may be
+ * left out. */
 const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrList arguments);
-
-/* The loop variables (for IR_FOR) or the buffers (IR_BUFFER) of that name, in program order. */
-IrList schedule_named(const Schedule *schedule, IrKind kind, const char *name);
+/* The same, by the step's name. */
+#define SCHEDULE_TAKE(schedule, name, ...) \
+    schedule_apply_step(schedule, schedule_find_step(name), IR_LIST((schedule)->ctx, __VA_ARGS__))
 
 #endif

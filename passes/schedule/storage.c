@@ -1,8 +1,9 @@
-/* Steps that say where a temporary is kept: set_scope and storage_align. */
+/* Steps that say how a temporary is kept: set_scope, unsafe_set_dtype and storage_align. */
 #include "passes/schedule/primitives.h"
 
 #include <string.h>
 
+#include "ir/analysis/agreement.h"
 #include "ir/analysis/dependence.h"
 #include "ir/attribute.h"
 #include "ir/intrinsics/gpu.h"
@@ -25,32 +26,61 @@ static const IrBuffer *need_temporary(Schedule *schedule, const char *block, int
     return NULL;
 }
 
-/* A bound loop around `pair.a` whose iterations have a copy each of `buffer`, and between which the
- * pair may pass a value; or NULL. */
-static const IrFor *crossed_loop(IrContext *ctx, Arith *arith, IrPair pair,
-                                 const IrBuffer *buffer) {
+/* `access`, as if its loop at `position` were `loop`, and stood at `depth`. */
+static IrAccess with_loop_at(IrContext *ctx, IrAccess access, int position, const IrFor *loop,
+                             int depth) {
+    IrList from = IR_LIST(ctx, &ir_loop_at(access.loops, position)->var->node);
+    IrList to = IR_LIST(ctx, &loop->var->node);
+    access.indices = ir_substitute_in_list(ctx, access.indices, from, to);
+    access.conditions = ir_substitute_in_list(ctx, access.conditions, from, to);
+    access.loops =
+        ir_list_insert(ctx, ir_list_without(ctx, access.loops, position), depth, &loop->node);
+    return access;
+}
+
+/* Whether a loop around only `pair.a` has a twin around `pair.b`, which the same threads run, and
+ * the two accesses meet only within one thread. */
+static bool stays_in_thread(IrContext *ctx, Arith *arith, IrPair pair, int position) {
+    const IrFor *loop = ir_loop_at(pair.a->loops, position);
+    for (int i = pair.depth; strstr(loop->thread, "threadIdx") && i < pair.b->loops.count; i++) {
+        const IrFor *twin = ir_loop_at(pair.b->loops, i);
+        if (twin->thread != loop->thread || !ir_as_int(loop->extent) ||
+            !arith_prove_equal(arith, twin->extent, loop->extent))
+            continue;
+        IrAccess a = with_loop_at(ctx, *pair.a, position, loop, pair.depth),
+                 b = with_loop_at(ctx, *pair.b, i, loop, pair.depth);
+        IrPair joined = {&a, &b, pair.depth + 1, ir_agreeing_loops(ctx, arith, &a, &b, 0)};
+        return !ir_may_differ(ctx, arith, joined, 0, pair.depth);
+    }
+    return false;
+}
+
+/* A bound loop around `pair.a` whose iterations have a copy each of the buffer, and between which
+ * the pair may pass a value; or NULL. */
+static const IrFor *crossed_loop(IrContext *ctx, Arith *arith, IrPair pair) {
     for (int i = pair.a->private_depth; i < pair.a->loops.count; i++) {
         const IrFor *loop = ir_loop_at(pair.a->loops, i);
-        if (loop->thread && !(ir_is_shared(buffer) && schedule_is_within_block(loop)) &&
-            (i >= pair.depth || ir_may_differ(ctx, arith, pair, 0, i)))
+        if (loop->thread && !(ir_is_shared(pair.a->buffer) && schedule_is_within_block(loop)) &&
+            (i < pair.depth ? ir_may_differ(ctx, arith, pair, 0, i)
+                            : !stays_in_thread(ctx, arith, pair, i)))
             return loop;
     }
     return NULL;
 }
 
-static bool check_reach(Schedule *schedule, const IrBuffer *buffer) {
+bool schedule_check_reach(Schedule *schedule, const IrVar *data) {
     IrContext *ctx = schedule->ctx;
-    if (strcmp(buffer->scope, "global") == 0)
-        return true;
     const IrNode *body = schedule->function->body;
     IrAccesses accesses = ir_accesses(ctx, body);
     Arith *arith = schedule_facts(schedule, body);
     IrPairs pairs = ir_conflicting_pairs(ctx, arith, &accesses);
     VECTOR_EACH (const IrPair, pair, pairs) {
-        if (pair->a->buffer != buffer || pair->a->block == pair->b->block)
+        const IrBuffer *buffer = pair->a->buffer;
+        if (buffer->data != data || strcmp(buffer->scope, "global") == 0 ||
+            pair->a->block == pair->b->block)
             continue;
-        const IrFor *loop = crossed_loop(ctx, arith, *pair, buffer);
-        if (loop || (loop = crossed_loop(ctx, arith, ir_flip_pair(*pair), buffer)))
+        const IrFor *loop = crossed_loop(ctx, arith, *pair);
+        if (loop || (loop = crossed_loop(ctx, arith, ir_flip_pair(*pair))))
             return schedule_refuse(schedule,
                                    "%s memory does not reach across loop '%s', as is needed "
                                    "between %s",
@@ -68,15 +98,51 @@ bool schedule_set_scope(Schedule *schedule, const char *block, int64_t index, co
     draft.scope = scope;
     draft.data = ir_var(ctx, buffer->data->name, ir_pointer_type(ctx, buffer->dtype, scope));
     const IrNode *moved = ir_commit(ctx, &draft.node);
-    const IrPrimFunc *original = schedule->function;
-    schedule_set_body(schedule, ir_substitute(ctx, original->body, &buffer->node, moved));
-    if (check_reach(schedule, ir_as_buffer(moved)))
-        return schedule_record(
-            schedule, "set_scope",
-            IR_LIST(ctx, ir_string(ctx, block), ir_int64(ctx, index), ir_string(ctx, scope)),
-            IR_EMPTY);
-    schedule->function = original;
-    return false;
+    schedule_set_body(schedule, ir_substitute(ctx, schedule->function->body, &buffer->node, moved));
+    if (!schedule_check_reach(schedule, draft.data))
+        VECTOR_PUSH(ctx->arena, &schedule->doubts, (ScheduleDoubt){draft.data, ctx->span});
+    return true;
+}
+
+typedef struct {
+    const IrBuffer *from, *to;
+    bool met_vector;
+} Retyping;
+
+static const IrNode *retype_access(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    Retyping *retyping = rewriter->state;
+    IrPlace place = ir_place_of(node);
+    if (place.buffer != retyping->from)
+        return ir_rewrite_children(rewriter, node);
+    const IrStore *store = ir_as_store(node);
+    IrList indices = ir_rewrite_list(rewriter, place.indices);
+    retyping->met_vector |= ir_dtype(store ? store->value : node).lanes > 1 ||
+                            (store ? store->mask : ir_as_load(node)->mask);
+    return retyping->met_vector ? node
+           : store ? ir_store(ctx, retyping->to, indices, ir_rewrite(rewriter, store->value))
+                   : ir_cast(ctx, place.buffer->dtype, ir_load(ctx, retyping->to, indices));
+}
+
+bool schedule_set_dtype(Schedule *schedule, const char *block, int64_t index, const char *name) {
+    IrContext *ctx = schedule->ctx;
+    const IrBuffer *buffer = need_temporary(schedule, block, index);
+    DType dtype;
+    if (!buffer)
+        return false;
+    if (!dtype_parse(name, &dtype) || dtype.lanes != 1 ||
+        !(dtype_is_float(dtype) || dtype_is_integer(dtype)))
+        return schedule_refuse(schedule, "'%s' is not the dtype of a number", name);
+    Retyping retyping = {buffer, ir_buffer(ctx, buffer->name, dtype, buffer->shape, buffer->scope)};
+    IrRewriter rewriter = {.ctx = ctx,
+                           .state = &retyping,
+                           .on = {[IR_LOAD] = retype_access, [IR_STORE] = retype_access}};
+    ir_replace(&rewriter, &buffer->node, &retyping.to->node);
+    const IrNode *body = ir_rewrite(&rewriter, schedule->function->body);
+    if (retyping.met_vector)
+        return schedule_refuse(schedule, "'%s' is accessed in vectors", buffer->name);
+    schedule_set_body(schedule, body);
+    return true;
 }
 
 bool schedule_storage_align(Schedule *schedule, const char *name, int64_t index, int64_t axis,
@@ -107,9 +173,5 @@ bool schedule_storage_align(Schedule *schedule, const char *name, int64_t index,
     aligned.attributes =
         ir_with_attribute(ctx, block->attributes, "buffer_dim_align", ir_array(ctx, rules));
     schedule_replace(schedule, &block->node, ir_commit(ctx, &aligned.node));
-    return schedule_record(schedule, "storage_align",
-                           IR_LIST(ctx, ir_string(ctx, name), ir_int64(ctx, index),
-                                   ir_int64(ctx, axis), ir_int64(ctx, factor),
-                                   ir_int64(ctx, offset)),
-                           IR_EMPTY);
+    return true;
 }

@@ -263,16 +263,13 @@ static bool tensorize_block(Matching *matching, const char *name) {
 }
 
 bool schedule_tensorize(Schedule *schedule, const IrNode *target, const char *intrinsic) {
-    IrContext *ctx = schedule->ctx;
     Matching matching = {.schedule = schedule};
     Schedule original = *schedule;
     bool is_done = find_intrinsic(&matching, intrinsic) &&
                    tensorize_block(&matching, ir_as_var(target)
                                                   ? schedule_blockize(schedule, ir_as_var(target))
                                                   : ir_as_string(target)->text);
-    schedule->steps = original.steps;
     if (!is_done)
         schedule->function = original.function;
-    return is_done && schedule_record(schedule, "tensorize",
-                                      IR_LIST(ctx, target, ir_string(ctx, intrinsic)), IR_EMPTY);
+    return is_done;
 }

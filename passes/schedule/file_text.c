@@ -1,0 +1,147 @@
+/* What can be done with a schedule file without running it. */
+#include "passes/schedule/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/attribute.h"
+#include "ir/graph.h"
+#include "ir/traversal/walk.h"
+#include "passes/schedule/sample.h"
+#include "passes/schedule/steps.h"
+#include "support/text.h"
+#include "support/words.h"
+
+/* The position of the file's first byte. */
+static uint32_t base_of(IrContext *ctx, File file) {
+    VECTOR_EACH (const IrSource, source, ctx->sources)
+        if (source->text == file.data)
+            return source->base;
+    return ir_add_source(ctx, file.path, file.data, file.size);
+}
+
+SyntaxList schedule_file_parse(IrContext *ctx, File file) {
+    TokenList scanned = token_scan(ctx, file.data, file.size, base_of(ctx, file));
+    const Token *tokens = scanned.tokens.items;
+    return scanned.tokens.count > 1 ? syntax_parse(ctx, tokens, tokens + scanned.tokens.count)
+                                    : (SyntaxList){0};
+}
+
+typedef struct {
+    IrContext *ctx;
+    IrModuleEditor editor;
+    const char *function; /* The one at hand, or NULL. */
+} Reserver;
+
+static void note_function(Reserver *reserver, const Syntax *argument) {
+    const Syntax *text = argument->kind == SYNTAX_KEYWORD ? argument->left : argument;
+    if (text->kind != SYNTAX_STRING || text->items.count != 1)
+        return;
+    const char *name = token_string_value(reserver->ctx, text->items.items[0]->token);
+    if (strcmp(name, "main") != 0 || ir_as_prim_func(ir_editor_find(&reserver->editor, name)))
+        reserver->function = name;
+}
+
+static void note_call(Reserver *reserver, const Syntax *call) {
+    IrContext *ctx = reserver->ctx;
+    const char *step = call->left->text;
+    for (int i = 0; i < call->items.count; i++) {
+        const Syntax *item = call->items.items[i];
+        if (strcmp(step, "work_on") == 0 ||
+            (words_contain("get_block get_sblock", step) &&
+             (item->kind == SYNTAX_KEYWORD ? strcmp(item->text, "func_name") == 0 : i == 1)))
+            note_function(reserver, item);
+    }
+    const IrNode *function =
+        reserver->function ? ir_editor_find(&reserver->editor, reserver->function) : NULL;
+    if (ir_as_prim_func(function) && schedule_find_step(step) &&
+        strcmp(step, "sample_categorical") != 0)
+        ir_editor_put(
+            &reserver->editor,
+            ir_function_with_attribute(ctx, function, IR_KEY_IS_SCHEDULED, ir_bool(ctx, true)));
+}
+
+static void reserve_for(Reserver *reserver, const Syntax *syntax) {
+    if (!syntax)
+        return;
+    reserve_for(reserver, syntax->left);
+    reserve_for(reserver, syntax->right);
+    SYNTAX_EACH (item, syntax->items)
+        reserve_for(reserver, item);
+    SYNTAX_EACH (statement, syntax->body)
+        reserve_for(reserver, statement);
+    if (syntax->kind == SYNTAX_CALL && syntax->left->kind == SYNTAX_ATTRIBUTE)
+        note_call(reserver, syntax);
+}
+
+const IrModule *schedule_file_reserve(IrContext *ctx, const IrModule *module, File file) {
+    IrList kernels = ir_collect(ctx, &module->node, IR_PRIM_FUNC);
+    Reserver reserver = {ctx, ir_edit_module(ctx, module),
+                         kernels.count == 1 ? ir_name(kernels.items[0]) : NULL};
+    SyntaxList statements = schedule_file_parse(ctx, file);
+    SYNTAX_EACH (statement, statements)
+        reserve_for(&reserver, statement);
+    return ir_editor_finish(&reserver.editor);
+}
+
+typedef struct {
+    IrSpan span;
+    const char *text;
+} Edit;
+typedef VECTOR(Edit) Edits;
+
+static int earlier_first(const void *left, const void *right) {
+    uint32_t a = ((const Edit *)left)->span.begin, b = ((const Edit *)right)->span.begin;
+    return (a > b) - (a < b);
+}
+
+static const char *show_decision(IrContext *ctx, const IrNode *decision) {
+    if (!ir_as_array(decision))
+        return arena_format(ctx->arena, "%lld", (long long)ir_int_or(decision, 0));
+    Text text = {.arena = ctx->arena};
+    IR_EACH (IrNode, factor, ir_as_array(decision)->items)
+        text_format(&text, "%s%s", text.length ? ", " : "", show_decision(ctx, factor));
+    return arena_format(ctx->arena, "[%s]", text_string(&text));
+}
+
+static uint32_t line_start(File file, uint32_t base, uint32_t position) {
+    while (position > base && file.data[position - base - 1] != '\n')
+        position--;
+    return position;
+}
+
+static void drop_other_sketches(IrContext *ctx, File file, int kept, Edits *edits) {
+    SyntaxList statements = schedule_file_parse(ctx, file);
+    uint32_t base = base_of(ctx, file);
+    for (int i = 0, position = 0; i < statements.count; i++) {
+        if (statements.items[i]->kind != SYNTAX_DEF || position++ == kept)
+            continue;
+        IrSpan span = {line_start(file, base, statements.items[i]->span.begin),
+                       i + 1 < statements.count
+                           ? line_start(file, base, statements.items[i + 1]->span.begin)
+                           : base + (uint32_t)file.size};
+        VECTOR_PUSH(ctx->arena, edits, (Edit){span, ""});
+    }
+}
+
+const char *schedule_file_decided(IrContext *ctx, File file, const ScheduleSampler *sampler) {
+    Edits edits = {0};
+    drop_other_sketches(ctx, file, sampler->sketch, &edits);
+    VECTOR_EACH (const ScheduleSample, sample, sampler->samples)
+        VECTOR_PUSH(ctx->arena, &edits,
+                    (Edit){sample->span,
+                           arena_format(ctx->arena, "%s%s",
+                                        sample->span.begin == sample->span.end ? ", decision=" : "",
+                                        show_decision(ctx, sample->decision))});
+    if (edits.count)
+        qsort(edits.items, (size_t)edits.count, sizeof(Edit), earlier_first);
+    Text text = {.arena = ctx->arena};
+    size_t copied = 0, base = base_of(ctx, file);
+    VECTOR_EACH (const Edit, edit, edits) {
+        text_append_bytes(&text, file.data + copied, edit->span.begin - base - copied);
+        text_append(&text, edit->text);
+        copied = edit->span.end - base;
+    }
+    text_append_bytes(&text, file.data + copied, file.size - copied);
+    return text_string(&text);
+}
