@@ -62,10 +62,10 @@ static LLVMValueRef float_function(Emitter *emitter, IrIntrinsicKind intrinsic, 
                                    LlvmValues arguments) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef x = arguments.items[0], one = emit_float_like(LLVMTypeOf(x), 1);
-    LLVMValueRef inlined =
-        dtype.bits == 32 && !emitter->is_on_device
-            ? codegen_inline_math(builder, emitter->module, has_avx512(emitter), intrinsic, x)
-            : NULL;
+    LLVMValueRef inlined = dtype.bits == 32 && !emitter->is_on_device
+                               ? codegen_inline_math(builder, emitter->module, has_avx512(emitter),
+                                                     intrinsic, arguments.items)
+                               : NULL;
     if (inlined)
         return inlined;
     if (llvm_names[intrinsic])
