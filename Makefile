@@ -105,6 +105,15 @@ bench-tuning: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/tuning/requirements.txt
 	$(BUILD)/bench-venv/bin/python -m bench.tuning --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
 
+.PHONY: bench-survey
+bench-survey: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/python -m bench.survey --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
+
+.PHONY: test-exports
+test-exports: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/exports/requirements.txt
+	$(BUILD)/bench-venv/bin/python -m bench.exports --irc $(BUILD)/irc --cache $(BUILD)/exports $(EXPORTS)
+
 .PHONY: gpu-kit
 gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench.gpu_kit.pack --irc $(BUILD)/irc \

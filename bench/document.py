@@ -7,10 +7,17 @@ import statistics
 from importlib.metadata import version
 from pathlib import Path
 
-from bench.report import PEERS, Measurement, cell
+from bench.report import Measurement, cell, compilers
 
 START, END = "<!-- measurements -->", "<!-- end of measurements -->"
-TITLES = {"irc": "irc", "onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "tvm": "TVM"}
+TITLES = {
+    "irc": "irc",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "pytorch": "PyTorch",
+    "tvm": "TVM",
+}
+PACKAGES = {"pytorch": "torch", "tvm": "apache-tvm"}
 COLOURS = ("#1f6fb5", "#8fc1e8", "#c9662a", "#eab38e")
 # In pixels. UNIT is the length of a ratio of 1.
 MARGIN, UNIT, BAR, GAP, TOP = 170, 400, 9, 7, 50
@@ -28,34 +35,38 @@ def by_workload(results: list[Measurement]) -> dict[str, list[Measurement]]:
     return {r.workload: [each for each in results if each.workload == r.workload] for r in results}
 
 
-def machine() -> str:
+def machine(engines: list[str]) -> str:
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     flags = facts.get("flags", "").split()
     vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
     family = f"family {facts.get('cpu family', '?')}, model {facts.get('model', '?')}"
+    peers = ", ".join(f"{TITLES[e]} {version(PACKAGES.get(e, e))}" for e in engines if e != "irc")
     return (
         f"Measured on {os.cpu_count()} cores of an {facts.get('model name', 'Arm CPU')} ({family}, "
-        f"{vectors}),\nwith ONNX Runtime {version('onnxruntime')}, PyTorch {version('torch')} and "
-        f"TVM {version('apache-tvm')}."
+        f"{vectors}),\nwith {peers}."
     )
+
+
+def engines_of(results: list[Measurement]) -> list[str]:
+    return [engine for engine in TITLES if any(engine in result.seconds for result in results)]
 
 
 def group_table(results: list[Measurement]) -> str:
     """A cell has one figure for each number of threads."""
-    rows = []
+    rows, engines = [], engines_of(results)
     for name, runs in by_workload(results).items():
-        times = [" / ".join(cell(run.seconds, e, 1e3) for run in runs) for e in ("irc", *PEERS)]
+        times = [" / ".join(cell(run.seconds, e, 1e3) for run in runs) for e in engines]
         ratios = " / ".join(f"{run.ratio:.2f}" for run in runs)
-        builds = [cell(runs[-1].compile_seconds, "irc"), cell(runs[0].compile_seconds, "tvm")]
-        rows.append([name, f"**{ratios}**", *times, cell(runs[0].seconds, "tvm", 1e3), *builds])
+        builds = [cell(runs[0].compile_seconds, engine) for engine in compilers(engines)]
+        rows.append([name, f"**{ratios}**", *times, *builds])
     means = " / ".join(
         f"{statistics.geometric_mean(r.ratio for r in results if r.threads == threads):.2f}"
         for threads in dict.fromkeys(result.threads for result in results)
     )
-    rows.append(["Geometric mean", f"**{means}**", *[""] * 6])
-    times = [f"{title} (ms)" for title in TITLES.values()]
-    heading = [results[0].group.capitalize(), "Ratio", *times, "irc compile (s)", "TVM compile (s)"]
-    return table(heading, rows)
+    units = [f"{TITLES[engine]} (ms)" for engine in engines]
+    units += [f"{TITLES[engine]} compile (s)" for engine in compilers(engines)]
+    rows.append(["Geometric mean", f"**{means}**", *[""] * len(units)])
+    return table([results[0].group.capitalize(), "Ratio", *units], rows)
 
 
 def peak_table(results: list[Measurement], peak: float) -> str:
@@ -78,7 +89,7 @@ def bar(x: float, y: float, length: float, colour: str) -> str:
 def chart(results: list[Measurement]) -> str:
     counts = dict.fromkeys(result.threads for result in results)
     colours = {threads: COLOURS[i % len(COLOURS)] for i, threads in enumerate(counts)}
-    shapes = [label(MARGIN, 18, "irc's time over that of the faster of ONNX Runtime and PyTorch")]
+    shapes = [label(MARGIN, 18, "irc's time over that of the fastest of its peers")]
     for i, (threads, colour) in enumerate(colours.items()):
         name = f"{threads} thread" + "s" * (threads > 1)
         shapes += [bar(MARGIN + 90 * i, 28, BAR, colour), label(MARGIN + 90 * i + 14, 37, name)]
@@ -104,8 +115,8 @@ def write(page: Path, results: list[Measurement], peak: float | None) -> None:
     """Replaces what lies between START and END. The chart takes the page's name."""
     image = page.with_suffix(".svg")
     counts = " / ".join(dict.fromkeys(str(result.threads) for result in results))
-    parts = [machine(), f"![The ratios below, as bars]({image.name})"]
-    parts.append(f"Ratios and times are for {counts} threads. Untuned TVM uses only one.")
+    parts = [machine(engines_of(results)), f"![The ratios below, as bars]({image.name})"]
+    parts.append(f"Ratios and times are for {counts} threads.")
     for group in dict.fromkeys(result.group for result in results):
         parts.append(group_table([result for result in results if result.group == group]))
     if peak:

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ class Job:
     irc: Path
     irc_options: list[str]
     baseline: Path | None = None
+
+    @property
+    def onnx(self) -> Path:
+        """The file that the peers read: irc's own, if that is an ONNX file."""
+        return self.source if self.source.suffix == ".onnx" else self.folder / ONNX
 
 
 @dataclass
@@ -83,7 +89,10 @@ def load_irc(job: Job, is_baseline: bool = False) -> Loaded:
     parameters = tensor_parameters(header, name) or []
     # The first call allocates the results, and later ones write to them.
     results = [DLTensor() for is_input, _ in parameters if not is_input]
-    arguments += [ctypes.byref(tensors[key]) for is_input, key in parameters if is_input]
+    names = [key for is_input, key in parameters if is_input]
+    # An ONNX file's names may be no identifiers, but its inputs are the first arrays, in order.
+    keys = list(tensors)[: len(names)] if job.source == job.onnx else names
+    arguments += [ctypes.byref(tensors[key]) for key in keys]
     arguments += [ctypes.byref(result) for result in results]
     function = library[name]
     for _ in range(2):  # The results that count come from a call that reuses its memory.
@@ -101,7 +110,7 @@ def load_onnxruntime(job: Job) -> Loaded:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(job.folder / ONNX, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(job.onnx, options, ["CPUExecutionProvider"])
     arrays = load_arrays(job.folder / ARRAYS)
     inputs = {parameter.name: arrays[parameter.name] for parameter in session.get_inputs()}
     results = [aligned(result) for result in session.run(None, inputs)]
@@ -112,6 +121,23 @@ def load_onnxruntime(job: Job) -> Loaded:
         binding.bind_output(output.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
     session.run_with_iobinding(binding)
     return Loaded(lambda: session.run_with_iobinding(binding), lambda: results)
+
+
+def load_openvino(job: Job) -> Loaded:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # No usage reports.
+    import openvino
+
+    options = {
+        "INFERENCE_NUM_THREADS": job.threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    model = openvino.Core().compile_model(job.onnx, "CPU", options)
+    request = model.create_infer_request()
+    arrays = load_arrays(job.folder / ARRAYS)
+    inputs = {name: arrays[name] for port in model.inputs for name in port.names & set(arrays)}
+    results = list(request.infer(inputs).values())
+    return Loaded(lambda: request.infer(share_outputs=True), lambda: results)
 
 
 def load_pytorch(job: Job) -> Loaded:
@@ -165,6 +191,7 @@ ENGINES = {
     "irc": Engine(load_irc, {ARRAYS}, unloads=False),
     BASELINE: Engine(lambda job: load_irc(job, is_baseline=True), {ARRAYS}, unloads=False),
     "onnxruntime": Engine(load_onnxruntime, {ONNX, ARRAYS}),
+    "openvino": Engine(load_openvino, {ONNX, ARRAYS}),
     "pytorch": Engine(load_pytorch, {PYTORCH}),
     "tvm": Engine(load_tvm, {TVMSCRIPT, ARRAYS}),
 }

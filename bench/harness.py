@@ -17,8 +17,9 @@ import numpy as np
 import torch
 
 from bench import document, report
-from bench.engines import BASELINE, ENGINES, TVMSCRIPT, Job
-from bench.worker import EngineError, Pool
+from bench.engines import ARRAYS, BASELINE, ENGINES, ONNX, TVMSCRIPT, Job, save_arrays
+from bench.onnx_file import OnnxFile
+from bench.worker import EngineError, Pool, Worker
 from bench.workload import Workload, export
 
 # A group's name, to its workloads by name. Each is built only if it is chosen.
@@ -30,6 +31,22 @@ BUILD = HERE.parent / "build"
 SETTLE_SECONDS = 0.06
 
 
+def choose(
+    groups: Groups, pattern: str, dimensions: list[str]
+) -> dict[tuple[str, str], Callable[[], Workload | OnnxFile]]:
+    """What makes each workload that matches, under its group and its name."""
+    if pattern.endswith(".onnx") and Path(pattern).is_file():
+        sizes = {name: int(size) for name, size in (text.split("=") for text in dimensions)}
+        file = OnnxFile(Path(pattern).absolute(), sizes)
+        return {("files", file.name): lambda: file}
+    return {
+        (group, name): make
+        for group in groups
+        for name, make in groups[group].items()
+        if fnmatch.filter((group, name), pattern)
+    }
+
+
 def parse_options(groups: Groups) -> argparse.Namespace:
     listing = "\n".join(f"{group}: {' '.join(names)}" for group, names in groups.items())
     parser = argparse.ArgumentParser(
@@ -38,9 +55,19 @@ def parse_options(groups: Groups) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("patterns", nargs="*", default=["*"], help="workloads or groups; wildcards are allowed")
+    add(
+        "patterns",
+        nargs="*",
+        default=["*"],
+        help="workloads or groups, with wildcards; or ONNX files",
+    )
+    add("--dim", action="append", default=[], help="NAME=SIZE, for an ONNX file's made-up inputs")
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2])
-    add("--peers", default=",".join(report.PEERS), help="from onnxruntime, pytorch and tvm")
+    add(
+        "--peers",
+        default=",".join(report.PEERS),
+        help="from onnxruntime, openvino, pytorch and tvm",
+    )
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=0.1, help="for each engine in each round")
     add("--ir", type=Path, help="TVMScript to compile in place of the one workload's export")
@@ -57,16 +84,15 @@ def parse_options(groups: Groups) -> argparse.Namespace:
     options.engines = list(dict.fromkeys([*builds, *options.peers.split(",")]))
     peers = set(options.engines) - set(builds)
     if peers - {*report.PEERS, "tvm"} or not peers & set(report.PEERS):
-        parser.error("--peers takes onnxruntime, pytorch or both, and may add tvm")
+        parser.error("--peers takes any of onnxruntime, openvino and pytorch, and may add tvm")
     if min(options.rounds, *options.threads) < 1:
         parser.error("--rounds and --threads must be positive")
-    known = [(group, name) for group in groups for name in groups[group]]
     options.chosen = {}
     for pattern in options.patterns:
-        matches = [names for names in known if fnmatch.filter(names, pattern)]
+        matches = choose(groups, pattern, options.dim)
         if not matches:
-            parser.error(f"no workload matches '{pattern}'; --help lists them")
-        options.chosen |= dict.fromkeys(matches)
+            parser.error(f"no workload or file matches '{pattern}'; --help lists the workloads")
+        options.chosen |= matches
     if options.ir and len(options.chosen) != 1:
         parser.error("--ir needs exactly one workload")
     for path in builds.values():
@@ -93,28 +119,60 @@ def difference(actual: list[np.ndarray], expected: list[np.ndarray], bound: floa
     return None
 
 
+def start_workers(
+    workload: Workload | OnnxFile, job: Job, pool: Pool, engines: list[str]
+) -> list[Worker]:
+    """irc's builds come first. A peer that cannot run the workload is left out."""
+    workers = []
+    for engine in engines:
+        if engine == "tvm" or (engine == "pytorch" and isinstance(workload, OnnxFile)):
+            continue
+        try:
+            workers.append(pool.load(engine, job))
+        except EngineError as error:
+            if engine not in report.PEERS:
+                raise
+            print(f"{job.folder.name}: note: {error}", file=sys.stderr, flush=True)
+    if workers[-1].engine not in report.PEERS:
+        raise EngineError("no peer can run it")
+    return workers
+
+
+def agreeing(workers: list[Worker], job: Job, tolerance: float) -> list[Worker]:
+    """The reference is PyTorch, or else the first peer. Other peers that differ are left out."""
+    peers = {worker.engine: worker for worker in workers if worker.engine in report.PEERS}
+    reference = peers.get("pytorch") or next(iter(peers.values()))
+    kept = []
+    for worker in workers:
+        fault = difference(worker.results, reference.results, tolerance)
+        message = f"{worker.engine} and {reference.engine} disagree: {fault}"
+        if not fault:
+            kept.append(worker)
+        elif worker.engine in peers:
+            print(f"{job.folder.name}: note: {message}", file=sys.stderr, flush=True)
+        else:
+            raise EngineError(message)
+    return kept
+
+
 def time_engines(
-    workload: Workload, job: Job, pool: Pool, options: argparse.Namespace
+    workload: Workload | OnnxFile, job: Job, pool: Pool, options: argparse.Namespace
 ) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
-    """Each engine's usual call, fastest call and compile time. Fails unless the results agree."""
-    workers = [pool.load(engine, job) for engine in options.engines if engine != "tvm"]
-    reference = workers[-1]
+    """Each engine's usual call, fastest call and compile time. Fails unless irc is right."""
+    workers = agreeing(start_workers(workload, job, pool, options.engines), job, workload.tolerance)
     rounds: dict[str, list[list[float]]] = {worker.engine: [] for worker in workers}
     for _ in range(options.rounds):
         for worker in workers:
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS if job.threads > 1 else 0)
             rounds[worker.engine].append(worker.time_round(options.seconds))
         workers = [*workers[1:], workers[0]]
     # Untuned TVM uses one thread and is many times slower, so one round of it is enough.
     if "tvm" in options.engines and job.threads == options.threads[0]:
         try:
-            workers.append(pool.load("tvm", job))
+            workers = agreeing([*workers, pool.load("tvm", job)], job, workload.tolerance)
             rounds["tvm"] = [workers[-1].time_round(options.seconds)]
         except EngineError as error:
             print(f"{job.folder.name}: note: {error}", file=sys.stderr, flush=True)
-    for worker in workers:
-        if fault := difference(worker.results, reference.results, workload.tolerance):
-            raise EngineError(f"{worker.engine} and {reference.engine} disagree: {fault}")
     return (
         {name: statistics.median(map(statistics.median, times)) for name, times in rounds.items()},
         {name: min(map(min, times)) for name, times in rounds.items()},
@@ -122,12 +180,16 @@ def time_engines(
     )
 
 
-def prepare(workload: Workload, folder: Path, options: argparse.Namespace) -> Path:
-    """Exports what the engines need, and returns the TVMScript for irc."""
-    source = options.ir or workload.source
+def prepare(workload: Workload | OnnxFile, folder: Path, options: argparse.Namespace) -> Path:
+    """Exports what the engines need, and returns the file for irc."""
+    if isinstance(workload, OnnxFile):
+        folder.mkdir(parents=True, exist_ok=True)
+        save_arrays(folder / ARRAYS, workload.arrays())
+        return workload.path
+    source, own = options.ir or workload.source, ONNX if workload.via_onnx else TVMSCRIPT
     files = {file for engine in options.engines for file in ENGINES[engine].files}
-    export(workload, folder, files if source else files | {TVMSCRIPT})
-    return source or folder / TVMSCRIPT
+    export(workload, folder, files if source else files | {own})
+    return source or folder / own
 
 
 def measure_peak(folder: Path) -> float:
@@ -137,16 +199,14 @@ def measure_peak(folder: Path) -> float:
     return float(subprocess.run([program], check=True, capture_output=True).stdout)
 
 
-def measure(
-    groups: Groups, pool: Pool, options: argparse.Namespace
-) -> tuple[list[report.Measurement], bool]:
+def measure(pool: Pool, options: argparse.Namespace) -> tuple[list[report.Measurement], bool]:
     """Prints a row for each measurement. Also returns whether all of them succeeded."""
     results: list[report.Measurement] = []
     succeeded = True
     print(report.heading(options.engines), flush=True)
-    for group, name in options.chosen:
+    for (group, name), make in options.chosen.items():
         torch.manual_seed(0)
-        workload = groups[group][name]()
+        workload = make()
         folder = options.cache.resolve() / group / name
         source = prepare(workload, folder, options)
         for threads in [] if options.export_only else options.threads:
@@ -167,7 +227,7 @@ def main(groups: Groups) -> int:
     """Runs the workloads that the command line chooses. Returns 1 if any failed, or else 0."""
     options = parse_options(groups)
     with contextlib.closing(Pool()) as pool:
-        results, succeeded = measure(groups, pool, options)
+        results, succeeded = measure(pool, options)
     if results:
         print("\n" + report.summary(results))
     counted = [result for result in results if result.flops and result.threads == 1]

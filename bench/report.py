@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from bench.engines import BASELINE
 
-PEERS = ("onnxruntime", "pytorch")
-NAME_WIDTH, WIDTH = 24, 12
+PEERS = ("onnxruntime", "openvino", "pytorch")
+NAME_WIDTH, WIDTH = 40, 12
+WORST_SHOWN = 20
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Measurement:
 
     @property
     def ratio(self) -> float:
-        """irc's time over that of the faster of its peers."""
+        """irc's time over that of the fastest of its peers."""
         return self.seconds["irc"] / min(self.seconds[p] for p in PEERS if p in self.seconds)
 
     def peak_share(self, engine: str, peak: float) -> str:
@@ -71,8 +72,18 @@ def ratio_table(
     return "\n".join(lines)
 
 
+def worst_table(results: list[Measurement]) -> str:
+    lines = [line("worst first", ["threads", "irc ms", "ratio"])]
+    for result in sorted(results, key=lambda result: -result.ratio)[:WORST_SHOWN]:
+        cells = [str(result.threads), cell(result.seconds, "irc", 1e3), f"{result.ratio:.2f}"]
+        lines.append(line(result.workload, cells))
+    return "\n".join(lines)
+
+
 def summary(results: list[Measurement]) -> str:
     text = ratio_table("ratios", results, lambda result: result.ratio)
+    if len(results) > 2 * WORST_SHOWN:
+        text = worst_table(results) + "\n\n" + text
     if BASELINE in results[0].seconds:
         text += "\n\n" + ratio_table(
             "over the baseline", results, lambda r: r.seconds["irc"] / r.seconds[BASELINE]

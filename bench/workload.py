@@ -29,6 +29,7 @@ class Workload:
         the weight `fc.bias` is p_fc_bias.
     flops: the operations of one call, if its share of the FMA peak should be shown.
     tolerance: the error allowed, relative to each element plus the result's mean magnitude.
+    via_onnx: whether irc compiles the same ONNX file as its peers, with the symbolic axes dynamic.
     """
 
     module: nn.Module
@@ -37,6 +38,7 @@ class Workload:
     source: Path | None = None
     flops: float | None = None
     tolerance: float = 1e-3
+    via_onnx: bool = False
 
     def flat_inputs(self) -> dict[str, torch.Tensor]:
         flat: dict[str, torch.Tensor] = {}
@@ -56,7 +58,7 @@ class Workload:
 
 def fingerprint(workload: Workload) -> str:
     """Changes with anything that the exported files depend on."""
-    digest = hashlib.sha256(repr((workload.module, workload.symbolic)).encode())
+    digest = hashlib.sha256(repr((workload.module, workload.symbolic, workload.via_onnx)).encode())
     for kind in dict.fromkeys(type(part) for part in workload.module.modules()):
         digest.update(inspect.getsource(kind.forward).encode())
     digest.update(Path(__file__).read_bytes())
@@ -94,11 +96,16 @@ def export_tvmscript(workload: Workload, path: Path) -> None:
 
 
 def export_onnx(workload: Workload, path: Path) -> None:
-    """All shapes are fixed, which is the form that ONNX Runtime is fastest on."""
+    """Unless irc reads it too, all shapes are fixed, which the peers are fastest on."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    arguments = tuple(workload.inputs.values())
-    names = list(workload.flat_inputs())
-    torch.onnx.export(workload.module, arguments, path, input_names=names, external_data=False)
+    torch.onnx.export(
+        workload.module,
+        tuple(workload.inputs.values()),
+        path,
+        input_names=list(workload.flat_inputs()),
+        external_data=False,
+        **({"dynamo": False, "dynamic_axes": workload.symbolic} if workload.via_onnx else {}),
+    )
 
 
 def export_pytorch(workload: Workload, path: Path) -> None:

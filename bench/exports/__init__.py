@@ -1,0 +1,1 @@
+"""Real models as ONNX files: downloaded, or exported from their own code."""

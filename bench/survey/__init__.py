@@ -1,0 +1,1 @@
+"""Single operators, timed in many shapes."""
