@@ -173,7 +173,11 @@ void program_use_memory(Program *program, const Tensor *const *tensors) {
         program->results[i] = describe(*tensors++);
 }
 
-void program_run(Program *program) { call(program, program->run, program->run_arguments); }
+void program_run(Program *program) {
+    call(program, program->run, program->run_arguments);
+    if (program->simulator)
+        simulator_report_conflicts(program->ctx, program->simulator);
+}
 
 const Tensor *const *program_results(const Program *program, const IrEntryPoint *entry) {
     Arena *arena = program->ctx->arena;

@@ -57,7 +57,7 @@ bool target_has_host_architecture(IrContext *ctx, const Target *target) {
 
 /* The keys of a target that irc uses; NULL where absent. TVM has many more. */
 typedef struct {
-    const char *kind, *triple, *cpu, *features, *architecture;
+    const char *kind, *triple, *cpu, *features, *architecture, *report;
 } Request;
 
 /* TVM's other keys, which a target that is copied from it may have. */
@@ -83,6 +83,8 @@ static void set_key(IrContext *ctx, Request *request, const char *key, const cha
         request->features = value;
     else if (strcmp(key, "arch") == 0)
         request->architecture = value;
+    else if (strcmp(key, "report") == 0)
+        request->report = value;
     else if (!words_contain(unused_keys, key) && !words_has_prefix(key, "fast-math") &&
              !words_has_prefix(key, "feature."))
         warn_of_key(ctx, key);
@@ -159,6 +161,9 @@ static const Gpu *take_gpu(IrContext *ctx, Request *request) {
                 "older one",
                 name);
     gpu->is_simulated = strcmp(kind, "cuda-sim") == 0;
+    gpu->counts_conflicts = request->report != NULL;
+    if (request->report && (!gpu->is_simulated || strcmp(request->report, "bank-conflicts") != 0))
+        ir_fail(ctx, IR_NO_SPAN, "the only report is that of 'cuda-sim -report=bank-conflicts'");
     return gpu;
 }
 

@@ -2,14 +2,16 @@
  * the host's code launches them. The emitter calls these where the two targets differ.
  *
  *   kernel.c  threads, memory and failed checks;  warp.c  barriers and shuffles;  matrix.c  wmma
+ *   warp_matrices.c  ldmatrix and mma;  copy.c  cp.async
  *   launch.c  the host's side;  ptx.c  libdevice and LLVM's back end */
 #ifndef IRC_CODEGEN_CUDA_DEVICE_H
 #define IRC_CODEGEN_CUDA_DEVICE_H
 
 #include "codegen/llvm/module.h"
 #include "ir/intrinsics/gpu.h"
+#include "ir/statement.h"
 
-enum { SHARED_SPACE = 3 };
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3 };
 
 typedef struct {
     int index;
@@ -63,6 +65,22 @@ LLVMValueRef cuda_intrinsic(Emitter *emitter, const char *name, LlvmValues argum
 /* warp.c */
 void cuda_emit_barrier(Emitter *emitter);
 LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call);
+
+/* Marks a call that a whole warp must run as one, and returns it. */
+LLVMValueRef cuda_keep_together(Emitter *emitter, LLVMValueRef call);
+
+/* warp_matrices.c */
+LLVMValueRef cuda_emit_warp_operation(Emitter *emitter, const IrIntrinsic *call);
+
+/* copy.c */
+/* Whether the elements lie side by side, and are aligned to their whole size. */
+bool cuda_is_aligned_vector(Emitter *emitter, IrPlace place, DType dtype);
+/* Their address in `space`. They are in bounds unless `condition`, which may be NULL, is false. */
+LLVMValueRef cuda_emit_vector_address(Emitter *emitter, IrPlace place, LLVMValueRef condition,
+                                      unsigned space);
+/* Returns false, having emitted nothing, if no instruction makes such a copy. */
+bool cuda_emit_asynchronous_copy(Emitter *emitter, const IrStore *store);
+void cuda_emit_copy_group(Emitter *emitter, const IrIntrinsic *call);
 
 /* matrix.c */
 LLVMValueRef cuda_allocate_fragments(Emitter *emitter, const IrBuffer *buffer, int64_t bytes);

@@ -157,13 +157,6 @@ static void write_words(Emitter *emitter, const Fragment *fragment, LLVMValueRef
                        word_address(emitter, fragment, i));
 }
 
-/* LLVM's declarations do not say that a whole warp must run one and the same instruction, and it
- * would copy them into both arms of a branch on the thread. */
-static LLVMValueRef keep_together(Emitter *emitter, LLVMValueRef call) {
-    emit_attribute(emitter, LLVMGetCalledValue(call), LLVMAttributeFunctionIndex, "convergent");
-    return call;
-}
-
 static void emit_fill(Emitter *emitter, const IrIntrinsic *call) {
     Fragment fragment = find_fragment(emitter, call, DATA, INDEX, "abc");
     DType dtype = fragment.buffer->dtype;
@@ -222,8 +215,8 @@ static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_loa
         arena_format(ctx->arena, "llvm.nvvm.wmma.%s.%s.%c.%s.stride.%s", fragment.shape,
                      is_load ? "load" : "store", is_load ? fragment.role : 'd',
                      layout_of(ctx, call), fragment.type);
-    LLVMValueRef result =
-        keep_together(emitter, emit_llvm_intrinsic(emitter, name, &pointer_type, 1, arguments));
+    LLVMValueRef result = cuda_keep_together(
+        emitter, emit_llvm_intrinsic(emitter, name, &pointer_type, 1, arguments));
     cuda_label_access(emitter, result, ir_name(data));
     if (is_load)
         write_words(emitter, &fragment, result);
@@ -249,7 +242,7 @@ static void emit_multiply(Emitter *emitter, const IrIntrinsic *call) {
         strcmp(a.type, "f16") == 0 ? arena_format(ctx->arena, "%s.%s", d.type, c.type) : a.type;
     const char *name =
         arena_format(ctx->arena, "wmma.%s.mma.%s.%s.%s", d.shape, a.layout, b.layout, types);
-    write_words(emitter, &d, keep_together(emitter, cuda_intrinsic(emitter, name, arguments)));
+    write_words(emitter, &d, cuda_keep_together(emitter, cuda_intrinsic(emitter, name, arguments)));
 }
 
 void cuda_emit_matrix_operation(Emitter *emitter, const IrIntrinsic *call) {

@@ -13,6 +13,13 @@ void cuda_emit_barrier(Emitter *emitter) {
                        LLVM_VALUES(LLVMConstNull(emitter->int32)));
 }
 
+/* LLVM's declarations do not say that a whole warp must run one and the same instruction, and it
+ * would copy them into both arms of a branch on the thread. */
+LLVMValueRef cuda_keep_together(Emitter *emitter, LLVMValueRef call) {
+    emit_attribute(emitter, LLVMGetCalledValue(call), LLVMAttributeFunctionIndex, "convergent");
+    return call;
+}
+
 static void emit_scoped_barrier(Emitter *emitter, const IrIntrinsic *call) {
     const IrString *scope = call->arguments.count ? ir_as_string(call->arguments.items[0]) : NULL;
     if (!scope || !words_contain("shared shared.dyn warp", scope->text))
@@ -84,6 +91,17 @@ static LLVMValueRef emit_pointer(Emitter *emitter, const IrIntrinsic *call) {
                          emit_expression(emitter, data), &offset, 1, "");
 }
 
+static LLVMValueRef emit_arithmetic(Emitter *emitter, const IrIntrinsic *call) {
+    if (!ir_is_on_float32(call))
+        ir_fail(emitter->ctx, IR_NO_SPAN, "T.%s takes \"float32\", and then values of that dtype",
+                call->name);
+    LlvmValues values = emit_each(emitter, ir_list_slice(call->arguments, 1, call->arguments.count),
+                                  emit_expression);
+    LLVMTypeRef type = LLVMTypeOf(values.items[0]);
+    return values.count == 1 ? cuda_intrinsic(emitter, "ex2.approx.ftz.f", values)
+                             : emit_llvm_intrinsic(emitter, "llvm.maxnum", &type, 1, values);
+}
+
 LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call) {
     IrGpuOperation operation = ir_gpu_operation(&call->node);
     /* The passes that place barriers do not look into callees, nor does the interpreter. */
@@ -92,6 +110,10 @@ LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call) {
                 call->name);
     if (operation >= IR_GPU_SHUFFLE && operation <= IR_GPU_SHUFFLE_XOR)
         return emit_shuffle(emitter, call, operation);
+    if (operation == IR_GPU_LOAD_MATRICES || operation == IR_GPU_WARP_PRODUCT)
+        return cuda_emit_warp_operation(emitter, call);
+    if (operation == IR_GPU_POWER_OF_TWO || operation == IR_GPU_LARGER)
+        return emit_arithmetic(emitter, call);
     if (operation == IR_GPU_ACTIVE_MASK)
         return cuda_intrinsic(emitter, "activemask", (LlvmValues){0});
     if (operation == IR_GPU_POINTER)
@@ -100,6 +122,8 @@ LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call) {
         emit_scoped_barrier(emitter, call);
     else if (operation >= IR_GPU_FILL_FRAGMENT && operation <= IR_GPU_MULTIPLY)
         cuda_emit_matrix_operation(emitter, call);
+    else if (operation == IR_GPU_COMMIT_COPIES || operation == IR_GPU_AWAIT_COPIES)
+        cuda_emit_copy_group(emitter, call);
     else
         ir_fail(emitter->ctx, IR_NO_SPAN, "T.%s cannot be compiled for a GPU", call->name);
     return LLVMConstNull(emit_type(emitter, ir_dtype(&call->node)));

@@ -334,6 +334,8 @@ static void plain_store(Emitter *emitter, const Access *access, LLVMValueRef bit
 }
 
 void emit_store(Emitter *emitter, const IrStore *store) {
+    if (emitter->frame.is_asynchronous && cuda_emit_asynchronous_copy(emitter, store))
+        return;
     LLVMValueRef bits =
         emit_to_memory(emitter, emit_expression(emitter, store->value), ir_dtype(store->value));
     Access access =

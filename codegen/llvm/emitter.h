@@ -32,7 +32,8 @@ typedef struct {
     LLVMValueRef mask;  /* The lanes that a lazy choice leaves on, or NULL. */
     bool is_in_address; /* Arithmetic here cannot wrap. */
     bool is_in_parallel, has_distinct_pointers;
-    bool is_launcher; /* It runs on the host, and its buffers lie on a GPU. */
+    bool is_launcher;     /* It runs on the host, and its buffers lie on a GPU. */
+    bool is_asynchronous; /* Under IR_KEY_ASYNCHRONOUS. */
     /* On a GPU, a stack slot that says whether the thread has met a bad index; or NULL. */
     LLVMValueRef has_strayed;
     LoopTargets loop;

@@ -14,6 +14,13 @@ static DType unsigned_like(DType dtype, int bits) {
 /* The upper half of a float, rounded to nearest even. A NaN stays one. */
 static LLVMValueRef bfloat_bits(Emitter *emitter, LLVMValueRef value, DType dtype) {
     LLVMBuilderRef builder = emitter->builder;
+    const Gpu *gpu = emitter->options->target->gpu;
+    if (emitter->is_on_device && gpu->rounds_to_bfloat && !gpu->is_simulated) {
+        LLVMTypeRef type = LLVMBFloatTypeInContext(emitter->llvm);
+        type = dtype.lanes > 1 ? LLVMVectorType(type, dtype.lanes) : type;
+        return LLVMBuildBitCast(builder, LLVMBuildFPTrunc(builder, value, type, ""),
+                                emit_memory_type(emitter, dtype), "");
+    }
     LLVMTypeRef word = emit_type(emitter, unsigned_like(dtype, 32));
     LLVMValueRef bits = LLVMBuildBitCast(builder, value, word, ""),
                  shift = emit_integer_like(word, 16);
@@ -30,7 +37,14 @@ static LLVMValueRef bfloat_bits(Emitter *emitter, LLVMValueRef value, DType dtyp
 LLVMValueRef emit_to_memory(Emitter *emitter, LLVMValueRef value, DType dtype) {
     if (dtype_is_bool(dtype))
         return LLVMBuildZExt(emitter->builder, value, emit_memory_type(emitter, dtype), "");
-    return dtype.code == DTYPE_CODE_BFLOAT ? bfloat_bits(emitter, value, dtype) : value;
+    if (dtype.code != DTYPE_CODE_BFLOAT)
+        return value;
+    /* Whatever computed the value has rounded it. */
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef word = emit_type(emitter, unsigned_like(dtype, 32));
+    value = LLVMBuildLShr(builder, LLVMBuildBitCast(builder, value, word, ""),
+                          emit_integer_like(word, 16), "");
+    return LLVMBuildTrunc(builder, value, emit_memory_type(emitter, dtype), "");
 }
 
 LLVMValueRef emit_from_memory(Emitter *emitter, LLVMValueRef bits, DType dtype) {

@@ -1,6 +1,8 @@
 /* TensorIR statements, once blocks are lowered. */
-#include "ir/statement.h"
+#include <string.h>
+
 #include "codegen/cuda/device.h"
+#include "ir/statement.h"
 #include "ir/traversal/walk.h"
 #include "support/integer.h"
 
@@ -149,6 +151,14 @@ static void emit_assert(Emitter *emitter, const IrAssert *assertion) {
     emit_check(emitter, emit_expression(emitter, assertion->condition), text, "", (LlvmValues){0});
 }
 
+static void emit_annotated(Emitter *emitter, const IrAnnotate *annotated) {
+    bool was_asynchronous = emitter->frame.is_asynchronous;
+    emitter->frame.is_asynchronous |=
+        emitter->is_on_device && strcmp(annotated->key, IR_KEY_ASYNCHRONOUS) == 0;
+    emit_statement(emitter, annotated->body);
+    emitter->frame.is_asynchronous = was_asynchronous;
+}
+
 static void emit_kind(Emitter *emitter, const IrNode *node) {
     switch (node->kind) {
     case IR_STORE:
@@ -182,7 +192,7 @@ static void emit_kind(Emitter *emitter, const IrNode *node) {
         emit_statement(emitter, ir_as_declare(node)->body);
         break;
     case IR_ANNOTATE:
-        emit_statement(emitter, ir_as_annotate(node)->body);
+        emit_annotated(emitter, ir_as_annotate(node));
         break;
     case IR_ASSERT_STATEMENT:
         emit_assert(emitter, ir_as_assert(node));

@@ -64,12 +64,14 @@ void thread_wait(Thread *thread, const Site *site) {
 
 /* After a fault nothing resumes the thread. */
 void thread_check_load(Thread *thread, const Site *site, const char *address, Taint *taints) {
+    banks_note(thread, site, address);
     if (!shadow_load(thread, site, address, taints))
         thread_wait(thread, site);
 }
 
 void thread_check_store(Thread *thread, const Site *site, const char *address, const char *value,
                         const Taint *taints) {
+    banks_note(thread, site, address);
     if (!shadow_store(thread, site, address, value, taints))
         thread_wait(thread, site);
 }
@@ -84,6 +86,7 @@ static void run_next_thread(Thread *thread) {
     const Launch *launch = block->launch;
     thread->index = block->next_thread++;
     thread->position = block->position;
+    thread->copies.count = 0;
     step_index(block->position.threads, block->position.thread);
     block->waiting[thread->index] = thread;
     if (launch->kernel->function(thread, &thread->position, launch->arguments, block->shared.data))
@@ -104,7 +107,7 @@ static void serve(void *state) {
     }
 }
 
-static Thread *take_idle_thread(Arena *arena, Block *block) {
+static Thread *take_idle_thread(Block *block) {
     Thread *thread = block->idle;
     if (thread) {
         block->idle = thread->next_idle;
@@ -117,7 +120,7 @@ static Thread *take_idle_thread(Arena *arena, Block *block) {
         block_fail(block, RESULT_LAUNCH_OUT_OF_RESOURCES, NULL, "the threads' stacks do not fit");
         return NULL;
     }
-    arena_defer(arena, free, thread);
+    arena_defer(block->arena, free, thread);
     *thread = (Thread){.block = block};
     thread->fiber = fiber_create(thread->stack, bytes, serve, thread);
     return thread;
@@ -134,6 +137,8 @@ static void run_warp(Block *block, int first_thread, uint32_t lanes) {
         for (; lanes; lanes &= lanes - 1)
             resume(block, block->waiting[first_thread + __builtin_ctz(lanes)]);
     while (!block->launch->has_stopped && (lanes = warp_advance(block, first_thread)));
+    if (block->banks)
+        banks_settle(block->banks);
 }
 
 /* Returns false if every thread has exited, or after a fault. */
@@ -158,7 +163,7 @@ static bool pass_barrier(Block *block) {
     return true;
 }
 
-static void run_block(Arena *arena, Block *block) {
+static void run_block(Block *block) {
     split_index(block->index, block->position.blocks, block->position.block);
     memset(block->shared.data, GARBAGE, block->shared.bytes);
     if (block->shadow)
@@ -168,7 +173,7 @@ static void run_block(Arena *arena, Block *block) {
         int end = first + IR_WARP_SIZE;
         block->warp_end = end < block->thread_count ? end : block->thread_count;
         while (block->next_thread < block->warp_end && !block->launch->has_stopped)
-            resume(block, take_idle_thread(arena, block));
+            resume(block, take_idle_thread(block));
         run_warp(block, first, 0);
     }
     while (pass_barrier(block))
@@ -189,13 +194,16 @@ void block_run_below(Launch *launch, uint64_t limit) {
     Arena *arena = arena_create();
     Block *block = ARENA_NEW(arena, Block);
     block->launch = launch;
+    block->arena = arena;
     block->position = launch->sizes;
     block->thread_count = (int)volume_of(launch->sizes.threads);
     char *shared = arena_allocate(arena, launch->shared_bytes + SHARED_ALIGNMENT);
     block->shared = (Memory){shared + -(uintptr_t)shared % SHARED_ALIGNMENT, launch->shared_bytes};
     if (launch->kernel->is_checked)
         block->shadow = shadow_create(arena, block);
+    if (launch->kernel->bank_counts)
+        block->banks = banks_create(block);
     while (take_block(block, limit))
-        run_block(arena, block);
+        run_block(block);
     arena_destroy(arena);
 }

@@ -3,6 +3,7 @@
 #include "codegen/simulator/rewrite.h"
 
 #include <dlfcn.h>
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,8 @@ static const struct {
     SiteKind kind;
 } operations[] = {{"barrier0", SITE_BARRIER},
                   {"barrier.cta.sync.aligned.all", SITE_BARRIER},
+                  {"cp.async.commit.group", SITE_COMMIT_COPIES},
+                  {"cp.async.wait.group", SITE_AWAIT_COPIES},
                   {"activemask", SITE_ACTIVE_MASK},
                   {"bar.warp.sync", SITE_WARP_BARRIER},
                   {"shfl.sync.idx.i32", SITE_SHUFFLE},
@@ -69,8 +72,8 @@ static void exchange(Rewriter *rewriter, LLVMValueRef call, const Site *site) {
         offset += rewrite_bytes(rewriter, LLVMTypeOf(operand));
     }
     IR_ASSERT(offset <= EXCHANGE_BYTES);
-    rewrite_call(emitter, (void (*)(void))thread_wait, emitter->nothing,
-                 LLVM_VALUES(rewriter->thread, rewrite_pointer(emitter, site)));
+    rewrite_call(emitter, (void (*)(void))(site->kind < SITE_BARRIER ? thread_copy : thread_wait),
+                 emitter->nothing, LLVM_VALUES(rewriter->thread, rewrite_pointer(emitter, site)));
     for (LLVMUseRef use; (use = LLVMGetFirstUse(call));) {
         LLVMValueRef user = LLVMGetUser(use);
         if (LLVMIsAExtractValueInst(user)) {
@@ -149,6 +152,39 @@ static bool operate_on_matrices(Rewriter *rewriter, LLVMValueRef call, const cha
     return true;
 }
 
+/* mma.m16n8k16.row.col.f32.f32, whose operands are float16, or mma.m16n8k32.row.col.u8.s8 */
+static bool multiply_in_warp(Rewriter *rewriter, LLVMValueRef call, const char *name) {
+    static const char opening[] = "mma.m16n8k";
+    Words words = words_split(rewriter->emitter->ctx->arena, name, ".");
+    if (!words_has_prefix(name, opening) || words.count < 5 || words.count > 6)
+        return false;
+    int shape[] = {16, 8, (int)strtol(name + strlen(opening), NULL, 10)};
+    const char *left = words.items[4], *right = words.items[words.count - 1];
+    if (strcmp(left, "f32") == 0)
+        left = right = "f16";
+    Site *site = rewrite_add_site(rewriter, SITE_WARP_PRODUCT, call);
+    site->a = describe_fragment(shape, 'a', "row", left);
+    site->b = describe_fragment(shape, 'b', "col", right);
+    site->c = describe_fragment(shape, 'c', "row", dtype_is_float(site->a.dtype) ? "f32" : "s32");
+    exchange(rewriter, call, site);
+    return true;
+}
+
+/* ldmatrix.sync.aligned.m8n8.x4.trans.b16.p3, or cp.async.cg.shared.global.16.s */
+static bool move_vector(Rewriter *rewriter, LLVMValueRef call, const char *name) {
+    static const char copy_opening[] = "cp.async.c?.shared.global.";
+    bool is_copy = words_has_prefix(name, "cp.async.c") && words_has_suffix(name, ".s");
+    if (!is_copy && !words_has_prefix(name, "ldmatrix.sync.aligned.m8n8.x4."))
+        return false;
+    Site *site = rewrite_add_site(rewriter, is_copy ? SITE_COPY : SITE_LOAD_MATRICES, call);
+    site->bytes = site->alignment =
+        is_copy ? (int)strtol(name + strlen(copy_opening), NULL, 10) : GPU_VECTOR_BYTES;
+    site->a.is_column_major = strstr(name, ".trans.") != NULL;
+    rewrite_describe_elements(rewriter, site, site->bytes);
+    exchange(rewriter, call, site);
+    return true;
+}
+
 void rewrite_intrinsics(Rewriter *rewriter) {
     Emitter *emitter = rewriter->emitter;
     for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(emitter->frame.function); block;
@@ -158,9 +194,11 @@ void rewrite_intrinsics(Rewriter *rewriter) {
             const char *name =
                 LLVMIsACallInst(call) ? name_after(LLVMGetCalledValue(call), "llvm.nvvm.") : NULL;
             LLVMPositionBuilderBefore(emitter->builder, call);
-            bool is_replaced = name && (read_special_register(rewriter, call, name) ||
-                                        operate(rewriter, call, name) ||
-                                        operate_on_matrices(rewriter, call, name));
+            bool is_replaced =
+                name &&
+                (read_special_register(rewriter, call, name) || operate(rewriter, call, name) ||
+                 multiply_in_warp(rewriter, call, name) || move_vector(rewriter, call, name) ||
+                 operate_on_matrices(rewriter, call, name));
             next = LLVMGetNextInstruction(call);
             if (is_replaced)
                 LLVMInstructionEraseFromParent(call);
@@ -170,12 +208,15 @@ void rewrite_intrinsics(Rewriter *rewriter) {
 static float reciprocal_root_of_float(float x) { return 1 / sqrtf(x); }
 static double reciprocal_root_of_double(double x) { return 1 / sqrt(x); }
 
-/* What libdevice has and the C library may lack. */
+static float flushed_power_of_two(float x) { return exp2f(x) < FLT_MIN ? 0 : exp2f(x); }
+
+/* What a GPU has and the C library may lack. */
 static const struct {
     const char *name;
     void (*function)(void);
 } extra_functions[] = {{"rsqrtf", (void (*)(void))reciprocal_root_of_float},
-                       {"rsqrt", (void (*)(void))reciprocal_root_of_double}};
+                       {"rsqrt", (void (*)(void))reciprocal_root_of_double},
+                       {"ex2.approx.ftz.f", (void (*)(void))flushed_power_of_two}};
 
 static const void *find_library_function(const char *name) {
     for (int i = 0; i < COUNT_OF(extra_functions); i++)
@@ -195,6 +236,7 @@ void rewrite_library_calls(Emitter *emitter) {
             (name_after(function, "llvm.") && !name_after(function, "llvm.nvvm.")))
             continue;
         const char *name = name_after(function, "__nv_");
+        name = name ? name : name_after(function, "llvm.nvvm.");
         const void *address = name ? find_library_function(name) : NULL;
         if (!address)
             ir_fail(emitter->ctx, IR_NO_SPAN, "the simulator cannot run a kernel that calls '%s'",

@@ -6,6 +6,10 @@
 
 typedef enum {
     SITE_MEMORY, /* A load, a store, or a use of a value as a condition or an index. */
+    /* These three never wait for another thread. */
+    SITE_COPY,
+    SITE_COMMIT_COPIES,
+    SITE_AWAIT_COPIES,
     SITE_BARRIER,
     SITE_ACTIVE_MASK,
     /* The first operand of these is a mask of lanes. */
@@ -17,7 +21,9 @@ typedef enum {
     /* These need the whole warp. */
     SITE_LOAD_MATRIX,
     SITE_STORE_MATRIX,
-    SITE_MULTIPLY
+    SITE_MULTIPLY,
+    SITE_LOAD_MATRICES,
+    SITE_WARP_PRODUCT
 } SiteKind;
 
 typedef struct {
@@ -67,6 +73,11 @@ typedef struct {
     int alignment; /* What the kernel assumes of a pointer; 0 for a scalar. */
 } Parameter;
 
+/* A warp's accesses of shared memory, and the extra cycles that they take for their banks. */
+typedef struct {
+    int64_t accesses, conflicts;
+} BankCounts;
+
 typedef struct {
     const char *name;
     KernelFunction *function;
@@ -77,12 +88,15 @@ typedef struct {
     bool is_checked;
     int granule;                       /* The bytes of the smallest element that it accesses. */
     VECTOR(const char *) origin_names; /* The buffer at `i` has the bit `i % TAINT_BITS`. */
+    BankCounts *bank_counts;           /* For each site, or NULL if they are not counted. */
 } Kernel;
 
 typedef VECTOR(Kernel) Kernels;
 
 /* Suspends the thread until the others have come, and the operation is done. */
 void thread_wait(Thread *thread, const Site *site);
+/* Starts, commits or awaits asynchronous copies. It does not return from a fault. */
+void thread_copy(Thread *thread, const Site *site);
 /* These come before an access or a use in a checked kernel, and do not return from a fault. */
 void thread_check_load(Thread *thread, const Site *site, const char *address, Taint *taints);
 void thread_check_store(Thread *thread, const Site *site, const char *address, const char *value,

@@ -1,7 +1,8 @@
 /* Runs a kernel over its grid.
  *
  *   launch.c  blocks over the cores;  block.c  the threads of one block, and its barriers
- *   warp.c    shuffles and masks;  matrix.c  the tensor cores;  shadow.c  the checks of memory */
+ *   warp.c    shuffles and masks;  matrix.c  wmma;  warp_matrices.c  ldmatrix and mma
+ *   copy.c    asynchronous copies;  shadow.c  the checks of memory;  banks.c  bank conflicts */
 #ifndef IRC_CODEGEN_SIMULATOR_LAUNCH_H
 #define IRC_CODEGEN_SIMULATOR_LAUNCH_H
 
@@ -10,6 +11,7 @@
 #include "codegen/runtime/interface.h"
 #include "codegen/simulator/fiber.h"
 #include "codegen/simulator/kernel.h"
+#include "passes/target/target.h"
 #include "support/map.h"
 
 /* CUresult, with the driver's numbers. */
@@ -76,12 +78,24 @@ void launch_run(Launch *launch);
 
 typedef struct Block Block;
 typedef struct Shadow Shadow;
+typedef struct Banks Banks;
+
+/* An asynchronous copy that has read its source, and has not been awaited. */
+typedef struct {
+    const Site *site;
+    char *target;
+    int64_t group;
+    char data[GPU_VECTOR_BYTES];
+    Taint taints[GPU_VECTOR_BYTES];
+} PendingCopy;
 
 struct Thread {
     Exchange exchange;
     Position position;
     int index;        /* In its block. */
     const Site *site; /* Where it waits, or NULL. */
+    VECTOR(PendingCopy) copies;
+    int64_t group_count;
     Block *block;
     Fiber fiber;
     Thread *next_idle;
@@ -91,11 +105,13 @@ struct Thread {
 /* One core's state, which serves each block that the core runs. */
 struct Block {
     Launch *launch;
+    Arena *arena;
     uint64_t index; /* In the grid. */
     Position position;
     int thread_count;
     Memory shared;
     Shadow *shadow; /* NULL if nothing is checked. */
+    Banks *banks;   /* NULL if conflicts are not counted. */
 
     Thread *waiting[BLOCK_THREAD_LIMIT]; /* NULL before a thread starts and after it exits. */
     int next_thread, warp_end;           /* The threads between are to be started. */
@@ -128,6 +144,15 @@ uint32_t warp_advance(Block *block, int first_thread);
 /* matrix.c */
 /* `lanes` are a whole warp, waiting at one site. */
 bool matrix_operate(Block *block, Thread *const *lanes);
+
+/* warp_matrices.c. The same for the instructions whose layout PTX defines. */
+bool warp_matrices_operate(Block *block, Thread *const *lanes);
+
+/* banks.c */
+Banks *banks_create(Block *block);
+void banks_note(const Thread *thread, const Site *site, const char *address);
+/* Counts what the lanes of one warp have noted. */
+void banks_settle(Banks *banks);
 
 /* shadow.c: each check returns false after a fault. */
 Shadow *shadow_create(Arena *arena, Block *block);

@@ -7,6 +7,8 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <string.h>
 
+#include "codegen/simulator/simulator.h"
+
 #define TAG "irc.access"
 
 /* A bound on what the register allocator adds to a frame for each byte of a value. */
@@ -238,6 +240,8 @@ static LLVMValueRef rewrite_kernel(Emitter *emitter, Kernel *kernel, LLVMValueRe
     if (kernel->is_checked)
         rewrite_add_checks(&rewriter);
     return_misalignment(&rewriter);
+    if (emitter->options->target->gpu->counts_conflicts)
+        kernel->bank_counts = ARENA_ARRAY(emitter->ctx->arena, BankCounts, kernel->sites.count + 1);
     kernel->spill_bytes =
         measure_slots(&rewriter) - kernel->private_bytes + measure_values(&rewriter);
     return function;
@@ -259,7 +263,7 @@ static Kernel *describe_kernel(Emitter *emitter, LLVMValueRef function) {
     size_t length;
     Kernel *kernel = ARENA_NEW(ctx->arena, Kernel);
     *kernel = (Kernel){.name = ir_intern(ctx, LLVMGetValueName2(function, &length)),
-                       .is_checked = emitter->options->check_bounds,
+                       .is_checked = simulator_is_checked(emitter->options),
                        .granule = LARGEST_GRANULE};
     read_sizes(ctx, function, "nvvm.maxntid", kernel->most_threads);
     read_sizes(ctx, function, "nvvm.reqntid", kernel->required_threads);

@@ -100,7 +100,7 @@ static Driver *create_driver(IrContext *ctx, const CodegenOptions *options) {
     *driver = (Driver){.arena = arena_create(),
                        .gpu = target_gpu(options->target),
                        .cores = threads ? threads : (int)sysconf(_SC_NPROCESSORS_ONLN),
-                       .is_checked = options->check_bounds};
+                       .is_checked = simulator_is_checked(options)};
     driver->tainted_stores.arena = driver->arena;
     pthread_mutex_init(&driver->lock, NULL);
     arena_defer(ctx->arena, driver_dispose, driver);
@@ -130,4 +130,19 @@ void simulator_attach(Simulator *simulator, const void *table) {
     VECTOR_EACH (Kernel, kernel, simulator->kernels)
         kernel->function = (KernelFunction *)*functions++;
     simulator->entries = functions;
+}
+
+void simulator_report_conflicts(IrContext *ctx, Simulator *simulator) {
+    VECTOR_EACH (const Kernel, kernel, simulator->kernels) {
+        BankCounts sum = {0};
+        for (int i = 0; kernel->bank_counts && i < kernel->sites.count; i++) {
+            sum.accesses += kernel->bank_counts[i].accesses;
+            sum.conflicts += kernel->bank_counts[i].conflicts;
+            kernel->bank_counts[i] = (BankCounts){0};
+        }
+        if (sum.accesses)
+            ir_report(ctx, IR_NO_SPAN, "note",
+                      "the kernel '%s' has %ld bank conflicts in %ld accesses of shared memory",
+                      kernel->name, sum.conflicts, sum.accesses);
+    }
 }

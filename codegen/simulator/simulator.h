@@ -18,6 +18,12 @@ void simulator_attach(Simulator *simulator, const void *table);
 
 /* The first fault of a kernel, starting with its place if that is known; or NULL. */
 const char *simulator_fault(const Simulator *simulator);
+/* A note for each kernel that has used shared memory since the last report, if the target asks. */
+void simulator_report_conflicts(IrContext *ctx, Simulator *simulator);
+/* Whether kernels call the simulator at each access. */
+static inline bool simulator_is_checked(const CodegenOptions *options) {
+    return options->check_bounds || options->target->gpu->counts_conflicts;
+}
 
 /* The rest is for tests of the host code. */
 

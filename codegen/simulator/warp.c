@@ -77,6 +77,8 @@ static bool operate(Block *block, int first_thread, const Thread *thread, uint32
         return block_fail(block, RESULT_LAUNCH_FAILED, thread->site,
                           "%s is not in its own mask of lanes, 0x%08x",
                           block_name_own_thread(block, thread->index).text, operand(thread, MASK));
+    if (thread->site->kind >= SITE_LOAD_MATRICES)
+        return warp_matrices_operate(block, warp);
     if (needs_whole_warp(thread->site))
         return matrix_operate(block, warp);
     if (thread->site->kind != SITE_WARP_BARRIER)

@@ -219,7 +219,7 @@ static Map find_passed_memory(IrContext *ctx, const IrNode *body) {
     IR_EACH (IrIntrinsic, call, ir_collect(ctx, body, IR_INTRINSIC)) {
         IrGpuOperation operation = ir_gpu_operation(&call->node);
         if (call->intrinsic == IR_INTRINSIC_ADDRESS_OF ||
-            (operation >= IR_GPU_SHUFFLE && operation <= IR_GPU_SHUFFLE_XOR))
+            (operation >= IR_GPU_SHUFFLE && operation <= IR_GPU_WARP_PRODUCT))
             IR_EACH (IrLoad, load, ir_collect(ctx, &call->node, IR_LOAD))
                 map_add(ctx->arena, &passed, load->buffer->data);
     }

@@ -1,6 +1,9 @@
 /* The intrinsics of a GPU. A fragment is kept whole, row by row, by every thread of its warp. */
 #include "ir/interp/program.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "ir/analysis/allreduce.h"
 #include "ir/interp/scalar.h"
 #include "ir/intrinsics/gpu.h"
@@ -14,6 +17,19 @@ static int64_t integer_at(Frame *frame, const Term *term, int position) {
 static Scalar evaluate_nothing(Frame *frame, const Term *term, int lane) {
     (void)frame, (void)term, (void)lane;
     return (Scalar){.flaws = FLAW_UNWRITTEN};
+}
+
+static Scalar evaluate_power_of_two(Frame *frame, const Term *term, int lane) {
+    Scalar power = interp_lane(frame, term->operands[1], lane);
+    power = scalar_intrinsic(IR_INTRINSIC_EXP2, term->dtype, power, power);
+    power.real = power.real < FLT_MIN ? 0 : power.real;
+    return power;
+}
+
+static Scalar evaluate_larger(Frame *frame, const Term *term, int lane) {
+    Scalar x = interp_lane(frame, term->operands[1], lane),
+           y = interp_lane(frame, term->operands[2], lane);
+    return (Scalar){.real = fmax(x.real, y.real), .flaws = x.flaws | y.flaws};
 }
 
 /* ---- Shuffles and allreduces ---- */
@@ -265,6 +281,10 @@ static bool is_well_formed(Translation *translation, Term *term, IrGpuOperation 
     bool is_sound = true;
     for (int i = 0, at = 0; operation == IR_GPU_MULTIPLY && i < COUNT_OF(scopes); i++, at += 2)
         is_sound &= find_fragments(translation, &term->operands[at], scopes[i]);
+    if (operation == IR_GPU_LOAD_MATRICES || operation == IR_GPU_WARP_PRODUCT)
+        return ir_fits_warp_operation(ir_as_intrinsic(term->node));
+    if (operation >= IR_GPU_POWER_OF_TWO)
+        return ir_is_on_float32(ir_as_intrinsic(term->node));
     if (operation == IR_GPU_POINTER)
         return ir_is_scalar(arguments.items[0]);
     if (operation < IR_GPU_FILL_FRAGMENT || operation > IR_GPU_STORE_MATRIX)
@@ -277,12 +297,23 @@ static bool is_well_formed(Translation *translation, Term *term, IrGpuOperation 
 
 void interp_translate_gpu(Translation *translation, Term *term, const IrIntrinsic *call) {
     static Scalar (*const evaluators[IR_GPU_NONE + 1])(Frame *, const Term *, int) = {
-        [IR_GPU_BARRIER] = evaluate_nothing,        [IR_GPU_SHUFFLE] = evaluate_shuffle,
-        [IR_GPU_SHUFFLE_UP] = evaluate_shuffle,     [IR_GPU_SHUFFLE_DOWN] = evaluate_shuffle,
-        [IR_GPU_SHUFFLE_XOR] = evaluate_shuffle,    [IR_GPU_ACTIVE_MASK] = evaluate_active_mask,
-        [IR_GPU_FILL_FRAGMENT] = evaluate_fragment, [IR_GPU_LOAD_MATRIX] = evaluate_fragment,
-        [IR_GPU_STORE_MATRIX] = evaluate_fragment,  [IR_GPU_MULTIPLY] = evaluate_product,
-        [IR_GPU_POINTER] = evaluate_pointer};
+        [IR_GPU_BARRIER] = evaluate_nothing,
+        [IR_GPU_SHUFFLE] = evaluate_shuffle,
+        [IR_GPU_SHUFFLE_UP] = evaluate_shuffle,
+        [IR_GPU_SHUFFLE_DOWN] = evaluate_shuffle,
+        [IR_GPU_SHUFFLE_XOR] = evaluate_shuffle,
+        [IR_GPU_ACTIVE_MASK] = evaluate_active_mask,
+        [IR_GPU_FILL_FRAGMENT] = evaluate_fragment,
+        [IR_GPU_LOAD_MATRIX] = evaluate_fragment,
+        [IR_GPU_STORE_MATRIX] = evaluate_fragment,
+        [IR_GPU_MULTIPLY] = evaluate_product,
+        [IR_GPU_POINTER] = evaluate_pointer,
+        [IR_GPU_LOAD_MATRICES] = interp_load_matrices,
+        [IR_GPU_WARP_PRODUCT] = interp_warp_product,
+        [IR_GPU_COMMIT_COPIES] = evaluate_nothing,
+        [IR_GPU_AWAIT_COPIES] = evaluate_nothing,
+        [IR_GPU_POWER_OF_TWO] = evaluate_power_of_two,
+        [IR_GPU_LARGER] = evaluate_larger};
     IrGpuOperation operation = ir_gpu_operation(&call->node);
     if (!evaluators[operation])
         return;

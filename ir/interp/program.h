@@ -190,6 +190,11 @@ void interp_translate_allreduce(Translation *translation, Step *step, const IrNo
 /* Runs an allreduce over the frames of one group, in order. */
 void interp_allreduce(Frame *const *frames, int count, const Step *step);
 
+/* ---- warp_matrices.c ---- */
+
+Scalar interp_load_matrices(Frame *frame, const Term *term, int lane);
+Scalar interp_warp_product(Frame *frame, const Term *term, int lane);
+
 /* ---- kernel.c ---- */
 
 typedef struct {

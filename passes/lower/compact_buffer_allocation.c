@@ -13,6 +13,8 @@
 #include "passes/lower/threads.h"
 #include "passes/pass.h"
 
+enum { MOST_SPARE_COLUMNS = 8 };
+
 typedef struct {
     const IrBuffer *buffer;
     IrList origin; /* Of the smaller buffer within the original; NULL where all is at 0. */
@@ -93,6 +95,14 @@ static IrList aligned_strides(IrContext *ctx, IrList shape, IrList requests) {
     return strides;
 }
 
+/* A few spare columns of shared memory are there to put its rows in different banks. */
+static bool leaves_only_padding(const IrBuffer *buffer, int dimension, const IrRange *used) {
+    int64_t spare =
+        ir_int_or(buffer->shape.items[dimension], INT32_MAX) - ir_int_or(used->extent, 0);
+    return ir_is_shared(buffer) && dimension > 0 && dimension == buffer->shape.count - 1 &&
+           ir_is_int(used->min, 0) && spare <= MOST_SPARE_COLUMNS;
+}
+
 static const Compacted *compact(IrContext *ctx, const Compactor *compactor,
                                 const LowerTemporary *temporary) {
     Arith *arith = compactor->arith;
@@ -105,6 +115,8 @@ static const Compacted *compact(IrContext *ctx, const Compactor *compactor,
     for (int i = 0; i < draft.shape.count; i++) {
         const IrNode *whole = draft.shape.items[i];
         const IrRange *range = kept_range(ctx, arith, temporary, i);
+        if (range && !shrinks && leaves_only_padding(&draft, i, range))
+            range = NULL;
         if (!range && !ir_is_int(whole, 1) && lower_is_private(&draft) && !ir_is_fragment(&draft) &&
             has_one_written_index(ctx, arith, temporary, i)) {
             ir_push(ctx, &origin, NULL);

@@ -273,7 +273,8 @@ bool plan_attention(Scheduler *scheduler, const Pipeline *run, Group *out) {
     if (!plan_choose_flag(scheduler, pipeline_last(run), "choose_algorithm.online_softmax", true))
         return false;
     if (scheduler->target->gpu)
-        return plan_for_gpu(&attention, out);
+        return plan_flash_attention(scheduler, run, &attention.softmax, out) ||
+               plan_for_gpu(&attention, out);
     plan_for_cpu(&attention, out);
     return true;
 }

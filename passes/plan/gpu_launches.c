@@ -9,10 +9,8 @@
 
 enum {
     MOST_STAGES = 12,
-    /* Of shared memory: what the rules may need, and what every GPU from sm_80 on has. */
-    RULE_BYTES = 40 << 10,
-    BLOCK_BYTES = 99 << 10,
-    TILE_ROWS = 16, /* Of a block that has contractions. */
+    RULE_BYTES = 40 << 10, /* The shared memory that the rules may need. */
+    TILE_ROWS = 16,        /* Of a block that has contractions. */
     BLOCK_ELEMENTS = 4 * GPU_THREADS,
     SPARE_COLUMNS = 4,
 };
@@ -136,7 +134,7 @@ static bool take_room(IrContext *ctx, const IrBuffer *buffer, double *room) {
 }
 
 static double shared_room(const Scheduler *scheduler) {
-    return fmin(scheduler->target->gpu->shared_bytes, BLOCK_BYTES) - RULE_BYTES;
+    return target_shared_bytes(scheduler->target->gpu) - RULE_BYTES;
 }
 
 bool plan_shared_memory(const Scheduler *scheduler, Pipeline *block) {

@@ -73,6 +73,14 @@ static bool match_on_gpu(IrContext *ctx, const Stage *stage, Contraction *out) {
     return out->rows.count && operand_largest(ctx, out->left) && operand_largest(ctx, out->right);
 }
 
+bool plan_has_tensor_cores(const Scheduler *scheduler, const Stage *stage,
+                           const Contraction *contraction) {
+    return !scheduler->is_in_parallel && !contraction->term && plan_may_reorder(scheduler, stage) &&
+           target_gpu_multiply(scheduler->target->gpu, ir_dtype(operand_narrow(contraction->left)),
+                               ir_dtype(operand_narrow(contraction->right)),
+                               ir_dtype(stage->total));
+}
+
 static bool is_tiled_on_gpu(Scheduler *scheduler, const Stage *stage, Contraction *out) {
     IrContext *ctx = scheduler->ctx;
     if (!match_on_gpu(ctx, stage, out))

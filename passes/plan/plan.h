@@ -7,6 +7,7 @@
 #define IRC_PASSES_PLAN_PLAN_H
 
 #include "passes/plan/scheduler.h"
+#include "passes/stage/attention.h"
 #include "passes/stage/window.h"
 
 /* Each has a row in passes/rules/list.h. */
@@ -19,10 +20,11 @@ typedef enum {
     METHOD_TILES, /* A contraction in register tiles. */
     METHOD_WINOGRAD,
     /* For several. */
-    METHOD_SHARED_LOOP, /* Its iterations are independent. */
-    METHOD_SERIAL_LOOP, /* Each continues the totals of the one before. */
-    METHOD_BY_SIZE,     /* The program chooses between two groups. */
-    METHOD_STENCIL,     /* Tiles that recompute their borders. */
+    METHOD_SHARED_LOOP,     /* Its iterations are independent. */
+    METHOD_SERIAL_LOOP,     /* Each continues the totals of the one before. */
+    METHOD_BY_SIZE,         /* The program chooses between two groups. */
+    METHOD_FLASH_ATTENTION, /* Both products of a softmax on tensor cores, in one launch. */
+    METHOD_STENCIL,         /* Tiles that recompute their borders. */
     METHOD_COUNT
 } Method;
 
@@ -63,6 +65,15 @@ typedef struct {
     const Group *groups; /* For small sizes, and for the others. */
 } PlannedBySize;
 
+typedef struct {
+    AttentionFormula formula;
+    Plan before;        /* The stages that it reads. */
+    IrList tasks, rows; /* The formula's rows. The keys and values depend only on the first. */
+    int warps, strips;  /* Of a block, and the strips of 16 rows of each warp. */
+    int keys;           /* Those that a block takes at a time. */
+    int parts;          /* The blocks that share the keys. */
+} PlannedAttention;
+
 struct Group {
     Method method;
     Stage stage; /* Of several stages the last, in whose name decisions are asked. */
@@ -74,6 +85,7 @@ struct Group {
         PlannedLoop loop;
         PlannedBySize by_size;
         PlannedStencil stencil;
+        const PlannedAttention *attention;
     };
 };
 
@@ -83,6 +95,9 @@ Plan plan_pipeline(Scheduler *scheduler, Pipeline pipeline);
 Group plan_stage(Scheduler *scheduler, Stage stage);
 /* Whether that would be a method that packs operands and keeps a tile of totals in registers. */
 bool plan_is_tiled(Scheduler *scheduler, const Stage *stage, Contraction *out);
+/* Whether a GPU's tensor cores should multiply the operands, in their narrow forms. */
+bool plan_has_tensor_cores(const Scheduler *scheduler, const Stage *stage,
+                           const Contraction *contraction);
 /* Whether the right operand's columns lie side by side, and fill whole vectors of a CPU. */
 bool plan_has_whole_vectors(const Scheduler *scheduler, const Stage *stage,
                             const Contraction *contraction);

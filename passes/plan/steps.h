@@ -23,6 +23,9 @@ bool plan_inlines(IrContext *ctx, const Pipeline *pipeline, const Map *readers, 
 
 /* attention.c. Plans neighbouring stages as an online softmax, or returns false. */
 bool plan_attention(Scheduler *scheduler, const Pipeline *run, Group *out);
+/* flash_attention.c. The same for a GPU's tensor cores. */
+bool plan_flash_attention(Scheduler *scheduler, const Pipeline *run, const Softmax *softmax,
+                          Group *out);
 
 /* cpu_loops.c and gpu_launches.c. Plan neighbouring stages as one group, or return false. They may
  * take buffers out of `run->temporaries`, which then stay whole and outside the group. */

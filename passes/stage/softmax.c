@@ -148,18 +148,35 @@ bool softmax_match(IrContext *ctx, const Pipeline *pipeline, Softmax *out) {
     return out->weights >= 0;
 }
 
+IrList softmax_mask_conditions(IrContext *ctx, const IrNode *score) {
+    const IrSelect *mask = ir_as_select(score);
+    IrVector parts = {0};
+    if (mask && is_literal(mask->if_false, -INFINITY))
+        ir_split_conjunction(ctx, mask->condition, &parts);
+    return ir_finish(parts);
+}
+
+static Map ranges_of(IrContext *ctx, IrList axes) {
+    Map ranges = {0};
+    IR_EACH (IrAxis, axis, axes)
+        map_put(ctx->arena, &ranges, axis->var, ir_range(ctx, axis->min, axis->extent));
+    return ranges;
+}
+
+const IrNode *softmax_holds_throughout(Arith *arith, const IrNode *condition, IrList axes) {
+    IrContext *ctx = arith_context(arith);
+    Map ranges = ranges_of(ctx, axes);
+    const IrNode *slack = lower_slack(ctx, condition),
+                 *least = slack ? arith_interval(arith, slack, &ranges).min : NULL;
+    return least ? ir_binary_int(ctx, IR_GT, least, 0) : NULL;
+}
+
 KeyRange softmax_visible_keys(Arith *arith, const Stage *scores, const IrAxis *key, IrList rows) {
     IrContext *ctx = arith_context(arith);
     KeyRange range = {key->min, key->extent};
-    const IrSelect *mask = ir_as_select(scores->init ? scores->finish : scores->value);
-    if (!mask || !is_literal(mask->if_false, -INFINITY))
-        return range;
-    Map ranges = {0};
-    IR_EACH (IrAxis, row, rows)
-        map_put(ctx->arena, &ranges, row->var, ir_range(ctx, row->min, row->extent));
-    IrVector parts = {0};
-    ir_split_conjunction(ctx, mask->condition, &parts);
-    IR_EACH (IrNode, part, parts) {
+    Map ranges = ranges_of(ctx, rows);
+    IR_EACH (IrNode, part,
+             softmax_mask_conditions(ctx, scores->init ? scores->finish : scores->value)) {
         /* The part holds where stride * key + rest > 0. */
         const IrNode *slack = lower_slack(ctx, part), *stride, *rest;
         if (!slack || !arith_split_linear(arith, slack, key->var, &stride, &rest))

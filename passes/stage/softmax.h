@@ -27,6 +27,10 @@ typedef struct {
 } Softmax;
 
 bool softmax_match(IrContext *ctx, const Pipeline *pipeline, Softmax *out);
+/* The conditions that must all hold for a score not to be -inf. */
+IrList softmax_mask_conditions(IrContext *ctx, const IrNode *score);
+/* A condition under which one of those holds for all values of `axes`, or NULL. */
+const IrNode *softmax_holds_throughout(Arith *arith, const IrNode *condition, IrList axes);
 /* The keys outside which a condition on indices, such as a causal mask, makes every score -inf, for
  * all values of the axes `rows`. The range may be empty, or end before it begins. */
 typedef struct {

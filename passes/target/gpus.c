@@ -21,6 +21,25 @@ static const struct {
     {121, 99, 48, "gb10"},
 };
 
+#define TYPE(code, bits) {DTYPE_CODE_##code, bits, 1}
+static const GpuMultiply multiplies[] = {
+    {TYPE(FLOAT, 16), TYPE(FLOAT, 16), TYPE(FLOAT, 32), 80, 16, "mma.m16n8k16.row.col.f32.f32"},
+    {TYPE(FLOAT, 16), TYPE(FLOAT, 16), TYPE(FLOAT, 32), 75, 8, "mma.m16n8k8.row.col.f32.f32"},
+    {TYPE(BFLOAT, 16), TYPE(BFLOAT, 16), TYPE(FLOAT, 32), 80, 16, "mma.m16n8k16.row.col.bf16"},
+    {TYPE(INT, 8), TYPE(INT, 8), TYPE(INT, 32), 80, 32, "mma.m16n8k32.row.col.s8"},
+    {TYPE(INT, 8), TYPE(UINT, 8), TYPE(INT, 32), 80, 32, "mma.m16n8k32.row.col.s8.u8"},
+    {TYPE(UINT, 8), TYPE(INT, 8), TYPE(INT, 32), 80, 32, "mma.m16n8k32.row.col.u8.s8"},
+    {TYPE(UINT, 8), TYPE(UINT, 8), TYPE(INT, 32), 80, 32, "mma.m16n8k32.row.col.u8"},
+};
+
+const GpuMultiply *target_gpu_multiply(const Gpu *gpu, DType left, DType right, DType total) {
+    for (const GpuMultiply *row = multiplies; row < multiplies + COUNT_OF(multiplies); row++)
+        if (gpu->architecture >= row->architecture && dtype_equal(row->left, left) &&
+            dtype_equal(row->right, right) && dtype_equal(row->total, total))
+            return row;
+    return NULL;
+}
+
 /* From NVIDIA's descriptions of the A100. They have not been measured. */
 const GpuRates gpu_rates = {
     .launch_cycles = 4000,
@@ -39,7 +58,9 @@ bool target_describe_gpu(int architecture, Gpu *gpu) {
                          .processors = gpus[i].processors,
                          .threads_per_block = 1024,
                          .threads_along_z = 64,
-                         .shared_bytes = gpus[i].shared_kib * 1024};
+                         .shared_bytes = gpus[i].shared_kib * 1024,
+                         .copies_asynchronously = architecture >= 80,
+                         .rounds_to_bfloat = architecture >= 80};
             return true;
         }
     return false;

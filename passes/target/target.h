@@ -11,20 +11,36 @@ typedef struct {
     int threads_per_block; /* The most that a launch may have, in all and along x or y. */
     int threads_along_z;
     int shared_bytes; /* The most that one block may have. */
-    bool is_simulated;
+    bool copies_asynchronously, rounds_to_bfloat;
+    bool is_simulated, counts_conflicts;
 } Gpu;
 
 enum {
     TARGET_USUAL_GPU = 80,
-    GPU_THREADS = 256,           /* In every block that the automatic rules launch. */
-    GPU_VECTOR_BYTES = 16,       /* The most that a thread loads or stores at once. */
-    GPU_SHARED_BYTES = 64 << 10, /* What a block may have on every architecture. */
+    GPU_THREADS = 256,                 /* In every block that the automatic rules launch. */
+    GPU_VECTOR_BYTES = 16,             /* The most that a thread loads or stores at once. */
+    GPU_SHARED_BYTES = 64 << 10,       /* What a block may have on every architecture. */
+    GPU_LARGE_SHARED_BYTES = 99 << 10, /* The same from sm_80 on. */
 };
 
 /* The limits of sm_75 to sm_121. Returns false for any other architecture. */
 bool target_describe_gpu(int architecture, Gpu *gpu);
+/* What the automatic rules may give a block, so that every later GPU can run it too. */
+static inline int target_shared_bytes(const Gpu *gpu) {
+    return gpu->shared_bytes < GPU_LARGE_SHARED_BYTES ? gpu->shared_bytes : GPU_LARGE_SHARED_BYTES;
+}
 /* The architecture of one of TVM's tags, such as nvidia/nvidia-a100, or 0. */
 int target_gpu_of_tag(Arena *arena, const char *tag);
+
+/* An instruction of the tensor cores. Its result has 16 rows and 8 columns. */
+typedef struct {
+    DType left, right, total;
+    int architecture; /* The first that has it. */
+    int depth;        /* The terms that it sums. */
+    const char *name; /* LLVM's. */
+} GpuMultiply;
+/* The deepest one for these dtypes, or NULL. */
+const GpuMultiply *target_gpu_multiply(const Gpu *gpu, DType left, DType right, DType total);
 
 /* The speed of one multiprocessor, while all of them work. Rates are for one cycle. */
 typedef struct {

@@ -323,11 +323,19 @@ static bool is_empty(const IrNode *tensor) {
     return false;
 }
 
+/* The operator keeps its scores in float32. Only tensor cores make that worth a change to the
+ * rounding of 16-bit floats. */
+static bool gains(const GraphRewriter *rewriter, DType dtype) {
+    const Target *target = rewriter->pass->target;
+    return graph_is_wide_float(dtype) ||
+           (target && target->gpu && target_gpu_multiply(target->gpu, dtype, dtype, DTYPE_FLOAT32));
+}
+
 static const IrNode *fuse(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     const IrCall *last = graph_match(rewriter, binding, "R.matmul");
     Attention attention = {.rewriter = rewriter};
-    if (!last || !graph_is_wide_float(ir_dtype(&last->node)) || !is_batched(ctx, last) ||
+    if (!last || !gains(rewriter, ir_dtype(&last->node)) || !is_batched(ctx, last) ||
         !match_weights(&attention, last->arguments.items[0]) || !is_closed(&attention, last) ||
         !graph_may_change_rounding(rewriter))
         return NULL;

@@ -17,21 +17,31 @@ const GpuTile gpu_tiles[GPU_TILE_COUNT] = {
     {{16, 32}, 64, {4, 4}},
     {{32, 16}, 64, {4, 4}},
     {{16, 128}, 16, {4, 4}},
-    {{128, 128}, 32, {64, 32}, true},
-    {{64, 128}, 32, {32, 32}, true},
-    {{64, 64}, 64, {32, 16}, true},
-    {{32, 64}, 64, {16, 16}, true},
+    {{128, 128}, 32, {64, 64}, .stages = 4},
+    {{64, 128}, 32, {32, 64}, .stages = 4},
+    {{64, 64}, 64, {32, 32}, .stages = 3},
+    {{32, 64}, 64, {16, 32}, .stages = 4},
+    {{128, 256}, 32, {64, 64}, .stages = 4},
+    {{128, 64}, 32, {64, 32}, .stages = 4},
+    {{16, 128}, 64, {16, 32}, .stages = 3},
 };
 
+/* A warp with more totals than this has no registers to pass its operands through. */
+enum { ROOMY_WARP_TOTALS = 64 * 32 };
+
 static int teams_of(const GpuTile *shape) {
-    return shape->on_tensor_cores ? 1
-                                  : GPU_THREADS * shape->parts[ROWS] * shape->parts[COLUMNS] /
-                                        (shape->sizes[ROWS] * shape->sizes[COLUMNS]);
+    return shape->stages ? 1
+                         : GPU_THREADS * shape->parts[ROWS] * shape->parts[COLUMNS] /
+                               (shape->sizes[ROWS] * shape->sizes[COLUMNS]);
 }
 
 bool gpu_tile_is_possible(const GpuProduct *product, const GpuTile *shape) {
-    if (shape->on_tensor_cores || product->has_tensor_cores)
-        return shape->on_tensor_cores == product->has_tensor_cores;
+    if (shape->stages || product->has_tensor_cores)
+        return shape->stages && product->has_tensor_cores &&
+               (product->is_plain ||
+                shape->parts[ROWS] * shape->parts[COLUMNS] <= ROOMY_WARP_TOTALS) &&
+               (shape->sizes[ROWS] + shape->sizes[COLUMNS]) * shape->depth * 2 * shape->stages <=
+                   product->shared_bytes;
     if (shape->is_paired && !product->is_plain)
         return false;
     int teams = teams_of(shape), totals = shape->parts[ROWS] * shape->parts[COLUMNS];
@@ -44,23 +54,23 @@ bool gpu_tile_is_possible(const GpuProduct *product, const GpuTile *shape) {
 
 static double estimate_cycles(const GpuProduct *product, const GpuTile *shape, int parts) {
     /* `load_cost` is the instructions that each load from shared memory is worth. */
-    const double rate = shape->on_tensor_cores ? gpu_rates.tensor_core_rate
-                                               : gpu_rates.multiply_add_rate,
-                 load_cost = shape->on_tensor_cores ? 16 : 1.5;
+    const double rate = shape->stages ? gpu_rates.tensor_core_rate : gpu_rates.multiply_add_rate,
+                 load_cost = shape->stages ? 16 : 1.5;
     double rows = shape->sizes[ROWS], columns = shape->sizes[COLUMNS];
     double blocks = product->batch * parts * ceil(product->sides[ROWS] / rows) *
                     ceil(product->sides[COLUMNS] / columns),
            turns = ceil(blocks / product->processors);
     double products = rows * columns * shape->depth / rate *
                       (1 + load_cost / shape->parts[ROWS] + load_cost / shape->parts[COLUMNS]),
-           fetching = (rows + columns) * shape->depth * (shape->on_tensor_cores ? 2 : 4) /
+           fetching = (rows + columns) * shape->depth * (shape->stages ? 2 : 4) /
                       (1.5 * gpu_rates.memory_rate);
     double slab = fmax(products, fetching) + 0.2 * fetching + (shape->is_paired ? 0 : 100),
            finishing =
                4 * rows * columns / gpu_rates.memory_rate / 2 + (teams_of(shape) > 1 ? 300 : 0);
+    double depth = shape->stages ? shape->depth * 2. / product->term_bytes : shape->depth,
+           latency = gpu_rates.memory_latency / (shape->stages ? shape->stages - 1 : 1);
     double cycles =
-        ceil(product->depth / parts / shape->depth) * fmax(turns * slab, gpu_rates.memory_latency) +
-        turns * finishing;
+        ceil(product->depth / parts / depth) * fmax(turns * slab, latency) + turns * finishing;
     /* Parts take memory, and are only for a GPU that would be partly idle. */
     if (parts > 1 && blocks / parts >= 2 * product->processors)
         return INFINITY;

@@ -6,12 +6,14 @@
 #include "passes/plan/cost/cost.h"
 
 enum { ROWS, COLUMNS };
-enum { QUAD = 4, FRAGMENT = 16, GPU_TILE_COUNT = 18, GPU_MOST_PARTS = 32 };
+enum { QUAD = 4, FRAGMENT = 16, GPU_TILE_COUNT = 21, GPU_MOST_PARTS = 32 };
 
 typedef struct {
     int sizes[2], depth; /* The rows and columns of a tile, and the terms of a slab. */
     int parts[2];        /* The rows and columns of a thread, or of a warp with tensor cores. */
-    bool on_tensor_cores;
+    /* With tensor cores, the slabs of each operand that are in flight or in use; else 0. `depth`
+     * then counts terms of 16 bits. */
+    int stages;
     /* Registers are rationed, so that one block computes while another waits at its barrier. */
     bool is_paired;
 } GpuTile;
@@ -21,9 +23,13 @@ extern const GpuTile gpu_tiles[GPU_TILE_COUNT];
 
 typedef struct {
     double batch, sides[2], depth, processors;
-    int bytes; /* Of a total. */
+    int bytes;      /* Of a total. */
+    int term_bytes; /* Of an operand's element, with tensor cores. */
+    int shared_bytes;
     bool is_whole, has_tensor_cores, may_reorder, may_split;
-    bool is_plain; /* Its sizes are literal and its operands plain, so it needs few registers. */
+    /* It needs few registers: its sizes are literal and its operands plain, or with tensor cores
+     * both operands are copied asynchronously. */
+    bool is_plain;
 } GpuProduct;
 
 typedef struct {

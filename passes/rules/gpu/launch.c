@@ -46,15 +46,7 @@ const IrNode *gpu_bind(IrContext *ctx, IrDimension dimension, const IrAxis *axis
 }
 
 const IrNode *gpu_phase(const Launch *launch, const IrNode *body) {
-    Scheduler *scheduler = launch->scheduler;
-    IrContext *ctx = scheduler->ctx;
-    if (!launch->has_warps)
-        return gpu_bind(ctx, IR_THREAD_X, launch->thread, body);
-    const IrAxis *warp = axis_fixed(scheduler->arith, "warp", GPU_THREADS / IR_WARP_SIZE),
-                 *member = axis_fixed(scheduler->arith, "member", IR_WARP_SIZE);
-    body = ir_substitute(ctx, body, axis_var(launch->thread),
-                         gpu_within(ctx, axis_var(warp), IR_WARP_SIZE, axis_var(member)));
-    return gpu_bind(ctx, IR_THREAD_Y, warp, gpu_bind(ctx, IR_THREAD_X, member, body));
+    return gpu_bind(launch->scheduler->ctx, IR_THREAD_X, launch->thread, body);
 }
 
 static double shared_bytes(IrContext *ctx, const IrNode *statement) {
@@ -236,6 +228,33 @@ const IrNode *gpu_in_vectors(Scheduler *scheduler, const IrNode *node, IrList *a
     *axes = ir_list_with(ctx, *axes, axes->count - 1, &vector->node);
     return ir_substitute(ctx, node, axis_var(last),
                          gpu_within(ctx, axis_var(vector), lanes, axis_var(lane)));
+}
+
+const IrNode *gpu_assign(IrContext *ctx, const IrNode *load, const IrNode *value) {
+    return ir_store(ctx, ir_as_load(load)->buffer, ir_as_load(load)->indices, value);
+}
+
+static const IrNode *if_inside(Scheduler *scheduler, const IrNode *statement, IrList axes,
+                               const IrNode *position) {
+    const IrNode *is_inside = ir_lt(scheduler->ctx, position, axes_count(scheduler->ctx, axes));
+    return ir_if(scheduler->ctx, arith_prove(scheduler->arith, is_inside) ? NULL : is_inside,
+                 axes_at(scheduler->ctx, statement, axes, position), NULL);
+}
+
+const IrNode *gpu_store_quad(Scheduler *scheduler, const IrNode *store, const IrList sides[2],
+                             const IrNode *row, const IrNode *quad, const IrAxis *lane) {
+    IrList columns = sides[1];
+    int lanes = (int)ir_int_or(lane->extent, 1);
+    if (gpu_lanes(scheduler, store, columns, lanes) == lanes) {
+        store = gpu_in_vectors(scheduler, store, &columns, lane);
+        store = if_inside(scheduler, rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, store), columns,
+                          quad);
+    } else {
+        store = if_inside(scheduler, store, columns,
+                          gpu_within(scheduler->ctx, quad, lanes, axis_var(lane)));
+        store = rule_loop(scheduler, IR_LOOP_UNROLLED, lane, store);
+    }
+    return if_inside(scheduler, store, sides[0], row);
 }
 
 double gpu_capacity(const Launch *launch) {

@@ -19,8 +19,6 @@ typedef struct {
     const IrAxis *thread;
     /* The stage at hand has the whole GPU, and not just one block of another's grid. */
     bool is_whole;
-    /* Phases loop over warps and then lanes, since some work is done by whole warps. */
-    bool has_warps;
     IrVector buffers;
 } Launch;
 
@@ -69,6 +67,13 @@ int gpu_lanes(Scheduler *scheduler, const IrNode *node, IrList axes, int most);
 /* Makes the last of `axes` count vectors, and returns `node` in terms of it and of `lane`. */
 const IrNode *gpu_in_vectors(Scheduler *scheduler, const IrNode *node, IrList *axes,
                              const IrAxis *lane);
+
+/* Stores `value` in the element that `load` reads. */
+const IrNode *gpu_assign(IrContext *ctx, const IrNode *load, const IrNode *value);
+/* Runs `store` at a position of the axes `sides[0]`, and at the four of `sides[1]` that `quad` and
+ * `lane` give, but not outside them. */
+const IrNode *gpu_store_quad(Scheduler *scheduler, const IrNode *store, const IrList sides[2],
+                             const IrNode *row, const IrNode *quad, const IrAxis *lane);
 
 /* How many threads the stage at hand should keep busy. */
 double gpu_capacity(const Launch *launch);

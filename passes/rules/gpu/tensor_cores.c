@@ -1,150 +1,169 @@
-/* Multiplies slabs of half-precision numbers on the tensor cores. See tiler.h.
+/* Multiplies on the tensor cores. See tiler.h and warps.h. Each warp keeps its part of the tile in
+ * registers, and the operands come through two pipelines:
  *
- * Each warp keeps its part of the tile in fragments of 16 by 16, and runs its whole loop as one. It
- * finishes a strip of 16 rows at a time, through shared memory of its own. */
-#include "ir/attribute.h"
+ *     for step:
+ *         start to fill the slabs of step + stages - 1
+ *         for round:                       32 bytes of terms
+ *             in the last round, wait for the slabs of step + 1
+ *             load the fragments of the next round
+ *             multiply those of this round
+ *
+ * A step's last fragments are loaded before its barrier, so the next step may fill its slabs. */
+#include "ir/traversal/rewrite.h"
 #include "passes/rules/gpu/tiler.h"
-
-enum { READS = 1, WRITES = 2 };
+#include "passes/rules/gpu/warps.h"
 
 typedef struct {
     Tiler *tiler;
-    const IrAxis *warp, *fragments[2];
-    const IrNode *starts[2]; /* Where the warp's part lies in the tile. */
+    Warps warps;
+    const IrAxis *fragments[2];
+    const IrNode *starts[2];    /* Where the warp's part lies in the tile. */
+    const IrBuffer *factors[2]; /* The fragments of two rounds. */
     const IrBuffer *totals;
-    const IrNode *index; /* Of the fragment of `totals`. */
 } WarpTile;
 
-static const IrNode *int32(IrContext *ctx, const IrNode *value) {
-    return ir_cast(ctx, DTYPE_INT32, value);
+static WarpTile lay_out(Tiler *tiler) {
+    Arith *arith = tiler->launch->scheduler->arith;
+    IrContext *ctx = arith_context(arith);
+    const GpuTile *shape = &tiler->shape;
+    int across = shape->sizes[COLUMNS] / shape->parts[COLUMNS];
+    WarpTile tile = {tiler,
+                     warps_start(tiler->launch, shape->sizes[ROWS] / shape->parts[ROWS] * across)};
+    for (int i = ROWS; i <= COLUMNS; i++) {
+        Operand *operand = &tiler->operands[i];
+        warps_add_slab(&tile.warps, operand, i == ROWS ? "left" : "right", shape->stages,
+                       shape->sizes[i], shape->depth);
+        int count = shape->parts[i] / FRAGMENT;
+        tile.fragments[i] = axis_fixed(arith, "fragment", count);
+        tile.factors[i] =
+            warps_registers(&tile.warps, i == ROWS ? "rows" : "columns", operand->slab->dtype,
+                            (int64_t[]){2, count, warps_terms(operand) / 2, 0});
+        const IrNode *place = ir_binary_int(ctx, i == ROWS ? IR_FLOOR_DIV : IR_FLOOR_MOD,
+                                            axis_var(tile.warps.warp), across);
+        tile.starts[i] = ir_mul_int(ctx, place, shape->parts[i]);
+    }
+    tile.totals = warps_registers(
+        &tile.warps, "totals", ir_dtype(tiler->stage.total),
+        (int64_t[]){shape->parts[ROWS] / FRAGMENT, shape->parts[COLUMNS] / HALF_FRAGMENT, QUAD, 0});
+    return tile;
 }
 
-/* Calls an intrinsic on the fragment of `buffer` at `index`. */
-static const IrNode *on_fragment(IrContext *ctx, IrGpuOperation operation, const IrBuffer *buffer,
-                                 const IrNode *index, IrList rest) {
-    const IrNode *side = ir_int(ctx, DTYPE_INT32, FRAGMENT);
-    IrList arguments = IR_LIST(ctx, IR_NODE(buffer->data), side, side, side, int32(ctx, index));
-    return ir_evaluate(ctx, ir_gpu_call(ctx, operation, ir_list_concat(ctx, arguments, rest)));
+static const IrNode *copy_of(const Tiler *tiler, const IrNode *step) {
+    return ir_binary_int(tiler->launch->scheduler->ctx, IR_FLOOR_MOD, step, tiler->shape.stages);
 }
 
-/* The arguments that name 16 rows of a matrix in shared memory, from `corner`. */
-static IrList matrix_at(IrContext *ctx, const IrBuffer *buffer, IrList corner, int access,
-                        const char *layout) {
-    const IrNode *stride = int32(ctx, ir_list_last(buffer->shape));
-    IrIntrinsic type = {.node.type = ir_scalar_type(ctx, buffer->dtype),
-                        .intrinsic = IR_INTRINSIC_OTHER,
-                        .name = "type_annotation",
-                        .arguments =
-                            IR_LIST(ctx, ir_string(ctx, dtype_name(ctx->arena, buffer->dtype)))};
-    IrList pointer = IR_LIST(ctx, ir_new_intrinsic(ctx, ctx->span, type), IR_NODE(buffer->data),
-                             ir_buffer_offset(ctx, buffer, corner),
-                             ir_add_int(ctx, ir_mul_int(ctx, stride, FRAGMENT - 1), FRAGMENT),
-                             ir_int(ctx, DTYPE_INT32, access));
-    return IR_LIST(ctx, ir_gpu_call(ctx, IR_GPU_POINTER, pointer), stride, ir_string(ctx, layout));
+/* Fills both slabs for the tiler's step, if there is such a step. */
+static Transfer transfer(WarpTile *tile) {
+    const Tiler *tiler = tile->tiler;
+    IrContext *ctx = tiler->launch->scheduler->ctx;
+    const IrNode *step = axis_var(tiler->step), *exists = ir_lt(ctx, step, tiler->step->extent),
+                 *slab = axes_position(ctx, IR_LIST(ctx, &tiler->part->node, &tiler->step->node));
+    Transfer sides[2];
+    for (int i = ROWS; i <= COLUMNS; i++)
+        sides[i] = warps_transfer(
+            &tile->warps, &tiler->operands[i],
+            (Corner){copy_of(tiler, step),
+                     ir_mul_int(ctx, axis_var(tiler->tiles[i]), tiler->shape.sizes[i]),
+                     ir_mul_int(ctx, slab, tiler->shape.depth)});
+    return (Transfer){
+        ir_if(ctx, exists, ir_sequence(ctx, IR_LIST(ctx, sides[0].fetch, sides[1].fetch)), NULL),
+        ir_if(ctx, exists, ir_sequence(ctx, IR_LIST(ctx, sides[0].keep, sides[1].keep)), NULL)};
 }
 
-static const IrBuffer *fragments(IrContext *ctx, const char *name, DType dtype, const IrNode *count,
-                                 const char *scope) {
-    const IrNode *side = ir_int64(ctx, FRAGMENT);
-    return ir_buffer(ctx, name, dtype, IR_LIST(ctx, count, side, side), scope);
+static IrPlace factor(const WarpTile *tile, int side, int round) {
+    IrContext *ctx = tile->tiler->launch->scheduler->ctx;
+    return (IrPlace){tile->factors[side],
+                     IR_LIST(ctx, ir_int64(ctx, round % 2), axis_var(tile->fragments[side]))};
 }
 
-static const IrNode *over_fragments(const WarpTile *tile, const IrNode *statement) {
+static const IrNode *load_round(const WarpTile *tile, const IrNode *step, int round) {
     Scheduler *scheduler = tile->tiler->launch->scheduler;
-    return rule_nest(
-        scheduler, IR_LOOP_UNROLLED,
-        IR_LIST(scheduler->ctx, &tile->fragments[ROWS]->node, &tile->fragments[COLUMNS]->node),
-        statement);
+    IrContext *ctx = scheduler->ctx;
+    IrVector loops = {0};
+    for (int i = ROWS; i <= COLUMNS; i++) {
+        const Operand *operand = &tile->tiler->operands[i];
+        Corner corner = {copy_of(tile->tiler, step),
+                         gpu_within(ctx, axis_var(tile->fragments[i]), FRAGMENT, tile->starts[i]),
+                         ir_int64(ctx, (int64_t)round * warps_terms(operand))};
+        ir_push(ctx, &loops,
+                rule_loop(scheduler, IR_LOOP_UNROLLED, tile->fragments[i],
+                          warps_load(&tile->warps, factor(tile, i, round), operand, i, corner)));
+    }
+    return ir_sequence(ctx, ir_finish(loops));
 }
 
-static const IrNode *multiply(const WarpTile *tile) {
+static const IrNode *multiply_round(const WarpTile *tile, int round) {
+    Scheduler *scheduler = tile->tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *row = tile->fragments[ROWS], *column = tile->fragments[COLUMNS];
+    return rule_nest(scheduler, IR_LOOP_UNROLLED, IR_LIST(ctx, &column->node, &row->node),
+                     warps_multiply(ctx, tile->totals, axis_var(row), axis_var(column),
+                                    factor(tile, ROWS, round), factor(tile, COLUMNS, round)));
+}
+
+/* A long loop is unrolled over the copies of the slabs, whose addresses are then constants. */
+static const IrNode *in_cycles(const Tiler *tiler, const IrNode *body) {
+    enum { FEWEST_CYCLES = 8 };
+    Scheduler *scheduler = tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t stages = tiler->shape.stages, steps = ir_int_or(tiler->step->extent, 0);
+    if (steps % stages || steps < FEWEST_CYCLES * stages)
+        return rule_loop(scheduler, IR_LOOP_SERIAL, tiler->step, body);
+    const IrAxis *cycle = axis_fixed(scheduler->arith, "cycle", steps / stages);
+    IrVector copies = {0};
+    for (int64_t copy = 0; copy < stages; copy++)
+        ir_push(ctx, &copies,
+                ir_substitute(ctx, body, axis_var(tiler->step),
+                              gpu_within(ctx, axis_var(cycle), stages, ir_int64(ctx, copy))));
+    return rule_loop(scheduler, IR_LOOP_SERIAL, cycle, ir_sequence(ctx, ir_finish(copies)));
+}
+
+static const IrNode *over_steps(WarpTile *tile) {
     const Tiler *tiler = tile->tiler;
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *step = axis_fixed(scheduler->arith, "step", tiler->shape.depth / FRAGMENT);
-    const IrNode *term = ir_mul_int(ctx, axis_var(step), FRAGMENT);
-    IrList total = IR_LIST(ctx, IR_NODE(tile->totals->data), int32(ctx, tile->index)),
-           arguments = total;
-    Section section = {0};
-    for (int i = ROWS; i <= COLUMNS; i++) {
-        const Operand *operand = &tiler->operands[i];
-        const IrAxis *fragment = tile->fragments[i];
-        const IrBuffer *own =
-            fragments(ctx, i == ROWS ? "rows" : "columns", operand->slab->dtype, fragment->extent,
-                      i == ROWS ? "wmma.matrix_a" : "wmma.matrix_b");
-        const IrNode *place = gpu_within(ctx, axis_var(fragment), FRAGMENT, tile->starts[i]);
-        IrList source =
-            matrix_at(ctx, operand->slab, tiler_slab_index(tiler, i, place, term), READS,
-                      operand->runs_deep == (i == ROWS) ? "row_major" : "col_major");
-        ir_push(ctx, &section.buffers, &own->node);
-        ir_push(ctx, &section.statements,
-                rule_loop(scheduler, IR_LOOP_UNROLLED, fragment,
-                          on_fragment(ctx, IR_GPU_LOAD_MATRIX, own, axis_var(fragment), source)));
-        arguments = ir_list_concat(
-            ctx, arguments, IR_LIST(ctx, IR_NODE(own->data), int32(ctx, axis_var(fragment))));
+    int lead = tiler->shape.stages - 1,
+        rounds = tiler->shape.depth / warps_terms(&tiler->operands[ROWS]);
+    Transfer fill = transfer(tile);
+    const IrNode *step = axis_var(tiler->step), *later = ir_add_int(ctx, step, lead),
+                 *await = warps_await(ctx, lead - 1);
+    IrVector body = {0};
+    for (int round = 0; round < rounds; round++) {
+        bool is_last = round == rounds - 1;
+        if (is_last)
+            ir_push_all(ctx, &body,
+                        IR_LIST(ctx, ir_substitute(ctx, fill.keep, step, later), await));
+        ir_push(ctx, &body, load_round(tile, ir_add_int(ctx, step, is_last), (round + 1) % rounds));
+        if (round == 0)
+            ir_push_all(
+                ctx, &body,
+                IR_LIST(ctx, ir_substitute(ctx, fill.fetch, step, later), warps_commit(ctx)));
+        ir_push(ctx, &body, multiply_round(tile, round));
     }
-    const IrNode *product =
-        ir_gpu_call(ctx, IR_GPU_MULTIPLY, ir_list_concat(ctx, arguments, total));
-    ir_push(ctx, &section.statements, over_fragments(tile, ir_evaluate(ctx, product)));
-    return rule_loop(scheduler, IR_LOOP_UNROLLED, step, rule_close(ctx, section));
+    const IrAxis *early = axis_fixed(scheduler->arith, "step", lead);
+    const IrNode *start = ir_sequence(ctx, IR_LIST(ctx, fill.fetch, fill.keep, warps_commit(ctx)));
+    return ir_sequence(ctx, IR_LIST(ctx,
+                                    rule_loop(scheduler, IR_LOOP_SERIAL, early,
+                                              ir_substitute(ctx, start, step, axis_var(early))),
+                                    await, load_round(tile, tiler->step->min, 0),
+                                    in_cycles(tiler, ir_sequence(ctx, ir_finish(body)))));
 }
 
 static const IrNode *finish(const WarpTile *tile) {
-    Tiler *tiler = tile->tiler;
-    Scheduler *scheduler = tiler->launch->scheduler;
-    IrContext *ctx = scheduler->ctx;
-    int width = tiler->shape.parts[COLUMNS];
-    const IrBuffer *strips =
-        gpu_shared(tiler->launch, "strips", tile->totals->dtype,
-                   (int64_t[]){GPU_THREADS / IR_WARP_SIZE, FRAGMENT, width + QUAD, 0});
-    IrList corner = IR_LIST(ctx, axis_var(tile->warp), ir_int64(ctx, 0),
-                            ir_mul_int(ctx, axis_var(tile->fragments[COLUMNS]), FRAGMENT));
-    const IrNode *keep = on_fragment(ctx, IR_GPU_STORE_MATRIX, tile->totals, tile->index,
-                                     matrix_at(ctx, strips, corner, WRITES, "row_major"));
-    const IrAxis *row = axis_fixed(scheduler->arith, "row", FRAGMENT),
-                 *quad = axis_fixed(scheduler->arith, "quad", width / QUAD),
-                 *lane = axis_fixed(scheduler->arith, "lane", QUAD),
-                 *member = axis_fixed(scheduler->arith, "member", IR_WARP_SIZE),
-                 *turn =
-                     axis_fixed(scheduler->arith, "turn", FRAGMENT * width / QUAD / IR_WARP_SIZE);
-    const IrNode *total = ir_load(ctx, strips,
-                                  IR_LIST(ctx, axis_var(tile->warp), axis_var(row),
-                                          gpu_within(ctx, axis_var(quad), QUAD, axis_var(lane))));
-    const IrNode *store = tiler_store_quad(
-        tiler,
-        gpu_within(ctx, axis_var(tile->fragments[ROWS]), FRAGMENT,
-                   ir_add(ctx, tile->starts[ROWS], axis_var(row))),
-        ir_add(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, tile->starts[COLUMNS], QUAD), axis_var(quad)),
-        lane, total);
-    store = axes_at(ctx, store, IR_LIST(ctx, &row->node, &quad->node),
-                    gpu_within(ctx, axis_var(turn), IR_WARP_SIZE, axis_var(member)));
-    IrList steps = IR_LIST(
-        ctx, rule_loop(scheduler, IR_LOOP_UNROLLED, tile->fragments[COLUMNS], keep),
-        gpu_bind(ctx, IR_THREAD_X, member, rule_loop(scheduler, IR_LOOP_SERIAL, turn, store)));
-    return rule_loop(scheduler, IR_LOOP_UNROLLED, tile->fragments[ROWS], ir_sequence(ctx, steps));
+    IrContext *ctx = tile->tiler->launch->scheduler->ctx;
+    Strips strips = warps_add_strips(&tile->warps, tile->totals);
+    const IrNode *row = gpu_within(ctx, axis_var(tile->fragments[ROWS]), FRAGMENT,
+                                   ir_add(ctx, tile->starts[ROWS], axis_var(strips.row))),
+                 *quad = ir_add(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, tile->starts[COLUMNS], QUAD),
+                                axis_var(strips.quad));
+    return warps_over_strips(&tile->warps, &strips, tile->fragments[ROWS],
+                             tiler_store_quad(tile->tiler, row, quad, strips.lane, strips.total));
 }
 
 const IrNode *tiler_on_tensor_cores(Tiler *tiler) {
-    Scheduler *scheduler = tiler->launch->scheduler;
-    IrContext *ctx = scheduler->ctx;
-    const GpuTile *shape = &tiler->shape;
-    tiler->launch->has_warps = true;
-    WarpTile tile = {tiler, axis_fixed(scheduler->arith, "warp", GPU_THREADS / IR_WARP_SIZE)};
-    for (int i = ROWS; i <= COLUMNS; i++) {
-        tile.fragments[i] = axis_fixed(scheduler->arith, "fragment", shape->parts[i] / FRAGMENT);
-        const IrNode *place =
-            ir_binary_int(ctx, i == ROWS ? IR_FLOOR_DIV : IR_FLOOR_MOD, axis_var(tile.warp),
-                          shape->sizes[COLUMNS] / shape->parts[COLUMNS]);
-        tile.starts[i] = ir_mul_int(ctx, place, shape->parts[i]);
-    }
-    IrList both = IR_LIST(ctx, &tile.fragments[ROWS]->node, &tile.fragments[COLUMNS]->node);
-    tile.index = axes_position(ctx, both);
-    tile.totals = fragments(ctx, "totals", ir_dtype(tiler->stage.total), axes_count(ctx, both),
-                            "wmma.accumulator");
-    const IrNode *start = on_fragment(ctx, IR_GPU_FILL_FRAGMENT, tile.totals, tile.index,
-                                      IR_LIST(ctx, tiler->stage.init));
-    const IrNode *loop = tiler_over_slabs(tiler, multiply(&tile));
-    IrList steps = IR_LIST(ctx, over_fragments(&tile, start), loop, finish(&tile));
-    return gpu_bind(ctx, IR_THREAD_Y, tile.warp,
-                    ir_allocate(ctx, tile.totals, ir_sequence(ctx, steps)));
+    IrContext *ctx = tiler->launch->scheduler->ctx;
+    WarpTile tile = lay_out(tiler);
+    const IrNode *start = warps_set_all(&tile.warps, tile.totals, tiler->stage.init),
+                 *loop = over_steps(&tile);
+    return warps_close(&tile.warps, IR_LIST(ctx, start, loop, finish(&tile)));
 }

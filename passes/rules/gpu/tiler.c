@@ -12,6 +12,9 @@ enum {
     LARGE_SIDE = 4096,
     /* SplitLongSums cannot reach the totals of tensor cores, so deeper sums would lose digits. */
     DEEPEST_ON_TENSOR_CORES = 1 << 16,
+    /* Neighbouring blocks go down this many tiles and then across, so that those which run at once
+     * find both operands in the cache. */
+    BAND_TILES = 8,
 };
 
 /* An unknown count is taken to be `unknown`. */
@@ -21,12 +24,19 @@ static double size_of(Scheduler *scheduler, IrList axes, double unknown) {
 }
 
 static bool suits_tensor_cores(const Tiler *tiler) {
-    DType left = ir_dtype(tiler->operands[ROWS].value);
-    bool has_bfloat = target_gpu(tiler->launch->scheduler->target).architecture >= 80;
-    return tiler->launch->is_whole && !tiler->launch->scheduler->strict_float && !tiler->is_deep &&
-           !tiler->contraction.term && dtype_equal(ir_dtype(tiler->stage.total), DTYPE_FLOAT32) &&
-           dtype_equal(left, ir_dtype(tiler->operands[COLUMNS].value)) &&
-           (dtype_equal(left, DTYPE_FLOAT16) || (has_bfloat && dtype_equal(left, DTYPE_BFLOAT16)));
+    return !tiler->is_deep &&
+           plan_has_tensor_cores(tiler->launch->scheduler, &tiler->stage, &tiler->contraction);
+}
+
+static bool is_plain(const Tiler *tiler) {
+    Scheduler *scheduler = tiler->launch->scheduler;
+    const Operand *operands = tiler->operands;
+    if (suits_tensor_cores(tiler))
+        return gpu_is_copied(scheduler, &operands[ROWS]) &&
+               gpu_is_copied(scheduler, &operands[COLUMNS]);
+    return tiler->launch->is_whole && ir_as_load(operands[ROWS].value) &&
+           ir_as_load(operands[COLUMNS].value) &&
+           ir_as_int(axes_count(scheduler->ctx, stage_axes(scheduler->ctx, &tiler->stage)));
 }
 
 /* `side` stands for the rows or columns if they are unknown. */
@@ -34,23 +44,20 @@ static GpuProduct describe(const Tiler *tiler, double side) {
     Scheduler *scheduler = tiler->launch->scheduler;
     bool is_whole = tiler->launch->is_whole,
          may_reorder = plan_may_reorder(scheduler, &tiler->stage);
-    return (GpuProduct){
-        .batch = gpu_estimate(scheduler, tiler->batch),
-        .sides = {size_of(scheduler, tiler->sides[ROWS], side),
-                  size_of(scheduler, tiler->sides[COLUMNS], side)},
-        .depth = gpu_estimate(scheduler, tiler->stage.reduce),
-        .processors = plan_threads(scheduler),
-        .bytes = dtype_bytes(ir_dtype(tiler->stage.total)),
-        .is_plain = is_whole && ir_as_load(tiler->operands[ROWS].value) &&
-                    ir_as_load(tiler->operands[COLUMNS].value) &&
-                    ir_as_int(axes_count(
-                        scheduler->ctx,
-                        ir_list_concat(scheduler->ctx, tiler->stage.spatial, tiler->stage.reduce))),
-        .has_tensor_cores = suits_tensor_cores(tiler),
-        .may_reorder = may_reorder,
-        .may_split = is_whole && may_reorder && side == SMALL_SIDE &&
-                     ir_as_int(axes_count(scheduler->ctx, tiler->stage.reduce)),
-        .is_whole = is_whole};
+    return (GpuProduct){.batch = gpu_estimate(scheduler, tiler->batch),
+                        .sides = {size_of(scheduler, tiler->sides[ROWS], side),
+                                  size_of(scheduler, tiler->sides[COLUMNS], side)},
+                        .depth = gpu_estimate(scheduler, tiler->stage.reduce),
+                        .processors = plan_threads(scheduler),
+                        .bytes = dtype_bytes(ir_dtype(tiler->stage.total)),
+                        .term_bytes = dtype_bytes(ir_dtype(tiler->operands[ROWS].value)),
+                        .shared_bytes = target_shared_bytes(scheduler->target->gpu),
+                        .is_plain = is_plain(tiler),
+                        .has_tensor_cores = suits_tensor_cores(tiler),
+                        .may_reorder = may_reorder,
+                        .may_split = is_whole && may_reorder && side == SMALL_SIDE &&
+                                     ir_as_int(axes_count(scheduler->ctx, tiler->stage.reduce)),
+                        .is_whole = is_whole};
 }
 
 static GpuTiling choose_tiling(const Tiler *tiler, double side) {
@@ -110,19 +117,47 @@ static Tiler start(Launch *launch, Stage stage, Contraction contraction) {
         stage_defer_init(scheduler->ctx, &stage);
     Tiler tiler = {
         launch, stage, contraction, contraction.batch, {contraction.rows, contraction.columns}};
-    tiler.operands[ROWS] = tiler_operand(&tiler, contraction.left, contraction.rows);
-    tiler.operands[COLUMNS] = tiler_operand(&tiler, contraction.right, contraction.columns);
+    for (int i = ROWS; i <= COLUMNS; i++) {
+        tiler.operands[i] = gpu_operand(scheduler, i == ROWS ? contraction.left : contraction.right,
+                                        tiler.sides[i], stage.reduce);
+        gpu_pack_operand(scheduler, &tiler.operands[i], tiler.batch, suits_tensor_cores(&tiler));
+    }
     return tiler;
 }
 
+static BlockWork in_bands(const Tiler *tiler, BlockWork work) {
+    Scheduler *scheduler = tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *row = tiler->tiles[ROWS], *column = tiler->tiles[COLUMNS];
+    if (ir_int_or(row->extent, 1) % BAND_TILES || ir_int_or(column->extent, INT32_MAX) < BAND_TILES)
+        return work;
+    const IrAxis *band = gpu_pieces(scheduler, "band", row->extent, BAND_TILES),
+                 *within = axis_fixed(scheduler->arith, "row_tile", BAND_TILES);
+    return (BlockWork){
+        ir_list_concat(ctx, ir_list_slice(work.axes, 0, work.axes.count - 2),
+                       IR_LIST(ctx, &band->node, &column->node, &within->node)),
+        ir_substitute(ctx, work.body, axis_var(row),
+                      gpu_within(ctx, axis_var(band), BAND_TILES, axis_var(within)))};
+}
+
 static BlockWork write_tiles(Tiler *tiler) {
-    IrContext *ctx = tiler->launch->scheduler->ctx;
+    Scheduler *scheduler = tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    GpuTile *shape = &tiler->shape;
+    if (shape->stages)
+        shape->depth = shape->depth * 2 / dtype_bytes(ir_dtype(tiler->operands[ROWS].value));
+    tiler->step = gpu_pieces(scheduler, "step", axes_count(ctx, tiler->stage.reduce),
+                             shape->depth * ir_int_or(tiler->part->extent, 1));
+    IrList axes = ir_list_append(ctx, tiler->batch, &tiler->part->node);
+    for (int i = ROWS; i <= COLUMNS; i++) {
+        tiler->tiles[i] = gpu_pieces(scheduler, i == ROWS ? "row_tile" : "column_tile",
+                                     gpu_count(scheduler, tiler->sides[i]), shape->sizes[i]);
+        axes = ir_list_append(ctx, axes, &tiler->tiles[i]->node);
+    }
+    if (shape->stages)
+        return in_bands(tiler, (BlockWork){axes, tiler_on_tensor_cores(tiler)});
     tiler_add_slabs(tiler);
-    const IrNode *body =
-        tiler->shape.on_tensor_cores ? tiler_on_tensor_cores(tiler) : tiler_in_registers(tiler);
-    IrList tiles = IR_LIST(ctx, &tiler->part->node, &tiler->operands[ROWS].tile->node,
-                           &tiler->operands[COLUMNS].tile->node);
-    return (BlockWork){ir_list_concat(ctx, tiler->batch, tiles), body};
+    return (BlockWork){axes, tiler_in_registers(tiler)};
 }
 
 static void emit_tiling(Scheduler *scheduler, Tiler tiler, GpuTiling tiling) {
@@ -166,8 +201,9 @@ void gpu_rule_tiles(Scheduler *scheduler, const Group *group) {
     Launch launch = gpu_launch(scheduler);
     Tiler tiler = start(&launch, group->stage, group->contraction);
     const IrNode *is_deep = arith_simplify(
-        scheduler->arith,
-        ir_binary_int(ctx, IR_GT, axes_count(ctx, group->stage.reduce), DEEPEST_ON_TENSOR_CORES));
+        scheduler->arith, ir_and(ctx, ir_bool(ctx, dtype_is_float(ir_dtype(group->stage.total))),
+                                 ir_binary_int(ctx, IR_GT, axes_count(ctx, group->stage.reduce),
+                                               DEEPEST_ON_TENSOR_CORES)));
     tiler.is_deep = ir_is_int(is_deep, true);
     if (ir_as_int(is_deep) || !suits_tensor_cores(&tiler)) {
         emit_tiles(scheduler, tiler);

@@ -3,9 +3,11 @@
  *     slabs[0] = the first terms of each operand
  *     for step:
  *         next = the following terms                global memory to registers, in vectors
- *         totals += left slab * right slab          in registers or tensor cores, while those load
+ *         totals += left slab * right slab          in registers, while those load
  *         slabs[(step + 1) % 2] = next              so one barrier a step is enough
  *     output = finish(totals)
+ *
+ * tensor_cores.c has a deeper pipeline of its own.
  *
  * Edges run the same inner loop: rows and columns past the end repeat the last one, terms past the
  * end are zero, and only the stores leave the excess out. */
@@ -13,16 +15,8 @@
 #define IRC_PASSES_RULES_GPU_TILER_H
 
 #include "passes/plan/cost/gpu_tile.h"
+#include "passes/rules/gpu/operand.h"
 #include "passes/rules/gpu/rules.h"
-
-/* One factor of the products, at a row or a column (its `side`) and a term (its `depth`). */
-typedef struct {
-    const IrNode *value;
-    IrList side, depth;
-    bool runs_deep; /* It is contiguous along the terms, and so read that way. */
-    const IrAxis *tile;
-    const IrBuffer *slab;
-} Operand;
 
 typedef struct {
     Launch *launch;
@@ -30,6 +24,7 @@ typedef struct {
     Contraction contraction;
     IrList batch, sides[2];
     Operand operands[2];
+    const IrAxis *tiles[2];
     bool is_deep; /* It has too many terms for tensor cores. */
     GpuTile shape;
     const IrAxis *part; /* The blocks that share the terms of a tile. */
@@ -37,10 +32,7 @@ typedef struct {
 } Tiler;
 
 /* slabs.c */
-/* Reads `value` as an operand. Weights are packed ahead of time so that they run along the side. */
-Operand tiler_operand(Tiler *tiler, const IrNode *value, IrList side);
-/* Gives the operands their slabs. These are [term, side], but for tensor cores [side, term] if the
- * operand runs deep. */
+/* Gives the operands their slabs, which are [term, side]. */
 void tiler_add_slabs(Tiler *tiler);
 /* The indices of an element of the operand's slab for the step at hand. */
 IrList tiler_slab_index(const Tiler *tiler, int side, const IrNode *place, const IrNode *term);
