@@ -22,6 +22,9 @@ typedef struct {
 extern const Command command_compile, command_opt, command_check, command_run, command_bench,
     command_tune, command_reduce, command_graph, command_measure;
 
+/* Prints the kinds that --emit takes, each after a space. */
+void command_print_emit_kinds(void);
+
 /* Fails if `output`, which may be NULL, is a file that the command reads. */
 void command_protect_inputs(IrContext *ctx, const Options *options, const char *output);
 /* For a command that runs the module only under --check-each. */

@@ -18,16 +18,22 @@ static const struct {
     [EMIT_PTX] = {"ptx", ".ptx", " s txt"},
     [EMIT_SCHEDULE] = {"schedule", ".schedule", " py txt"},
     [EMIT_WEIGHTS] = {"weights", ".weights", ""},
+    [EMIT_SIGNATURE] = {"signature", ".json", " txt"},
 };
+
+void command_print_emit_kinds(void) {
+    for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
+        printf(" %s", emit_kinds[kind].name);
+}
 
 static int kind_named(IrContext *ctx, const char *name) {
     for (int kind = 0; kind < EMIT_KIND_COUNT; kind++)
         if (strcmp(emit_kinds[kind].name, name) == 0)
             return kind;
-    ir_fail(
-        ctx, IR_NO_SPAN,
-        "--emit takes obj, header, weights, shared, static, llvm, asm, ptx or schedule, not '%s'",
-        name);
+    ir_fail(ctx, IR_NO_SPAN,
+            "--emit takes obj, header, weights, shared, static, llvm, asm, ptx, schedule or "
+            "signature, not '%s'",
+            name);
 }
 
 /* Returns -1 for any other ending. */
@@ -50,9 +56,8 @@ static Words wanted_kinds(IrContext *ctx, const Options *options) {
     int kind = options->output ? kind_with_ending(options->output) : EMIT_OBJECT;
     if (kind < 0)
         ir_fail(ctx, IR_NO_SPAN,
-                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s, .ptx, .schedule and "
-                ".weights; "
-                "choose with --emit",
+                "the ending of '%s' is none of .o, .so, .a, .h, .ll, .s, .ptx, .schedule, "
+                ".weights and .json; choose with --emit",
                 options->output);
     return words_split(ctx->arena,
                        arena_format(ctx->arena, "%s %s %s", emit_kinds[kind].name,

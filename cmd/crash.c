@@ -109,6 +109,7 @@ static _Noreturn void report(const char *reason) {
     else {
         sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
         alarm(REPORT_SECONDS);
+        flockfile(stderr); /* The line of progress must not break in. */
         fprintf(stderr, "irc: internal error: %s", reason);
         if (activity.passes && activity.passes->step)
             report_pass(activity.passes);

@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "cmd/command.h"
+#include "cmd/completion.h"
 #include "cmd/crash.h"
 #include "cmd/interrupt.h"
 #include "cmd/trace.h"
+#include "codegen/target.h"
 #include "driver/activity.h"
 #include "driver/status.h"
 #include "ir/ops/op.h"
@@ -37,7 +39,8 @@ static void print_overview(void) {
         "irc compiles ONNX and TVMScript to native code.\n\nUsage: irc COMMAND FILE [OPTION]...\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
         printf("  %-9s%s\n", commands[i]->name, commands[i]->summary);
-    puts("\nFILE may be - for standard input. 'irc COMMAND --help' lists a command's options.");
+    puts("\nFILE may be - for standard input. 'irc COMMAND --help' lists a command's options.\n"
+         "'irc --host' prints this machine's target, and 'irc --completion' a script for bash.");
 }
 
 static void print_help(const Command *command) {
@@ -88,6 +91,11 @@ static void read_command_line(IrContext *ctx, void *state) {
     const char *name = invocation->arguments[1];
     if (strcmp(name, "--version") == 0) {
         puts("irc " IRC_VERSION);
+    } else if (strcmp(name, "--completion") == 0) {
+        completion_print(commands, COUNT_OF(commands));
+    } else if (strcmp(name, "--host") == 0) {
+        Target host = target_parse(ctx, "llvm");
+        printf("llvm -mtriple=%s -mcpu=%s -mattr=%s\n", host.triple, host.cpu, host.features);
     } else if (words_contain("--help -h help", name)) {
         if (invocation->count > 2)
             print_help(command_named(ctx, invocation->arguments[2]));
@@ -119,7 +127,7 @@ static void run_command(IrContext *ctx, void *state) {
             puts(pass_step_text(ctx, *step));
     } else if (invocation->command) {
         options_warn_of_idle(ctx, options);
-        options->build.observer = trace_create(ctx, options);
+        options->build.observer = trace_create(ctx, options, invocation->command->option_groups);
         invocation->command->run(ctx, options);
     }
     activity_enter((Activity){0});

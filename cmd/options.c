@@ -32,9 +32,11 @@ static const OptionInfo option_table[] = {
     {OPTIONS_PASS_LIST, 0, "list-operators", NULL, FLAG, AT(list_operators), "list the Relax operators"},
     {OPTIONS_PASS_LIST, 0, "list-onnx", NULL, FLAG, AT(list_onnx), "list the ONNX operators"},
     {OPTIONS_COMPILE, 0, "emit", "KINDS", LIST, AT(emit),
-     "write any of obj,header,weights,shared,static,llvm,asm,ptx,schedule"},
+     "write any of obj,header,weights,shared,static,llvm,asm,ptx,schedule,signature"},
     {OPTIONS_COMPILE, 0, "name", "PREFIX", TEXT, AT(name),
      "start C names with PREFIX, not with the name of FILE"},
+    {OPTIONS_CHECK, 0, "summary", NULL, FLAG, AT(summary),
+     "print the inputs, results, weight sizes and operators"},
     {OPTIONS_REDUCE, 0, "test", "COMMAND", TEXT, AT(test), "the shell command that must keep failing"},
     {OPTIONS_TUNE, 0, "trials", "N", COUNT, AT(trials), "stop after N new schedules"},
     {OPTIONS_TUNE, 0, "seconds", "S", COUNT, AT(seconds), "finish in about S seconds; 60 without --trials"},
@@ -99,6 +101,17 @@ void options_print_help(unsigned groups) {
         width += printf("--%s", option->name);
         width += option->value ? printf("=%s", option->value) : 0;
         printf("%*s%s\n", 27 - width, "", option->help);
+    }
+}
+
+void options_print_names(unsigned groups, const char *values) {
+    for (const OptionInfo *option = option_table; option < option_table + OPTION_COUNT; option++) {
+        if (!is_offered(option, groups) ||
+            (values && !(option->value && words_contain(values, option->value))))
+            continue;
+        if (option->letter)
+            printf(" -%c", option->letter);
+        printf(" --%s", option->name);
     }
 }
 

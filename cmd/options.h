@@ -17,6 +17,7 @@ typedef enum {
     OPTIONS_REDUCE = 1 << 8,
     OPTIONS_INTERPRETER = 1 << 9, /* It takes -t interp. */
     OPTIONS_TUNE = 1 << 10,
+    OPTIONS_CHECK = 1 << 11,
 } OptionGroup;
 
 typedef struct {
@@ -29,7 +30,7 @@ typedef struct {
     int threads, runs, trials, seconds, trial_seconds;
     bool help, list_passes, list_operators, list_onnx, print_pipeline, dump_after_all, dump_diff,
         time_passes;
-    bool json, profile;
+    bool json, profile, summary;
 } Options;
 
 /* Reads the arguments of a command; the first is its name. Fails for bad usage. */
@@ -38,5 +39,8 @@ Options options_parse(IrContext *ctx, unsigned groups, const char *default_passe
 /* Warns of each option that can have no effect beside the others. */
 void options_warn_of_idle(IrContext *ctx, const Options *options);
 void options_print_help(unsigned groups);
+/* Prints each spelling of the options of these groups, after a space. With `values`, only those of
+ * options whose value the help calls by one of these words. */
+void options_print_names(unsigned groups, const char *values);
 
 #endif

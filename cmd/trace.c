@@ -1,5 +1,6 @@
 #include "cmd/trace.h"
 
+#include "cmd/progress.h"
 #include "driver/files.h"
 #include "ir/print.h"
 #include "support/diff.h"
@@ -13,6 +14,8 @@ typedef struct {
     PassList passes;
     double *seconds;     /* For each pass. */
     const char *printed; /* The module so far, for --dump-diff. */
+    const char *step;
+    Progress *progress;
 } Trace;
 
 /* From 1. */
@@ -55,6 +58,9 @@ static void start_passes(void *state, PassList passes, const IrModule *module) {
 
 static void before_pass(void *state, const PassManager *manager) {
     const Trace *trace = state;
+    progress_show(trace->progress, arena_format(trace->ctx->arena, "pass %d of %d, %s",
+                                                pass_number(trace, manager->step),
+                                                trace->passes.count, manager->step->info->name));
     if (settings_name_pass(trace->ctx, trace->options->dump_before, manager->step->info))
         dump(trace, manager->step, "before", manager->input);
 }
@@ -71,14 +77,26 @@ static void after_pass(void *state, const PassManager *manager, const IrModule *
         show_changes(trace, manager->step, output);
 }
 
-static void print_step_time(void *state, const char *name, double seconds) {
-    const Trace *trace = state;
+static void print_time(const Trace *trace, const char *name, double seconds) {
     if (trace->options->time_passes)
         fprintf(stderr, "%10.2f ms         %s\n", seconds * 1e3, name);
 }
 
-static void print_pass_times(void *state) {
+static void before_step(void *state, const char *name) {
+    Trace *trace = state;
+    trace->step = name;
+    progress_show(trace->progress, name);
+}
+
+static void after_step(void *state, double seconds) {
     const Trace *trace = state;
+    progress_show(trace->progress, NULL);
+    print_time(trace, trace->step, seconds);
+}
+
+static void finish_passes(void *state) {
+    const Trace *trace = state;
+    progress_show(trace->progress, NULL);
     if (!trace->options->time_passes)
         return;
     double total = 0;
@@ -87,14 +105,18 @@ static void print_pass_times(void *state) {
     for (int i = 0; i < trace->passes.count; i++)
         fprintf(stderr, "%10.2f ms %5.1f%%  %s\n", trace->seconds[i] * 1e3,
                 100 * trace->seconds[i] / total, trace->passes.items[i].info->name);
-    print_step_time(state, "all passes, with their verification", total);
+    print_time(trace, "all passes, with their verification", total);
 }
 
-const BuildObserver *trace_create(IrContext *ctx, const Options *options) {
+const BuildObserver *trace_create(IrContext *ctx, const Options *options, unsigned groups) {
     Trace *trace = ARENA_NEW(ctx->arena, Trace);
-    *trace =
-        (Trace){ctx,
-                options,
-                {start_passes, before_pass, after_pass, print_pass_times, print_step_time, trace}};
+    *trace = (Trace){
+        ctx,
+        options,
+        {start_passes, before_pass, after_pass, finish_passes, before_step, after_step, trace}};
+    /* A search has its own reports, and the interpreter compiles nothing. */
+    if ((groups & OPTIONS_CODE) && !(groups & OPTIONS_TUNE) && !options->interprets)
+        trace->progress = progress_start(ctx->arena);
+    progress_show(trace->progress, "reading");
     return &trace->observer;
 }

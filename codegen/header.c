@@ -180,8 +180,7 @@ static const char *partial_shape(IrContext *ctx, const IrEntryPoint *entry, cons
     return ir_show_list(ctx, shape);
 }
 
-/* The tensor that stands for a slot in C. */
-static const char *describe(IrContext *ctx, const IrEntryPoint *entry, const IrSlot *slot) {
+const char *header_describe(IrContext *ctx, const IrEntryPoint *entry, const IrSlot *slot) {
     const IrType *type = slot->type;
     const char *shape =
         type->has_shape ? ir_show_list(ctx, type->shape) : partial_shape(ctx, entry, slot);
@@ -218,7 +217,7 @@ static void declare(Writer *writer, const IrEntryPoint *entry, AbiRole role, con
                     i + 1 < parameters.count ? "," : ");");
         if (parameter->slot) {
             text_append(&writer->text, " ");
-            write_comment(writer, describe(ctx, entry, parameter->slot));
+            write_comment(writer, header_describe(ctx, entry, parameter->slot));
         }
     }
     text_append(&writer->text, "\n");

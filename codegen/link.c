@@ -1,6 +1,10 @@
+#define _GNU_SOURCE /* dlinfo */
 #include "codegen/link.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "codegen/constants_object.h"
@@ -12,10 +16,15 @@
 typedef struct {
     Arena *arena;
     const char *folder, *error;
+    const char *tools; /* What a wheel brings in place of LLVM and a C compiler, or NULL. */
 } Linker;
 
 static const char *scratch_path(const Linker *linker, const char *name) {
     return arena_format(linker->arena, "%s/%s", linker->folder, name);
+}
+
+static const char *tool_path(const Linker *linker, const char *name) {
+    return arena_format(linker->arena, "%s/%s", linker->tools ? linker->tools : IRC_LLVM_BIN, name);
 }
 
 /* Runs: program flags... output inputs... libraries... */
@@ -54,7 +63,7 @@ static const char *merge_parts(Linker *linker, const CodegenOptions *options,
                   constants_object(linker->arena, scratch_path(linker, "constants.o"), options,
                                    &objects.constants));
     const char *merged = scratch_path(linker, "module.o");
-    run_tool(linker, IRC_LLVM_BIN "/ld.lld", "-r -o", merged, paths, NULL);
+    run_tool(linker, tool_path(linker, "ld.lld"), "-r -o", merged, paths, NULL);
     return merged;
 }
 
@@ -66,18 +75,42 @@ static const char *c_compiler(IrContext *ctx, const Target *target) {
                         target->triple);
 }
 
+/* The file that this process has for a library. */
+static const char *loaded_path(Linker *linker, const char *name) {
+    void *library = dlopen(name, RTLD_LAZY);
+    struct link_map *map;
+    if (library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0)
+        return map->l_name;
+    linker->error = arena_format(linker->arena, "%s", dlerror());
+    return name;
+}
+
+/* Unloading OpenMP under its idle threads crashes, so a library that uses it stays. */
+static void link_shared(IrContext *ctx, Linker *linker, const Target *target, Words inputs,
+                        const char *library) {
+    bool has_threads = target->threads != 1;
+    if (!linker->tools || !target_has_host_architecture(ctx, target)) {
+        run_tool(linker, c_compiler(ctx, target), "-shared -o", library, inputs,
+                 has_threads ? "-fopenmp -lm -Wl,-z,nodelete" : "-lm");
+        return;
+    }
+    /* start.o is what a C compiler adds to every library. */
+    const char *all[] = {inputs.items[0], tool_path(linker, "start.o"),
+                         tool_path(linker, "libgomp.so.1"), loaded_path(linker, "libm.so.6"),
+                         loaded_path(linker, "libc.so.6")};
+    run_tool(linker, tool_path(linker, "ld.lld"), "-shared --as-needed -o", library,
+             (Words){all, COUNT_OF(all)}, has_threads ? "-z nodelete" : NULL);
+}
+
 static const char *make_file(IrContext *ctx, Linker *linker, const CodegenOptions *options,
                              CodegenOutput objects, LinkKind kind) {
-    const Target *target = options->target;
     const char *object = merge_parts(linker, options, objects),
                *library = scratch_path(linker, "library");
     Words inputs = {&object, 1, 1};
     if (kind == LINK_STATIC)
-        run_tool(linker, IRC_LLVM_BIN "/llvm-ar", "rcsD", library, inputs, NULL);
-    /* Unloading OpenMP under its idle threads crashes, so a library that uses it stays. */
+        run_tool(linker, tool_path(linker, "llvm-ar"), "rcsD", library, inputs, NULL);
     if (kind == LINK_SHARED)
-        run_tool(linker, c_compiler(ctx, target), "-shared -o", library, inputs,
-                 target->threads == 1 ? "-lm" : "-fopenmp -lm -Wl,-z,nodelete");
+        link_shared(ctx, linker, options->target, inputs, library);
     return kind == LINK_OBJECT ? object : library;
 }
 
@@ -89,7 +122,7 @@ File link_parts(IrContext *ctx, const CodegenOptions *options, CodegenOutput obj
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
-    Linker linker = {.arena = arena_create()};
+    Linker linker = {.arena = arena_create(), .tools = getenv("IRC_TOOLS")};
     linker.error = file_make_scratch_folder(linker.arena, &linker.folder);
     const char *made = linker.error ? NULL : make_file(ctx, &linker, options, objects, kind);
     File file = {0};

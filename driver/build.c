@@ -9,6 +9,7 @@
 #include "ir/analysis/proof.h"
 #include "ir/graph.h"
 #include "ir/types/distributed.h"
+#include "parser/onnx/onnx.h"
 #include "passes/rules/auto_schedule.h"
 #include "passes/schedule/file.h"
 #include "support/clock.h"
@@ -27,6 +28,7 @@ Build build_read(IrContext *ctx, const BuildSettings *settings, const char *pref
     Build build = build_start(settings, prefix);
     Model model = model_read(ctx, &settings->source);
     build.module = model.module;
+    build.data_files = model.onnx ? model.onnx->data_files : (Words){0};
     ir_refuse_distributed(ctx, build.module);
     ir_refuse_provable_faults(ctx, build.module);
     if (settings->target.gpu)
@@ -40,36 +42,46 @@ Build build_read(IrContext *ctx, const BuildSettings *settings, const char *pref
 }
 
 /* Returns the time. A crash from here on is replayed from the module as it is now. */
-static double begin_step(IrContext *ctx, const Build *build) {
+static double begin_step(IrContext *ctx, const Build *build, const char *name) {
+    const BuildObserver *observer = build->settings->observer;
+    if (observer)
+        observer->before_step(observer->state, name);
     activity_enter((Activity){.settings = build->settings, .ctx = ctx, .lowered = build->module});
     return clock_seconds();
 }
 
-static void end_step(const Build *build, double started, const char *name) {
+static void end_step(const Build *build, double started) {
     activity_enter((Activity){0});
     const BuildObserver *observer = build->settings->observer;
     if (observer)
-        observer->after_step(observer->state, name, clock_seconds() - started);
+        observer->after_step(observer->state, clock_seconds() - started);
 }
 
 void build_lower(IrContext *ctx, Build *build) {
     build->module = pipeline_run(ctx, build->settings, (Model){build->module, build->weights},
                                  &build->unscheduled);
-    double started = begin_step(ctx, build);
+    double started = begin_step(ctx, build, "preparing the weights");
     build->module = weights_embed_constants(ctx, build->module, &build->codegen);
     if (build->stores_weights)
         build->codegen.weights_file =
             weights_store(ctx, build->module, build->weights, &build->codegen);
     else if (build->weights)
         build->module = weights_embed(ctx, build->module, build->weights, &build->codegen);
-    end_step(build, started, "preparing the weights");
+    end_step(build, started);
 }
 
 CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat format) {
-    double started = begin_step(ctx, build);
+    double started = begin_step(ctx, build, "code generation");
     CodegenOutput output = codegen_compile(ctx, build->module, &build->codegen, format);
-    end_step(build, started, "code generation");
+    end_step(build, started);
     return output;
+}
+
+File build_link(IrContext *ctx, const Build *build, CodegenOutput objects, LinkKind kind) {
+    double started = begin_step(ctx, build, "linking");
+    File file = link_parts(ctx, &build->codegen, objects, kind);
+    end_step(build, started);
+    return file;
 }
 
 const char *build_schedule_file(IrContext *ctx, const Build *build) {
@@ -91,10 +103,10 @@ const char *build_schedule_file(IrContext *ctx, const Build *build) {
 
 Program *build_load(IrContext *ctx, Build *build, const char *name) {
     build_lower(ctx, build);
-    double started = begin_step(ctx, build);
+    double started = begin_step(ctx, build, "code generation");
     Program *program = program_load(ctx, build->module, ir_find_function(ctx, build->module, name),
                                     &build->codegen);
-    end_step(build, started, "code generation");
+    end_step(build, started);
     return program;
 }
 

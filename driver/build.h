@@ -2,6 +2,7 @@
 #ifndef IRC_DRIVER_BUILD_H
 #define IRC_DRIVER_BUILD_H
 
+#include "codegen/link.h"
 #include "codegen/program.h"
 #include "driver/settings.h"
 
@@ -10,6 +11,7 @@ typedef struct {
     CodegenOptions codegen;
     const IrModule *module;      /* As it was read, and after `build_lower` as it is compiled. */
     const Map *weights;          /* From names to tensors, or NULL. */
+    Words data_files;            /* An ONNX model's, relative to its folder. */
     const IrModule *unscheduled; /* As the automatic rules found it, if they ran. */
     bool stores_weights;         /* They go to `codegen.weights_file`, and are not embedded. */
 } Build;
@@ -21,6 +23,7 @@ Build build_read(IrContext *ctx, const BuildSettings *settings, const char *pref
 /* Runs the pipeline and prepares the weights. */
 void build_lower(IrContext *ctx, Build *build);
 CodegenOutput build_generate(IrContext *ctx, const Build *build, CodegenFormat format);
+File build_link(IrContext *ctx, const Build *build, CodegenOutput objects, LinkKind kind);
 /* After `build_lower`: a schedule file that gives the same code. */
 const char *build_schedule_file(IrContext *ctx, const Build *build);
 /* Lowers and compiles the module, and loads the function of that name into this process. */

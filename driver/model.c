@@ -24,7 +24,7 @@ static Model read_onnx(IrContext *ctx, File file) {
     Map *weights = onnx.weights.count ? ARENA_NEW(ctx->arena, Map) : NULL;
     VECTOR_EACH (const NamedTensor, weight, onnx.weights)
         map_put(ctx->arena, weights, weight->name, weight->tensor);
-    return (Model){onnx.module, weights, .is_onnx = true};
+    return (Model){onnx.module, weights, arena_copy(ctx->arena, &onnx, sizeof onnx)};
 }
 
 static Model read_module(IrContext *ctx, const ModelSource *source) {
@@ -67,7 +67,7 @@ void model_write(IrContext *ctx, Model model, const char *path) {
     struct stat status;
     bool is_stream =
         !path || strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
-    if (!model.is_onnx || is_stream) {
+    if (!model.onnx || is_stream) {
         driver_write_text(ctx, path, text);
         return;
     }

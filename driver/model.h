@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const IrModule *module;
     const Map *weights; /* From interned names to tensors. NULL if the model came without any. */
-    bool is_onnx;
+    const struct OnnxModel *onnx; /* NULL for TVMScript. */
 } Model;
 
 /* Every command reads its module here, from TVMScript or ONNX. The module is verified. */

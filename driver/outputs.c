@@ -1,8 +1,8 @@
 #include "driver/outputs.h"
 
 #include "codegen/header.h"
-#include "codegen/link.h"
 #include "codegen/weights_file.h"
+#include "driver/describe.h"
 #include "driver/files.h"
 #include <string.h>
 
@@ -11,10 +11,11 @@ static File emit_shared(IrContext *ctx, Build build, CodegenOutput *objects) {
     build.codegen.exports_ffi = true;
     CodegenOutput own = build_generate(ctx, &build, CODEGEN_OBJECT);
     objects->device = own.device;
-    return link_parts(ctx, &build.codegen, own, LINK_SHARED);
+    return build_link(ctx, &build, own, LINK_SHARED);
 }
 
 static File file_of(CodegenBytes bytes) { return (File){.data = bytes.data, .size = bytes.size}; }
+static File text_file(const char *text) { return (File){.data = text, .size = strlen(text)}; }
 
 /* `objects` is generated once, for all the kinds that need it. */
 static File emit(IrContext *ctx, const Build *build, EmitKind kind, CodegenOutput *objects) {
@@ -22,21 +23,21 @@ static File emit(IrContext *ctx, const Build *build, EmitKind kind, CodegenOutpu
         return emit_shared(ctx, *build, objects);
     if (kind == EMIT_WEIGHTS)
         return weights_file_output(build->codegen.weights_file);
-    if (kind == EMIT_HEADER || kind == EMIT_SCHEDULE) {
-        const char *text = kind == EMIT_SCHEDULE
-                               ? build_schedule_file(ctx, build)
-                               : header_write(ctx, build->module, &build->codegen);
-        return (File){.data = text, .size = strlen(text)};
-    }
+    if (kind == EMIT_HEADER)
+        return text_file(header_write(ctx, build->module, &build->codegen));
+    if (kind == EMIT_SCHEDULE)
+        return text_file(build_schedule_file(ctx, build));
+    if (kind == EMIT_SIGNATURE)
+        return text_file(describe_build(ctx, build));
     if (kind == EMIT_LLVM || kind == EMIT_ASSEMBLY)
         return file_of(
             build_generate(ctx, build, kind == EMIT_LLVM ? CODEGEN_LLVM : CODEGEN_ASSEMBLY)
                 .parts[0]);
     if (kind == EMIT_PTX ? !objects->device.data : !objects->count)
         *objects = build_generate(ctx, build, CODEGEN_OBJECT);
-    return kind == EMIT_PTX ? file_of(objects->device)
-                            : link_parts(ctx, &build->codegen, *objects,
-                                         kind == EMIT_STATIC ? LINK_STATIC : LINK_OBJECT);
+    return kind == EMIT_PTX
+               ? file_of(objects->device)
+               : build_link(ctx, build, *objects, kind == EMIT_STATIC ? LINK_STATIC : LINK_OBJECT);
 }
 
 void outputs_write(IrContext *ctx, Build *build, const OutputPaths *outputs) {

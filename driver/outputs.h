@@ -14,8 +14,9 @@ typedef enum {
     EMIT_PTX,
     EMIT_SCHEDULE,
     EMIT_WEIGHTS,
+    EMIT_SIGNATURE,
 } EmitKind;
-enum { EMIT_KIND_COUNT = EMIT_WEIGHTS + 1 };
+enum { EMIT_KIND_COUNT = EMIT_SIGNATURE + 1 };
 
 /* The path of each kind of output; NULL for one that is not wanted. */
 typedef struct {

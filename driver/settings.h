@@ -15,8 +15,9 @@ typedef struct {
     void (*after_pass)(void *state, const PassManager *manager, const IrModule *output,
                        double seconds);
     void (*finish_passes)(void *state);
-    /* After a step that is not a pass, such as code generation. */
-    void (*after_step)(void *state, const char *name, double seconds);
+    /* Around a step that is not a pass, such as code generation. */
+    void (*before_step)(void *state, const char *name);
+    void (*after_step)(void *state, double seconds);
     void *state;
 } BuildObserver;
 

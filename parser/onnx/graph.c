@@ -47,7 +47,8 @@ const IrNode *onnx_hold(OnnxImporter *importer, const char *name, const Tensor *
     const IrNode *constant = ir_constant(ctx, tensor);
     IrList elements;
     bool is_small = ir_elements_of(&importer->elements, constant, &elements);
-    if (is_small && (!is_initializer || !dtype_is_float(tensor->dtype) || elements.count <= 1))
+    if (importer->holds_constants ||
+        (is_small && (!is_initializer || !dtype_is_float(tensor->dtype) || elements.count <= 1)))
         return constant;
     const IrNode *weight =
         IR_NODE(ir_var(ctx, onnx_unique_identifier(importer, name), constant->type));
@@ -196,6 +197,9 @@ static OnnxNode start_node(OnnxImporter *importer, const OnnxNames *names,
                      .label = onnx_identifier(ctx, output)};
     const char *op_name = onnx_full_name(ctx, message->domain, message->op_type);
     node.op = onnx_find_operator(importer, op_name, node.opset);
+    if (node.op)
+        map_put_int(ctx->arena, &importer->operator_counts, op_name,
+                    map_get_int(&importer->operator_counts, op_name) + 1);
     while (node.output_count && !*message->outputs[node.output_count - 1])
         node.output_count--;
     const char *place = arena_format(ctx->arena, "%s: node '%s' (%s, opset %d)", importer->path,

@@ -58,10 +58,12 @@ typedef struct OnnxImporter {
     Map definitions;          /* Each variable to the call that it is bound to. */
     Map weights;              /* Each parameter that is a weight to its Tensor. */
     Map stored;               /* Each message of a tensor to its value, which calls share. */
-    Map files;                /* The path of each file of external data to its File. */
+    Map files;                /* The location of each file of external data to its File. */
     Map taken_names;          /* The printed names of the parameters and their dimensions. */
     Map data_sizes;           /* The symbolic variables that were read from a tensor. */
     Map narrow;               /* Each stand-in for a narrow tensor to what holds its elements. */
+    Map operator_counts;
+    bool holds_constants; /* The weights are among the inputs, so initializers are constants. */
     int node_count;
     size_t sparse_bytes;
 } OnnxImporter;

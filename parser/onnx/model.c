@@ -1,4 +1,5 @@
 /* Makes the function `main` of a model: its inputs, its weights and its results. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "ir/print.h"
@@ -101,6 +102,23 @@ static void add_inputs(OnnxImporter *importer, OnnxNames *names, IrFunction *mai
             ir_new_dictionary(ctx, IR_NO_SPAN, (IrDictionary){.entries = ir_finish(aliases)}));
 }
 
+/* The metadata may say that the inputs after the first few are weights, which a caller prepares. */
+static void read_input_count(OnnxImporter *importer, IrFunction *main) {
+    IrContext *ctx = importer->ctx;
+    ONNX_EACH (Onnx__Entry, entry, importer->model, metadata) {
+        if (strcmp(entry->key, "irc.num_input") != 0)
+            continue;
+        char *end;
+        long count = strtol(entry->value, &end, 10);
+        if (*end || end == entry->value || count < 0 || count > main->parameters.count)
+            ir_fail(ctx, IR_NO_SPAN, "the metadata 'irc.num_input' must be a number from 0 to %d",
+                    main->parameters.count);
+        main->attributes =
+            ir_with_attribute(ctx, main->attributes, IR_KEY_NUM_INPUT, ir_int64(ctx, count));
+        importer->holds_constants = true;
+    }
+}
+
 static void name_outputs(OnnxImporter *importer, IrFunction *main) {
     IrContext *ctx = importer->ctx;
     IrVector names = {0};
@@ -160,6 +178,7 @@ OnnxModel onnx_read(IrContext *ctx, File file) {
     OnnxNode whole = {.ctx = ctx, .importer = &importer};
     IrFunction main = {.name = "main", .is_pure = true};
     add_inputs(&importer, &names, &main);
+    read_input_count(&importer, &main);
     name_outputs(&importer, &main);
     onnx_open_scope(&whole);
     IrList outputs = onnx_import_body(&importer, &names, importer.model->graph);
@@ -168,7 +187,10 @@ OnnxModel onnx_read(IrContext *ctx, File file) {
     main.body =
         onnx_close_scope(&whole, outputs.count == 1 ? outputs.items[0] : ir_tuple(ctx, outputs));
     main.result = result_type(ctx, &main);
-    OnnxModel model = {.weights = add_weights(&importer, &main)};
+    OnnxModel model = {.weights = add_weights(&importer, &main),
+                       .operator_counts = importer.operator_counts};
+    VECTOR_EACH (const MapEntry, entry, importer.files)
+        VECTOR_PUSH(ctx->arena, &model.data_files, entry->key);
     ir_editor_put(&importer.editor, ir_new_function(ctx, span, main));
     ir_editor_remove_unused(&importer.editor);
     model.module = ir_editor_finish(&importer.editor);

@@ -5,10 +5,12 @@
 #include "ir/node.h"
 #include "support/tensor_file.h"
 
-typedef struct {
+typedef struct OnnxModel {
     /* Its function `main` takes the graph's inputs, and then the weights. It is not verified. */
     const IrModule *module;
     NamedTensors weights; /* Under the interned names of those parameters. */
+    Words data_files;     /* Of external data, relative to the model's folder. */
+    Map operator_counts;  /* From interned names to integers. */
 } OnnxModel;
 
 /* Whether a file is meant as an ONNX model: by its ending, or else by its first bytes. */

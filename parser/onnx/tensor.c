@@ -64,9 +64,8 @@ static const File *external_file(OnnxImporter *importer, const char *location,
     IrContext *ctx = importer->ctx;
     const char *model = importer->path, *shown = onnx_shown(ctx, location);
     const char *path =
-        ir_intern(ctx, arena_format(ctx->arena, "%.*s./%s", (int)(file_base_name(model) - model),
-                                    model, location));
-    File *file = map_get(&importer->files, path);
+        arena_format(ctx->arena, "%.*s./%s", (int)(file_base_name(model) - model), model, location);
+    File *file = map_get(&importer->files, ir_intern(ctx, location));
     if (file)
         return file;
     struct stat status;
@@ -83,7 +82,7 @@ static const File *external_file(OnnxImporter *importer, const char *location,
         ir_fail(ctx, IR_NO_SPAN, "%s: %s", subject, onnx_shown(ctx, error));
     if (file_is_pointer(*file))
         ir_fail(ctx, IR_NO_SPAN, "'%s' " FILE_IS_POINTER, shown);
-    map_put(ctx->arena, &importer->files, path, file);
+    map_put(ctx->arena, &importer->files, ir_intern(ctx, location), file);
     return file;
 }
 
