@@ -135,12 +135,26 @@ fuzz-schedules: $(BUILD)/tests/schedule_random_test
 fuzz-passes: $(BUILD)/tests/random_test
 	IRC_RANDOM_COUNT=$${IRC_RANDOM_COUNT:-10000} $<
 
-.PHONY: test-interop test-pretrained test-cross test-install
+.PHONY: test-python test-interop test-pretrained test-cross test-install
 INTEROP_PYTHON := $(BUILD)/interop-venv/bin/python
 WITH_TOOLS := PATH="$(abspath $(BUILD)):$(abspath $(BUILD))/interop-venv/bin:$$PATH"
 MANUAL_TEST := $(WITH_TOOLS) $(PYTHON) tests/manual.py
 
+PIP_INSTALL_IRC = BUILD=$(BUILD) $(1) -m pip install --quiet --disable-pip-version-check .
+
+test-python test-interop test-pretrained: export IRC_CACHE = $(abspath $(BUILD))/cache
+
+test-python:
+	@.ci/install $(BUILD_PACKAGES) python3-venv
+	@$(MAKE) $(AFRESH) $(BUILD)/irc
+	$(PYTHON) -m venv $(BUILD)/python-venv
+	$(call PIP_INSTALL_IRC,$(BUILD)/python-venv/bin/python)
+	$(BUILD)/python-venv/bin/python -B tests/python/package_test.py
+	PATH="$(abspath $(BUILD))/python-venv/bin:$$PATH" python3 tests/manual.py --needing python
+
 test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
+	$(call PIP_INSTALL_IRC,$(INTEROP_PYTHON))
+	$(INTEROP_PYTHON) -B tests/python/torch_test.py
 	$(INTEROP_PYTHON) tests/interop/round_trip.py $< testdata/print/recent_*.ir
 	$(INTEROP_PYTHON) tests/interop/operators.py $<
 	$(INTEROP_PYTHON) tests/interop/ffi.py $<
@@ -151,6 +165,7 @@ test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(MANUAL_TEST) --needing interop
 
 test-pretrained: $(BUILD)/irc $(BUILD)/interop-venv/installed
+	$(call PIP_INSTALL_IRC,$(INTEROP_PYTHON))
 	$(WITH_TOOLS) $(INTEROP_PYTHON) tests/interop/pretrained.py $< $(BUILD)/pretrained
 	$(MANUAL_TEST) --needing download
 
@@ -178,7 +193,7 @@ cross-packages:
 	@.ci/install python3 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 
 test-install:
-	@.ci/install $(BUILD_PACKAGES) dpkg-dev git man-db
+	@.ci/install $(BUILD_PACKAGES) dpkg-dev git man-db python3-venv
 	tests/install/run $(ROOT)
 
 BUILD_PACKAGES := gcc libc6-dev flex bison llvm-$(LLVM_VERSION)-dev clang-$(LLVM_VERSION) \
@@ -237,7 +252,7 @@ lint-sources: $(BUILD)/venv/installed $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.
 	$(PYTHON) tests/check_includes.py
 	$(BUILD)/venv/bin/ruff check --quiet
 	$(BUILD)/venv/bin/ruff format --check --quiet
-	$(BUILD)/venv/bin/mypy bench examples
+	$(BUILD)/venv/bin/mypy bench examples packaging python
 
 # The compiled file stands for the source and every header that it includes.
 TIDY = @mkdir -p $(@D); $(LLVM_BIN)/clang-tidy --quiet $< -- $(CPPFLAGS) -std=c11 2>$@.log && \
@@ -270,6 +285,7 @@ format: $(BUILD)/venv/installed
 $(BUILD)/bench-venv/installed: bench/requirements.txt
 $(BUILD)/interop-venv/installed: examples/requirements.txt
 $(BUILD)/onnx-venv/installed: tests/onnx-requirements.txt
+$(BUILD)/wheel-venv/installed: packaging/requirements.txt
 $(BUILD)/venv/installed: .ci/requirements.txt
 $(BUILD)/%/installed:
 	$(PYTHON) -m venv $(@D)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "testdata" / "manual" / "inputs"
 TENSORS = {"weights.safetensors": "weight=48x64", "image.npy": "x=8x64"}
-NEEDS = ["cross", "download", "gpu", "interop", "root"]
+NEEDS = ["cross", "download", "gpu", "interop", "python", "root"]
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # In a sentence or a table, a whole command names a module or a source file and has no PLACEHOLDER.
 INLINE = re.compile(r"`(make\b[^`]*|(?:irc|cc) (?![^`]*\b[A-Z]{3})[^`]*\.(?:ir|onnx|c)\b[^`]*)`")

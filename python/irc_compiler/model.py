@@ -1,0 +1,150 @@
+"""A compiled library as a Python function."""
+
+import ctypes
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy
+import tvm_ffi
+
+import irc_command
+from irc_compiler import cache
+from irc_compiler.command import StrPath
+
+
+@dataclass(frozen=True, repr=False)
+class Slot:
+    """An input, a weight or a result."""
+
+    name: str
+    alias: str | None  # Its name in the ONNX file, where that differs.
+    kind: str  # "tensor", "shape" or "scalar".
+    dtype: str | None
+    is_written: bool  # A buffer that a PrimFunc fills.
+    description: str
+
+    def __repr__(self) -> str:
+        return f"<{self.description}>"
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def compact(slot: Slot, value: Any) -> Any:
+    """The value as the library takes it. It is copied only if that is needed."""
+    if isinstance(value, numpy.ndarray):
+        # DLPack has no read-only arrays in the version that TVM-FFI asks for.
+        if slot.is_written or (value.flags.carray and value.dtype.isnative):
+            return value
+        return numpy.array(value, value.dtype.newbyteorder("="), order="C")
+    if is_torch_tensor(value):
+        value = value.detach() if value.requires_grad else value
+        return value if slot.is_written else value.resolve_neg().contiguous()
+    if slot.kind != "tensor" or slot.is_written or hasattr(value, "__dlpack__"):
+        return value
+    given = numpy.asarray(value)
+    if given.size and slot.dtype and given.dtype.kind not in "biu" and "float" not in slot.dtype:
+        raise TypeError(f"'{slot.name}' must be {slot.dtype}, but has {given.dtype}")
+    return numpy.array(value, slot.dtype)
+
+
+def in_order(slots: Sequence[Slot], given: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    if len(given) > len(slots):
+        raise TypeError(f"the model takes {len(slots)} arguments, but was given {len(given)}")
+    values = dict(enumerate(given))
+    for name, value in named.items():
+        places = [i for i, slot in enumerate(slots) if name in (slot.name, slot.alias)]
+        if not places:
+            raise TypeError(f"the model has no input '{name}'; it takes {list(slots)}")
+        if places[0] in values:
+            raise TypeError(f"the input '{name}' is given twice")
+        values[places[0]] = value
+    if missing := [slot for i, slot in enumerate(slots) if i not in values]:
+        raise TypeError(f"the call lacks {missing}")
+    return [values[i] for i in range(len(slots))]
+
+
+def arguments_for(slots: Sequence[Slot], given: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    if named or len(given) != len(slots):
+        given = in_order(slots, given, named)
+    return list(map(compact, slots, given))
+
+
+def load_openmp() -> None:
+    """One OpenMP runtime serves the process, so PyTorch's or the system's comes first."""
+    try:
+        ctypes.CDLL("libgomp.so.1")
+    except OSError:
+        ctypes.CDLL(str(irc_command.TOOLS / "libgomp.so.1"))
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Renames, since a program that has the old library loaded would crash if it were rewritten."""
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        os.replace(shutil.copy(source, folder), target)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Call it with its inputs and then any weights, by position or by name.
+
+    It returns one array, or a tuple of them. They are PyTorch's if an argument is, and otherwise
+    NumPy's. A call releases the GIL, and several threads may call at once.
+    """
+
+    inputs: tuple[Slot, ...]
+    weights: tuple[Slot, ...]  # Those that are not embedded or prepared.
+    results: tuple[Slot, ...]
+    _folder: Path = field(repr=False)
+    _entry: Callable[[str], Callable[..., Any]] = field(repr=False)  # From a suffix of its name.
+    _call: Callable[..., Any] = field(repr=False)
+
+    @classmethod
+    def _load(cls, folder: Path) -> "Model":
+        signature = json.loads((folder / cache.SIGNATURE).read_bytes())
+        load_openmp()
+        library = tvm_ffi.load_module(folder / cache.LIBRARY)
+
+        def entry(suffix: str) -> Callable[..., Any]:
+            return library[signature["function"] + suffix]
+
+        def slots(role: str) -> tuple[Slot, ...]:
+            return tuple(Slot(**slot) for slot in signature[role])
+
+        return cls(slots("inputs"), slots("weights"), slots("results"), folder, entry, entry(""))
+
+    def __call__(self, /, *given: Any, **named: Any) -> Any:
+        arguments = arguments_for(self.inputs + self.weights, given, named)
+        result = self._call(*arguments)
+        if isinstance(result, tvm_ffi.Tensor):
+            return numpy.from_dlpack(result)
+        if not isinstance(result, tvm_ffi.Array):
+            return result  # TVM-FFI has made a lone tensor PyTorch's, if an argument was.
+        view = (sys.modules["torch"] if any(map(is_torch_tensor, arguments)) else numpy).from_dlpack
+        return tuple([view(x) if isinstance(x, tvm_ffi.Tensor) else x for x in result])
+
+    def prepare(self, /, *given: Any, **named: Any) -> "Model":
+        """Returns a model that holds a prepared copy of the weights, and takes only inputs."""
+        if not self.weights:
+            raise TypeError("the model has no weights to prepare")
+        prepared = self._entry("_prepare")(*arguments_for(self.weights, given, named))
+        run = partial(self._entry("_run"), prepared)
+        return Model(self.inputs, (), self.results, self._folder, self._entry, run)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the shared library to NAME.so, and its C header to NAME.h."""
+        library = Path(path)
+        if library.suffix != ".so":
+            raise ValueError(f"the name of a shared library must end in .so, unlike '{library}'")
+        replace_file(self._folder / cache.LIBRARY, library)
+        replace_file(self._folder / cache.HEADER, library.with_suffix(".h"))
