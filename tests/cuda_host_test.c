@@ -263,6 +263,57 @@ START_TEST(a_weights_file_is_copied_to_the_gpu) {
     assert_no_leak();
 }
 
+static int count_driver_calls(const DLTensor *x, DLTensor *out) {
+    int before = simulator_trouble(simulator)->calls;
+    SUCCEEDS(model.main(x, x, out));
+    return simulator_trouble(simulator)->calls - before;
+}
+
+/* No call waits, so each graph is changed while its last launch is still to run. */
+START_TEST(launches_are_replayed_as_a_graph_with_each_calls_tensors) {
+    load();
+    create_gpu_context(0);
+    DLTensor x = on_gpu(0, 0), outs[5];
+    for (int i = 0; i < COUNT_OF(outs); i++)
+        outs[i] = on_gpu(0, 0);
+    for (int i = 0; i < COUNT_OF(outs) - 1; i++)
+        SUCCEEDS(model.main(&x, &x, &outs[i]));
+    int with_one_change = count_driver_calls(&x, &outs[4]);
+    ck_assert_int_eq(count_driver_calls(&x, &outs[4]), with_one_change - 1);
+    for (int i = 0; i < COUNT_OF(outs); i++)
+        assert_result(&outs[i], DL_DEVICE_CUDA, NULL);
+}
+
+static void *end_capture(void *stream) {
+    void *graph, *ready;
+    MUST("cuStreamEndCapture", stream, &graph);
+    MUST("cuGraphInstantiateWithFlags", &ready, graph, (uint64_t)0);
+    return ready;
+}
+
+/* The graph and the later call run at once, in two streams. */
+START_TEST(a_call_can_be_captured_in_the_callers_graph) {
+    load();
+    create_gpu_context(0);
+    void *stream = create_stream();
+    DLTensor x = on_gpu(0, 0), zeros = on_gpu(0, 0), out = {0}, other = on_gpu(0, 0);
+    MUST("cuMemsetD8Async", zeros.data, 0, (size_t)BYTES, NULL);
+    SUCCEEDS(model.main(&x, &x, &other));
+    MUST("cuStreamSynchronize", NULL);
+    SUCCEEDS(model.set_stream(stream));
+    MUST("cuStreamBeginCapture_v2", stream, 0);
+    FAILS(model.main(&on_cpu, &x, &other), "cannot be captured");
+    SUCCEEDS(model.main(&x, &x, &out));
+    void *graph = end_capture(stream);
+    SUCCEEDS(model.set_stream(NULL));
+    for (int round = 0; round < 2; round++) {
+        MUST("cuMemsetD8Async", out.data, 0, (size_t)BYTES, stream);
+        MUST("cuGraphLaunch", graph, stream);
+        SUCCEEDS(model.main(&zeros, &x, &other));
+        assert_result(&out, DL_DEVICE_CUDA, stream);
+    }
+}
+
 /* Returns false if the calls were too few for one to fail. */
 static bool survive_failing_call(int call) {
     SimulatorTrouble *trouble = simulator_trouble(simulator);
@@ -338,7 +389,27 @@ START_TEST(a_bad_index_is_reported_by_the_next_wait_or_call) {
     SUCCEEDS(model.synchronize());
 }
 
+START_TEST(a_bad_index_in_a_captured_call_is_reported_by_a_wait) {
+    load_text(scatter_source);
+    create_gpu_context(0);
+    void *stream = create_stream();
+    DLTensor x = on_gpu(0, 0), out = on_gpu(0, 0);
+    SUCCEEDS(model.synchronize());
+    SUCCEEDS(model.set_stream(stream));
+    MUST("cuStreamBeginCapture_v2", stream, 0);
+    SUCCEEDS(model.main(&x, &x, &out));
+    void *graph = end_capture(stream);
+    MUST("cuGraphLaunch", graph, stream);
+    FAILS(model.synchronize(), BAD_INDEX);
+    MUST("cuMemsetD8Async", x.data, 0, (size_t)BYTES, stream);
+    MUST("cuGraphLaunch", graph, stream);
+    SUCCEEDS(model.synchronize());
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, launches_are_replayed_as_a_graph_with_each_calls_tensors);
+    tcase_add_test(tests, a_call_can_be_captured_in_the_callers_graph);
+    tcase_add_test(tests, a_bad_index_in_a_captured_call_is_reported_by_a_wait);
     tcase_add_test(tests, without_a_driver_a_call_says_so);
     tcase_add_test(tests, a_call_uses_the_callers_context_and_stream);
     tcase_add_test(tests, calls_on_two_streams_do_not_share_a_workspace_at_once);

@@ -241,6 +241,10 @@ static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call
     const IrPrimFunc *kernel =
         ir_as_prim_func(ir_find_function(ctx, emitter->compilation->module, symbol->text));
     LLVMTypeRef type = emit_type(emitter, ir_dtype(&call->node));
+    /* It may give the stream work of its own. */
+    if (!kernel && emitter->frame.is_launcher)
+        emit_runtime_call(emitter, "gpu_flush", emitter->nothing,
+                          emit_after_worker(emitter, (LlvmValues){0}));
     if (!kernel)
         return widen_arguments(emitter,
                                emit_call(emitter, c_symbol(emitter, symbol->text), type,

@@ -7,6 +7,12 @@ typedef struct {
     Prepared *prepared;
 } FfiWeights;
 
+/* The framework's tensors of bytes, in which the results on a GPU lie. */
+typedef struct {
+    Lender lender;
+    FfiTensor **owners; /* For each result, or NULL. */
+} Loans;
+
 typedef struct {
     const FfiFunction *function;
     const FfiValue *values;
@@ -16,6 +22,7 @@ typedef struct {
     Worker *worker;
     void **tensors; /* Those of the parameters, as far as `taken`. */
     int64_t taken;
+    Loans loans;
 } Call;
 
 static const FfiParameter *next_parameter(const Call *call) {
@@ -117,6 +124,20 @@ static void *given_weights(const Call *call) {
     return weights->prepared;
 }
 
+static void *lend(Lender *lender, Worker *worker, int64_t result, int64_t bytes) {
+    FfiTensor **owner = &((Loans *)lender)->owners[result];
+    int64_t size = bytes ? bytes : 1;
+    DLTensor prototype = {NULL, DL_DEVICE_CUDA, worker->gpu_id, 1, DTYPE_UINT8, &size};
+    if (TVMFFIEnvTensorAlloc(&prototype, (void **)owner))
+        irc_fail(worker, "out of memory: %ld bytes were needed", bytes);
+    return (char *)(*owner)->tensor.data + (*owner)->tensor.byte_offset;
+}
+
+static bool can_borrow(const Call *call) {
+    return call->loans.owners && TVMFFIEnvTensorAlloc && TVMFFIEnvGetDLPackManagedTensorAllocator &&
+           TVMFFIEnvGetDLPackManagedTensorAllocator();
+}
+
 /* On a GPU, the work joins the caller's stream. */
 static void call_c(Call *call, int (*action)(const Entry *, void **), void **arguments) {
     call->error_kind = "ValueError";
@@ -124,17 +145,32 @@ static void call_c(Call *call, int (*action)(const Entry *, void **), void **arg
     for (int64_t i = call->taken; i--;)
         if (call->tensors[i] && irc_is_on_gpu(call->tensors[i]))
             device = ((const DLTensor *)call->tensors[i])->device_id;
-    bool has_failed = (HAS_GPU && irc_set_stream(TVMFFIEnvGetStream(DL_DEVICE_CUDA, device))) ||
-                      action(call->function->entry, arguments);
-    if (HAS_GPU)
+    bool has_failed =
+        (HAS_GPU && (irc_set_stream(TVMFFIEnvGetStream(DL_DEVICE_CUDA, device)) ||
+                     irc_set_lender(can_borrow(call) ? &call->loans.lender : NULL))) ||
+        action(call->function->entry, arguments);
+    if (HAS_GPU) {
         irc_set_stream(NULL);
+        irc_set_lender(NULL);
+    }
+    for (int64_t i = 0; has_failed && call->loans.owners && i < call->function->result_count; i++)
+        if (call->loans.owners[i])
+            TVMFFIObjectDecRef(call->loans.owners[i]);
     if (has_failed)
         irc_fail(call->worker, "%s", irc_last_error());
     call->error_kind = "MemoryError";
 }
 
+static void free_result(DLTensor *result, void *owner) {
+    if (owner) {
+        TVMFFIObjectDecRef(owner);
+        result->data = NULL;
+    }
+    irc_free(result);
+}
+
 static void delete_tensor(ManagedTensor *managed) {
-    irc_free(&managed->tensor);
+    free_result(&managed->tensor, managed->context);
     free(managed);
 }
 
@@ -150,19 +186,19 @@ static void read_number(const DLTensor *scalar, FfiValue *value) {
                                                                 : *(float *)scalar->data};
 }
 
-/* Takes over `result`. Returns None if there is no memory. */
-static FfiValue wrap(DLTensor *result, bool is_scalar) {
+/* Takes over `result` and its owner. Returns None if there is no memory. */
+static FfiValue wrap(DLTensor *result, void *owner, bool is_scalar) {
     FfiValue value = {FFI_NONE};
     if (is_scalar)
         read_number(result, &value);
     ManagedTensor *managed = value.type == FFI_NONE ? malloc(sizeof *managed) : NULL;
     if (managed) {
-        *managed = (ManagedTensor){1, 1, .deleter = delete_tensor, .tensor = *result};
+        *managed = (ManagedTensor){1, 1, owner, delete_tensor, .tensor = *result};
         if (TVMFFITensorFromDLPackVersioned(managed, 0, 0, &value.pointer) == 0)
             return (FfiValue){FFI_TENSOR, .pointer = value.pointer};
         free(managed);
     }
-    irc_free(result);
+    free_result(result, owner);
     return value;
 }
 
@@ -181,15 +217,17 @@ static void call_for_results(Call *call, int (*action)(const Entry *, void **), 
     int64_t count = call->function->result_count;
     DLTensor *results = irc_allocate(call->worker, count * (int64_t)sizeof *results);
     FfiValue *values = irc_allocate(call->worker, count * (int64_t)sizeof *values);
+    call->loans = (Loans){{lend}, irc_allocate(call->worker, count * (int64_t)sizeof(void *))};
     for (int64_t i = 0; i < count; i++) {
+        call->loans.owners[i] = NULL;
         results[i] = (DLTensor){0};
         call->tensors[call->taken + i] = &results[i];
     }
     call_c(call, action, arguments);
     bool is_whole = true;
     for (int64_t i = 0; i < count; i++) {
-        values[i] =
-            wrap(&results[i], call->function->parameters[call->taken + i].kind == VALUE_SCALAR);
+        values[i] = wrap(&results[i], call->loans.owners[i],
+                         call->function->parameters[call->taken + i].kind == VALUE_SCALAR);
         is_whole &= values[i].type != FFI_NONE;
     }
     if (is_whole && count <= 1) {

@@ -81,6 +81,8 @@ FFI_IMPORT int TVMFFIFunctionGetGlobal(const FfiBytes *name, void **function);
 FFI_IMPORT int TVMFFIFunctionCall(void *function, FfiValue *arguments, int32_t count,
                                   FfiValue *result);
 FFI_IMPORT int TVMFFIObjectDecRef(void *object);
+FFI_IMPORT void *TVMFFIEnvGetDLPackManagedTensorAllocator(void);
+FFI_IMPORT int TVMFFIEnvTensorAlloc(DLTensor *prototype, void **object);
 FFI_IMPORT void *TVMFFIEnvGetStream(int32_t device_type, int32_t device_id);
 
 #endif

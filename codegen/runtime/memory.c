@@ -53,9 +53,11 @@ static void free_chunks(const Region *region, Chunk **link) {
 /* The chunk is linked before it is whole, so that a failure leaks nothing. */
 static void add_chunk(Worker *worker, const Region *region, Chunk **link, int64_t size) {
     bool is_on_gpu = HAS_GPU && region->is_on_gpu;
-    Chunk *chunk = *link =
-        irc_system_allocate(worker, (int64_t)sizeof(Chunk) + (is_on_gpu ? 0 : size));
-    *chunk = (Chunk){.previous = region->current};
+    Chunk *chunk = irc_system_allocate(worker, (int64_t)sizeof(Chunk) + (is_on_gpu ? 0 : size));
+    *chunk = (Chunk){.previous = region->current, .next = *link};
+    if (chunk->next)
+        chunk->next->previous = chunk;
+    *link = chunk;
     chunk->data = is_on_gpu ? irc_gpu_allocate(worker, size) : chunk->bytes;
     chunk->size = size;
 }
@@ -69,7 +71,10 @@ void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes) {
         Chunk **link = chunk ? &chunk->next : &region->first;
         /* Chunks that no longer suit are dropped, so that calls of many sizes add up to no more. */
         if (!*link || (*link)->size < bytes) {
-            free_chunks(region, link);
+            if (HAS_GPU && region->is_on_gpu && *link)
+                irc_gpu_flush(worker);
+            if (!region->keeps_chunks)
+                free_chunks(region, link);
             add_chunk(worker, region, link, bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK);
         }
         chunk = region->current = *link;
@@ -154,8 +159,12 @@ Destination *irc_take_destinations(Worker *worker) {
 }
 
 void irc_fill_destination(Worker *worker, Destination *place, int64_t bytes) {
-    place->data = HAS_GPU && place->is_on_gpu ? irc_gpu_allocate(worker, bytes)
-                                              : irc_system_allocate(worker, bytes);
+    bool is_on_gpu = HAS_GPU && place->is_on_gpu;
+    place->is_lent = is_on_gpu && worker->lender;
+    place->data = place->is_lent ? worker->lender->allocate(worker->lender, worker,
+                                                            place - worker->destinations, bytes)
+                  : is_on_gpu    ? irc_gpu_allocate(worker, bytes)
+                                 : irc_system_allocate(worker, bytes);
     place->bytes = bytes;
     place->is_ours = true;
 }

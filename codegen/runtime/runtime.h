@@ -30,6 +30,7 @@ int posix_memalign(void **memory, size_t alignment, size_t size);
 void free(void *memory);
 int madvise(void *memory, size_t size, int advice);
 void *memmove(void *to, const void *from, size_t size);
+int memcmp(const void *first, const void *second, size_t size);
 int vsnprintf(char *text, size_t size, const char *format, va_list arguments);
 int vprintf(const char *format, va_list arguments);
 int pthread_mutex_lock(void *mutex);
@@ -66,6 +67,7 @@ typedef struct Chunk Chunk;
 typedef struct {
     Chunk *first, *current;
     bool is_on_gpu;
+    bool keeps_chunks; /* Even those that no longer suit. */
 } Region;
 
 /* Where a result may be computed, to save copying it. */
@@ -74,6 +76,7 @@ typedef struct {
     int64_t bytes;
     bool is_ours; /* Allocated here, for a DLTensor that came zeroed. */
     bool is_usable, is_on_gpu;
+    bool is_lent;   /* Its memory is the Lender's to free. */
     int64_t *shape; /* Allocated with data that is ours. */
 } Destination;
 
@@ -81,6 +84,11 @@ typedef struct {
     char *data;
     int64_t bytes;
 } Mapping;
+
+/* A framework's allocator for the results on a GPU. It fails the call if it has no memory. */
+typedef struct Lender {
+    void *(*allocate)(struct Lender *lender, Worker *worker, int64_t result, int64_t bytes);
+} Lender;
 
 typedef struct Workspace Workspace;
 typedef struct Upload Upload;
@@ -106,6 +114,9 @@ struct Worker {
     uint64_t context_id;
     int gpu_id;
     bool has_gpu_tensors, has_pushed_context;
+    bool is_captured; /* The caller is capturing the stream, in the mode that follows. */
+    int capture_mode;
+    Lender *lender;
     Upload *uploads;
 };
 
@@ -193,6 +204,10 @@ static inline bool irc_is_on_gpu(const DLTensor *tensor) {
 }
 int irc_set_stream(void *stream);
 int irc_synchronize(void);
+/* For this thread's next call. */
+int irc_set_lender(Lender *lender);
+/* Gives the stream the launches that have been queued. */
+void irc_gpu_flush(Worker *worker);
 /* Starts a call with these DLTensors, any of which may be NULL. */
 void irc_gpu_open(Worker *worker, void *const *tensors, int64_t count);
 /* Waits for the stream, and fails if a kernel did. */

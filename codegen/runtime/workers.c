@@ -64,7 +64,7 @@ static void put_back(Worker *worker) {
     for (int64_t i = 0; i < worker->destination_count; i++) {
         const Destination *place = &worker->destinations[i];
         if (place->is_ours) {
-            irc_lasting_free(place->data, place->is_on_gpu, NULL);
+            irc_lasting_free(place->is_lent ? NULL : place->data, place->is_on_gpu, NULL);
             free(place->shape);
         }
     }

@@ -112,6 +112,7 @@ Result context_pop(Driver *driver, Context **context) {
 
 Result context_synchronize(Driver *driver) {
     const Context *context = context_current(driver);
+    DRIVER_TRY(capture_forbid(driver, NULL, "waiting for its context"));
     stream_finish_all(driver, context);
     return context->fault;
 }

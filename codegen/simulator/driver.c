@@ -9,6 +9,8 @@ static const char *const object_names[] = {[OBJECT_CONTEXT] = "context",
                                            [OBJECT_EVENT] = "event",
                                            [OBJECT_MODULE] = "module",
                                            [OBJECT_FUNCTION] = "function",
+                                           [OBJECT_GRAPH] = "graph",
+                                           [OBJECT_READY_GRAPH] = "executable graph",
                                            [OBJECT_ALLOCATION] = "allocation",
                                            [OBJECT_PINNED] = "pinned allocation"};
 
@@ -110,6 +112,17 @@ const DriverFunction driver_functions[] = {
     ROW("cuEventCreate", "pi", event_create, NEEDS_CONTEXT),
     ROW("cuEventRecord", "pp", event_record, NEEDS_CONTEXT),
     ROW("cuEventDestroy_v2", "p", event_destroy, NEEDS_INIT, true),
+    ROW("cuGraphCreate", "pi", graph_create, NEEDS_CONTEXT),
+    ROW("cuGraphAddKernelNode_v2", "ppppp", graph_add_kernel, NEEDS_CONTEXT),
+    ROW("cuGraphInstantiateWithFlags", "ppp", graph_instantiate, NEEDS_CONTEXT),
+    ROW("cuGraphExecKernelNodeSetParams_v2", "ppp", graph_change_kernel, NEEDS_CONTEXT),
+    ROW("cuGraphLaunch", "pp", graph_launch, NEEDS_CONTEXT),
+    ROW("cuGraphDestroy", "p", graph_destroy, NEEDS_INIT, true),
+    ROW("cuGraphExecDestroy", "p", graph_destroy_ready, NEEDS_INIT, true),
+    ROW("cuStreamBeginCapture_v2", "pi", capture_begin, NEEDS_CONTEXT),
+    ROW("cuStreamEndCapture", "pp", capture_end, NEEDS_CONTEXT),
+    ROW("cuStreamGetCaptureInfo_v2", "ppp", capture_describe, NEEDS_CONTEXT),
+    ROW("cuThreadExchangeStreamCaptureMode", "p", capture_exchange_mode, NEEDS_INIT, true),
 };
 const int driver_function_count = COUNT_OF(driver_functions);
 

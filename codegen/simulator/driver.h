@@ -2,6 +2,7 @@
  *
  *   driver.c  the table of functions, errors and leaks;  context.c  devices and contexts
  *   stream.c  work and its order;  memory.c  allocations and copies;  module.c  launches
+ *   graph.c   graphs and their capture
  *
  * Each function has the parameters of the driver's own, after the Driver. */
 #ifndef IRC_CODEGEN_SIMULATOR_DRIVER_H
@@ -24,6 +25,8 @@ typedef enum {
     OBJECT_EVENT,
     OBJECT_MODULE,
     OBJECT_FUNCTION,
+    OBJECT_GRAPH,
+    OBJECT_READY_GRAPH,
     OBJECT_ALLOCATION,
     OBJECT_PINNED /* Its bytes follow it. */
 } ObjectKind;
@@ -40,8 +43,17 @@ typedef struct {
     bool is_destroyed;
 } Object;
 
+typedef struct Graph {
+    Object object;
+    VECTOR(Work *) nodes;
+    const struct Graph *origin; /* Of one that is ready to launch. */
+    uint64_t id;                /* Of its capture. */
+    bool is_spoiled;
+} Graph;
+
 typedef struct {
     Object object;
+    Graph *capture; /* Gets its work instead, unless NULL. */
     Work *first, *last;
     uint64_t queued, done;
 } Stream;
@@ -77,12 +89,20 @@ typedef struct {
     int shared_limit;
 } KernelHandle;
 
+/* The start of CUDA_KERNEL_NODE_PARAMS. */
+typedef struct {
+    KernelHandle *function;
+    unsigned blocks[3], threads[3], shared_bytes;
+    void **arguments, **extra;
+} KernelNode;
+
 typedef Simulator Driver;
 
 /* Work waits in its stream until something needs it done, so that a missing synchronisation shows.
  * It is the start of a larger record from malloc. */
 struct Work {
     Result (*run)(Driver *driver, Work *work); /* Or NULL. */
+    size_t bytes;                              /* Of that record. */
     Mark after;
     Work *next;
 };
@@ -105,6 +125,8 @@ struct Simulator {
     Context *primaries[DEVICE_COUNT];
     unsigned long long last_id;
     TaintedStores tainted_stores;
+    Stream *capturing; /* One capture at a time is simulated, and one thread's mode. */
+    int capture_mode;
 
     Result refusal; /* The last, and what cuGetErrorString says of it. */
     const char *refusal_text;
@@ -169,6 +191,8 @@ Result context_pop(Driver *driver, Context **context);
 Result context_synchronize(Driver *driver);
 
 /* stream.c */
+/* Replaces the handle of a default stream, and checks any other. */
+Result stream_resolve(Driver *driver, Stream **stream);
 /* Takes over `work`, even on failure. NULL is refused as a lack of memory. */
 Result stream_add(Driver *driver, Stream *stream, Work *work);
 /* Does the work of every stream of a context, or with NULL of all. */
@@ -205,5 +229,27 @@ Result module_set_attribute(Driver *driver, KernelHandle *function, int attribut
 Result module_launch(Driver *driver, KernelHandle *function, unsigned blocks_x, unsigned blocks_y,
                      unsigned blocks_z, unsigned threads_x, unsigned threads_y, unsigned threads_z,
                      unsigned shared_bytes, Stream *stream, void **arguments, void **extra);
+/* Checks a launch, and gives its work from malloc. */
+Result module_prepare_launch(Driver *driver, const KernelNode *node, Work **work);
+
+/* graph.c */
+Result graph_create(Driver *driver, Graph **graph, unsigned flags);
+/* Takes over `work`. */
+void graph_append(Driver *driver, Graph *graph, Work *work);
+Result graph_add_kernel(Driver *driver, Work **node, Graph *graph, Work *const *dependencies,
+                        size_t count, const KernelNode *kernel);
+Result graph_instantiate(Driver *driver, Graph **ready, Graph *graph, uint64_t flags);
+Result graph_change_kernel(Driver *driver, Graph *ready, const Work *node,
+                           const KernelNode *kernel);
+Result graph_launch(Driver *driver, Graph *ready, Stream *stream);
+Result graph_destroy(Driver *driver, Graph *graph);
+Result graph_destroy_ready(Driver *driver, Graph *ready);
+Result capture_begin(Driver *driver, Stream *stream, int mode);
+Result capture_end(Driver *driver, Stream *stream, Graph **graph);
+Result capture_describe(Driver *driver, Stream *stream, int *status, uint64_t *id);
+Result capture_exchange_mode(Driver *driver, int *mode);
+/* Refuses, and spoils the capture, if that stream is being captured, or with NULL if any is. */
+Result capture_forbid(Driver *driver, const Stream *stream, const char *action);
+Result capture_allow_allocation(Driver *driver);
 
 #endif

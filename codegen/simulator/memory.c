@@ -25,6 +25,7 @@ const Allocation *memory_find(const Driver *driver, DeviceAddress address, size_
 }
 
 Result memory_allocate(Driver *driver, DeviceAddress *address, size_t bytes) {
+    DRIVER_TRY(capture_allow_allocation(driver));
     if (!bytes)
         return driver_refuse(driver, RESULT_INVALID_VALUE, "an allocation cannot be empty");
     /* The system would promise more than it has, and filling that would end the process. */
@@ -57,6 +58,7 @@ Result memory_free(Driver *driver, DeviceAddress address) {
 }
 
 Result memory_allocate_pinned(Driver *driver, void **memory, size_t bytes) {
+    DRIVER_TRY(capture_allow_allocation(driver));
     Object *object =
         driver_create(driver, OBJECT_PINNED, sizeof *object + bytes, context_current(driver));
     *memory = memset(object + 1, GARBAGE, bytes);
@@ -100,7 +102,7 @@ static Result run_copy(Driver *driver, Work *work) {
 /* Returns NULL if there is no memory. */
 static Work *queueable(Copy copy) {
     Copy *queued = malloc(sizeof *queued);
-    copy.work.run = run_copy;
+    copy.work = (Work){run_copy, sizeof copy};
     if (queued)
         *queued = copy;
     return (Work *)queued;

@@ -122,6 +122,12 @@ typedef struct {
     uint64_t words[]; /* The arguments, and then the memories. */
 } LaunchWork;
 
+static void point_at_words(LaunchWork *queued) {
+    Launch *launch = &queued->launch;
+    launch->arguments = queued->words;
+    launch->memories = (const Memory **)(queued->words + launch->kernel->parameters.count);
+}
+
 /* Turns a device address into this machine's. */
 static Result translate(Driver *driver, LaunchWork *queued, int index) {
     const Kernel *kernel = queued->launch.kernel;
@@ -144,8 +150,7 @@ static Result translate(Driver *driver, LaunchWork *queued, int index) {
 
 static Result take_arguments(Driver *driver, LaunchWork *queued, void **arguments) {
     const Kernel *kernel = queued->launch.kernel;
-    queued->launch.arguments = queued->words;
-    queued->launch.memories = (const Memory **)(queued->words + kernel->parameters.count);
+    point_at_words(queued);
     for (int i = 0; i < kernel->parameters.count; i++) {
         memcpy(&queued->words[i], arguments[i], (size_t)kernel->parameters.items[i].bytes);
         if (kernel->parameters.items[i].alignment && queued->words[i])
@@ -154,36 +159,61 @@ static Result take_arguments(Driver *driver, LaunchWork *queued, void **argument
     return RESULT_SUCCESS;
 }
 
+static bool is_freed(const Memory *memory) {
+    return memory && ((const Allocation *)((const char *)memory - offsetof(Allocation, memory)))
+                         ->object.is_destroyed;
+}
+
+/* A graph copies the record, and may outlive the memory that it names. */
 static Result run_launch(Driver *driver, Work *work) {
-    Launch *launch = &((LaunchWork *)work)->launch;
+    LaunchWork *queued = (LaunchWork *)work;
+    Launch *launch = &queued->launch;
+    point_at_words(queued);
+    for (int i = 0; i < launch->kernel->parameters.count; i++)
+        if (is_freed(launch->memories[i]))
+            return driver_fault(driver, RESULT_ILLEGAL_ADDRESS, "a kernel's memory has been freed");
     char fault[FAULT_BYTES];
     launch->fault = fault;
     launch_run(launch);
     return launch->result ? driver_fault(driver, launch->result, fault) : RESULT_SUCCESS;
 }
 
+Result module_prepare_launch(Driver *driver, const KernelNode *node, Work **work) {
+    KernelHandle *function = node->function;
+    DRIVER_TRY(driver_check(driver, function, OBJECT_FUNCTION, context_current(driver)));
+    size_t count = (size_t)function->kernel->parameters.count;
+    if (node->extra || (count && !node->arguments))
+        return driver_refuse(driver, RESULT_INVALID_VALUE, "the arguments must be an array");
+    Launch launch = {.kernel = function->kernel,
+                     .shared_bytes = node->shared_bytes,
+                     .tainted_stores = &driver->tainted_stores,
+                     .cores = driver->cores};
+    memcpy(launch.sizes.blocks, node->blocks, sizeof node->blocks);
+    memcpy(launch.sizes.threads, node->threads, sizeof node->threads);
+    DRIVER_TRY(check_resources(driver, function, &launch));
+    size_t bytes = sizeof(LaunchWork) + 2 * count * sizeof(uint64_t);
+    LaunchWork *queued = calloc(1, bytes);
+    if (!queued)
+        return driver_refuse(driver, RESULT_OUT_OF_MEMORY, "out of memory");
+    *queued = (LaunchWork){{run_launch, bytes}, launch};
+    Result result = take_arguments(driver, queued, node->arguments);
+    if (result)
+        free(queued);
+    else
+        *work = &queued->work;
+    return result;
+}
+
 Result module_launch(Driver *driver, KernelHandle *function, unsigned blocks_x, unsigned blocks_y,
                      unsigned blocks_z, unsigned threads_x, unsigned threads_y, unsigned threads_z,
                      unsigned shared_bytes, Stream *stream, void **arguments, void **extra) {
-    DRIVER_TRY(driver_check(driver, function, OBJECT_FUNCTION, context_current(driver)));
-    size_t count = (size_t)function->kernel->parameters.count;
-    if (extra || (count && !arguments))
-        return driver_refuse(driver, RESULT_INVALID_VALUE, "the arguments must be an array");
-    Launch launch = {.kernel = function->kernel,
-                     .sizes = {.threads = {threads_x, threads_y, threads_z},
-                               .blocks = {blocks_x, blocks_y, blocks_z}},
-                     .shared_bytes = shared_bytes,
-                     .tainted_stores = &driver->tainted_stores,
-                     .cores = driver->cores};
-    DRIVER_TRY(check_resources(driver, function, &launch));
-    LaunchWork *queued = calloc(1, sizeof *queued + 2 * count * sizeof *queued->words);
-    if (queued) {
-        *queued = (LaunchWork){{run_launch}, launch};
-        Result result = take_arguments(driver, queued, arguments);
-        if (result) {
-            free(queued);
-            return result;
-        }
-    }
-    return stream_add(driver, stream, (Work *)queued);
+    KernelNode node = {function,
+                       {blocks_x, blocks_y, blocks_z},
+                       {threads_x, threads_y, threads_z},
+                       shared_bytes,
+                       arguments,
+                       extra};
+    Work *work = NULL;
+    DRIVER_TRY(module_prepare_launch(driver, &node, &work));
+    return stream_add(driver, stream, work);
 }

@@ -8,7 +8,7 @@
 /* The handles up to CU_STREAM_PER_THREAD are default streams. */
 enum { LAST_DEFAULT_STREAM = 2, QUEUE_LIMIT = 1024, ALL_EVENT_FLAGS = 7 };
 
-static Result resolve(Driver *driver, Stream **stream) {
+Result stream_resolve(Driver *driver, Stream **stream) {
     Context *context = context_current(driver);
     if ((uintptr_t)*stream <= LAST_DEFAULT_STREAM)
         *stream = context->default_stream;
@@ -53,10 +53,14 @@ Result stream_require_idle(Driver *driver) {
 Result stream_add(Driver *driver, Stream *stream, Work *work) {
     if (!work)
         return driver_refuse(driver, RESULT_OUT_OF_MEMORY, "out of memory");
-    Result result = resolve(driver, &stream);
+    Result result = stream_resolve(driver, &stream);
     if (result) {
         free(work);
         return result;
+    }
+    if (stream->capture) {
+        graph_append(driver, stream->capture, work);
+        return RESULT_SUCCESS;
     }
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
@@ -80,7 +84,8 @@ Result stream_destroy(Driver *driver, Stream *stream) {
 }
 
 Result stream_synchronize(Driver *driver, Stream *stream) {
-    DRIVER_TRY(resolve(driver, &stream));
+    DRIVER_TRY(stream_resolve(driver, &stream));
+    DRIVER_TRY(capture_forbid(driver, stream, "waiting for its stream"));
     finish(driver, stream);
     return stream->object.context->fault;
 }
@@ -88,6 +93,8 @@ Result stream_synchronize(Driver *driver, Stream *stream) {
 /* The event may be of another context. */
 Result stream_wait(Driver *driver, Stream *stream, Event *event, unsigned flags) {
     DRIVER_TRY(driver_check(driver, event, OBJECT_EVENT, NULL));
+    DRIVER_TRY(stream_resolve(driver, &stream));
+    DRIVER_TRY(capture_forbid(driver, stream, "waiting for an event from outside it"));
     if (flags)
         return driver_refuse(driver, RESULT_INVALID_VALUE, "the flags must be 0");
     Work *work = calloc(1, sizeof *work);
@@ -104,8 +111,9 @@ Result event_create(Driver *driver, Event **event, unsigned flags) {
 }
 
 Result event_record(Driver *driver, Event *event, Stream *stream) {
-    DRIVER_TRY(resolve(driver, &stream));
+    DRIVER_TRY(stream_resolve(driver, &stream));
     DRIVER_TRY(driver_check(driver, event, OBJECT_EVENT, stream->object.context));
+    DRIVER_TRY(capture_forbid(driver, stream, "an event that is used after it"));
     event->mark = (Mark){stream, stream->queued};
     return RESULT_SUCCESS;
 }

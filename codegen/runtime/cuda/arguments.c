@@ -1,8 +1,6 @@
 /* Arguments that the caller passes in host memory to code that computes on a GPU. */
 #include "codegen/runtime/cuda/workspace.h"
 
-int memcmp(const void *first, const void *second, size_t size);
-
 /* A PrimFunc's buffer, which it may write. */
 struct Upload {
     Upload *next;

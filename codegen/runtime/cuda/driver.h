@@ -10,8 +10,19 @@ typedef struct Module Module;
 typedef struct Launchable Launchable;
 typedef struct Stream Stream;
 typedef struct Event Event;
+typedef struct Graph Graph;
+typedef struct GraphNode GraphNode;
+typedef struct ReadyGraph ReadyGraph;
 
-enum { EVENT_WITHOUT_TIMING = 2, ATTRIBUTE_DYNAMIC_SHARED_BYTES = 8 };
+/* CUDA_KERNEL_NODE_PARAMS_v2. */
+typedef struct {
+    Launchable *kernel;
+    unsigned sizes[6], shared_bytes;
+    void **arguments;
+    void *unused[3];
+} KernelNode;
+
+enum { CAPTURE_MODE_RELAXED = 2, EVENT_WITHOUT_TIMING = 2, ATTRIBUTE_DYNAMIC_SHARED_BYTES = 8 };
 
 // clang-format off
 /* X(field, symbol, parameters). Each returns 0 for success. A device address is a 64-bit integer,
@@ -47,6 +58,18 @@ enum { EVENT_WITHOUT_TIMING = 2, ATTRIBUTE_DYNAMIC_SHARED_BYTES = 8 };
     X(follow_event, "cuStreamWaitEvent", (Stream *stream, Event *event, unsigned flags)) \
     X(create_event, "cuEventCreate", (Event **event, unsigned flags)) \
     X(record_event, "cuEventRecord", (Event *event, Stream *stream)) \
+    X(create_graph, "cuGraphCreate", (Graph **graph, unsigned flags)) \
+    X(add_kernel, "cuGraphAddKernelNode_v2", \
+      (GraphNode **node, Graph *graph, GraphNode **earlier, size_t count, const KernelNode *kernel)) \
+    X(prepare_graph, "cuGraphInstantiateWithFlags", (ReadyGraph **ready, Graph *graph, uint64_t flags)) \
+    X(change_kernel, "cuGraphExecKernelNodeSetParams_v2", \
+      (ReadyGraph *ready, GraphNode *node, const KernelNode *kernel)) \
+    X(launch_graph, "cuGraphLaunch", (ReadyGraph *ready, Stream *stream)) \
+    X(destroy_graph, "cuGraphDestroy", (Graph *graph)) \
+    X(destroy_ready_graph, "cuGraphExecDestroy", (ReadyGraph *ready)) \
+    X(find_capture, "cuStreamGetCaptureInfo_v2", \
+      (Stream *stream, int *status, uint64_t *id, Graph **graph, void *nodes, size_t *count)) \
+    X(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode", (int *mode)) \
     X(destroy_event, "cuEventDestroy_v2", (Event *event))
 // clang-format on
 

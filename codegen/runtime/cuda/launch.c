@@ -55,18 +55,14 @@ void irc_launch(Worker *worker, int64_t index, const int64_t *extents, Operand *
         irc_fail(worker, "kernel '%s' needs %ld x %ld x %ld threads in a block, but may have %d",
                  kernel->name, extents[3], extents[4], extents[5], BLOCK_THREAD_LIMIT);
     void *copies = align_operands(worker, operands, count);
-    void *parameters[count + 1];
-    parameters[0] = (void *)&workspace->failure;
+    QueuedLaunch *launch = irc_queue_launch(worker, count + 1);
+    launch->kernel = index;
+    memmove(launch->sizes, sizes, sizeof sizes);
+    launch->arguments[0] = workspace->failure;
     for (int64_t i = 0; i < count; i++)
-        parameters[i + 1] = (void *)&operands[i].value;
+        launch->arguments[i + 1] = operands[i].value;
     if (workspace->unseen < kernel->checks)
         workspace->unseen = kernel->checks;
-    irc_require(worker,
-                irc_driver()->launch(workspace->session->kernels[index], sizes[0], sizes[1],
-                                     sizes[2], sizes[3], sizes[4], sizes[5],
-                                     (unsigned)kernel->shared_bytes, workspace->stream, parameters,
-                                     NULL),
-                "launch a kernel");
     if (!copies)
         return;
     copy_back(worker, operands, count, WITHIN_GPU);

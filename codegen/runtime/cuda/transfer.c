@@ -21,6 +21,9 @@ void irc_gpu_free(void *context, void *memory) {
 
 void irc_gpu_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides sides) {
     const Driver *driver = irc_driver();
+    if (sides != WITHIN_GPU)
+        irc_require_no_capture(worker);
+    irc_gpu_flush(worker);
     irc_require(worker,
                 (sides == TO_GPU ? driver->upload
                  : sides == FROM_GPU

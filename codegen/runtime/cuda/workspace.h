@@ -2,7 +2,7 @@
 #ifndef IRC_CODEGEN_RUNTIME_CUDA_WORKSPACE_H
 #define IRC_CODEGEN_RUNTIME_CUDA_WORKSPACE_H
 
-#include "codegen/runtime/cuda/driver.h"
+#include "codegen/runtime/cuda/replay.h"
 
 /* The emitter defines it. */
 extern const Image irc_image;
@@ -30,7 +30,15 @@ struct Workspace {
     bool is_overdue;     /* A call has returned success without waiting for those. */
     Event *finished;     /* Marks the end of the last call, which used `stream`. */
     Stream *stream;
+    Replays replays;
+    /* A caller's graph may run at any time, so the workspace that it captured serves no other call.
+     */
+    bool is_captured;
+    uint64_t capture_id;
 };
+
+/* workspace.c. Fails a call that is about to wait for a stream that is being captured. */
+void irc_require_no_capture(Worker *worker);
 
 /* session.c */
 /* Finds or loads the session of the current context. `*out` is set before anything can fail. */

@@ -23,12 +23,15 @@ static int give_handle(void **handle) {
 }
 
 static int give_device(int *device) { return *device = succeed(); }
+static int give_no_capture(void *stream, int *status) { return *status = succeed(); }
 
 void *dlopen(const char *name, int flags) { return memory; }
 
 void *dlsym(void *library, const char *name) {
     if (strstr(name, "Alloc") || strstr(name, "GetCurrent"))
         return give_handle;
+    if (strstr(name, "CaptureInfo"))
+        return give_no_capture;
     if (strstr(name, "GetDevice"))
         return give_device;
     return strstr(name, "Init") ? (void *)initialise : (void *)succeed;
