@@ -160,6 +160,7 @@ test-interop: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(INTEROP_PYTHON) tests/interop/ffi.py $<
 	$(INTEROP_PYTHON) tests/interop/lowered.py $<
 	$(INTEROP_PYTHON) tests/interop/traces.py $<
+	$(INTEROP_PYTHON) tests/interop/kv_cache.py $<
 	$(WITH_TOOLS) $(INTEROP_PYTHON) tests/interop/export_checks.py
 	@.ci/install cmake
 	$(MANUAL_TEST) --needing interop

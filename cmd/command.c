@@ -22,6 +22,7 @@ void command_protect_inputs(IrContext *ctx, const Options *options, const char *
     protect_input(ctx, output, options->build.source.path);
     protect_input(ctx, output, options->build.schedule);
     protect_input(ctx, output, options->build.database);
+    protect_input(ctx, output, options->records);
     protect_tensors(ctx, output, options->build.source.weight_files);
     protect_tensors(ctx, output, options->build.inputs.files);
 }

@@ -41,6 +41,7 @@ static const OptionInfo option_table[] = {
     {OPTIONS_TUNE, 0, "trials", "N", COUNT, AT(trials), "stop after N new schedules"},
     {OPTIONS_TUNE, 0, "seconds", "S", COUNT, AT(seconds), "finish in about S seconds; 60 without --trials"},
     {OPTIONS_TUNE, 0, "trial-seconds", "S", COUNT, AT(trial_seconds), "give up on a schedule after S seconds"},
+    {OPTIONS_TUNE, 0, "import", "RECORDS", TEXT, AT(records), "measure the records of a MetaSchedule database"},
     {OPTIONS_TUNE, 0, "shard", "I/N", TEXT, AT(shard), "do only part I of N of the work"},
     {OPTIONS_TUNE, 0, "runner", "COMMAND", TEXT, AT(runner), "measure through COMMAND, such as 'ssh box' or srun"},
     {OPTIONS_BENCH, 0, "json", NULL, FLAG, AT(json), "print one JSON object"},
@@ -268,9 +269,8 @@ void options_warn_of_idle(IrContext *ctx, const Options *options) {
         {options->interprets && (options->build.check_each || options->dump_after_all ||
                                  options->dump_diff || options->time_passes),
          "the interpreter runs no passes, so there are none to check, dump or time"},
-        {options->build.database &&
-             (options->build.target.gpu || !runs_pass(options, &pass_auto_schedule)),
-         "--database does nothing without the pass AutoSchedule for a CPU"},
+        {options->build.database && !runs_pass(options, settings_rules(&options->build)),
+         "--database does nothing without the pass AutoSchedule"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         if (cases[i].is_idle)

@@ -25,7 +25,7 @@ typedef struct {
     bool interprets;     /* The target is 'interp'. */
 
     /* As they were given. NULL, empty or zero where they were not. */
-    const char *output, *level, *name, *dump_folder, *test, *shard, *runner;
+    const char *output, *level, *name, *dump_folder, *test, *shard, *runner, *records;
     Words pass_lists, disabled, dump_before, dump_after, emit;
     int threads, runs, trials, seconds, trial_seconds;
     bool help, list_passes, list_operators, list_onnx, print_pipeline, dump_after_all, dump_diff,

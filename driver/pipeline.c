@@ -28,15 +28,14 @@ static void before_rules(Pipeline *pipeline) {
     PassManager *manager = &pipeline->manager;
     PassContext pass = {manager->ctx, manager->target, manager->strict_float,
                         .module = manager->input};
-    if (pipeline->settings->database && !manager->target->gpu)
+    if (pipeline->settings->database)
         manager->input = pipeline->settings->apply_database(&pass, pipeline->settings->database);
     pipeline->unscheduled = manager->input;
 }
 
 static void before_pass(const PassManager *manager) {
     Pipeline *pipeline = manager->state;
-    const PassInfo *rules = manager->target->gpu ? &pass_auto_schedule_gpu : &pass_auto_schedule;
-    if (manager->step->info == rules && !pipeline->unscheduled)
+    if (manager->step->info == settings_rules(pipeline->settings) && !pipeline->unscheduled)
         before_rules(pipeline);
     const BuildObserver *observer = pipeline->settings->observer;
     if (observer)

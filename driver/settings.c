@@ -51,6 +51,10 @@ void settings_add_schedule(IrContext *ctx, BuildSettings *settings) {
         insert_pass(ctx, passes, 0, (PassStep){&pass_reserve_kernels, options});
 }
 
+const PassInfo *settings_rules(const BuildSettings *settings) {
+    return settings->target.gpu ? &pass_auto_schedule_gpu : &pass_auto_schedule;
+}
+
 int settings_pass_position(const BuildSettings *settings, const PassInfo *pass) {
     int position = 0;
     while (position < settings->passes.count && settings->passes.items[position].info != pass)

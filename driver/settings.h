@@ -51,5 +51,7 @@ void settings_add_schedule(IrContext *ctx, BuildSettings *settings);
 int settings_pass_position(const BuildSettings *settings, const PassInfo *pass);
 /* Whether one of `names`, which are passes or their aliases, names `pass`. */
 bool settings_name_pass(IrContext *ctx, Words names, const PassInfo *pass);
+/* The pass that runs the automatic rules for the target. */
+const PassInfo *settings_rules(const BuildSettings *settings);
 
 #endif

@@ -1,6 +1,7 @@
 /* TensorIR blocks, and the T.* functions that fill in their headers. */
 #include <string.h>
 
+#include "ir/traversal/walk.h"
 #include "parser/builtin.h"
 
 OpenBlock *tir_header(Translator *self, const Call *call) {
@@ -101,6 +102,15 @@ static bool is_plain_root(const OpenBlock *block) {
            !draft->init && !draft->attributes.count;
 }
 
+/* TVM's regions may use a buffer of the block itself, which it then declares just before them. */
+static bool names_inner_buffer(IrContext *ctx, const OpenBlock *block, const IrNode *body) {
+    IrList regions = ir_list_concat(ctx, ir_finish(block->reads), ir_finish(block->writes));
+    IR_EACH (IrNode, buffer, ir_open_body(ctx, body).buffers)
+        if (ir_contains(ctx, ir_array(ctx, regions), buffer))
+            return true;
+    return false;
+}
+
 const IrNode *tir_block(Translator *self, OpenBlock *block, SyntaxList statements) {
     IrContext *ctx = self->ctx;
     OpenBlock *outer = self->tir.block;
@@ -121,7 +131,8 @@ const IrNode *tir_block(Translator *self, OpenBlock *block, SyntaxList statement
     draft.allocations = ir_finish(block->allocations);
     draft.matches = ir_finish(block->matches);
     /* With only one of the two, the other would be printed as empty. */
-    draft.has_regions = block->has_reads && block->has_writes;
+    draft.has_regions =
+        block->has_reads && block->has_writes && !names_inner_buffer(ctx, block, body);
     draft.reads = draft.has_regions ? ir_finish(block->reads) : IR_EMPTY;
     draft.writes = draft.has_regions ? ir_finish(block->writes) : IR_EMPTY;
     draft.body = body;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/intrinsics/index_check.h"
+#include "ir/traversal/rewrite.h"
 #include "parser/builtin.h"
 
 /* How the dtype of a foreign intrinsic follows from its arguments, which are all that is printed.
@@ -24,11 +25,11 @@ static const char *const foreign_names[] = {
                  "tvm_call_packed tvm_storage_sync tvm_struct_set anylist_setitem_call_packed "
                  "anylist_setitem_call_cpacked q_multiply_shift q_multiply_shift_per_axis dp4a "
                  "tvm_warp_activemask",
-    [IS_BOOL] = "assume isnullptr ignore_loop_partition",
-    [NAMED_FIRST] = "type_annotation undef call_intrin call_llvm_intrin call_llvm_pure_intrin "
+    [IS_BOOL] = "isnullptr ignore_loop_partition",
+    [NAMED_FIRST] = "type_annotation call_intrin call_llvm_intrin call_llvm_pure_intrin "
                     "get_active_lane_mask vectorlow vectorhigh vectorcombine mma_store mma_fill",
     [NAMED_LAST] = "tvm_struct_get",
-    [LIKE_FIRST] = "tvm_thread_invariant ldexp",
+    [LIKE_FIRST] = "ldexp",
     [LIKE_SECOND] = "tvm_warp_shuffle tvm_warp_shuffle_up tvm_warp_shuffle_down "
                     "tvm_warp_shuffle_xor",
 };
@@ -173,6 +174,32 @@ static Value access_pointer(Translator *self, const Call *call) {
                                 &buffer->data->node, start, count, ir_int(ctx, DTYPE_INT32, bits)));
 }
 
+/* A promise that irc has no use for. */
+static Value assumption(Translator *self, const Call *call) {
+    convert_condition(self, call->arguments[0]);
+    return VALUE_OF(ir_int(self->ctx, DTYPE_INT32, 0));
+}
+
+/* Any value will do. */
+static Value undefined(Translator *self, const Call *call) {
+    return VALUE_OF(ir_int(self->ctx, value_dtype(self->ctx, call->arguments[0], DTYPE_INT32), 0));
+}
+
+/* T.Let(body, where={x: value}) is the body with the value in place of x. */
+static Value let_expression(Translator *self, const Call *call) {
+    IrContext *ctx = self->ctx;
+    Value where = call->arguments[1];
+    if (where.kind != VALUE_DICTIONARY || where.items.count != 2 ||
+        !ir_as_var(value_node(where.items.items[0])))
+        value_reject(ctx, where, "a dictionary from one variable to its value");
+    const IrNode *var = where.items.items[0].node, *body = convert_scalar(self, call->arguments[0]),
+                 *value = convert_scalar(self, where.items.items[1]);
+    if (!ir_is_scalar(var) || value->effects & IR_HAS_EFFECT ||
+        (body->effects & IR_HAS_EFFECT && !ir_is_pure(value)))
+        ir_fail(ctx, call->span, "T.Let binds a number, and holds no call that has an effect");
+    return VALUE_OF(ir_substitute(ctx, body, var, value));
+}
+
 const Builtin intrinsic_builtins[] = {
     {"T.reinterpret", "* **", typed, ANYWHERE, IR_INTRINSIC_REINTERPRET},
     {"T.call_extern", "* **", typed, ANYWHERE, IR_INTRINSIC_CALL_EXTERN},
@@ -181,6 +208,9 @@ const Builtin intrinsic_builtins[] = {
     {"T.prefetch_element", "element", on_element, ANYWHERE, IR_INTRINSIC_PREFETCH},
     {"T.fma", "x y z dtype?", multiply_add, ANYWHERE},
     {"T.checked_index", "index extent wraps subject", checked_index, ANYWHERE},
+    {"T.assume", "cond", assumption, ANYWHERE},
+    {"T.undef", "dtype?", undefined, ANYWHERE},
+    {"T.Let", "expr where", let_expression, ANYWHERE},
     {"T.power", "x y dtype?", binary, ANYWHERE, IR_INTRINSIC_POW},
     {".access_ptr", "buffer access_mask ptr_type? content_lanes? offset? extent?", access_pointer},
     {0},

@@ -32,6 +32,8 @@ static bool was_confirmed(const TuneSession *session, const TuneJob *job, const 
 
 /* The fastest trial that is worth confirming, or NULL. */
 static const TuneTrial *best_contender(const TuneSession *session, const TuneJob *job) {
+    if (job->space)
+        return tune_best_ratio(job) < INFINITY ? job->search.trials.items : NULL;
     double share = job->milliseconds / tune_total_milliseconds(session);
     VECTOR_EACH (const TuneTrial, trial, job->search.trials) {
         if (trial->ratio >= TUNE_WINNING_RATIO || share * (1 - trial->ratio) < least_gain)
@@ -52,7 +54,7 @@ double tune_confirm_seconds(const TuneSession *session) {
     double seconds = 0, compiling = 0;
     VECTOR_EACH (const TuneJob, job, session->jobs) {
         compiling += job->survey_seconds;
-        if (job->search.trials.count && job->search.trials.items[0].ratio < TUNE_WINNING_RATIO)
+        if (job->space || tune_best_ratio(job) < TUNE_WINNING_RATIO)
             seconds += (CONTENDERS + 3) * job->survey_seconds + job->reference_seconds + 0.5;
     }
     return seconds + (has_context(session) ? 2 * compiling + 3 : 0);
@@ -70,7 +72,9 @@ static bool find_finalist(TuneSession *session, TuneJob *job, Finalist *out) {
             tune_try(session, job, decisions, is_last ? TUNE_THOROUGHLY : TUNE_AT_LENGTH);
         if (ratio > 0)
             tune_record(session, job, TUNE_MEASURED, decisions, ratio);
-        if (is_last && ratio > 0 && ratio < TUNE_WINNING_RATIO) {
+        /* The best of a user's space is wanted even if the default beats it. */
+        bool must_win = !job->space || job->space->record_count;
+        if (is_last && ratio > 0 && (ratio < TUNE_WINNING_RATIO || !must_win)) {
             *out = (Finalist){job, decisions, ratio};
             return true;
         }
@@ -137,6 +141,9 @@ void tune_confirm(TuneSession *session) {
     }
     if (finalists.count && has_context(session))
         time_in_context(session, finalists);
-    VECTOR_EACH (const Finalist, finalist, finalists)
+    VECTOR_EACH (const Finalist, finalist, finalists) {
         tune_record(session, finalist->job, TUNE_CONFIRMED, finalist->decisions, finalist->ratio);
+        finalist->job->winner = finalist->decisions;
+        finalist->job->winner_ratio = finalist->ratio;
+    }
 }

@@ -1,7 +1,10 @@
 #include "tune/recipe.h"
 
+#include "ir/analysis/gpu_proof.h"
+#include "ir/graph.h"
 #include "ir/verify.h"
 #include "parser/parser.h"
+#include "tune/space.h"
 #include "tune/task.h"
 #include "tune/worker.h"
 #include <string.h>
@@ -36,7 +39,6 @@ static const BuildSettings *read_settings(IrContext *ctx, const Recipe *recipe) 
         .inputs = {words_of(ctx->arena, json_object_get(json, "inputs")),
                    words_of(ctx->arena, json_object_get(json, "dimensions"))},
         .target_text = json_string_value(json_object_get(json, "target")),
-        .passes = pass_list_parse(ctx, recipe->passes),
         .strict_float = json_is_true(json_object_get(json, "strict_float")),
         .check_bounds = json_is_true(json_object_get(json, "check_bounds")),
     };
@@ -44,19 +46,21 @@ static const BuildSettings *read_settings(IrContext *ctx, const Recipe *recipe) 
     if (threads < 0 || threads > SETTINGS_MOST_THREADS)
         ir_fail(ctx, IR_NO_SPAN, "the request asks for %g threads", threads);
     settings_choose_target(ctx, &settings, (int)threads);
+    settings.passes = pass_list_parse_for(ctx, recipe->passes, &settings.target);
     return arena_copy(ctx->arena, &settings, sizeof settings);
 }
 
 Recipe recipe_copy(Arena *arena, const Recipe *recipe) {
     return (Recipe){arena_format(arena, "%s", recipe->text),
                     arena_format(arena, "%s", recipe->passes),
-                    tune_json_own(arena, json_deep_copy(recipe->settings))};
+                    tune_json_own(arena, json_deep_copy(recipe->settings)),
+                    arena_format(arena, "%s", recipe->space)};
 }
 
 const char *recipe_key(IrContext *ctx, const Recipe *recipe) {
-    return tune_json_line(
-        ctx, ctx->arena,
-        json_pack("[s s o?]", recipe->text, recipe->passes, json_deep_copy(recipe->settings)));
+    return tune_json_line(ctx, ctx->arena,
+                          json_pack("[s s s o?]", recipe->space, recipe->text, recipe->passes,
+                                    json_deep_copy(recipe->settings)));
 }
 
 Build recipe_read(IrContext *ctx, const Recipe *recipe) {
@@ -76,10 +80,36 @@ Build recipe_read_task(IrContext *ctx, const Recipe *recipe) {
     return build;
 }
 
+static PassContext pass_of(IrContext *ctx, const Build *build) {
+    return (PassContext){ctx, &build->settings->target, build->settings->strict_float,
+                         .module = build->module};
+}
+
+static TuneSample sample(const PassContext *pass, const Recipe *recipe, Decisions wanted) {
+    return tune_space_sample(pass, (File){"space", recipe->space, strlen(recipe->space)}, wanted);
+}
+
+Build recipe_decide(IrContext *ctx, const Recipe *recipe, Decisions decisions) {
+    Build build = recipe_read_task(ctx, recipe);
+    PassContext pass = pass_of(ctx, &build);
+    if (*recipe->space) {
+        build.module = sample(&pass, recipe, decisions).module;
+        if (pass.target->gpu)
+            ir_refuse_provable_gpu_faults(ctx, build.module);
+        return build;
+    }
+    IrModuleEditor editor = ir_edit_module(ctx, build.module);
+    ir_editor_put(&editor,
+                  decisions_attach(ctx, IR_NODE(tune_task_kernel(build.module)), decisions));
+    build.module = ir_editor_finish(&editor);
+    return build;
+}
+
 Decisions recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted) {
     Build build = recipe_read_task(ctx, recipe);
-    PassContext pass = {ctx, &build.settings->target, build.settings->strict_float,
-                        .module = build.module};
+    PassContext pass = pass_of(ctx, &build);
+    if (*recipe->space)
+        return sample(&pass, recipe, wanted).made;
     AutoScheduler scheduler = auto_scheduler_create(&pass);
     return auto_schedule_trace(&scheduler, tune_task_kernel(build.module), wanted, AUTO_EVERYTHING)
         .choices.made;

@@ -10,6 +10,7 @@
 typedef struct {
     const char *text, *passes;
     const json_t *settings; /* From `recipe_settings`. */
+    const char *space;      /* The schedule file that decisions are for; "" if for the rules. */
 } Recipe;
 
 /* The part of `settings` that a worker needs. The tensor files are left out unless `with_inputs`.
@@ -23,7 +24,9 @@ const char *recipe_key(IrContext *ctx, const Recipe *recipe);
 Build recipe_read(IrContext *ctx, const Recipe *recipe);
 /* The same, but fails unless the module has a kernel and a function that calls it. */
 Build recipe_read_task(IrContext *ctx, const Recipe *recipe);
-/* All the decisions that the rules make for the recipe's kernel. */
+/* The build of the task, with its kernel scheduled by the decisions. */
+Build recipe_decide(IrContext *ctx, const Recipe *recipe, Decisions decisions);
+/* All the decisions that the rules or the space make for the recipe's kernel. */
 Decisions recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted);
 
 #endif

@@ -1,5 +1,6 @@
-/* The tuner's progress, and its final table. */
+/* The tuner's progress, its final table, and the schedule file of its winners. */
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "support/clock.h"
@@ -25,8 +26,9 @@ void tune_show_progress(const TuneSession *session, const TuneJob *improved) {
         return;
     double best = 0;
     VECTOR_EACH (const TuneJob, job, session->jobs)
-        best += job->milliseconds *
-                (job->search.trials.count ? fmin(job->search.trials.items[0].ratio, 1) : 1);
+        best += job->milliseconds * (job->space && tune_best_ratio(job) < INFINITY
+                                         ? tune_best_ratio(job)
+                                         : fmin(tune_best_ratio(job), 1));
     tune_clear_progress();
     fprintf(stderr, "%5.0f s, trial %d: %.4g ms -> %.4g ms", clock_seconds() - session->started,
             session->trials, tune_total_milliseconds(session), best);
@@ -34,29 +36,57 @@ void tune_show_progress(const TuneSession *session, const TuneJob *improved) {
         fprintf(stderr, "%s%s\n", improved ? ", by " : "", improved ? improved->name : "");
 }
 
-static void print_row(int calls, int trials, double before, double after, double total,
-                      const char *name) {
-    printf("%5d %6.1f%% %7d %10.4g %10.4g %8.2fx  %s\n", calls, 100 * before / total, trials,
-           before, after, before / after, name);
+static void print_row(FILE *stream, int calls, int trials, double before, double after,
+                      double total, const char *name) {
+    fprintf(stream, "%5d %6.1f%% %7d %10.4g %10.4g %8.2fx  %s\n", calls, 100 * before / total,
+            trials, before, after, before / after, name);
+}
+
+static double winning_ratio(const TuneSession *session, const TuneJob *job) {
+    if (job->space)
+        return job->winner_ratio > 0 ? job->winner_ratio : 1;
+    return tune_winner(session->database, &session->scheduler,
+                       ir_as_prim_func(job->task.kernels.items[0]), job->sizes)
+        .ratio;
 }
 
 void tune_print_table(const TuneSession *session) {
+    const char *output = session->options->output;
+    FILE *stream = output && strcmp(output, "-") == 0 ? stderr : stdout;
     double total = tune_total_milliseconds(session), tuned = 0;
     int calls = 0;
     if (total <= 0) {
-        puts("No kernel was tuned.");
+        fputs("No kernel was tuned.\n", stream);
         return;
     }
-    puts("calls   share  trials  before ms   after ms  speed-up  kernel");
+    fputs("calls   share  trials  before ms   after ms  speed-up  kernel\n", stream);
     VECTOR_EACH (const TuneJob, job, session->jobs) {
         if (job->milliseconds <= 0)
             continue;
-        TuneWinner winner = tune_winner(session->database, &session->scheduler,
-                                        ir_as_prim_func(job->task.kernels.items[0]), job->sizes);
-        double after = job->milliseconds * winner.ratio;
-        print_row(job->task.calls, job->trials, job->milliseconds, after, total, job->name);
+        double after = job->milliseconds * winning_ratio(session, job);
+        print_row(stream, job->task.calls, job->trials, job->milliseconds, after, total, job->name);
         tuned += after;
         calls += job->task.calls;
     }
-    print_row(calls, session->trials, total, tuned, total, "(total)");
+    print_row(stream, calls, session->trials, total, tuned, total, "(total)");
+}
+
+void tune_write_steps(const TuneSession *session) {
+    IrContext *ctx = session->ctx;
+    Text text = {.arena = ctx->arena};
+    VECTOR_EACH (const TuneJob, job, session->jobs) {
+        if (job->winner_ratio > 0)
+            text_append(&text,
+                        tune_space_sample(session->pass, job->space->file, job->winner).text);
+        else if (!job->space->record_count)
+            ir_fail(ctx, IR_NO_SPAN, "no schedule of '%s' could be measured%s%s",
+                    job->space->file.path, job->refusal ? "; the last was refused:\n" : "",
+                    job->refusal ? job->refusal : "");
+    }
+    const char *steps =
+        text.length ? text_string(&text) : "# No record beats the default schedule.\n";
+    const char *error =
+        file_write(ctx->arena, (File){session->options->output, steps, strlen(steps)});
+    if (error)
+        ir_fail(ctx, IR_NO_SPAN, "%s", error);
 }

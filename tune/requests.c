@@ -13,6 +13,8 @@
 
 /* A queue may keep a runner waiting, and an unscheduled kernel may be very slow. */
 static const double patient_seconds = 3600;
+/* A space may hold nothing that is near the default. */
+static const double slowest_rival = 100;
 /* Reading this much empties the caches of most CPUs. */
 static const double most_other_bytes = 48 << 20;
 
@@ -50,6 +52,8 @@ static json_t *job_request(TuneSession *session, const TuneJob *job, const char 
         request, json_pack("{ss so sf}", "module", job->text, "decisions",
                            tune_json_of_decisions(decisions, false), "other_bytes",
                            other_bytes > session->pass->target->level2_bytes ? other_bytes : 0));
+    if (job->space)
+        json_object_set_new(request, "space", json_string(job->space->file.data));
     return request;
 }
 
@@ -57,8 +61,8 @@ static void save_reproducer(const TuneSession *session, const TuneJob *job, Deci
                             const char *request) {
     IrContext *ctx = session->ctx;
     IrModuleEditor editor = ir_edit_module(ctx, job->task.module);
-    ir_editor_put(&editor,
-                  decisions_attach(ctx, IR_NODE(tune_task_kernel(job->task.module)), decisions));
+    ir_editor_put(&editor, decisions_attach(ctx, IR_NODE(tune_task_kernel(job->task.module)),
+                                            job->space ? (Decisions){0} : decisions));
     const char *folder, *module = ir_print_module(ctx, ir_editor_finish(&editor));
     const char *error = file_make_temporary_folder(ctx->arena, &folder);
     const char *path = error ? NULL : arena_format(ctx->arena, "%s/request.jsonl", folder);
@@ -169,9 +173,18 @@ static double trial_limit(const TuneSession *session, const TuneJob *job) {
                                                : 10 + 20 * job->survey_seconds;
 }
 
+static bool is_refused(IrContext *ctx, TuneJob *job, const json_t *answer) {
+    const char *refusal = tune_json_text(answer, "refusal");
+    if (*refusal)
+        job->refusal = ir_intern(ctx, refusal);
+    return *refusal;
+}
+
 bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, Decisions *made) {
     TuneReply reply = tune_worker_ask(session->worker, job_request(session, job, "plan", wanted),
                                       trial_limit(session, job), false);
+    if (is_refused(session->ctx, job, reply.answer))
+        return false;
     if (reply.answer)
         *made = decisions_in(session->ctx, reply.answer);
     else
@@ -183,15 +196,19 @@ double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCar
     static const double timing_seconds[] = {
         [TUNE_QUICKLY] = 0.03, [TUNE_AT_LENGTH] = 0.1, [TUNE_THOROUGHLY] = 0.25};
     json_t *request = job_request(session, job, "try", decisions);
-    json_object_update_new(
-        request, json_pack("{sf sf sb}", "seconds", timing_seconds[care], "rival",
-                           care == TUNE_QUICKLY ? fmin(job->search.trials.items[0].ratio, 1) : 0,
-                           "thorough", care == TUNE_THOROUGHLY));
+    double rival = fmin(tune_best_ratio(job), job->space ? slowest_rival : 1);
+    json_object_update_new(request, json_pack("{sf sf sb}", "seconds", timing_seconds[care],
+                                              "rival", care == TUNE_QUICKLY ? rival : 0, "thorough",
+                                              care == TUNE_THOROUGHLY));
     double limit = trial_limit(session, job) * (care == TUNE_THOROUGHLY ? 4 : 1) +
                    (care == TUNE_THOROUGHLY ? 8 * job->reference_seconds : 0);
     TuneReply reply = tune_worker_ask(session->worker, request, limit, false);
     if (!reply.answer) {
         report_candidate(session, job, decisions, reply);
+        return 0;
+    }
+    if (is_refused(session->ctx, job, reply.answer)) {
+        tune_search_learn(&job->search, decisions, INFINITY);
         return 0;
     }
     /* Only the order of a float reduction is free, and with --strict-float not even that. */

@@ -1,13 +1,15 @@
 #include "tune/search.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "tune/database.h"
 #include "tune/model.h"
 
-enum { MUTANTS = 64, FEWEST_SAMPLES = 6, MOST_SAMPLES = 1000 };
-/* The part of the proposals that ignore the model, and the worst ratio that it tells apart. */
-static const double exploration = 0.15, worst_ratio = 3;
+enum { MUTANTS = 64, FEWEST_SAMPLES = 6, MOST_SAMPLES = 1000, RANDOM_STARTS = 24 };
+/* The part of the proposals that ignore the model, and how many times the best time it tells apart.
+ */
+static const double exploration = 0.15, worst_ratio = 6;
 
 static const void *key_of(Decisions decisions) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the hash is only ever a key.
@@ -82,7 +84,22 @@ typedef struct {
     Decisions wanted; /* Without those that it leaves to the rules. */
 } Mutant;
 
+static Mutant scatter(TuneSearch *search, Arena *arena) {
+    Decisions all = {0};
+    VECTOR_EACH (const Decision, dimension, search->dimensions) {
+        Decision decision = *dimension;
+        if (decision.candidates.count)
+            decision.value =
+                decision.candidates
+                    .items[tune_random_below(&search->random, decision.candidates.count)];
+        VECTOR_PUSH(arena, &all, decision);
+    }
+    return (Mutant){all, all};
+}
+
 static Mutant mutate(TuneSearch *search, Arena *arena) {
+    if (search->has_no_start && search->trials.count < RANDOM_STARTS)
+        return scatter(search, arena);
     TuneRandom *random = &search->random;
     Decisions parent = pick_parent(search)->decisions;
     Mutant mutant = {0};
@@ -116,7 +133,8 @@ static TunePoint point_of(const TuneSearch *search, Arena *arena, Decisions deci
         const Decision *decision = decisions_find(decisions, dimension->block, dimension->name);
         *next++ = decision ? log1p(fabs((double)decision->value)) : -1;
     }
-    return (TunePoint){features, log(fmin(ratio, worst_ratio))};
+    return (TunePoint){
+        features, log(fmin(ratio / fmin(search->trials.items[0].ratio, DBL_MAX), worst_ratio))};
 }
 
 /* The mutant that is fastest if the model errs in its favour. */
@@ -147,8 +165,9 @@ bool tune_search_propose(TuneSearch *search, Decisions *wanted) {
         count += !map_has(&search->seen, key_of(mutants[count].wanted));
     }
     if (count) {
-        bool asks_model = search->trials.count >= FEWEST_SAMPLES &&
-                          tune_random_fraction(&search->random) >= exploration;
+        bool asks_model =
+            search->trials.count >= (search->has_no_start ? RANDOM_STARTS : FEWEST_SAMPLES) &&
+            tune_random_fraction(&search->random) >= exploration;
         *wanted = mutants[asks_model ? most_promising(search, scratch, mutants, count) : 0].wanted;
         wanted->items =
             arena_copy(search->ctx->arena, wanted->items, sizeof(Decision) * (size_t)wanted->count);

@@ -18,6 +18,7 @@ typedef struct {
     TuneRandom random;
     VECTOR(TuneTrial) trials; /* The fastest first. */
     Decisions dimensions;     /* Every choice met so far, with its longest list of candidates. */
+    bool has_no_start;        /* No good schedule is known, so the first proposals are random. */
     Map seen;                 /* Hashes of what was proposed or tried. */
 } TuneSearch;
 

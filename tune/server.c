@@ -8,7 +8,9 @@
  *     try       checks a schedule, and times it beside the default
  *     profile   times each kernel within a function, without and with its attached decisions
  *
- * Any failure ends the process, since a bad kernel may have damaged its memory. */
+ * With a "space", decisions are for that schedule file. It may hold illegal schedules, so `plan`
+ * and `try` may answer with a "refusal". Any other failure ends the process, since a bad kernel may
+ * have damaged its memory. */
 #include "tune/server.h"
 
 #include <errno.h>
@@ -73,10 +75,19 @@ static json_t *answer_target(Server *server, IrContext *ctx) {
                      tune_target_key(ctx, &settings->target, settings->strict_float));
 }
 
+static void plan(IrContext *ctx, void *state) {
+    Server *server = state;
+    server->decisions = recipe_plan(ctx, &server->recipe, server->decisions);
+}
+
 static json_t *answer_plan(Server *server, IrContext *ctx) {
-    return json_pack(
-        "{so}", "decisions",
-        tune_json_of_decisions(recipe_plan(ctx, &server->recipe, server->decisions), true));
+    if (ir_try(ctx, plan, server))
+        return json_pack("{so}", "decisions", tune_json_of_decisions(server->decisions, true));
+    if (!*server->recipe.space)
+        ir_throw(ctx, ctx->error);
+    json_t *answer = json_pack("{ss}", "refusal", ctx->error);
+    ctx->error = NULL;
+    return answer;
 }
 
 static json_t *answer_survey(Server *server, IrContext *ctx) {
@@ -97,6 +108,8 @@ static json_t *answer_try(Server *server, IrContext *ctx) {
     Candidate candidate =
         subject_verify(subject, ctx, server->decisions,
                        json_is_true(json_object_get(server->request, "thorough")));
+    if (!candidate.program)
+        return json_pack("{ss}", "refusal", candidate.refusal);
     TuneTimes times = subject_time(subject, ctx->arena, candidate.program,
                                    timer_of(server, tune_json_number(server->request, "seconds")));
     return json_pack("{sf sf sb}", "before", times.before, "after", times.after, "is_exact",
@@ -156,8 +169,9 @@ static void read_request(IrContext *ctx, Server *server) {
         tune_json_own(ctx->arena, json_loads(server->line, 0, NULL));
     if (tune_json_number(request, "protocol") != TUNE_PROTOCOL_VERSION)
         ir_fail(ctx, IR_NO_SPAN, "expected a request from the 'irc tune' of this release");
-    server->recipe = (Recipe){tune_json_text(request, "module"), tune_json_text(request, "passes"),
-                              json_object_get(request, "settings")};
+    server->recipe =
+        (Recipe){tune_json_text(request, "module"), tune_json_text(request, "passes"),
+                 json_object_get(request, "settings"), tune_json_text(request, "space")};
     tune_json_to_decisions(ctx, json_object_get(request, "decisions"), &server->decisions);
     double limit = tune_json_number(request, "limit");
     alarm(limit > 0 && limit <= INT32_MAX ? (unsigned)limit : 0);

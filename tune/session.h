@@ -2,6 +2,8 @@
 #ifndef IRC_TUNE_SESSION_H
 #define IRC_TUNE_SESSION_H
 
+#include <math.h>
+
 #include "tune/database.h"
 #include "tune/search.h"
 #include "tune/task.h"
@@ -12,6 +14,11 @@ typedef struct {
     TuneTask task;
     const char *name, *text; /* `text` is the task's module. */
     const char *sizes;
+    const TuneSpace *space; /* NULL if the decisions are the rules'. */
+    const char *refusal;    /* Of the last schedule of the space that was refused. */
+    int sketches;           /* Those of its functions that have been proposed. */
+    Decisions winner;       /* Of the space. */
+    double winner_ratio;    /* 0 while it has none. */
     TuneSearch search;
     Decisions defaults;
     double milliseconds; /* Of all its calls, with the default schedule. 0 if it was not timed. */
@@ -42,7 +49,7 @@ typedef struct {
 bool tune_survey(TuneSession *session, TuneJob *job);
 /* Has the worker run the unscheduled kernel, and check the default against it. */
 bool tune_prepare(TuneSession *session, TuneJob *job, double deadline);
-/* The decisions that the rules make when they are given `wanted`. */
+/* The decisions that the rules, or the space, make when they are given `wanted`. */
 bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, Decisions *made);
 typedef enum {
     TUNE_QUICKLY,
@@ -56,6 +63,11 @@ double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCar
 const json_t *tune_profile(TuneSession *session, const IrModule *module);
 void tune_record(TuneSession *session, TuneJob *job, TuneOutcome outcome, Decisions decisions,
                  double ratio);
+
+/* The ratio of the job's fastest schedule so far. */
+static inline double tune_best_ratio(const TuneJob *job) {
+    return job->search.trials.count ? job->search.trials.items[0].ratio : INFINITY;
+}
 
 /* confirm.c */
 
@@ -71,6 +83,8 @@ void tune_show_progress(const TuneSession *session, const TuneJob *improved);
 /* Clears the line of progress, ahead of a message. */
 void tune_clear_progress(void);
 void tune_print_table(const TuneSession *session);
+/* Writes the winners of the spaces as one schedule file. */
+void tune_write_steps(const TuneSession *session);
 /* Of all jobs, with their default schedules. */
 double tune_total_milliseconds(const TuneSession *session);
 

@@ -3,6 +3,7 @@
 #include "driver/build.h"
 #include "driver/pipeline.h"
 #include "support/text.h"
+#include "tune/import.h"
 
 typedef struct {
     const char *name;
@@ -54,11 +55,21 @@ TuneSummary tune_model(IrContext *ctx, TuneOptions options) {
     options.entry = ir_as_function(entry) ? ir_name(entry) : NULL;
 
     /* The passes before the rules run once, here. The workers run the others. */
-    int rules = settings_pass_position(&settings, &pass_auto_schedule);
+    int rules = settings_pass_position(&settings, settings_rules(&settings));
     options.passes = passes_from(ctx, settings.passes, rules);
+    /* Steps are for a kernel as it was written, while the default that they meet is inlined. */
+    if (options.output) {
+        options.passes = arena_format(ctx->arena, "InlineStages,%s", options.passes);
+        options.entry = NULL;
+        rules = options.records ? 0 : settings_pass_position(&settings, &pass_apply_schedule);
+    }
     settings.passes.count = rules;
     const IrModule *module =
         pipeline_run(ctx, &settings, (Model){build.module, build.weights}, NULL);
     PassContext pass = {ctx, &settings.target, settings.strict_float, .module = module};
+    if (options.records)
+        options.spaces = tune_import(&pass, options.records);
+    else if (options.output)
+        VECTOR_PUSH(ctx->arena, &options.spaces, tune_space_read(&pass, settings.schedule));
     return tune_module(&pass, &options);
 }

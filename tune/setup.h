@@ -5,7 +5,7 @@
 #include "tune/tuner.h"
 
 /* Reads the model, runs the passes before AutoSchedule, and tunes the result. It fills in
- * `options.passes` and `options.entry`. */
+ * `passes`, `entry` and `spaces` of the options. */
 TuneSummary tune_model(IrContext *ctx, TuneOptions options);
 
 #endif

@@ -31,12 +31,8 @@ struct Subject {
 
 static Program *load(const Subject *subject, IrContext *ctx, const Recipe *recipe,
                      Decisions decisions, bool checks_bounds) {
-    Build build = recipe_read_task(ctx, recipe);
-    IrModuleEditor editor = ir_edit_module(ctx, build.module);
-    ir_editor_put(&editor,
-                  decisions_attach(ctx, IR_NODE(tune_task_kernel(build.module)), decisions));
+    Build build = recipe_decide(ctx, recipe, decisions);
     const char *name = ir_name(tune_task_entry(build.module));
-    build.module = ir_editor_finish(&editor);
     build.codegen.check_bounds |= checks_bounds;
     build.codegen.hurries = true;
     Program *program = build_load(ctx, arena_copy(ctx->arena, &build, sizeof build), name);
@@ -57,7 +53,9 @@ Subject *subject_create(IrContext *ctx, const Recipe *recipe) {
     for (int i = 0; i < count; i++)
         arguments[i] = i < entry.inputs.count ? given[i] : tune_guarded_copy(ctx, given[i]);
     subject->arguments = arguments;
-    subject->standard = load(subject, ctx, &subject->recipe, (Decisions){0}, false);
+    Recipe automatic = subject->recipe;
+    automatic.space = "";
+    subject->standard = load(subject, ctx, &automatic, (Decisions){0}, false);
     program_run(subject->standard);
     subject->results = program_results(subject->standard, &entry);
     subject->for_timing = tune_harness_create(ctx, &entry, arguments, subject->results, TUNE_ROOMY);
@@ -115,6 +113,13 @@ static const Check *need_check(Subject *subject, TuneSetting setting) {
     if (!subject->unscheduled) {
         Recipe as_written = subject->recipe;
         as_written.passes = "O0";
+        as_written.space = "";
+        /* On a GPU even -O0 takes the rules, so the CPU gives the results. */
+        if (recipe_read(ctx, &as_written).settings->target.gpu) {
+            json_t *settings = tune_json_own(ctx->arena, json_deep_copy(as_written.settings));
+            json_object_del(settings, "target");
+            as_written.settings = settings;
+        }
         subject->unscheduled = load(subject, ctx, &as_written, (Decisions){0}, true);
     }
     check->harness =
@@ -144,9 +149,29 @@ void subject_prepare(Subject *subject) {
         need_check(subject, TUNE_SEEDED);
 }
 
+typedef struct {
+    const Subject *subject;
+    Decisions decisions;
+    Program *program;
+} Loading;
+
+static void load_candidate(IrContext *ctx, void *state) {
+    Loading *loading = state;
+    loading->program =
+        load(loading->subject, ctx, &loading->subject->recipe, loading->decisions, false);
+}
+
 Candidate subject_verify(Subject *subject, IrContext *ctx, Decisions decisions, bool is_thorough) {
     subject_prepare(subject);
-    Candidate candidate = {load(subject, ctx, &subject->recipe, decisions, false)};
+    Loading loading = {subject, decisions};
+    if (!ir_try(ctx, load_candidate, &loading)) {
+        if (!*subject->recipe.space)
+            ir_throw(ctx, ctx->error);
+        Candidate refused = {.refusal = ctx->error};
+        ctx->error = NULL;
+        return refused;
+    }
+    Candidate candidate = {loading.program};
     candidate.is_exact = run_check(subject, need_check(subject, TUNE_POISONED), candidate.program);
     if (is_thorough || subject->has_nan)
         candidate.is_exact &=

@@ -14,8 +14,9 @@ Subject *subject_create(IrContext *ctx, const Recipe *recipe);
 void subject_prepare(Subject *subject);
 
 typedef struct {
-    Program *program;
-    bool is_exact; /* It gives the same bits as the default. */
+    Program *program; /* NULL if a step of a space is refused, or its result cannot be compiled. */
+    bool is_exact;    /* It gives the same bits as the default. */
+    const char *refusal;
 } Candidate;
 
 /* Compiles a schedule in `ctx`, and checks it. A wrong result ends the process as a bug in irc. */

@@ -15,9 +15,10 @@
 #include "support/words.h"
 
 /* The kernel without what has no bearing on its loops. */
-static const IrNode *bare_kernel(IrContext *ctx, const IrPrimFunc *kernel, bool is_private) {
+static const IrNode *bare_kernel(IrContext *ctx, const IrPrimFunc *kernel, const char *name,
+                                 bool is_private) {
     IrPrimFunc bare = *kernel;
-    bare.name = "kernel";
+    bare.name = name;
     bare.is_private = is_private;
     bare.attributes = ir_with_attribute(ctx, IR_EMPTY, IR_KEY_NOALIAS,
                                         ir_attribute(kernel->attributes, IR_KEY_NOALIAS));
@@ -27,13 +28,19 @@ static const IrNode *bare_kernel(IrContext *ctx, const IrPrimFunc *kernel, bool 
 const char *tune_kernel_key(const AutoScheduler *scheduler, const IrPrimFunc *kernel) {
     IrContext *ctx = scheduler->pass->ctx;
     /* A check names its line, and a kernel stays tuned when that moves. */
-    uint64_t hash = ir_hash(ctx, ir_without_index_checks(ctx, bare_kernel(ctx, kernel, true)));
+    uint64_t hash =
+        ir_hash(ctx, ir_without_index_checks(ctx, bare_kernel(ctx, kernel, "kernel", true)));
     IR_EACH (IrNode, parameter, kernel->parameters)
         hash = hash_combine(hash, map_has(&scheduler->weights, parameter));
     return ir_intern(ctx, arena_format(ctx->arena, "%016" PRIx64, hash));
 }
 
 const char *tune_target_key(IrContext *ctx, const Target *target, bool strict_float) {
+    if (target->gpu)
+        return ir_intern(ctx, arena_format(ctx->arena, "%s sm_%d%s",
+                                           target->gpu->is_simulated ? "cuda-sim" : "cuda",
+                                           target->gpu->architecture,
+                                           strict_float ? " strict-float" : ""));
     return ir_intern(
         ctx, arena_format(ctx->arena, "%.*s %s vectors=%d threads=%s%s",
                           (int)strcspn(target->triple, "-"), target->triple, target->cpu,
@@ -75,7 +82,7 @@ static bool is_size(const IrNode *argument) {
 /* A function that makes `original` with arguments of its own, and whose symbolic variables keep the
  * names that --dim knows. */
 static const IrNode *make_caller(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
-                                 const IrKernelCall *original) {
+                                 const char *kernel_name, const IrKernelCall *original) {
     IrContext *ctx = scheduler->pass->ctx;
     IrVector inputs = {0}, weights = {0}, arguments = {0};
     IR_EACH (IrNode, argument, original->arguments) {
@@ -90,14 +97,17 @@ static const IrNode *make_caller(const AutoScheduler *scheduler, const IrPrimFun
         ir_push(ctx, &arguments, parameter);
     }
     IrKernelCall call = *original;
-    call.kernel = ir_global(ctx, "kernel");
+    call.kernel = ir_global(ctx, kernel_name);
     call.arguments = ir_finish(arguments);
     IrScopeBuilder builder = {.ctx = ctx};
     const IrScope *body =
         ir_finish_scope(&builder, ir_emit(&builder, "y", ir_commit(ctx, &call.node)));
 
     IrList tensors = ir_list_concat(ctx, ir_finish(inputs), ir_finish(weights));
-    IrFunction caller = {.name = "main", .parameters = tensors, .body = body, .is_pure = true};
+    IrFunction caller = {.name = strcmp(kernel_name, "main") == 0 ? "caller" : "main",
+                         .parameters = tensors,
+                         .body = body,
+                         .is_pure = true};
     IrList symbols = graph_unbound_symbols(
         ctx, tensors, ir_free_variables(ctx, &graph_infer_function(ctx, caller)->node));
     if (symbols.count)
@@ -119,15 +129,15 @@ static bool can_repeat(const IrKernelCall *call) {
 }
 
 static const IrModule *isolate(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
-                               IrList calls) {
+                               const char *name, IrList calls) {
     IrContext *ctx = scheduler->pass->ctx;
     const IrKernelCall *call = calls.count ? ir_as_kernel_call(calls.items[0]) : NULL;
     bool has_caller = call && can_repeat(call);
     IrModule module = *scheduler->pass->module;
-    module.functions = IR_LIST(ctx, bare_kernel(ctx, kernel, has_caller));
+    module.functions = IR_LIST(ctx, bare_kernel(ctx, kernel, name, has_caller));
     if (has_caller)
         module.functions =
-            ir_list_append(ctx, module.functions, make_caller(scheduler, kernel, call));
+            ir_list_append(ctx, module.functions, make_caller(scheduler, kernel, name, call));
     return ir_as_module(ir_commit(ctx, &module.node));
 }
 
@@ -152,9 +162,10 @@ static bool calls_out(IrContext *ctx, const IrPrimFunc *kernel) {
     return ir_contains_kind(ctx, kernel->body, IR_CALL);
 }
 
-static TuneTask make_task(const AutoScheduler *scheduler, const IrPrimFunc *kernel, IrList calls) {
+static TuneTask make_task(const AutoScheduler *scheduler, const IrPrimFunc *kernel,
+                          const char *name, IrList calls) {
     IrContext *ctx = scheduler->pass->ctx;
-    TuneTask task = {.module = isolate(scheduler, kernel, calls)};
+    TuneTask task = {.module = isolate(scheduler, kernel, name, calls)};
     task.symbols = ir_free_variables(ctx, tune_task_entry(task.module));
     IR_EACH (IrNode, statement, ir_open_body(ctx, kernel->body).statements)
         task.work += work_of_statement(ctx, statement);
@@ -187,7 +198,7 @@ TuneTasks tune_find_tasks(const PassContext *pass) {
         const char *key = tune_kernel_key(&scheduler, kernel);
         if (!map_has(&positions, key)) {
             VECTOR_PUSH(ctx->arena, &tasks,
-                        make_task(&scheduler, kernel, own ? ir_finish(*own) : IR_EMPTY));
+                        make_task(&scheduler, kernel, "kernel", own ? ir_finish(*own) : IR_EMPTY));
             map_put_int(ctx->arena, &positions, key, tasks.count);
         }
         TuneTask *task = &tasks.items[map_get_int(&positions, key) - 1];
@@ -198,4 +209,24 @@ TuneTasks tune_find_tasks(const PassContext *pass) {
     if (tasks.count)
         qsort(tasks.items, (size_t)tasks.count, sizeof *tasks.items, more_work_first);
     return tasks;
+}
+
+TuneTask tune_task_for_steps(const PassContext *pass, const IrPrimFunc *kernel, const char *steps) {
+    IrContext *ctx = pass->ctx;
+    AutoScheduler scheduler = auto_scheduler_create(pass);
+    Map calls = find_calls(ctx, pass->module);
+    const IrVector *own = map_get(&calls, kernel->name);
+    TuneTask task = make_task(&scheduler, kernel, kernel->name, own ? ir_finish(*own) : IR_EMPTY);
+    IrModule module = *task.module;
+    IR_EACH (IrNode, function, pass->module->functions)
+        if (function != &kernel->node && (words_has_suffix(ir_name(function), "_desc") ||
+                                          words_has_suffix(ir_name(function), "_impl")))
+            module.functions = ir_list_append(ctx, module.functions, function);
+    task.module = ir_as_module(ir_commit(ctx, &module.node));
+    task.key = ir_intern(ctx, arena_format(ctx->arena, "%s-%016" PRIx64,
+                                           tune_kernel_key(&scheduler, kernel),
+                                           hash_bytes(steps, strlen(steps))));
+    task.kernels = IR_LIST(ctx, &kernel->node);
+    task.calls = own ? own->count : 1;
+    return task;
 }

@@ -24,6 +24,8 @@ typedef VECTOR(TuneTask) TuneTasks;
 /* The most work comes first. Kernels that only prepare weights are left out, and so are those that
  * call anything, which may have effects. */
 TuneTasks tune_find_tasks(const PassContext *pass);
+/* The task of one kernel, which keeps its name and the module's tensor intrinsics for `steps`. */
+TuneTask tune_task_for_steps(const PassContext *pass, const IrPrimFunc *kernel, const char *steps);
 
 /* In the module of a task. */
 const IrPrimFunc *tune_task_kernel(const IrModule *module);

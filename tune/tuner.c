@@ -6,6 +6,7 @@
 
 #include "ir/print.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/sample.h"
 #include "support/clock.h"
 #include "tune/session.h"
 
@@ -40,7 +41,10 @@ static const char *sizes_of(TuneSession *session, const TuneTask *task, Map *uns
 static void make_jobs(TuneSession *session) {
     IrContext *ctx = session->ctx;
     const TuneOptions *options = session->options;
-    TuneTasks tasks = tune_find_tasks(session->pass);
+    TuneTasks tasks = options->spaces.count ? (TuneTasks){0} : tune_find_tasks(session->pass);
+    VECTOR_EACH (const TuneSpace, space, options->spaces)
+        VECTOR_PUSH(ctx->arena, &tasks,
+                    tune_task_for_steps(session->pass, space->kernel, space->file.data));
     int turns = options->shard_count < tasks.count ? options->shard_count : tasks.count;
     Map unsized = {0};
     for (int i = 0; i < tasks.count; i++) {
@@ -57,13 +61,15 @@ static void make_jobs(TuneSession *session) {
                               .name = ir_name(task->kernels.items[0]),
                               .text = ir_print_module(ctx, task->module),
                               .sizes = sizes_of(session, task, &unsized),
-                              .search = {ctx, {seed}},
+                              .space = options->spaces.count ? &options->spaces.items[i] : NULL,
+                              .search = {ctx, {seed}, .has_no_start = options->spaces.count},
                               .is_finished = true});
     }
 }
 
 static void resume(const TuneSession *session, TuneJob *job) {
-    tune_search_learn(&job->search, job->defaults, 1);
+    if (!job->space)
+        tune_search_learn(&job->search, job->defaults, 1);
     TuneRecords records = tune_database_records(session->database, job->task.key);
     VECTOR_EACH (const TuneRecord, record, records)
         if (record->sizes == job->sizes && record->outcome != TUNE_CONFIRMED)
@@ -88,7 +94,7 @@ static void survey(TuneSession *session) {
         resume(session, job);
         job->is_finished = false;
         surveyed++;
-        resumed += job->search.trials.count - 1;
+        resumed += job->search.trials.count - !job->space;
     }
     if (!surveyed)
         return;
@@ -107,7 +113,7 @@ static TuneJob *neediest_job(const TuneSession *session) {
             continue;
         double spent = session->options->trials ? job->trials + 1
                                                 : job->search_seconds + job->survey_seconds,
-               served = spent / (job->milliseconds * job->search.trials.items[0].ratio);
+               served = spent / (job->milliseconds * fmin(tune_best_ratio(job), 1));
         if (!neediest || served < least) {
             neediest = job;
             least = served;
@@ -118,9 +124,21 @@ static TuneJob *neediest_job(const TuneSession *session) {
 
 typedef enum { PICKED_NEW, PICKED_FAULTY, PICKED_NOTHING } Pick;
 
+/* A space starts with each of its functions as it stands, and records get nothing else. */
+static bool propose(TuneSession *session, TuneJob *job, Decisions *wanted) {
+    const Decision *sketch = decisions_find(job->defaults, ir_intern(session->ctx, SCHEDULE_SKETCH),
+                                            ir_intern(session->ctx, SCHEDULE_POSITION));
+    if (job->space && job->sketches < (sketch ? sketch->candidates.count : 1)) {
+        *wanted = tune_space_sketch(session->ctx, job->sketches++);
+        return true;
+    }
+    return !(job->space && job->space->record_count) && job->search.trials.count &&
+           tune_search_propose(&job->search, wanted);
+}
+
 static Pick pick_schedule(TuneSession *session, TuneJob *job, Decisions *made) {
     Decisions wanted;
-    for (int i = 0; i < MOST_REPEATS && tune_search_propose(&job->search, &wanted); i++) {
+    for (int i = 0; i < MOST_REPEATS && propose(session, job, &wanted); i++) {
         if (!tune_plan(session, job, wanted, made))
             return PICKED_FAULTY;
         if (!tune_search_find(&job->search, *made))
@@ -132,14 +150,14 @@ static Pick pick_schedule(TuneSession *session, TuneJob *job, Decisions *made) {
 static void run_trial(TuneSession *session, TuneJob *job) {
     if (!tune_prepare(session, job, session->deadline))
         return;
-    if (!tune_database_records(session->database, job->task.key).count)
+    if (!job->space && !tune_database_records(session->database, job->task.key).count)
         tune_record(session, job, TUNE_MEASURED, job->defaults, 1);
     Decisions made;
     Pick pick = pick_schedule(session, job, &made);
     job->is_finished = pick == PICKED_NOTHING;
     if (job->is_finished)
         return;
-    double best = job->search.trials.items[0].ratio,
+    double best = tune_best_ratio(job),
            ratio = pick == PICKED_NEW ? tune_try(session, job, made, TUNE_QUICKLY) : 0;
     if (ratio > 0)
         tune_record(session, job, TUNE_MEASURED, made, ratio);
@@ -149,8 +167,7 @@ static void run_trial(TuneSession *session, TuneJob *job) {
         tune_record(session, job, TUNE_MEASURED, made, ratio);
     job->trials++;
     session->trials++;
-    tune_show_progress(session,
-                       job->search.trials.items[0].ratio < best * TUNE_WINNING_RATIO ? job : NULL);
+    tune_show_progress(session, tune_best_ratio(job) < best * TUNE_WINNING_RATIO ? job : NULL);
 }
 
 /* The search leaves time to confirm its winners, but takes at least half of what there is. */
@@ -176,12 +193,12 @@ static void search(TuneSession *session) {
 TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
     IrContext *ctx = pass->ctx;
     const char *target = tune_target_key(ctx, pass->target, pass->strict_float);
+    const char *database = options->settings->database ? options->settings->database : "/dev/null";
     TuneSession session = {.ctx = ctx,
                            .pass = pass,
                            .scheduler = auto_scheduler_create(pass),
                            .options = options,
-                           .database =
-                               tune_database_open(ctx, options->settings->database, target, true),
+                           .database = tune_database_open(ctx, database, target, true),
                            .worker = tune_worker_create(ctx, options->runner),
                            .started = clock_seconds()};
     session.deadline = options->seconds > 0 ? session.started + options->seconds : INFINITY;
@@ -195,6 +212,8 @@ TuneSummary tune_module(const PassContext *pass, const TuneOptions *options) {
         fputs("Confirming the best schedules so far; press Ctrl-C again to stop at once\n", stderr);
 
     tune_confirm(&session);
+    if (options->output)
+        tune_write_steps(&session);
     tune_print_table(&session);
     return (TuneSummary){session.bugs, was_interrupted};
 }

@@ -4,12 +4,16 @@
 #define IRC_TUNE_TUNER_H
 
 #include "driver/settings.h"
+#include "tune/space.h"
 
 typedef struct {
     const BuildSettings *settings;
-    const char *runner;     /* May be NULL. */
-    int trials;             /* 0 for no limit. */
-    double seconds;         /* 0 for no limit. */
+    const char *runner;  /* May be NULL. */
+    const char *records; /* MetaSchedule's, to import; or NULL. */
+    const char *output;  /* The schedule file to write the winners of `spaces` to; or NULL. */
+    TuneSpaces spaces;   /* If there are any, they are searched in place of the rules' decisions. */
+    int trials;          /* 0 for no limit. */
+    double seconds;      /* 0 for no limit. */
     double trial_seconds;   /* 0 to follow from the default schedule's time. */
     int shard, shard_count; /* From 0. */
     const char *passes;     /* From AutoSchedule on. */
@@ -22,7 +26,7 @@ typedef struct {
 } TuneSummary;
 
 /* `pass->module` is as AutoSchedule would find it. Progress goes to standard error, and the final
- * table to standard output. The first SIGINT ends only the search. */
+ * table to standard output, unless `output` takes that. The first SIGINT ends only the search. */
 TuneSummary tune_module(const PassContext *pass, const TuneOptions *options);
 
 #endif

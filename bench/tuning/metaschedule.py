@@ -1,12 +1,14 @@
 """Tunes an exported workload with MetaSchedule for a given time, and loads the result."""
 
 import contextlib
+import functools
 import importlib.util
 import logging
 import platform
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +42,7 @@ def build(module: Any, target: Any, _parameters: Any) -> Any:
     return tvm.driver.build(unpacked, target=target)
 
 
-def search(module: Any, target: Any, folder: str, seconds: float) -> int:
+def search(tune: Callable[..., Any], seconds: float) -> int:
     """Returns the number of trials that ran. The batch that passes the deadline still counts."""
     from tvm.ir.utils import derived_object
     from tvm.s_tir import meta_schedule
@@ -59,11 +61,7 @@ def search(module: Any, target: Any, folder: str, seconds: float) -> int:
     logging.disable(logging.INFO)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            meta_schedule.relax_integration.tune_relax(
-                module,
-                {},
-                target,
-                folder,
+            tune(
                 max_trials_global=10**6,
                 num_trials_per_iter=BATCH,
                 builder=meta_schedule.builder.LocalBuilder(f_build=build),
@@ -79,7 +77,7 @@ def search(module: Any, target: Any, folder: str, seconds: float) -> int:
 
 def tune(job: Job, seconds: float) -> Tuned:
     """Like irc, it may pack the weights ahead of the calls."""
-    import tvm
+    import tvm.s_tir.meta_schedule
     from tvm.relax import transform
 
     import_cpu_intrinsics()
@@ -94,7 +92,8 @@ def tune(job: Job, seconds: float) -> Tuned:
         module = tvm.relax.get_pipeline("zero")(transform.DecomposeOpsForInference()(module))
         module = transform.AttachAttrLayoutFreeBuffers()(module)
         start = time.monotonic()
-        trials = search(module, target, folder, seconds)
+        tune_relax = tvm.s_tir.meta_schedule.relax_integration.tune_relax
+        trials = search(functools.partial(tune_relax, module, {}, target, folder), seconds)
         spent = time.monotonic() - start
         module = transform.MetaScheduleApplyDatabase(folder)(module)
         if weights:

@@ -199,6 +199,7 @@ static Scalar apply_intrinsic(IrIntrinsicKind intrinsic, DType dtype, Scalar fir
     case IR_INTRINSIC_CLZ:
         return scalar_integer(bits ? __builtin_clzll(bits) - (64 - dtype.bits) : dtype.bits);
     case IR_INTRINSIC_LIKELY:
+    case IR_INTRINSIC_THREAD_INVARIANT:
         return first;
     default:
         return rounded(dtype, unary_functions[intrinsic]

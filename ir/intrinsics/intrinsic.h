@@ -32,6 +32,8 @@ typedef enum {
     X(ISNAN, "isnan", 1, TEST, 0) X(ISINF, "isinf", 1, TEST, 0) X(ISFINITE, "isfinite", 1, TEST, 0) \
     X(BITWISE_NOT, "bitwise_not", 1, INTEGER, 0) X(POPCOUNT, "popcount", 1, INTEGER, 0) \
     X(CLZ, "clz", 1, INTEGER, 0) X(LIKELY, "likely", 1, NUMBER, 0) \
+    /* Its argument, which the writer promises to be the same in all threads of a GPU block. */ \
+    X(THREAD_INVARIANT, "tvm_thread_invariant", 1, NUMBER, 0) \
     /* The float minimum and maximum give NaN if any lane is NaN. */ \
     X(REDUCE_ADD, "vector_reduce_add", 1, REDUCTION, 0) \
     X(REDUCE_MUL, "vector_reduce_mul", 1, REDUCTION, 0) \

@@ -1,4 +1,6 @@
 /* The operators that code generation or a pass gives a meaning to. Only their types are here. */
+#include <string.h>
+
 #include "ir/ops/signature.h"
 #include "ir/print.h"
 #include "ir/types/distributed.h"
@@ -106,6 +108,16 @@ static const IrType *tensor_to_shape_type(Op *op) {
                                      .rank = length > INT16_MAX ? -1 : (int)length});
 }
 
+/* TVM's own passes turn R.tensor_to_shape into a call of its virtual machine. */
+static void normalize_packed_call(Op *op) {
+    const IrExtern *callee = op->arguments.count == 2 ? ir_as_extern(op->arguments.items[0]) : NULL;
+    if (!callee || strcmp(callee->symbol, "vm.builtin.tensor_to_shape") != 0)
+        return;
+    op->info = op_find("R.tensor_to_shape");
+    op->arguments = ir_list_slice(op->arguments, 1, 2);
+    op->attributes = IR_EMPTY;
+}
+
 static const IrType *to_vdevice_type(Op *op) {
     return ir_type_on_device(op->ctx, op->span, operand_type(op, 0), op_string(op, "dst_vdevice"));
 }
@@ -163,7 +175,8 @@ OP_FAMILY(builtin) = {
     {"R.invoke_pure_closure", "closure: function, args: tuple, " STATED, stated_type, PURE},
     {"R.call_packed", "func: function, *args: value, " STATED, stated_type,
      IMPURE | OP_CALLS_OPERAND},
-    {"R.call_pure_packed", "func: function, *args: value, " STATED, stated_type, PURE},
+    {"R.call_pure_packed", "func: function, *args: value, " STATED, stated_type, PURE,
+     .normalize = normalize_packed_call},
     {"R.call_inplace_packed", "func: function, *args: value, inplace_indices: ints, " STATED,
      stated_type, PURE},
     {"R.call_dps_packed", "func: function, args: tuple, out_sinfo/out_ty: types", stated_type,

@@ -67,6 +67,8 @@ struct OpInfo {
     const IrNode *(*expand)(Op *op);
     /* Rewrites `info`, `arguments` or `attributes` to their one form, before they are typed. */
     void (*normalize)(Op *op);
+    /* Emits any bindings that an operand needs before the operands are described. */
+    void (*prepare)(Op *op);
     const char *alias;
     int traits;
     int variant; /* Tells apart the operators that share a rule; for a window, its rank. */

@@ -169,6 +169,8 @@ const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *ca
              .attributes = call->attributes,
              .builder = builder,
              .longest_sum = longest_sum};
+    if (info->prepare)
+        info->prepare(&op);
     gather_inputs(&op);
     op.result = op_run_type_rule(&op);
     if (info->expand)

@@ -1,4 +1,6 @@
 /* Operators that keep the elements of one tensor, and change their shape, order or number. */
+#include <string.h>
+
 #include "ir/ops/stage.h"
 #include "ir/print.h"
 #include "ir/traversal/rewrite.h"
@@ -38,6 +40,57 @@ static void normalize_reshape(Op *op) {
         shape = ir_list_with(ctx, shape, missing, op_simplify(op, extent));
     }
     op->arguments = ir_list_with(ctx, op->arguments, 1, ir_shape(ctx, shape));
+}
+
+static const IrNode *emit(Op *op, const char *name, IrList arguments) {
+    const IrNode *call = op_call(op->ctx, name, arguments, IR_EMPTY);
+    const IrNode *lowered = op_legalize(op->builder, ir_as_call(call));
+    return ir_emit(op->builder, strchr(name, '.') + 1, lowered ? lowered : call);
+}
+
+/* A shape that is known only at run time may hold a -1 too. */
+static void resolve_shape(Op *op) {
+    IrContext *ctx = op->ctx;
+    const IrNode *input = op->arguments.items[0], *shape = op->arguments.items[1];
+    if (shape->type->has_shape || shape->type->rank < 1)
+        return;
+    const IrNode *sizes = emit(op, "R.shape_to_tensor", IR_LIST(ctx, shape));
+    const IrNode *held =
+        emit(op, "R.shape_to_tensor", IR_LIST(ctx, emit(op, "R.shape_of", IR_LIST(ctx, input))));
+    const IrNode *resolved = emit(op, "R.resolve_reshape", IR_LIST(ctx, sizes, held));
+    op->arguments =
+        ir_list_with(ctx, op->arguments, 1, emit(op, "R.tensor_to_shape", IR_LIST(ctx, resolved)));
+}
+
+static const IrType *resolve_reshape_type(Op *op) {
+    for (int i = 0; i < 2; i++) {
+        op_require_rank(op, i, 1);
+        if (!ir_as_int(op->inputs[i].shape.items[0]) ||
+            !dtype_equal(op->inputs[i].dtype, DTYPE_INT64))
+            op_fail(op, "each operand must be a vector of int64 whose length is a literal");
+    }
+    return op_with_shape(op, op->inputs[0].shape);
+}
+
+/* The product of a vector's elements, with 1 for each -1. */
+static const IrNode *product_of_sizes(Op *op, const OpTensor *sizes) {
+    IrContext *ctx = op->ctx;
+    const IrNode *product = ir_int64(ctx, 1);
+    for (int64_t i = 0; i < ir_int_or(sizes->shape.items[0], 0); i++) {
+        const IrNode *size = op_read(op, sizes, IR_LIST(ctx, ir_int64(ctx, i)));
+        product =
+            ir_mul(ctx, product,
+                   ir_select(ctx, ir_binary_int(ctx, IR_EQ, size, -1), ir_int64(ctx, 1), size));
+    }
+    return product;
+}
+
+static const IrNode *resolved_size(Op *op, IrList index) {
+    IrContext *ctx = op->ctx;
+    const IrNode *size = read_input(op, index);
+    const IrNode *rest = ir_binary_int(ctx, IR_MAX, product_of_sizes(op, &op->inputs[0]), 1);
+    return ir_select(ctx, ir_binary_int(ctx, IR_EQ, size, -1),
+                     ir_floor_div(ctx, product_of_sizes(op, &op->inputs[1]), rest), size);
 }
 
 static const IrType *reshape_type(Op *op) {
@@ -320,7 +373,9 @@ static void layout_transform_kernel(Op *op) {
 
 OP_FAMILY(reshape) = {
     {"R.reshape", "x, shape: shape", reshape_type, .element = reshaped_element,
-     .normalize = normalize_reshape, .traits = OP_SHAPED_BY_OPERAND},
+     .normalize = normalize_reshape, .prepare = resolve_shape, .traits = OP_SHAPED_BY_OPERAND},
+    /* irc's own. It works out the -1 among `sizes`, for a tensor whose shape is `held`. */
+    {"R.resolve_reshape", "sizes, held", resolve_reshape_type, .element = resolved_size},
     /* irc's own. It checks what a match_cast would, and can be fused. */
     {"R.require_shape", "x, shape: shape", require_shape_type, .element = read_input},
     {"R.flatten", "x", flatten_type, .element = reshaped_element},

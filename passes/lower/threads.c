@@ -55,6 +55,8 @@ bool lower_uses_memory(IrContext *ctx, const IrNode *root, const IrVar *data) {
 }
 
 static IrWalkStep stop_at_varying(const IrNode *node, void *varying) {
+    if (ir_as_intrinsic(node) && ir_as_intrinsic(node)->intrinsic == IR_INTRINSIC_THREAD_INVARIANT)
+        return IR_WALK_SKIP;
     bool has_effect = !ir_is_statement(node) && (node->effects & IR_HAS_EFFECT);
     bool is_named = node->kind == IR_VAR || node->kind == IR_BUFFER;
     return has_effect || (is_named && map_has(varying, identity_of(node))) ? IR_WALK_STOP

@@ -1,7 +1,6 @@
 /* Applies a schedule file (passes/schedule/file.h), which is what --schedule runs. A step that is
  * not a primitive names an automatic rule, and its arguments are the decisions that it wants. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ir/analysis/gpu_proof.h"
 #include "ir/attribute.h"
@@ -128,16 +127,9 @@ static const IrNode *apply_rules(void *state, const Schedule *schedule,
     return trace.result;
 }
 
-/* Standard input can be read only once, so a file that a pass has read is not read again. */
 static File read_steps(const PassContext *pass) {
-    File file = {.path = ir_string_attribute(pass->options, "file")};
-    VECTOR_EACH (const IrSource, source, pass->ctx->sources)
-        if (file.path && strcmp(source->name, file.path) == 0)
-            return (File){source->name, source->text, source->length};
-    const char *error = file.path ? file_read(pass->ctx->arena, &file) : NULL;
-    if (error)
-        ir_fail(pass->ctx, IR_NO_SPAN, "%s", error);
-    return file;
+    const char *path = ir_string_attribute(pass->options, "file");
+    return path ? schedule_file_read(pass->ctx, path) : (File){0};
 }
 
 static const IrModule *reserve_kernels(const PassContext *pass, const IrModule *module) {

@@ -40,6 +40,8 @@ typedef struct {
  * first line that is malformed or refused. The strings must outlive `ctx`. */
 const IrModule *schedule_file_run(IrContext *ctx, const IrModule *module, File file,
                                   ScheduleFileOptions options);
+/* Standard input can be read only once, so a file that has been run is not read again. */
+File schedule_file_read(IrContext *ctx, const char *path);
 /* The statements of a file. */
 SyntaxList schedule_file_parse(IrContext *ctx, File file);
 /* Marks as scheduled the PrimFuncs that the file has primitives for, so that the passes before it

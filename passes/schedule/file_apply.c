@@ -589,7 +589,7 @@ static SyntaxList choose_sketch(IrContext *ctx, SyntaxList statements, ScheduleS
     SYNTAX_EACH (statement, statements)
         count += statement->kind == SYNTAX_DEF;
     if (count > 1)
-        sampler->sketch = (int)choices_ask(&sampler->choices, "sketch", "sample.position", 0,
+        sampler->sketch = (int)choices_ask(&sampler->choices, SCHEDULE_SKETCH, SCHEDULE_POSITION, 0,
                                            candidates_between(ctx, 0, count - 1));
     SyntaxList kept = {0};
     SYNTAX_EACH (statement, statements)

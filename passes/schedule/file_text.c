@@ -12,6 +12,17 @@
 #include "support/text.h"
 #include "support/words.h"
 
+File schedule_file_read(IrContext *ctx, const char *path) {
+    VECTOR_EACH (const IrSource, source, ctx->sources)
+        if (strcmp(source->name, path) == 0)
+            return (File){source->name, source->text, source->length};
+    File file = {.path = path};
+    const char *error = file_read(ctx->arena, &file);
+    if (error)
+        ir_fail(ctx, IR_NO_SPAN, "%s", error);
+    return file;
+}
+
 /* The position of the file's first byte. */
 static uint32_t base_of(IrContext *ctx, File file) {
     VECTOR_EACH (const IrSource, source, ctx->sources)
@@ -104,10 +115,18 @@ static const char *show_decision(IrContext *ctx, const IrNode *decision) {
     return arena_format(ctx->arena, "[%s]", text_string(&text));
 }
 
-static uint32_t line_start(File file, uint32_t base, uint32_t position) {
-    while (position > base && file.data[position - base - 1] != '\n')
-        position--;
-    return position;
+/* Where a statement's line starts, or the comments that stand just above it. */
+static uint32_t start_of(File file, uint32_t base, const Syntax *statement) {
+    uint32_t start = statement->span.begin - base;
+    while (start > 0 && file.data[start - 1] != '\n')
+        start--;
+    for (uint32_t above = start; above > 0; start = above) {
+        for (above--; above > 0 && file.data[above - 1] != '\n';)
+            above--;
+        if (file.data[above] != '#')
+            break;
+    }
+    return base + start;
 }
 
 static void drop_other_sketches(IrContext *ctx, File file, int kept, Edits *edits) {
@@ -116,10 +135,9 @@ static void drop_other_sketches(IrContext *ctx, File file, int kept, Edits *edit
     for (int i = 0, position = 0; i < statements.count; i++) {
         if (statements.items[i]->kind != SYNTAX_DEF || position++ == kept)
             continue;
-        IrSpan span = {line_start(file, base, statements.items[i]->span.begin),
-                       i + 1 < statements.count
-                           ? line_start(file, base, statements.items[i + 1]->span.begin)
-                           : base + (uint32_t)file.size};
+        IrSpan span = {start_of(file, base, statements.items[i]),
+                       i + 1 < statements.count ? start_of(file, base, statements.items[i + 1])
+                                                : base + (uint32_t)file.size};
         VECTOR_PUSH(ctx->arena, edits, (Edit){span, ""});
     }
 }

@@ -12,11 +12,12 @@
 /* A symbolic extent is tiled as if it were SYMBOLIC_EXTENT, whose divisors are the usual sizes. */
 enum { USUAL_LAST_FACTOR = 16, MOST_FACTORS = 64, SYMBOLIC_EXTENT = 768 };
 
-/* Asks for one part of the current step's decision. */
+/* Asks for one part of the current step's decision. Steps are only numbered, so that sketches which
+ * start alike share what a search has learnt. */
 static int64_t ask(Schedule *schedule, const char *part, int64_t preferred, Candidates candidates) {
     ScheduleSampler *sampler = schedule->sampler;
     Arena *arena = schedule->ctx->arena;
-    const char *step = arena_format(arena, "sample_%d_%d", sampler->sketch, sampler->samples.count);
+    const char *step = arena_format(arena, "sample_%d", sampler->samples.count);
     return choices_ask(&sampler->choices, ir_intern(schedule->ctx, step),
                        arena_format(arena, "sample.%s", part), preferred, candidates);
 }

@@ -13,6 +13,10 @@ typedef struct {
     IrSpan span;
 } ScheduleSample;
 
+/* The block and the name of the choice among a file's functions. */
+#define SCHEDULE_SKETCH "sketch"
+#define SCHEDULE_POSITION "sample.position"
+
 struct ScheduleSampler {
     Choices choices; /* A decision that it does not want is the file's own. */
     VECTOR(ScheduleSample) samples;

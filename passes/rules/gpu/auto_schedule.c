@@ -134,11 +134,17 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
     AutoScheduler scheduler = auto_scheduler_create(pass);
     Map device_functions = find_device_functions(ctx, module);
     IrModuleEditor editor = ir_edit_module(ctx, module);
-    IR_EACH (IrNode, function, module->functions)
-        if (ir_as_prim_func(function) && !map_has(&device_functions, function))
-            ir_editor_put(&editor,
-                          gpu_schedule_kernel(&scheduler, ir_as_prim_func(function),
-                                              map_has(&scheduler.overlapping, function), NULL));
+    IR_EACH (IrNode, function, module->functions) {
+        const IrPrimFunc *kernel = ir_as_prim_func(function);
+        if (!kernel || map_has(&device_functions, function))
+            continue;
+        Decisions wanted = decisions_of(ctx, kernel);
+        ir_editor_put(&editor,
+                      wanted.count
+                          ? auto_schedule_trace(&scheduler, kernel, wanted, AUTO_EVERYTHING).result
+                          : gpu_schedule_kernel(&scheduler, kernel,
+                                                map_has(&scheduler.overlapping, function), NULL));
+    }
     return ir_editor_finish(&editor);
 }
 
