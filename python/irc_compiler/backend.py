@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from irc_compiler.command import CompileError, CompileWarning
 from irc_compiler.compiler import compile
 from irc_compiler.export import write_onnx
+from irc_compiler.fast_paths import replace_fast_paths
 from irc_compiler.model import Model
 
 SAMPLES_PER_WEIGHT = 8
@@ -26,13 +27,15 @@ def traced_value(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else node
 
 
-def check_support(traced: Sequence[Any]) -> None:
-    """Takes the graph's arguments and results."""
+def check_support(graph: torch.fx.GraphModule, traced: Sequence[Any]) -> None:
+    """`traced` has the graph's arguments and results."""
     tensors = [x for x in traced if isinstance(x, torch.Tensor)]
     if not all(isinstance(x, torch.Tensor | torch.SymInt) for x in traced):
         raise CompileError("it takes or gives something other than tensors and sizes")
-    if any(x.device.type != "cpu" or x.layout != torch.strided for x in tensors):
-        raise CompileError("it has tensors that are sparse, or not on the CPU")
+    if any(x.device.type != "cpu" or x.layout != torch.strided or x.is_complex() for x in tensors):
+        raise CompileError("it takes or gives tensors that are complex, sparse or not on the CPU")
+    if any("as_strided" in str(node.target) for node in graph.graph.nodes if node.op != "placeholder"):
+        raise CompileError("it uses as_strided, whose result depends on the layout in memory")
     if any(x.requires_grad and not x.is_leaf for x in tensors):
         raise CompileError("it needs gradients; call the model under torch.no_grad()")
     if torch.is_autocast_enabled("cpu"):
@@ -130,7 +133,8 @@ class CompiledGraph:
 
     def run_first(self, *arguments: Any) -> Any:
         try:
-            check_support(self.arguments + self.results)
+            check_support(self.graph, self.arguments + self.results)
+            replace_fast_paths(self.graph)
             self.model = self.compile_for(arguments)
             self.run = self.run_compiled
         except CompileError as error:
@@ -170,6 +174,8 @@ class CompiledGraph:
 
 def backend(
     graph: torch.fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
-) -> CompiledGraph:
+) -> Callable[..., Any]:
     """`options` are arguments for `irc_compiler.compile`."""
+    if not any(isinstance(example, torch.Tensor) for example in examples):
+        return graph.forward  # It only makes tensors from sizes, and has nothing to gain.
     return CompiledGraph(graph, examples, options or {})

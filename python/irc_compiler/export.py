@@ -27,8 +27,9 @@ def write_onnx(
             program = torch.onnx.export(
                 module, (), kwargs=dict(inputs), dynamic_shapes=dynamic_shapes, verbose=False
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # The exporter and its optimiser raise many kinds.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = cause.partition("(args = ")[0]
         raise CompileError(f"PyTorch cannot export the model to ONNX: {cause}") from error
     assert program and program.exported_program
     for output in program.exported_program.graph_signature.output_specs:

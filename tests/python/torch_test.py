@@ -76,6 +76,22 @@ class TorchTest(unittest.TestCase):
                 assert_close(torch.compile(block, backend="irc")(x), block(x))
         self.assertEqual(self.compiled.call_count, 1)
 
+    def test_the_backend_takes_the_fast_paths_of_attention(self):
+        layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(8, 2, 16, 0, name, batch_first=True, norm_first=is_first)
+            for name, is_first in [("relu", False), ("gelu", True)]
+        ).eval()
+        for weight in layers.parameters():
+            nn.init.normal_(weight, std=0.5)
+
+        def function(x, padding, later):
+            x = layers[1](layers[0](x, src_key_padding_mask=padding), src_mask=later)
+            return layers[0].self_attn(x, x, x, key_padding_mask=padding, attn_mask=later)
+
+        later = torch.ones(3, 3, dtype=torch.bool).triu(1)
+        given = torch.randn(2, 3, 8), later[1:], later
+        assert_close(torch.compile(function, backend="irc")(*given), function(*given))
+
     def test_integers_and_sizes_cross_the_backend(self):
         def function(x, count):
             return x[:count] * count, x.shape[0] + 1
@@ -90,6 +106,8 @@ class TorchTest(unittest.TestCase):
             "random": lambda x: x + torch.rand_like(x),
             "in place": lambda x: x.add_(1) * 2,
             "cannot export": lambda x: torch.linalg.eigvalsh(x),
+            "complex": lambda x: torch.fft.rfft(x),
+            "as_strided": lambda x: x.t().as_strided((2, 2), (1, 2)) + 1,
             "gradients": torch.enable_grad()(lambda x: linear(x)),
         }.items():
             outcomes = []
