@@ -21,6 +21,9 @@ enum {
     /* Floats of 16 bits become float32 first, and float32 results go back to the first one's dtype.
      */
     ONNX_WIDENS = 1,
+    /* The output, or the first input, is no tensor but an IrArray that describes a sequence. */
+    ONNX_GIVES_SEQUENCE = 2,
+    ONNX_TAKES_SEQUENCE = 4,
 };
 
 typedef struct {

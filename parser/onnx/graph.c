@@ -107,6 +107,9 @@ IrList onnx_import_body(OnnxImporter *importer, OnnxNames *names, const Onnx__Gr
         const IrNode *value = require_value(ctx, names, output->name);
         if (ir_as_none(value))
             ir_fail(ctx, IR_NO_SPAN, "the output '%s' has no value", onnx_shown(ctx, output->name));
+        if (ir_as_array(value))
+            ir_fail(ctx, IR_NO_SPAN, "the output '%s' is a sequence, and irc gives only tensors",
+                    onnx_shown(ctx, output->name));
         ir_push(ctx, &outputs, onnx_output_value(importer, output->name, value));
     }
     return ir_finish(outputs);
@@ -231,9 +234,15 @@ static DType narrow_dtype(const OnnxNode *node, IrList inputs) {
 
 static IrList apply_operator(OnnxNode *node, IrList inputs, const Map *attributes) {
     IrContext *ctx = node->ctx;
+    for (int i = 0; i < inputs.count; i++)
+        if (!ir_as_array(inputs.items[i]) == (i == 0 && (node->op->traits & ONNX_TAKES_SEQUENCE)))
+            onnx_fail(node, "input %d must%s be a sequence", i + 1,
+                      ir_as_array(inputs.items[i]) ? " not" : "");
     DType narrow = narrow_dtype(node, inputs);
     onnx_bind(node, converted(node, inputs, narrow, DTYPE_FLOAT32), attributes);
     const IrNode *result = onnx_convert(node);
+    if (node->op->traits & ONNX_GIVES_SEQUENCE)
+        return IR_LIST(ctx, result);
     IrVector outputs = {0};
     if (ir_as_array(result))
         ir_push_all(ctx, &outputs, ir_as_array(result)->items);
@@ -265,7 +274,8 @@ static void import_node(OnnxImporter *importer, OnnxNames *names, const Onnx__No
     for (int i = 0; i < node.output_count; i++) {
         if (!*message->outputs[i])
             continue;
-        if (i >= outputs.count || !ir_is_tensor(outputs.items[i]))
+        if (i >= outputs.count ||
+            !(ir_is_tensor(outputs.items[i]) || ir_as_array(outputs.items[i])))
             onnx_fail(&node, "the operator gives no tensor for output %d", i + 1);
         onnx_define(importer, names, message->outputs[i], outputs.items[i]);
     }

@@ -34,7 +34,9 @@ def check_support(graph: torch.fx.GraphModule, traced: Sequence[Any]) -> None:
         raise CompileError("it takes or gives something other than tensors and sizes")
     if any(x.device.type != "cpu" or x.layout != torch.strided or x.is_complex() for x in tensors):
         raise CompileError("it takes or gives tensors that are complex, sparse or not on the CPU")
-    if any("as_strided" in str(node.target) for node in graph.graph.nodes if node.op != "placeholder"):
+    if any(
+        "as_strided" in str(node.target) for node in graph.graph.nodes if node.op != "placeholder"
+    ):
         raise CompileError("it uses as_strided, whose result depends on the layout in memory")
     if any(x.requires_grad and not x.is_leaf for x in tensors):
         raise CompileError("it needs gradients; call the model under torch.no_grad()")

@@ -25,9 +25,14 @@ def write_onnx(
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                module, (), kwargs=dict(inputs), dynamic_shapes=dynamic_shapes, verbose=False
+                module,
+                (),
+                kwargs=dict(inputs),
+                dynamic_shapes=dynamic_shapes,
+                optimize=False,
+                verbose=False,
             )
-    except Exception as error:  # The exporter and its optimiser raise many kinds.
+    except Exception as error:  # The exporter raises many kinds.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         cause = cause.partition("(args = ")[0]
         raise CompileError(f"PyTorch cannot export the model to ONNX: {cause}") from error

@@ -28,7 +28,9 @@ def attention(
     mask_kind: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     parts = zip([query, key, value], weight.split(width), bias.split(width), strict=True)
-    q, k, v = (functional.linear(*part).unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
+    q, k, v = (
+        functional.linear(*part).unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts
+    )
     scores = q @ k.mT * (width // heads) ** -0.5
     if mask is not None:
         hidden = (mask[:, None, None] if mask_kind == PADDING_MASK else mask).bool()

@@ -94,7 +94,7 @@ class TorchTest(unittest.TestCase):
 
     def test_integers_and_sizes_cross_the_backend(self):
         def function(x, count):
-            return x[:count] * count, x.shape[0] + 1
+            return x[:count] * count, x.shape[0] + 1, x.chunk(2)
 
         fast = torch.compile(function, backend="irc", dynamic=True)
         for x, count in [(torch.randn(5), 2), (torch.randn(7), 3)]:

@@ -1,5 +1,5 @@
 /* Operators that cut tensors into parts, or join them. */
-#include "ir/ops/define.h"
+#include "ir/ops/stage.h"
 #include "parser/onnx/ops/common.h"
 
 /* A bound that may count from the end, held within [low, high]. */
@@ -92,12 +92,8 @@ static IrList even_lengths(OnnxNode *node, const IrNode *extent) {
                           onnx_get(node, "num_outputs") ? last : length);
 }
 
-static const IrNode *split(OnnxNode *node) {
+static IrList cut_into(OnnxNode *node, int axis, IrList lengths) {
     IrContext *ctx = node->ctx;
-    IrList shape = onnx_shape(node, "x"), lengths = onnx_integers(node, "split");
-    int axis = onnx_axis(node, "axis", shape.count);
-    if (!lengths.count && node->output_count)
-        lengths = even_lengths(node, shape.items[axis]);
     lengths = onnx_sizes(node, lengths);
     IrVector starts = {0}, parts = {0};
     const IrNode *total = ir_int64(ctx, 0);
@@ -105,14 +101,57 @@ static const IrNode *split(OnnxNode *node) {
         ir_push(ctx, &starts, total);
         total = onnx_simplify(node, ir_add(ctx, total, length));
     }
-    onnx_require(node, ir_eq(ctx, total, shape.items[axis]), "the parts do not add up to the axis");
+    onnx_require(node, ir_eq(ctx, total, onnx_shape(node, "x").items[axis]),
+                 "the parts do not add up to the axis");
     for (int i = 0; i < lengths.count; i++)
         ir_push(ctx, &parts,
                 take_run(node, axis, starts.items[i], lengths.items[i], ir_int64(ctx, 1)));
-    return ir_array(ctx, ir_finish(parts));
+    return ir_finish(parts);
+}
+
+static const IrNode *split(OnnxNode *node) {
+    IrList shape = onnx_shape(node, "x"), lengths = onnx_integers(node, "split");
+    int axis = onnx_axis(node, "axis", shape.count);
+    if (!lengths.count && node->output_count)
+        lengths = even_lengths(node, shape.items[axis]);
+    return ir_array(node->ctx, cut_into(node, axis, lengths));
+}
+
+/* Where a size is symbolic, PyTorch writes a split as SplitToSequence and a SequenceAt for each
+ * part. The sequence only remembers how to cut, and each part is a slice. */
+static const IrNode *split_to_sequence(OnnxNode *node) {
+    int axis = onnx_axis(node, "axis", onnx_shape(node, "x").count);
+    return ONNX(node, "[x, split, $, keepdims]", axis);
+}
+
+/* `split` is the length of each part, or one length for all but the last, or None for ones. */
+static const IrNode *sequence_part(OnnxNode *node) {
+    IrContext *ctx = node->ctx;
+    ONNX(node, "x, split, axis, keepdims = sequence");
+    int axis = (int)onnx_int(node, "axis");
+    const IrNode *extent = onnx_shape(node, "x").items[axis], *split = onnx_get(node, "split");
+    if (split && split->type->rank) {
+        IrList parts = cut_into(node, axis, onnx_integers(node, "split"));
+        return parts.items[onnx_axis(node, "position", parts.count)];
+    }
+    const IrNode *size = split ? onnx_one_integer(node, "split") : ir_int64(ctx, 1);
+    onnx_require(node, ir_binary_int(ctx, IR_GT, size, 0), "the length of a part must be positive");
+    size = onnx_size(node, size);
+    const IrNode *count = ir_ceil_div(ctx, extent, size), *at = onnx_one_integer(node, "position");
+    at = onnx_simplify(
+        node, ir_select(ctx, ir_binary_int(ctx, IR_LT, at, 0), ir_add(ctx, at, count), at));
+    const IrNode *start = ir_mul(ctx, at, size);
+    onnx_require(node, op_is_within(ctx, start, extent), "the sequence has no such position");
+    const IrNode *length = onnx_size(node, ir_min(ctx, size, ir_sub(ctx, extent, start)));
+    const IrNode *part = take_run(node, axis, start, split ? length : size, ir_int64(ctx, 1));
+    return split || onnx_int(node, "keepdims") ? part : ONNX(node, "R.squeeze($, [axis])", part);
 }
 
 ONNX_FAMILY(slice) = {
+    {"SplitToSequence", "x, split = None", "axis = 0, keepdims = 1", .convert = split_to_sequence,
+     .traits = ONNX_GIVES_SEQUENCE},
+    {"SequenceAt", "sequence, position", "", .convert = sequence_part,
+     .traits = ONNX_TAKES_SEQUENCE},
     {"Concat", "*tensors", "axis", "R.concat(tensors, axis)"},
     {"Split", "x, split = None", "axis = 0, split = None, num_outputs = None", .convert = split},
     {"Slice", "x, starts, ends, axes = None, steps = None", "starts, ends, axes = None",
