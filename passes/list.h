@@ -31,6 +31,7 @@ PASS(sink_reshapes)
 PASS(adjust_matmul_order)
 PASS(combine_parallel_matmul)
 PASS(convert_layout)
+PASS(to_mixed_precision)
 
 /* Legalization and fusion. */
 PASS(legalize_ops)

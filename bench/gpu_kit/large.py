@@ -1,7 +1,7 @@
 """Cases that fill a large GPU, which the CPU's workloads do not."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -15,7 +15,8 @@ TOLERANCES = {torch.float32: 1e-3, HALF: 1e-2, BRAIN: 4e-2}
 
 @dataclass
 class Case:
-    """precision: what both sides multiply in. Checks compare with float32.
+    """precision: what both sides multiply in. Checks compare with float32. irc gets an export in
+        float32, and ToMixedPrecision if this is narrower.
     formula: the Relax expression of the inputs, to compile in place of the module's export.
     """
 
@@ -68,6 +69,11 @@ def bert(batch: int, length: int) -> Workload:
     return Workload(transformers.Bert(words, 768, 12), {"tokens": tokens, "places": places})
 
 
+def mixed(workload: Workload) -> Case:
+    """The roundings of many layers add up."""
+    return Case(replace(workload, tolerance=3 * TOLERANCES[HALF]), HALF)
+
+
 LONG = (4, 4096, 16, 128)
 LARGE: dict[str, Callable[[], Case]] = {
     "matmul-4096-float16": lambda: matmul(4096, 4096, 4096, HALF),
@@ -79,6 +85,8 @@ LARGE: dict[str, Callable[[], Case]] = {
     "attention-float16": lambda: attention(LONG, LONG, HALF),
     "attention-causal-bfloat16": lambda: attention(LONG, LONG, BRAIN, is_causal=True),
     "attention-step-float16": lambda: attention((4, 1, 32, 128), (4, 8192, 8, 128), HALF),
+    "resnet50-batch-32-float16": lambda: mixed(resnet50(32)),
+    "bert-batch-16-float16": lambda: mixed(bert(16, 256)),
     "resnet50-batch-32": lambda: Case(resnet50(32)),
     "bert-batch-16": lambda: Case(bert(16, 256)),
     "llama-step-4096": lambda: Case(catalog.llama_step(4096, words=32000, depth=12)),

@@ -30,13 +30,18 @@ def is_chosen(name: str, options: argparse.Namespace) -> bool:
     return any(fnmatch.fnmatch(name, f"{pattern}*") for pattern in options.patterns)
 
 
-def write_source(case: Case, folder: Path) -> Path:
+def write_source(case: Case, folder: Path, options: argparse.Namespace) -> Path:
     if case.formula:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / TVMSCRIPT).write_text(case.script())
-    else:
-        export(case.workload, folder, set() if case.workload.source else {TVMSCRIPT})
-    return case.workload.source or folder / TVMSCRIPT
+        return folder / TVMSCRIPT
+    export(case.workload, folder, set() if case.workload.source else {TVMSCRIPT})
+    source = case.workload.source or folder / TVMSCRIPT
+    if case.precision == torch.float32:
+        return source
+    passes, mixed = "--passes=rewrite,ToMixedPrecision", folder / "mixed.ir"
+    subprocess.check_call([options.irc, "opt", source, "-t", options.target, passes, "-o", mixed])
+    return mixed
 
 
 def write_counterpart(case: Case, folder: Path) -> None:
@@ -62,7 +67,7 @@ def add_workloads(cases: Path, options: argparse.Namespace) -> Iterator[tuple[st
             torch.manual_seed(0)
             made = makers[name]()
             case = made if isinstance(made, Case) else Case(made)
-            source = write_source(case, options.cache / group / name)
+            source = write_source(case, options.cache / group / name, options)
             write_counterpart(case, cases / group / name)
             yield f"{group}/{name}/model", source
 

@@ -248,9 +248,10 @@ static const IrNode *run_operator(Environment *environment, const IrCall *writte
     if (!call || !call->op)
         return evaluate(lowering, value);
     IrScopeBuilder builder = {.ctx = ctx, .module = &machine->lowerings};
-    const IrNode *lowered = op_as_call(value, "R.reshape")
-                                ? NULL
-                                : op_legalize_to_interpret(&builder, call, machine->longest_sum);
+    const IrNode *lowered =
+        op_as_call(value, "R.reshape")
+            ? NULL
+            : op_legalize_for(&builder, call, (OpLowering){machine->longest_sum});
     if (!lowered)
         return interp_builtin(machine, call);
     if (!ir_is_atom(lowered))

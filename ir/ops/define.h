@@ -32,7 +32,7 @@ typedef struct {
     Arith *arith;
     /* The rest is set only for lowering. */
     IrScopeBuilder *builder;
-    int longest_sum; /* See `op_legalize_to_interpret`. */
+    OpLowering lowering;
     const IrType *result;
     OpTensor *outputs;
     IrVector checks, temporaries, statements;

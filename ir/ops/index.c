@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "ir/intrinsics/index_check.h"
-#include "ir/ops/stage.h"
+#include "ir/ops/parallel.h"
+#include "ir/traversal/rewrite.h"
+#include "ir/traversal/walk.h"
 
 /* `list` with `items` in the place of its items in [begin, end). */
 static IrList splice(IrContext *ctx, IrList list, int begin, int end, IrList items) {
@@ -205,6 +207,37 @@ static const IrNode *apply_reduction(IrContext *ctx, const char *reduction, cons
     return strcmp(reduction, "mean") == 0 ? op_average(ctx, update, ir_int64(ctx, 2)) : update;
 }
 
+/* Runs `update` for the stage on many threads, if that gains. `targets` are the checked positions.
+ */
+static bool scatter_on_threads(const OpStage *stage, int begin, int end, IrList targets,
+                               const IrNode *update) {
+    Op *op = stage->op;
+    IrContext *ctx = op->ctx;
+    IrList index = ir_axis_vars(ctx, ir_finish(stage->axes)), shape = IR_EMPTY;
+    IR_EACH (IrAxis, axis, stage->axes)
+        shape = ir_list_append(ctx, shape, axis->extent);
+    IrList listed = ir_list_slice(shape, begin, end),
+           others = splice(ctx, shape, begin, end, IR_EMPTY),
+           other_index = splice(ctx, index, begin, end, IR_EMPTY);
+    if (!op_wants_threads(op, others, ir_product(ctx, listed)))
+        return false;
+    const IrNode *position = op_counter(ctx, "position"),
+                 *key = op_flatten_index(
+                     ctx, ir_list_slice(op->outputs[0].shape, begin, begin + targets.count),
+                     targets);
+    int count = 0; /* Of the other axes, those that the positions depend on are the lines. */
+    for (int i = 0; i < others.count; i++)
+        count = ir_contains(ctx, key, other_index.items[i]) ? i + 1 : count;
+    OpLines lines = {ir_list_slice(others, 0, count), ir_list_slice(other_index, 0, count),
+                     ir_product(ctx, listed)};
+    IrList from = ir_list_slice(index, begin, end), to = op_unflatten_index(ctx, listed, position);
+    op_parallel_updates(op, lines, position, ir_substitute_all(ctx, key, from, to),
+                        ir_list_slice(other_index, count, others.count),
+                        ir_list_slice(others, count, others.count),
+                        ir_substitute_all(ctx, update, from, to));
+    return true;
+}
+
 /* Ends the stage by updating the output at `index`, whose items from `begin` are `positions`. */
 static void scatter(OpStage *stage, IrList index, int begin, int end, IrList positions,
                     const char *reduction, const IrNode *update) {
@@ -213,7 +246,10 @@ static void scatter(OpStage *stage, IrList index, int begin, int end, IrList pos
     const OpTensor *out = &op->outputs[0];
     IrList target = data_index(op, index, begin, end, positions);
     const IrNode *value = apply_reduction(ctx, reduction, op_read(op, out, target), update);
-    op_run(stage, op_write(op, out, target, value));
+    const IrNode *statement = op_write(op, out, target, value);
+    if (!scatter_on_threads(stage, begin, end,
+                            ir_list_slice(target, begin, begin + positions.count), statement))
+        op_run(stage, statement);
 }
 
 static const IrType *scatter_elements_type(Op *op) {

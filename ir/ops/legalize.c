@@ -154,8 +154,7 @@ static void single_stage(Op *op) {
     op_compute(stage, op_element(op, stage->shape, stage->index));
 }
 
-const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call,
-                                       int longest_sum) {
+const IrNode *op_legalize_for(IrScopeBuilder *builder, const IrCall *call, OpLowering lowering) {
     const IrKernelCall *plain = op_without_gradient(builder->ctx, &call->node);
     if (plain)
         return &plain->node;
@@ -168,7 +167,7 @@ const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *ca
              .arguments = call->arguments,
              .attributes = call->attributes,
              .builder = builder,
-             .longest_sum = longest_sum};
+             .lowering = lowering};
     if (info->prepare)
         info->prepare(&op);
     gather_inputs(&op);
@@ -182,5 +181,5 @@ const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *ca
 }
 
 const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call) {
-    return op_legalize_to_interpret(builder, call, 0);
+    return op_legalize_for(builder, call, (OpLowering){0});
 }

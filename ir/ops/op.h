@@ -55,9 +55,15 @@ const IrNode *op_formula(IrContext *ctx, const IrCall *call, IrList operands);
  * after emitting any bindings that it needs. Returns NULL, having emitted nothing, for a builtin
  * (R.shape_of, R.memory.alloc_tensor...) and for a call that cannot be lowered. */
 const IrNode *op_legalize(IrScopeBuilder *builder, const IrCall *call);
-/* The same for kernels that will run as they are written. No pass keeps their long sums accurate,
- * so those of more than `longest_sum` terms get float64 totals. Zero is no limit. */
-const IrNode *op_legalize_to_interpret(IrScopeBuilder *builder, const IrCall *call,
-                                       int longest_sum);
+
+/* What differs between the machines that kernels are written for. */
+typedef struct {
+    /* For kernels that will run as they are written. No pass keeps their long sums accurate, so
+     * those of more terms than this get float64 totals. Zero is no limit. */
+    int longest_sum;
+    bool has_many_threads; /* See ir/ops/parallel.h. */
+    bool keeps_float_order;
+} OpLowering;
+const IrNode *op_legalize_for(IrScopeBuilder *builder, const IrCall *call, OpLowering lowering);
 
 #endif

@@ -1,6 +1,8 @@
 /* Reductions and scans along axes. */
 #include "ir/ops/reduce.h"
 
+#include "ir/ops/parallel.h"
+
 OpAxes op_axes(Op *op, const OpTensor *tensor, const bool *is_reduced) {
     return (OpAxes){op, tensor, is_reduced, op_pick(op->ctx, tensor->shape, is_reduced, false),
                     op_pick(op->ctx, tensor->shape, is_reduced, true)};
@@ -227,6 +229,31 @@ static const IrNode *scan_step(Op *op, const IrNode *total, const IrNode *value)
     return ir_add(ctx, next, ir_math(ctx, IR_INTRINSIC_LOG1P, ir_math(ctx, IR_INTRINSIC_EXP, gap)));
 }
 
+static const IrNode *scanned_value(Op *op, DType dtype, IrList index) {
+    return ir_cast(op->ctx, dtype,
+                   op_read(op, &op->inputs[0],
+                           op_reshape_index(op, op->inputs[0].shape, op->result->shape, index)));
+}
+
+static bool is_exclusive(const Op *op) {
+    return op_has(op, "exclusive") && op_int(op, "exclusive");
+}
+
+/* The product of a chunk of floats may overflow where no product from the start does. */
+static bool may_regroup(const Op *op) {
+    return !dtype_is_float(op->result->dtype) ||
+           (op->info->variant != IR_MUL && !op->lowering.keeps_float_order);
+}
+
+static void scan_on_threads(Op *op, OpLines lines, int axis, const IrNode *identity) {
+    OpScan scan = op_start_scan(op->ctx, identity);
+    IrList index = ir_list_insert(op->ctx, lines.line, axis, scan.position);
+    scan.value = scanned_value(op, ir_dtype(identity), index);
+    scan.combine = scan_step;
+    scan.record = op_write(op, &op->outputs[0], index, is_exclusive(op) ? scan.before : scan.after);
+    op_parallel_scan(op, lines, scan);
+}
+
 static void scan_kernel(Op *op) {
     IrContext *ctx = op->ctx;
     IrOperator combiner = op->info->variant;
@@ -237,21 +264,22 @@ static void scan_kernel(Op *op) {
     /* Each partial sum is a result, so no order of summation can keep their error from growing. */
     if (combiner != IR_MUL && dtype_is_float(dtype))
         dtype = DTYPE_FLOAT64;
-    const OpTensor *running =
-        op_compute(op_stage(op, "running", lines), op_identity(ctx, combiner, dtype));
+    const IrNode *identity = op_identity(ctx, combiner, dtype);
+    if (may_regroup(op) && op_wants_threads(op, lines, shape.items[axis])) {
+        scan_on_threads(op, op_lines(ctx, lines, shape.items[axis]), axis, identity);
+        return;
+    }
+    const OpTensor *running = op_compute(op_stage(op, "running", lines), identity);
 
     OpStage *stage = op_stage(op, "scan", lines);
     IrList index =
         ir_list_insert(ctx, stage->index, axis, op_ordered_axis(stage, shape.items[axis]));
     const IrNode *total = op_read(op, running, stage->index);
-    const IrNode *value =
-        op_read(op, &op->inputs[0], op_reshape_index(op, op->inputs[0].shape, shape, index));
     const IrNode *advance =
-        op_write(op, running, stage->index, scan_step(op, total, ir_cast(ctx, dtype, value)));
+        op_write(op, running, stage->index, scan_step(op, total, scanned_value(op, dtype, index)));
     const IrNode *record = op_write(op, &op->outputs[0], index, total);
-    bool is_exclusive = op_has(op, "exclusive") && op_int(op, "exclusive");
-    op_run(stage, ir_sequence(ctx, is_exclusive ? IR_LIST(ctx, record, advance)
-                                                : IR_LIST(ctx, advance, record)));
+    op_run(stage, ir_sequence(ctx, is_exclusive(op) ? IR_LIST(ctx, record, advance)
+                                                    : IR_LIST(ctx, advance, record)));
 }
 
 #define OVER_AXES "x, axis: ints = None, keepdims: bool = False", reduction_type

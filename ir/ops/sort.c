@@ -1,6 +1,6 @@
 /* Operators that sort or search. Sorting is stable, and takes NaN as larger than any number. */
+#include "ir/ops/parallel.h"
 #include "ir/ops/reduce.h"
-#include "ir/ops/steps.h"
 
 /* Sorts the positions along the reduced axes, flattened: separately for each index into the kept
  * axes, or with `compares_rows` once, by all the elements at a position in dictionary order. */
@@ -35,19 +35,6 @@ static const IrNode *precedes(const Sorting *sorting, IrList kept, const IrNode 
     return sorting->is_descending ? is_less(ctx, b, a) : is_less(ctx, a, b);
 }
 
-/* An even number of passes, so that the result ends in the half where the positions began. */
-static const IrNode *merge_passes(IrContext *ctx, const IrNode *length) {
-    int64_t literal, passes = 0;
-    if (!ir_get_int(length, &literal)) {
-        const IrNode *zeros =
-            ir_math(ctx, IR_INTRINSIC_CLZ, ir_binary_int(ctx, IR_BIT_OR, length, 1));
-        return ir_binary_int(ctx, IR_BIT_AND, ir_sub(ctx, ir_int64(ctx, 65), zeros), ~1);
-    }
-    for (int64_t rest = literal - 1; rest > 0; rest /= 4)
-        passes += 2;
-    return ir_int64(ctx, passes);
-}
-
 /* `order` has two halves, which the passes read and write in turn. */
 static IrList order_index(IrContext *ctx, IrList line, const IrNode *half, const IrNode *rank) {
     return ir_list_concat(ctx, line, IR_LIST(ctx, half, rank));
@@ -65,7 +52,7 @@ static void merge(const Sorting *sorting, OpStage *stage, const OpTensor *order,
     IrList line = stage->index;
     const OpTensor *cursor = op_temporary(op, "cursor", DTYPE_INT64, stage->shape);
     const IrNode *length = sorted_length(&sorting->axes);
-    const IrNode *pass = op_ordered_axis(stage, merge_passes(ctx, length));
+    const IrNode *pass = op_ordered_axis(stage, op_merge_passes(ctx, length));
     const IrNode *next = op_ordered_axis(stage, length);
 
     const IrNode *width = ir_binary(ctx, IR_SHIFT_LEFT, ir_int64(ctx, 1), pass);
@@ -93,20 +80,49 @@ static void merge(const Sorting *sorting, OpStage *stage, const OpTensor *order,
     op_run(stage, ir_sequence(ctx, step));
 }
 
-static const OpTensor *sort_positions(const Sorting *sorting) {
+/* Stable sorts by each column, from the last, leave the rows in dictionary order. */
+static IrList column_after(IrContext *ctx, IrList kept, const IrNode *done) {
+    return op_unflatten_index(ctx, kept,
+                              ir_sub(ctx, ir_add_int(ctx, ir_product(ctx, kept), -1), done));
+}
+
+static IrList lines_of(const Sorting *sorting) {
+    return sorting->compares_rows ? IR_EMPTY : sorting->axes.kept;
+}
+
+static bool wants_threads(const Sorting *sorting) {
+    return op_wants_threads(sorting->axes.op, lines_of(sorting), sorted_length(&sorting->axes));
+}
+
+/* With a `count` above 0, only that many positions of each line are found. */
+static const OpTensor *sort_on_threads(const Sorting *sorting, int64_t count) {
     Op *op = sorting->axes.op;
     IrContext *ctx = op->ctx;
-    IrList kept = sorting->axes.kept, lines = sorting->compares_rows ? IR_EMPTY : kept;
-    OpStage *start = op_stage(
-        op, "order", order_index(ctx, lines, ir_int64(ctx, 2), sorted_length(&sorting->axes)));
-    const OpTensor *order = op_compute(start, ir_list_last(start->index));
-    OpStage *stage = op_stage(op, "merge", lines);
-    IrList index = stage->index;
-    if (sorting->compares_rows) {
-        /* Stable sorts by each column, from the last, leave the rows in dictionary order. */
-        const IrNode *columns = ir_product(ctx, kept), *done = op_ordered_axis(stage, columns);
-        index = op_unflatten_index(ctx, kept, ir_sub(ctx, ir_add_int(ctx, columns, -1), done));
-    }
+    IrList kept = sorting->axes.kept;
+    OpLines lines = op_lines(ctx, lines_of(sorting), sorted_length(&sorting->axes));
+    const OpTensor *positions = op_start_order(op, lines.lines, lines.length);
+    const IrNode *done = op_counter(ctx, "column");
+    OpOrder order = {op_counter(ctx, "first"), op_counter(ctx, "second")};
+    order.precedes =
+        precedes(sorting, sorting->compares_rows ? column_after(ctx, kept, done) : lines.line,
+                 order.first, order.second);
+    const IrNode *sort = op_parallel_sort(op, lines, positions, order, count);
+    op_add_steps(op,
+                 sorting->compares_rows ? op_for(ctx, done, ir_product(ctx, kept), sort) : sort);
+    return positions;
+}
+
+static const OpTensor *sort_positions(const Sorting *sorting) {
+    if (wants_threads(sorting))
+        return sort_on_threads(sorting, 0);
+    Op *op = sorting->axes.op;
+    IrContext *ctx = op->ctx;
+    IrList kept = sorting->axes.kept;
+    const OpTensor *order = op_start_order(op, lines_of(sorting), sorted_length(&sorting->axes));
+    OpStage *stage = op_stage(op, "merge", lines_of(sorting));
+    IrList index = sorting->compares_rows
+                       ? column_after(ctx, kept, op_ordered_axis(stage, ir_product(ctx, kept)))
+                       : stage->index;
     merge(sorting, stage, order, index);
     return order;
 }
@@ -172,8 +188,9 @@ static void sort_kernel(Op *op) {
     /* Up to this count, even a line in the worst order takes only a few times as long as a sort. */
     enum { MOST_SELECTED = 512 };
     int64_t count = op_has(op, "k") ? op_int(op, "k") : 0;
-    const OpTensor *order = count > 0 && count <= MOST_SELECTED ? first_positions(&sorting, count)
-                                                                : sort_positions(&sorting);
+    const OpTensor *order = wants_threads(&sorting)               ? sort_on_threads(&sorting, count)
+                            : count > 0 && count <= MOST_SELECTED ? first_positions(&sorting, count)
+                                                                  : sort_positions(&sorting);
     for (int i = 0; i < gives_values(op) + gives_indices(op); i++) {
         OpStage *stage = op_output_stage(op, i);
         IrList line = op_kept_index(&sorting.axes, stage->index);
@@ -368,18 +385,38 @@ static void count_nonzero_kernel(Op *op) {
     op_reduce(stage, IR_ADD, ir_cast(op->ctx, DTYPE_INT64, counts));
 }
 
-static void nonzero_kernel(Op *op) {
+/* Makes `index` the result's column `place`, if its element is not zero. */
+static const IrNode *record_nonzero(Op *op, IrList index, const IrNode *place, const IrNode *then) {
     IrContext *ctx = op->ctx;
-    const OpTensor *found = op_compute(op_stage(op, "found", IR_EMPTY), ir_int64(ctx, 0));
-    OpStage *stage = op_stage(op, "nonzero", IR_EMPTY);
-    IrList index = op_ordered_axes(stage, op->inputs[0].shape);
     IrVector record = {0};
     IR_EACH (IrNode, position, index.count ? index : IR_LIST(ctx, ir_int64(ctx, 0))) {
-        IrList target = IR_LIST(ctx, ir_int64(ctx, record.count), op_read(op, found, IR_EMPTY));
+        IrList target = IR_LIST(ctx, ir_int64(ctx, record.count), place);
         ir_push(ctx, &record, op_write(op, &op->outputs[0], target, position));
     }
-    ir_push(ctx, &record, increment(op, found, IR_EMPTY));
-    op_run(stage, ir_if(ctx, is_nonzero(op, index), ir_sequence(ctx, ir_finish(record)), NULL));
+    ir_push(ctx, &record, then);
+    return ir_if(ctx, is_nonzero(op, index), ir_sequence(ctx, ir_finish(record)), NULL);
+}
+
+static const IrNode *add_count(Op *op, const IrNode *total, const IrNode *count) {
+    return ir_add(op->ctx, total, count);
+}
+
+static void nonzero_kernel(Op *op) {
+    IrContext *ctx = op->ctx;
+    IrList shape = op->inputs[0].shape;
+    if (op_wants_threads(op, IR_EMPTY, ir_product(ctx, shape))) {
+        OpScan scan = op_start_scan(ctx, ir_int64(ctx, 0));
+        IrList index = op_unflatten_index(ctx, shape, scan.position);
+        scan.value = ir_cast(ctx, DTYPE_INT64, is_nonzero(op, index));
+        scan.combine = add_count;
+        scan.record = record_nonzero(op, index, scan.before, ir_nothing(ctx));
+        op_parallel_scan(op, op_lines(ctx, IR_EMPTY, ir_product(ctx, shape)), scan);
+        return;
+    }
+    const OpTensor *found = op_compute(op_stage(op, "found", IR_EMPTY), ir_int64(ctx, 0));
+    OpStage *stage = op_stage(op, "nonzero", IR_EMPTY);
+    op_run(stage, record_nonzero(op, op_ordered_axes(stage, shape), op_read(op, found, IR_EMPTY),
+                                 increment(op, found, IR_EMPTY)));
 }
 
 static const IrNode *nonzero_expand(Op *op) {

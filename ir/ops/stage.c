@@ -110,8 +110,8 @@ static bool needs_wide_total(const OpStage *stage, IrOperator combiner, const Ir
     double terms = 1;
     IR_EACH (IrAxis, axis, stage->axes)
         terms *= axis->axis_kind == IR_AXIS_REDUCE ? (double)ir_int_or(axis->extent, 1) : 1;
-    return stage->op->longest_sum && terms > stage->op->longest_sum && combiner == IR_ADD &&
-           dtype_equal(ir_dtype(term), DTYPE_FLOAT32);
+    return stage->op->lowering.longest_sum && terms > stage->op->lowering.longest_sum &&
+           combiner == IR_ADD && dtype_equal(ir_dtype(term), DTYPE_FLOAT32);
 }
 
 const OpTensor *op_reduce(OpStage *stage, IrOperator combiner, const IrNode *term) {

@@ -7,6 +7,11 @@
 #include "ir/types/relation.h"
 #include "passes/pass.h"
 
+typedef struct {
+    IrModuleEditor editor;
+    OpLowering lowering;
+} Legalizer;
+
 /* A kernel's result has a shape even where the operator's had only a rank. The variable takes it
  * on, so that its users need no match_cast of their own, and can be fused. */
 static const IrVar *refined_var(IrRewriter *rewriter, const IrBinding *binding,
@@ -25,14 +30,15 @@ static const IrVar *refined_var(IrRewriter *rewriter, const IrBinding *binding,
 static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
     const IrScope *scope = ir_as_scope(node);
-    IrScopeBuilder builder = {.ctx = ctx, .module = rewriter->state};
+    Legalizer *legalizer = rewriter->state;
+    IrScopeBuilder builder = {.ctx = ctx, .module = &legalizer->editor};
     IrSpan outer = ctx->span;
     IR_EACH (IrBinding, original, scope->bindings) {
         IrBinding binding = *ir_as_binding(ir_rewrite(rewriter, &original->node));
         const IrCall *call = ir_as_call(binding.value);
         ctx->span = binding.node.span;
         builder.in_dataflow = binding.in_dataflow;
-        const IrNode *lowered = call ? op_legalize(&builder, call) : NULL;
+        const IrNode *lowered = call ? op_legalize_for(&builder, call, legalizer->lowering) : NULL;
         binding.value = lowered ? lowered : binding.value;
         if (binding.value != original->value && binding.var == original->var)
             binding.var = refined_var(rewriter, &binding, binding.value);
@@ -43,14 +49,16 @@ static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrModule *legalize_ops(const PassContext *pass, const IrModule *module) {
-    IrModuleEditor editor = ir_edit_module(pass->ctx, module);
+    Legalizer legalizer = {ir_edit_module(pass->ctx, module),
+                           {.has_many_threads = pass->target && pass->target->gpu,
+                            .keeps_float_order = pass->strict_float}};
     IR_EACH (IrNode, function, module->functions) {
         IrRewriter rewriter = {
-            .ctx = pass->ctx, .state = &editor, .on = {[IR_SCOPE] = rewrite_scope}};
+            .ctx = pass->ctx, .state = &legalizer, .on = {[IR_SCOPE] = rewrite_scope}};
         if (ir_as_function(function))
-            ir_editor_put(&editor, ir_rewrite(&rewriter, function));
+            ir_editor_put(&legalizer.editor, ir_rewrite(&rewriter, function));
     }
-    return ir_editor_finish(&editor);
+    return ir_editor_finish(&legalizer.editor);
 }
 
 const PassInfo pass_legalize_ops = {
