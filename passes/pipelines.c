@@ -46,7 +46,8 @@ const PassPipeline pass_pipelines[] = {
      .gpu_passes = "LowerCrossThreadReduction, LowerInitBlock, ConvertBlocksToOpaque,"
                    "UnifyThreadBinding, PlanAndUpdateBufferAllocationLocation,"
                    "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock,"
-                   "LowerThreadAllreduce, InjectVirtualThread, FlattenBuffer, MarkUnrolledLoops,"
+                   "LowerThreadAllreduce, InjectVirtualThread, FlattenBuffer,"
+                   "InjectSoftwarePipeline, MarkUnrolledLoops,"
                    "Simplify, MergeSharedMemoryAllocations, ThreadSync, VectorizeLoop, Simplify,"
                    "SplitLongSums, FuseMultiplyAdd, MarkUnrolledLoops, NarrowDataType, UnrollLoop,"
                    "RemoveNoOp, SplitHostDevice, VerifyGPUCode"},
