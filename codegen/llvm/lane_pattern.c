@@ -12,6 +12,13 @@ static bool is_small(const IrNode *node) {
     return value > -LARGEST_NUMBER && value < LARGEST_NUMBER;
 }
 
+static bool is_multiple(const IrNode *node, int64_t number) {
+    const IrBinary *binary = ir_as_binary(node);
+    if (binary && binary->op == IR_ADD)
+        return is_multiple(binary->left, number) && is_multiple(binary->right, number);
+    return ir_int_or(binary && binary->op == IR_MUL ? binary->right : node, 1) % number == 0;
+}
+
 static bool split(IrContext *ctx, const IrNode *node, LanePattern *out);
 
 static bool split_binary(IrContext *ctx, const IrBinary *binary, LanePattern *out) {
@@ -21,12 +28,13 @@ static bool split_binary(IrContext *ctx, const IrBinary *binary, LanePattern *ou
     IrOperator op = binary->op;
     int64_t number =
         ir_as_broadcast(binary->right) && is_small(right.base) ? ir_int_or(right.base, 0) : 0;
-    bool divides = (op == IR_FLOOR_DIV || op == IR_FLOOR_MOD) && number > 0 && is_small(out->base);
+    bool divides = (op == IR_FLOOR_DIV || op == IR_FLOOR_MOD) && number > 0 &&
+                   (is_small(out->base) || is_multiple(out->base, number));
+    int64_t start = is_small(out->base) ? ir_int_or(out->base, 0) : 0;
     if (op != IR_ADD && op != IR_SUB && !(op == IR_MUL && number) && !divides)
         return false;
     for (int i = 0; i < ir_dtype(&binary->node).lanes; i++) {
-        int64_t *distance = &out->distances[i],
-                whole = divides ? *distance + ir_int_or(out->base, 0) : 0;
+        int64_t *distance = &out->distances[i], whole = divides ? *distance + start : 0;
         if (whole < 0)
             return false;
         *distance = op == IR_ADD         ? *distance + right.distances[i]
@@ -37,7 +45,8 @@ static bool split_binary(IrContext *ctx, const IrBinary *binary, LanePattern *ou
         if (llabs(*distance) >= LARGEST_NUMBER)
             return false;
     }
-    out->base = divides ? ir_int64(ctx, 0) : ir_binary(ctx, op, out->base, right.base);
+    out->base = divides && is_small(out->base) ? ir_int64(ctx, 0)
+                                               : ir_binary(ctx, op, out->base, right.base);
     return true;
 }
 

@@ -154,11 +154,32 @@ static const IrNode *round_point(Op *op, const IrNode *point) {
                    point);
 }
 
+/* How often each pixel is repeated, if the axis grows by a small whole factor; otherwise 0. */
+static int64_t repetitions(Scaling scaling) {
+    enum { LARGEST_FACTOR = 8 };
+    Op *op = scaling.op;
+    const char *mode = "coordinate_transformation_mode", *rounding = "rounding_method";
+    bool rounds_down = op_string_is(op, rounding, "floor") || op_string_is(op, rounding, "");
+    bool is_even =
+        rounds_down ? op_string_is(op, mode, "asymmetric")
+                    : op_string_is(op, mode, "half_pixel") && !op_string_is(op, rounding, "ceil");
+    for (int64_t factor = 1; is_even && factor <= LARGEST_FACTOR; factor++)
+        if (op_prove_equal(op, scaling.to, ir_mul_int(op->ctx, scaling.from, factor)))
+            return factor;
+    return 0;
+}
+
 static const IrNode *nearest_pixel(const OpLayout *layout, IrList index) {
     Op *op = layout->op;
     IrContext *ctx = op->ctx;
     for (int axis = 0; axis < op->info->variant; axis++) {
         Scaling scaling = scaling_along(layout, axis);
+        int64_t factor = repetitions(scaling);
+        if (factor) {
+            index = ir_list_with(ctx, index, 2 + axis,
+                                 ir_binary_int(ctx, IR_FLOOR_DIV, index.items[2 + axis], factor));
+            continue;
+        }
         OpStage *table = op_stage(op, "nearest", IR_LIST(ctx, scaling.to));
         const IrNode *whole = round_point(op, source_point(scaling, table->index.items[0]));
         const OpTensor *sources =

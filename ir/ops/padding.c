@@ -31,22 +31,34 @@ static const IrNode *padding_source(Op *op, const IrNode *position, const IrNode
     return ir_min(ctx, phase, ir_sub(ctx, period, phase));
 }
 
+/* The element at `source`. Within a row that is the one at the plain `column`, and saying so lets
+ * the rules copy the middle of the row in vectors. */
+static const IrNode *padded_element(Op *op, IrList source, const IrNode *column,
+                                    const IrNode *is_in_row) {
+    const IrNode *element = op_read(op, &op->inputs[0], source);
+    if (!is_in_row)
+        return element;
+    IrList plain = ir_list_with(op->ctx, source, source.count - 1, column);
+    return ir_if_then_else(op->ctx, is_in_row, op_read(op, &op->inputs[0], plain), element);
+}
+
 static const IrNode *pad_element(Op *op, IrList index) {
     IrContext *ctx = op->ctx;
     bool is_constant = op_string_is(op, "pad_mode", "constant");
-    const IrNode *is_inside = NULL;
+    const IrNode *is_inside = NULL, *position = NULL, *is_in_row = NULL;
     IrVector source = {0};
     for (int i = 0; i < index.count; i++) {
         int64_t before = op_int_at(op, "pad_width", 2 * i);
         const IrNode *extent = op->inputs[0].shape.items[i];
-        const IrNode *position = ir_binary_int(ctx, IR_SUB, index.items[i], before);
+        position = ir_binary_int(ctx, IR_SUB, index.items[i], before);
         bool is_padded = before > 0 || op_int_at(op, "pad_width", 2 * i + 1) > 0;
         if (is_padded && is_constant)
             is_inside = ir_and(ctx, is_inside, op_is_within(ctx, position, extent));
+        is_in_row = is_padded && !is_constant ? op_is_within(ctx, position, extent) : NULL;
         ir_push(ctx, &source,
                 is_padded && !is_constant ? padding_source(op, position, extent) : position);
     }
-    const IrNode *value = op_read(op, &op->inputs[0], ir_finish(source));
+    const IrNode *value = padded_element(op, ir_finish(source), position, is_in_row);
     const IrNode *padding = op_number(ctx, value, op_float(op, "pad_value"));
     return is_inside ? ir_if_then_else(ctx, is_inside, value, padding) : value;
 }
@@ -85,7 +97,7 @@ static const IrType *pad_to_type(Op *op) {
 
 static const IrNode *pad_to_element(Op *op, IrList index) {
     IrContext *ctx = op->ctx;
-    const IrNode *is_inside = ir_bool(ctx, true);
+    const IrNode *is_inside = ir_bool(ctx, true), *column = NULL, *is_in_row = NULL;
     for (int i = 0; i < index.count; i++) {
         const IrNode *before = op->inputs[BEFORE].shape.items[i];
         const IrNode *extent = op->inputs[0].shape.items[i];
@@ -93,7 +105,12 @@ static const IrNode *pad_to_element(Op *op, IrList index) {
             continue;
         const IrNode *position = ir_sub(ctx, index.items[i], before);
         Remainder kept = remainder_along(op, i);
-        if (op_string_is(op, "pad_mode", "constant"))
+        bool is_constant = op_string_is(op, "pad_mode", "constant");
+        if (!is_constant && i == index.count - 1) {
+            column = position;
+            is_in_row = op_is_within(ctx, position, extent);
+        }
+        if (is_constant)
             is_inside = ir_and(ctx, is_inside, op_is_within(ctx, position, extent));
         else
             position = ir_add(ctx, kept.first,
@@ -101,7 +118,7 @@ static const IrNode *pad_to_element(Op *op, IrList index) {
         index = ir_list_with(ctx, index, i, position);
     }
     const IrNode *fill = ir_cast(ctx, op->result->dtype, op_read(op, &op->inputs[FILL], IR_EMPTY));
-    return ir_if_then_else(ctx, is_inside, op_read(op, &op->inputs[0], index), fill);
+    return ir_if_then_else(ctx, is_inside, padded_element(op, index, column, is_in_row), fill);
 }
 
 #define MODE "pad_mode: constant|reflect|replicate|circular = 'constant'"

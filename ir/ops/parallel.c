@@ -60,7 +60,8 @@ static const IrNode *of_line(Op *op, const OpTensor *tensor, OpLines lines, IrLi
 
 /* ---- Sorting ---- */
 
-const IrNode *op_merge_passes(IrContext *ctx, const IrNode *length) {
+/* An even number, so that the result ends in the half where the positions began. */
+static const IrNode *merge_passes(IrContext *ctx, const IrNode *length) {
     int64_t literal, passes = 0;
     if (!ir_get_int(length, &literal)) {
         const IrNode *zeros =
@@ -120,7 +121,7 @@ const IrNode *op_parallel_sort(Op *op, OpLines lines, const OpTensor *positions,
                                        OP_STEPS(ctx, search,
                                                 ir_if(ctx, ir_lt(ctx, place, kept),
                                                       op_assign(ctx, target, own), NULL)));
-    return op_for(ctx, pass, op_merge_passes(ctx, lines.length),
+    return op_for(ctx, pass, merge_passes(ctx, lines.length),
                   along_lines(ctx, lines, rank, ir_if(ctx, ir_lt(ctx, offset, kept), move, NULL)));
 }
 

@@ -24,8 +24,6 @@ void op_add_steps(Op *op, const IrNode *statement);
 typedef struct {
     const IrNode *first, *second, *precedes;
 } OpOrder;
-/* The passes of a merge sort, which are even in number. */
-const IrNode *op_merge_passes(IrContext *ctx, const IrNode *length);
 /* A temporary of the shape [lines..., 2, length], in which each position stands at its own place.
  */
 const OpTensor *op_start_order(Op *op, IrList lines, const IrNode *length);

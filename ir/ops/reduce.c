@@ -179,8 +179,12 @@ static void position_kernel(Op *op) {
         ir_or(ctx, ir_eq(ctx, value, op_read(op, extreme, first->index)), op_is_nan(ctx, value));
     const IrNode *position =
         op_flatten_index(ctx, axes.reduced, op_pick(ctx, index, axes.is_reduced, true));
-    reduce_to_extreme(&axes, first, IR_MIN,
-                      ir_select(ctx, matches, position, ir_highest(ctx, DTYPE_INT64)));
+    /* Twice as many narrow positions fit in a vector. */
+    DType dtype =
+        ir_int_or(ir_product(ctx, axes.reduced), INT64_MAX) < INT32_MAX ? DTYPE_INT32 : DTYPE_INT64;
+    reduce_to_extreme(
+        &axes, first, IR_MIN,
+        ir_select(ctx, matches, ir_cast(ctx, dtype, position), ir_highest(ctx, dtype)));
 }
 
 static const IrType *collapse_type(Op *op) {

@@ -1,23 +1,6 @@
 /* Operators that sort or search. Sorting is stable, and takes NaN as larger than any number. */
+#include "ir/ops/order.h"
 #include "ir/ops/parallel.h"
-#include "ir/ops/reduce.h"
-
-/* Sorts the positions along the reduced axes, flattened: separately for each index into the kept
- * axes, or with `compares_rows` once, by all the elements at a position in dictionary order. */
-typedef struct {
-    OpAxes axes;
-    bool is_descending, compares_rows;
-} Sorting;
-
-static const IrNode *sorted_length(const OpAxes *axes) {
-    return ir_product(axes->op->ctx, axes->reduced);
-}
-
-static const IrNode *read_key(const OpAxes *axes, IrList kept, const IrNode *position) {
-    IrContext *ctx = axes->op->ctx;
-    IrList reduced = op_unflatten_index(ctx, axes->reduced, position);
-    return op_read(axes->op, axes->tensor, op_interleave(ctx, axes->is_reduced, reduced, kept));
-}
 
 static const IrNode *is_less(IrContext *ctx, const IrNode *a, const IrNode *b) {
     if (dtype_is_bool(ir_dtype(a)))
@@ -26,132 +9,9 @@ static const IrNode *is_less(IrContext *ctx, const IrNode *a, const IrNode *b) {
                  ir_and(ctx, op_is_nan(ctx, b), ir_not(ctx, op_is_nan(ctx, a))));
 }
 
-/* Whether the key at `a` comes strictly before that at `b`. */
-static const IrNode *precedes(const Sorting *sorting, IrList kept, const IrNode *a,
-                              const IrNode *b) {
-    IrContext *ctx = sorting->axes.op->ctx;
-    a = read_key(&sorting->axes, kept, a);
-    b = read_key(&sorting->axes, kept, b);
-    return sorting->is_descending ? is_less(ctx, b, a) : is_less(ctx, a, b);
-}
-
-/* `order` has two halves, which the passes read and write in turn. */
-static IrList order_index(IrContext *ctx, IrList line, const IrNode *half, const IrNode *rank) {
-    return ir_list_concat(ctx, line, IR_LIST(ctx, half, rank));
-}
-
 /* The position that comes `rank`th in a line. */
 static const IrNode *read_order(Op *op, const OpTensor *order, IrList line, const IrNode *rank) {
-    return op_read(op, order, order_index(op->ctx, line, ir_int64(op->ctx, 0), rank));
-}
-
-/* Ends `stage` with a bottom-up merge sort by the keys at `kept`, one element to a step. */
-static void merge(const Sorting *sorting, OpStage *stage, const OpTensor *order, IrList kept) {
-    Op *op = stage->op;
-    IrContext *ctx = op->ctx;
-    IrList line = stage->index;
-    const OpTensor *cursor = op_temporary(op, "cursor", DTYPE_INT64, stage->shape);
-    const IrNode *length = sorted_length(&sorting->axes);
-    const IrNode *pass = op_ordered_axis(stage, op_merge_passes(ctx, length));
-    const IrNode *next = op_ordered_axis(stage, length);
-
-    const IrNode *width = ir_binary(ctx, IR_SHIFT_LEFT, ir_int64(ctx, 1), pass);
-    const IrNode *begin = ir_binary(ctx, IR_BIT_AND, next, ir_mul_int(ctx, width, -2));
-    const IrNode *middle = ir_min(ctx, ir_add(ctx, begin, width), length);
-    const IrNode *end = ir_min(ctx, ir_add(ctx, middle, width), length);
-    const IrNode *left = op_read(op, cursor, line);
-    const IrNode *right = ir_add(ctx, middle, ir_sub(ctx, next, left));
-
-    const IrNode *from = ir_binary_int(ctx, IR_FLOOR_MOD, pass, 2);
-    const IrNode *first = op_read(op, order, order_index(ctx, line, from, left));
-    const IrNode *second = op_read(op, order, order_index(ctx, line, from, right));
-    const IrNode *overtakes = precedes(sorting, kept, second, first);
-    const IrNode *stays =
-        ir_if_then_else(ctx, ir_lt(ctx, right, end), ir_not(ctx, overtakes), ir_bool(ctx, true));
-    const IrNode *takes_left =
-        ir_if_then_else(ctx, ir_lt(ctx, left, middle), stays, ir_bool(ctx, false));
-
-    IrList target = order_index(ctx, line, ir_sub(ctx, ir_int64(ctx, 1), from), next);
-    IrList take_left = IR_LIST(ctx, op_write(op, order, target, first),
-                               op_write(op, cursor, line, ir_add_int(ctx, left, 1)));
-    IrList step = IR_LIST(
-        ctx, ir_if(ctx, ir_eq(ctx, next, begin), op_write(op, cursor, line, begin), NULL),
-        ir_if(ctx, takes_left, ir_sequence(ctx, take_left), op_write(op, order, target, second)));
-    op_run(stage, ir_sequence(ctx, step));
-}
-
-/* Stable sorts by each column, from the last, leave the rows in dictionary order. */
-static IrList column_after(IrContext *ctx, IrList kept, const IrNode *done) {
-    return op_unflatten_index(ctx, kept,
-                              ir_sub(ctx, ir_add_int(ctx, ir_product(ctx, kept), -1), done));
-}
-
-static IrList lines_of(const Sorting *sorting) {
-    return sorting->compares_rows ? IR_EMPTY : sorting->axes.kept;
-}
-
-static bool wants_threads(const Sorting *sorting) {
-    return op_wants_threads(sorting->axes.op, lines_of(sorting), sorted_length(&sorting->axes));
-}
-
-/* With a `count` above 0, only that many positions of each line are found. */
-static const OpTensor *sort_on_threads(const Sorting *sorting, int64_t count) {
-    Op *op = sorting->axes.op;
-    IrContext *ctx = op->ctx;
-    IrList kept = sorting->axes.kept;
-    OpLines lines = op_lines(ctx, lines_of(sorting), sorted_length(&sorting->axes));
-    const OpTensor *positions = op_start_order(op, lines.lines, lines.length);
-    const IrNode *done = op_counter(ctx, "column");
-    OpOrder order = {op_counter(ctx, "first"), op_counter(ctx, "second")};
-    order.precedes =
-        precedes(sorting, sorting->compares_rows ? column_after(ctx, kept, done) : lines.line,
-                 order.first, order.second);
-    const IrNode *sort = op_parallel_sort(op, lines, positions, order, count);
-    op_add_steps(op,
-                 sorting->compares_rows ? op_for(ctx, done, ir_product(ctx, kept), sort) : sort);
-    return positions;
-}
-
-static const OpTensor *sort_positions(const Sorting *sorting) {
-    if (wants_threads(sorting))
-        return sort_on_threads(sorting, 0);
-    Op *op = sorting->axes.op;
-    IrContext *ctx = op->ctx;
-    IrList kept = sorting->axes.kept;
-    const OpTensor *order = op_start_order(op, lines_of(sorting), sorted_length(&sorting->axes));
-    OpStage *stage = op_stage(op, "merge", lines_of(sorting));
-    IrList index = sorting->compares_rows
-                       ? column_after(ctx, kept, op_ordered_axis(stage, ir_product(ctx, kept)))
-                       : stage->index;
-    merge(sorting, stage, order, index);
-    return order;
-}
-
-/* Like `sort_positions`, for only the first `count`. Each element is inserted among those that are
- * held, so most need just one comparison, with the last of them. */
-static const OpTensor *first_positions(const Sorting *sorting, int64_t count) {
-    Op *op = sorting->axes.op;
-    IrContext *ctx = op->ctx;
-    OpStage *stage = op_stage(op, "select", sorting->axes.kept);
-    IrList line = stage->index;
-    const OpTensor *order = op_scratch(stage, "order", DTYPE_INT64,
-                                       IR_LIST(ctx, ir_int64(ctx, 1), ir_int64(ctx, count)));
-    const IrNode *next = op_counter(ctx, "next"), *moved = op_counter(ctx, "moved");
-    const IrNode *last = ir_binary_int(ctx, IR_MIN, next, count - 1),
-                 *rank = ir_sub(ctx, last, moved);
-    const IrNode *lower = read_order(op, order, line, rank),
-                 *upper = read_order(op, order, line, ir_add_int(ctx, rank, -1));
-    const IrNode *rises =
-        ir_and(ctx, ir_eq(ctx, lower, next), precedes(sorting, line, next, upper));
-    const IrNode *swap = OP_STEPS(ctx, op_assign(ctx, lower, upper), op_assign(ctx, upper, next));
-    const IrNode *enters =
-        ir_if_then_else(ctx, ir_eq(ctx, next, last), ir_bool(ctx, true),
-                        precedes(sorting, line, next, read_order(op, order, line, last)));
-    const IrNode *insert = OP_STEPS(ctx, op_assign(ctx, read_order(op, order, line, last), next),
-                                    op_for(ctx, moved, last, ir_if(ctx, rises, swap, NULL)));
-    op_run(stage,
-           op_for(ctx, next, sorted_length(&sorting->axes), ir_if(ctx, enters, insert, NULL)));
-    return order;
+    return op_read(op, order, ir_list_append(op->ctx, line, rank));
 }
 
 /* ---- sort, argsort, topk and median ---- */
@@ -183,28 +43,24 @@ static const IrType *sort_type(Op *op) {
 }
 
 static void sort_kernel(Op *op) {
-    Sorting sorting = {.axes = op_named_axes(op),
-                       .is_descending = op_int(op, op_has(op, "k") ? "largest" : "descending")};
-    /* Up to this count, even a line in the worst order takes only a few times as long as a sort. */
-    enum { MOST_SELECTED = 512 };
-    int64_t count = op_has(op, "k") ? op_int(op, "k") : 0;
-    const OpTensor *order = wants_threads(&sorting)               ? sort_on_threads(&sorting, count)
-                            : count > 0 && count <= MOST_SELECTED ? first_positions(&sorting, count)
-                                                                  : sort_positions(&sorting);
+    OpAxes axes = op_named_axes(op);
+    const OpTensor *order = op_has(op, "k")
+                                ? op_order_lines(&axes, op_int(op, "largest"), op_int(op, "k"))
+                                : op_order_lines(&axes, op_int(op, "descending"), 0);
     for (int i = 0; i < gives_values(op) + gives_indices(op); i++) {
         OpStage *stage = op_output_stage(op, i);
-        IrList line = op_kept_index(&sorting.axes, stage->index);
+        IrList line = op_kept_index(&axes, stage->index);
         const IrNode *position = read_order(
             op, order, line, stage->index.items[op_axis(op, "axis", stage->index.count)]);
         op_compute(stage,
-                   i == 0 && gives_values(op) ? read_key(&sorting.axes, line, position) : position);
+                   i == 0 && gives_values(op) ? op_line_element(&axes, line, position) : position);
     }
 }
 
 /* Along a single axis, the result also says where the median is. */
 static const IrType *median_type(Op *op) {
     OpAxes axes = op_named_axes(op);
-    if (!op_may_hold(op, ir_binary_int(op->ctx, IR_GT, sorted_length(&axes), 0)))
+    if (!op_may_hold(op, ir_binary_int(op->ctx, IR_GT, op_line_length(&axes), 0)))
         op_fail(op, "an empty axis has no median");
     const IrType *values = op_tensor_type(op, axes.tensor->dtype, op_reduced_shape(&axes));
     const IrType *indices = op_tensor_type(op, DTYPE_INT64, values->shape);
@@ -216,18 +72,17 @@ static const IrType *median_type(Op *op) {
 /* As in PyTorch, it is the lower of two middle elements, or a NaN if there is one. */
 static void median_kernel(Op *op) {
     IrContext *ctx = op->ctx;
-    Sorting sorting = {.axes = op_named_axes(op)};
-    const OpTensor *order = sort_positions(&sorting);
-    const IrNode *last = ir_add_int(ctx, sorted_length(&sorting.axes), -1);
+    OpAxes axes = op_named_axes(op);
+    const OpTensor *order = op_order_lines(&axes, false, 0);
+    const IrNode *last = ir_add_int(ctx, op_line_length(&axes), -1);
     for (int i = 0; i < ir_output_types(ctx, op->result).count; i++) {
         OpStage *stage = op_output_stage(op, i);
-        IrList line =
-            op_int(op, "keepdims") ? op_kept_index(&sorting.axes, stage->index) : stage->index;
+        IrList line = op_int(op, "keepdims") ? op_kept_index(&axes, stage->index) : stage->index;
         const IrNode *largest = read_order(op, order, line, last);
         const IrNode *position =
-            ir_select(ctx, op_is_nan(ctx, read_key(&sorting.axes, line, largest)), largest,
+            ir_select(ctx, op_is_nan(ctx, op_line_element(&axes, line, largest)), largest,
                       read_order(op, order, line, ir_binary_int(ctx, IR_FLOOR_DIV, last, 2)));
-        op_compute(stage, i == 0 ? read_key(&sorting.axes, line, position) : position);
+        op_compute(stage, i == 0 ? op_line_element(&axes, line, position) : position);
     }
 }
 
@@ -277,14 +132,14 @@ static const IrType *unique_type(Op *op) {
 static const OpTensor *find_leaders(const OpAxes *axes, const OpTensor *order) {
     Op *op = axes->op;
     IrContext *ctx = op->ctx;
-    IrList shape = IR_LIST(ctx, sorted_length(axes));
+    IrList shape = IR_LIST(ctx, op_line_length(axes));
     OpStage *compare = op_stage(op, "differs", shape);
     IrList column = op_reduce_axes(compare, axes->kept);
     const IrNode *rank = compare->index.items[0];
     const IrNode *before = ir_binary_int(ctx, IR_MAX, ir_add_int(ctx, rank, -1), 0);
     const IrNode *grows =
-        is_less(ctx, read_key(axes, column, read_order(op, order, IR_EMPTY, before)),
-                read_key(axes, column, read_order(op, order, IR_EMPTY, rank)));
+        is_less(ctx, op_line_element(axes, column, read_order(op, order, IR_EMPTY, before)),
+                op_line_element(axes, column, read_order(op, order, IR_EMPTY, rank)));
     const OpTensor *differs = op_reduce(compare, IR_ADD, grows);
 
     const OpTensor *leaders = op_temporary(op, "leaders", DTYPE_INT64, shape);
@@ -307,8 +162,8 @@ static const IrNode *increment(Op *op, const OpTensor *counter, IrList index) {
 /* Outputs the number of distinct elements, and the group of each position. */
 static void unique_groups_kernel(Op *op) {
     IrContext *ctx = op->ctx;
-    Sorting sorting = {.axes = unique_axes(op), .compares_rows = true};
-    const OpTensor *order = sort_positions(&sorting), *leaders = find_leaders(&sorting.axes, order);
+    OpAxes axes = unique_axes(op);
+    const OpTensor *order = op_order_rows(&axes), *leaders = find_leaders(&axes, order);
     const OpTensor *count = op_compute(op_output_stage(op, 0), ir_int64(ctx, 0));
     const OpTensor *groups = &op->outputs[1];
 
@@ -344,7 +199,7 @@ static void unique_kernel(Op *op) {
                                            increment(op, counts, group))));
 
     const IrNode *first = op_read(op, firsts, ir_list_slice(values->index, axis, axis + 1));
-    op_compute(values, read_key(&axes, ir_list_without(ctx, values->index, axis), first));
+    op_compute(values, op_line_element(&axes, ir_list_without(ctx, values->index, axis), first));
     const OpTensor *extras[] = {firsts, groups, counts};
     for (int option = UNIQUE_INDEX, output = 1; option <= UNIQUE_COUNTS; option++)
         if (unique_option(op, option)) {
@@ -356,7 +211,7 @@ static void unique_kernel(Op *op) {
 static const IrNode *unique_expand(Op *op) {
     IrContext *ctx = op->ctx;
     OpAxes axes = unique_axes(op);
-    const IrNode *length = sorted_length(&axes);
+    const IrNode *length = op_line_length(&axes);
     IrList types =
         IR_LIST(ctx, IR_NODE(vector_type(op, ir_int64(ctx, 1))), IR_NODE(vector_type(op, length)));
     const IrNode *grouped = ir_emit(
@@ -434,15 +289,41 @@ static const IrType *bucketize_type(Op *op) {
                           op->inputs[0].shape);
 }
 
-/* Counts the boundaries below the value, all of them for a NaN. */
-static void bucketize_kernel(Op *op) {
+/* Whether the value is not beyond that boundary. A NaN is beyond them all. */
+static const IrNode *is_before(Op *op, IrList index, const IrNode *boundary) {
+    return ir_binary(op->ctx, op_int(op, "right") ? IR_LT : IR_LE,
+                     op_read_wide(op, &op->inputs[0], index),
+                     op_read_wide(op, &op->inputs[1], IR_LIST(op->ctx, boundary)));
+}
+
+/* Settles the bits of each result, from the highest. */
+static void search_boundaries(Op *op) {
     IrContext *ctx = op->ctx;
+    const IrNode *length = op->inputs[1].shape.items[0];
+    const IrNode *steps = ir_sub(ctx, ir_int64(ctx, 64), ir_math(ctx, IR_INTRINSIC_CLZ, length));
+    const OpTensor *counts = op_compute(op_output_stage(op, 0), ir_int64(ctx, 0));
+    OpStage *stage = op_stage(op, "search", op->result->shape);
+    const IrNode *bit = ir_sub(ctx, ir_add_int(ctx, steps, -1), op_ordered_axis(stage, steps));
+    const IrNode *count = ir_cast(ctx, DTYPE_INT64, op_read(op, counts, stage->index));
+    const IrNode *tried = ir_min(
+        ctx, ir_add(ctx, count, ir_binary(ctx, IR_SHIFT_LEFT, ir_int64(ctx, 1), bit)), length);
+    const IrNode *is_too_far = is_before(op, stage->index, ir_add_int(ctx, tried, -1));
+    op_run(stage, op_write(op, counts, stage->index, ir_select(ctx, is_too_far, count, tried)));
+}
+
+/* Counts the boundaries that the value is beyond. A few are quicker to compare one by one. */
+static void bucketize_kernel(Op *op) {
+    enum { FEW = 64 };
+    IrContext *ctx = op->ctx;
+    const IrNode *length = op->inputs[1].shape.items[0];
+    if (ir_int_or(length, INT64_MAX) > FEW) {
+        search_boundaries(op);
+        return;
+    }
     OpStage *stage = op_output_stage(op, 0);
-    const IrNode *value = op_read_wide(op, &op->inputs[0], stage->index);
-    const IrNode *boundary =
-        op_read_wide(op, &op->inputs[1], op_reduce_axes(stage, op->inputs[1].shape));
-    const IrNode *is_above = ir_binary(ctx, op_int(op, "right") ? IR_LT : IR_LE, value, boundary);
-    op_reduce(stage, IR_ADD, ir_cast(ctx, op->result->dtype, ir_not(ctx, is_above)));
+    const IrNode *is_beyond =
+        ir_not(ctx, is_before(op, stage->index, op_reduce_axis(stage, length)));
+    op_reduce(stage, IR_ADD, ir_cast(ctx, op->result->dtype, is_beyond));
 }
 
 static const IrType *multinomial_type(Op *op) {

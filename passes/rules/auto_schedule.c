@@ -15,6 +15,8 @@
 #include "passes/rules/rules.h"
 #include "passes/schedule/steps.h"
 
+enum { FEWEST_LANES = 8 };
+
 static bool is_scheduled_loop(const IrNode *node) {
     return ir_as_for(node) &&
            (ir_as_for(node)->loop_kind != IR_LOOP_SERIAL || ir_as_for(node)->attributes.count);
@@ -24,6 +26,30 @@ static bool is_scheduled_loop(const IrNode *node) {
 static bool has_views(IrContext *ctx, const IrPrimFunc *kernel) {
     return ir_contains_kind(ctx, kernel->body, IR_DECLARE) ||
            ir_contains_kind(ctx, kernel->body, IR_MATCH);
+}
+
+/* Whether all the block's stores move through neighbouring elements with the loop. */
+static bool stores_along(IrContext *ctx, const IrBlock *block, const IrFor *loop) {
+    const IrNode *index = NULL;
+    IR_EACH (IrAxis, axis, block->axes)
+        index = axis->value == &loop->var->node ? axis_var(axis) : index;
+    IR_EACH (IrStore, store, ir_collect(ctx, block->body, IR_STORE))
+        if (!store->indices.count || ir_list_last(store->indices) != index)
+            return false;
+    return true;
+}
+
+/* A scan down the columns has its steps innermost. Vectors can run along the loop around those. */
+static void move_columns_inside(Schedule *schedule, const IrNode *statement) {
+    IrContext *ctx = schedule->ctx;
+    IR_EACH (IrFor, columns, ir_collect(ctx, statement, IR_FOR)) {
+        const IrFor *steps = ir_as_for(columns->body);
+        const IrBlock *block = steps ? ir_as_block(steps->body) : NULL;
+        if (block && ir_int_or(columns->extent, INT32_MAX) >= FEWEST_LANES &&
+            !ir_contains_kind(ctx, &block->node, IR_FOR) && stores_along(ctx, block, columns))
+            SCHEDULE_TAKE(schedule, "reorder",
+                          ir_array(ctx, IR_LIST(ctx, &steps->var->node, &columns->var->node)));
+    }
 }
 
 /* Returns the steps that it took. */
@@ -40,11 +66,14 @@ static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc
     }
     Schedule schedule = schedule_create(ctx, ir_as_prim_func(ir_commit(ctx, &alone.node)));
     schedule.strict_float = scheduler->strict_float;
+    move_columns_inside(&schedule, statement);
+    statement = schedule.function->body;
     const IrFor *outer = ir_as_for(statement);
     while (ir_is_int(outer->extent, 1) && ir_as_for(outer->body))
         outer = ir_as_for(outer->body);
     IR_EACH (IrFor, loop, ir_collect(ctx, statement, IR_FOR))
-        if (ir_int_or(loop->extent, INT32_MAX) >= 8 && !ir_contains_kind(ctx, loop->body, IR_FOR))
+        if (ir_int_or(loop->extent, INT32_MAX) >= FEWEST_LANES &&
+            !ir_contains_kind(ctx, loop->body, IR_FOR))
             SCHEDULE_TAKE(&schedule, "vectorize", &loop->var->node);
     bool may_be_large = work_repays_threads(ctx, scheduler->arith, outer) != NULL;
     if (ir_contains_kind(ctx, outer->body, IR_FOR) &&

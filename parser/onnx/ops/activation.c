@@ -66,7 +66,8 @@ ONNX_FAMILY(activation) = {
     WIDE("HardSigmoid", "alpha = 0.2, beta = 0.5", "R.clip(alpha * x + beta, 0, 1)"),
     WIDE("HardSwish", "", "x * R.clip(x * (1 / 6) + 0.5, 0, 1)"),
     WIDE("Softsign", "", "x / (1 + R.abs(x))"),
-    WIDE("Mish", "", "x * R.tanh(R.nn.softplus(x))"),
+    /* tanh(log(1 + e)) is n / (n + 2), for n = e * (e + 2). */
+    WIDE("Mish", "", "e = R.exp(R.clip(x, float('-inf'), 20)); n = e * (e + 2); x * (n / (n + 2))"),
     WIDE("Swish", "alpha = 1.0", SWISH),
     WIDE("Shrink", "bias = 0.0, lambd = 0.5",
          "R.where(x < -lambd, x + bias, R.where(x > lambd, x - bias, R.const(0, x.dtype)))"),

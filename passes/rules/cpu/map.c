@@ -5,7 +5,7 @@
 
 /* A long last axis is cut into chunks of this many elements, when the others give too few tasks. */
 enum { CHUNK = 1024, FEW_TASKS = 16 };
-enum { UNROLLED_VECTORS = 8 };
+enum { UNROLLED_VECTORS = 8, SHORT_EDGE = 8 };
 
 /* A vector loop over `lane`, with a copy free of masks for where the padding does not reach. */
 static const IrNode *unmasked_loop(Scheduler *scheduler, const IrAxis *lane, const IrNode *body) {
@@ -85,6 +85,70 @@ static const IrNode *row_loop(Scheduler *scheduler, const Stage *stage, const Ir
     return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(axes.items[0]), body);
 }
 
+/* The part of a row in which the guards that depend on it hold. */
+typedef struct {
+    const IrNode *begin, *end;
+} Interior;
+
+/* Narrows `interior` to where `guard` holds, if that compares the axis with a bound. */
+static bool narrow_to(Scheduler *scheduler, Interior *interior, const IrNode *guard,
+                      const IrAxis *axis) {
+    IrContext *ctx = scheduler->ctx;
+    const IrBinary *test = ir_as_binary(guard);
+    const IrNode *stride, *rest;
+    if (!test || (test->op != IR_LT && test->op != IR_LE) ||
+        !dtype_equal(ir_dtype(test->left), DTYPE_INT64) ||
+        !arith_split_linear(scheduler->arith, ir_sub(ctx, test->left, test->right), axis->var,
+                            &stride, &rest))
+        return false;
+    /* The guard is now stride * axis + rest < 0. */
+    rest = ir_add_int(ctx, rest, -(test->op == IR_LE));
+    if (ir_is_int(stride, 1))
+        interior->end = ir_min(ctx, interior->end, ir_mul_int(ctx, rest, -1));
+    if (ir_is_int(stride, -1))
+        interior->begin = ir_max(ctx, interior->begin, ir_add_int(ctx, rest, 1));
+    return ir_is_int(stride, 1) || ir_is_int(stride, -1);
+}
+
+static const IrNode *row_part(Scheduler *scheduler, const IrAxis *axis, const IrNode *begin,
+                              const IrNode *end, const IrNode *body) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *part = axis_create(scheduler->arith, axis->var->name,
+                                     arith_simplify(scheduler->arith, ir_sub(ctx, end, begin)));
+    return rule_loop(
+        scheduler,
+        ir_int_or(part->extent, INT32_MAX) <= SHORT_EDGE ? IR_LOOP_UNROLLED : IR_LOOP_VECTORIZED,
+        part, ir_substitute(ctx, body, axis_var(axis), ir_add(ctx, begin, axis_var(part))));
+}
+
+/* Whether a lazy choice has a second load that would be a gather, as in a reflected padding. */
+static bool gathers_at_edges(Scheduler *scheduler, const Stage *stage, const IrAxis *axis) {
+    const IrSelect *select = ir_as_select(stage->value);
+    const IrLoad *edge = select ? ir_as_load(select->if_false) : NULL;
+    return edge && !operand_stride(scheduler->arith, edge, axis);
+}
+
+/* A row as its interior and two edges, so that only those pay for the gather. NULL if it has none.
+ */
+static const IrNode *row_in_parts(Scheduler *scheduler, const Stage *stage, const IrAxis *axis,
+                                  const IrNode *body) {
+    IrContext *ctx = scheduler->ctx;
+    Interior interior = {axis->min, axis->extent};
+    const IrNode *plain = body;
+    IR_EACH (IrNode, guard,
+             gathers_at_edges(scheduler, stage, axis) ? stage_guards(ctx, body) : IR_EMPTY)
+        if (narrow_to(scheduler, &interior, guard, axis))
+            plain = ir_substitute(ctx, plain, guard, ir_bool(ctx, true));
+    if (plain == body)
+        return NULL;
+    const IrNode *begin =
+                     arith_simplify(scheduler->arith, ir_min(ctx, interior.begin, axis->extent)),
+                 *end = arith_simplify(scheduler->arith, ir_max(ctx, interior.end, begin));
+    return ir_sequence(ctx, IR_LIST(ctx, row_part(scheduler, axis, axis->min, begin, body),
+                                    row_part(scheduler, axis, begin, end, plain),
+                                    row_part(scheduler, axis, end, axis->extent, body)));
+}
+
 /* The length of the pieces of the last axis that threads share, or 0 to leave it whole. */
 static int64_t choose_chunk(Scheduler *scheduler, const Stage *stage, IrList outer, double work) {
     if (!plan_is_worth_threads(scheduler, work) ||
@@ -117,7 +181,8 @@ void cpu_rule_map(Scheduler *scheduler, const Group *group) {
         last = chunks.inner;
     }
     IrList guards = stage_guards(ctx, body);
-    body = row_loop(scheduler, &stage, last, body);
+    const IrNode *parts = row_in_parts(scheduler, &stage, last, body);
+    body = parts ? parts : row_loop(scheduler, &stage, last, body);
     body = rule_unswitch(ctx, body, guards, IR_LIST(ctx, &last->node));
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, outer, work, body));
 }

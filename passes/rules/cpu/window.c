@@ -6,7 +6,13 @@
 #include "passes/rules/cpu/rules.h"
 
 /* Enough independent sums to hide the latency of an addition. */
-enum { TILE_VECTORS = 8, MOST_VECTORS = 16, UNROLLED_WINDOW = 7, UNROLLED_TERMS = 9 };
+enum {
+    TILE_VECTORS = 8,
+    MOST_VECTORS = 16,
+    MASKED_VECTORS = 4,
+    UNROLLED_WINDOW = 7,
+    UNROLLED_TERMS = 9
+};
 
 /* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
 typedef struct {
@@ -62,6 +68,35 @@ static const IrNode *pixel_window(Scheduler *scheduler, const Stage *stage, IrLi
                  rule_nest(scheduler, IR_LOOP_SERIAL, stage->reduce, update));
 }
 
+/* Runs `update` for each term of the window, and each row and vector in `tile`. */
+static const IrNode *over_window(const Window *window, const Stage *stage, IrList tile,
+                                 const IrAxis *lane, const IrNode *update) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    if (window->has_masks)
+        return unrolled_window(scheduler, stage, tile, update);
+    if (!window->row_axis)
+        return pixel_window(scheduler, stage, tile, lane, update);
+    IrList guards = stage_guards(ctx, stage->value);
+    const IrNode *guarded = looped_window(scheduler, stage->reduce, guards, tile, lane, update);
+    if (ir_as_int(window->row_axis->extent))
+        return guarded;
+    /* Only the program can tell which of these tiles lie at an edge. */
+    IrList across = IR_EMPTY, sliding = IR_EMPTY;
+    IR_EACH (IrNode, guard, guards) {
+        IrList *kind =
+            ir_contains(ctx, guard, axis_var(ir_as_axis(tile.items[0]))) ? &sliding : &across;
+        *kind = ir_list_append(ctx, *kind, guard);
+    }
+    const IrNode *is_inside =
+        rule_inside(scheduler, &update, sliding,
+                    ir_list_concat(ctx, ir_list_append(ctx, tile, &lane->node), stage->reduce));
+    return is_inside
+               ? ir_if(ctx, is_inside,
+                       looped_window(scheduler, stage->reduce, across, tile, lane, update), guarded)
+               : guarded;
+}
+
 /* `term`, or zero where it does not exist. A product stays one, so that it can be fused. */
 static const IrNode *or_zero(IrContext *ctx, const IrNode *exists, const IrNode *term,
                              const IrAxis *lane) {
@@ -105,7 +140,7 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
            tile = IR_LIST(ctx, &row->node, &vector->node);
     const IrNode *total = ir_load(ctx, totals, index);
     /* The lanes past the edge compute on zeros, since a mask would keep the totals in memory. */
-    const IrNode *exists = arith_simplify(scheduler->arith, ir_lt(ctx, axis_var(lane), width));
+    const IrNode *exists = arith_simplify(scheduler->arith, ir_lt(ctx, column, width));
     const IrNode *parts[] = {
         ir_store(ctx, totals, index, or_zero(ctx, exists, stage.init, lane)),
         ir_store(ctx, totals, index,
@@ -113,12 +148,8 @@ static const IrNode *window_tile(const Window *window, const IrNode *first_row, 
         ir_if(ctx, exists, rule_finish(scheduler, &stage, total), NULL)};
     for (int i = 0; i < COUNT_OF(parts); i++) {
         parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, parts[i]);
-        parts[i] = i != 1              ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
-                   : window->has_masks ? unrolled_window(scheduler, &stage, tile, parts[i])
-                   : window->row_axis
-                       ? looped_window(scheduler, stage.reduce, stage_guards(ctx, stage.value),
-                                       tile, lane, parts[i])
-                       : pixel_window(scheduler, &stage, tile, lane, parts[i]);
+        parts[i] = i != 1 ? rule_nest(scheduler, IR_LOOP_UNROLLED, tile, parts[i])
+                          : over_window(window, &stage, tile, lane, parts[i]);
     }
     return ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}));
 }
@@ -133,7 +164,7 @@ static const IrNode *window_step(const Window *window, const IrNode *first_row, 
         return window_tile(window, first_row, rows, ir_int64(ctx, 0), window->column_axis->extent);
     if (extent)
         return window_tile(window, first_row, rows, rule_step_start(ctx, step, width, extent),
-                           ir_int64(ctx, window->lanes));
+                           ir_int64(ctx, width));
     const IrNode *start = ir_mul_int(ctx, step, width);
     return window_tile(
         window, first_row, rows, start,
@@ -182,6 +213,21 @@ static const IrNode *window_row(const Window *window, const IrAxis *step, int64_
         ir_push(ctx, &parts,
                 window_band(window, ir_int64(ctx, end * rows), extent - end * rows, step));
     return ir_sequence(ctx, ir_finish(parts));
+}
+
+/* The same for a symbolic number of rows. The last tile moves back, unless there are too few. */
+static const IrNode *window_any_rows(const Window *window, const IrAxis *step, int64_t rows) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *extent = window->row_axis->extent;
+    const IrAxis *tile = axis_cut(scheduler->arith, extent, rows, "tile", "row").outer,
+                 *row = axis_create(scheduler->arith, "row", extent);
+    const IrNode *start =
+        ir_min(ctx, ir_mul_int(ctx, axis_var(tile), rows), ir_add_int(ctx, extent, -rows));
+    return ir_if(
+        ctx, ir_binary_int(ctx, IR_GE, extent, rows),
+        rule_loop(scheduler, IR_LOOP_SERIAL, tile, window_band(window, start, rows, step)),
+        rule_loop(scheduler, IR_LOOP_SERIAL, row, window_band(window, axis_var(row), 1, step)));
 }
 
 /* Makes the reduce axis that slides along the tile's rows the last. Once that is unrolled,
@@ -235,7 +281,9 @@ void cpu_window(Scheduler *scheduler, Stage *stage) {
     double work = plan_thread_work(scheduler, stage);
     /* A tile takes rows unless they are all that threads could share. */
     int64_t rows = 1;
-    if (outer.count && ir_int_or(axes_last(outer)->extent, 0) > 0) {
+    if ((outer.count && ir_int_or(axes_last(outer)->extent, 0) > 0) ||
+        (outer.count && !ir_as_int(axes_last(outer)->extent) &&
+         window_slides(ctx, stage, stage->value, IR_LIST(ctx, ir_list_last(outer))))) {
         bool takes_rows = outer.count > plan_is_worth_threads(scheduler, work) &&
                           !prefers_one_row(&window, axes_last(outer));
         rows = plan_choose(scheduler, stage, "reduce_across.rows", takes_rows ? TILE_VECTORS : 1,
@@ -246,9 +294,9 @@ void cpu_window(Scheduler *scheduler, Stage *stage) {
         outer.count--;
         slide_along(scheduler, stage, window.row_axis);
     }
-    /* A tile of several vectors must fit into the columns. */
-    int64_t most =
-        columns / window.lanes < MOST_VECTORS / rows ? columns / window.lanes : MOST_VECTORS / rows;
+    /* A tile of several vectors must fit into the columns, unless masks cover a symbolic number. */
+    int64_t masked = window_slides(ctx, stage, stage->value, stage->spatial) ? 1 : MASKED_VECTORS,
+            most = int_min(columns ? columns / window.lanes : masked, MOST_VECTORS / rows);
     while (rows == 1 && window.vectors < TILE_VECTORS && 2 * (int64_t)window.vectors <= most)
         window.vectors *= 2;
     window.vectors = (int)plan_choose(scheduler, stage, "reduce_across.vectors", window.vectors,
@@ -259,7 +307,8 @@ void cpu_window(Scheduler *scheduler, Stage *stage) {
                     ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
     const IrNode *body;
     if (window.row_axis)
-        body = window_row(&window, step, rows);
+        body = (ir_as_int(window.row_axis->extent) ? window_row : window_any_rows)(&window, step,
+                                                                                   rows);
     else if (window.has_masks || (columns % width && columns > width))
         /* Tiles that overlap must be written by one thread. */
         body = window_band(&window, NULL, 1, step);
