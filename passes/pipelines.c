@@ -12,7 +12,8 @@ const PassPipeline pass_pipelines[] = {
      .only_required = true},
     {.name = "rewrite",
      .summary = "Simplifies the graph of operators.",
-     .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference, FoldShapeArithmetic,"
+     .passes = "RealizeVDevice, LambdaLift, DecomposeOpsForInference(only_gains=True),"
+               "FoldShapeArithmetic,"
                "CanonicalizeBindings, SimplifyOperators, FuseAttention, SimplifyOperators, "
                "ShareAttentionHeads,"
                "FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"

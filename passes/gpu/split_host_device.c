@@ -5,8 +5,11 @@
  * The launcher's memory is the device's, so its other stores become kernels of one thread. It keeps
  * the temporaries that kernels share, and takes those that are too large for a thread. A function
  * that still holds blocks waits until they go. */
+#include <string.h>
+
 #include "ir/attribute.h"
 #include "ir/graph.h"
+#include "ir/print.h"
 #include "ir/statement.h"
 #include "ir/traversal/walk.h"
 #include "passes/gpu/device_memory.h"
@@ -43,6 +46,17 @@ static const IrNode *in_one_thread(IrContext *ctx, const IrNode *body) {
     loop.loop_kind = IR_LOOP_THREAD_BINDING;
     loop.body = body;
     return ir_commit(ctx, &loop.node);
+}
+
+/* TVM marks code for the device with T.attr(T.target("cuda"), "target", 0) or "device_scope". */
+static const IrNode *launch_marked(IrRewriter *rewriter, const IrNode *node) {
+    const IrAnnotate *mark = ir_as_annotate(node);
+    bool is_for_device =
+        strcmp(mark->key, "device_scope") == 0 ||
+        (strcmp(mark->key, "target") == 0 && strstr(ir_show(rewriter->ctx, mark->subject), "cuda"));
+    return is_for_device && ir_walk(rewriter->ctx, mark->body, stop_at_host_work, NULL)
+               ? in_one_thread(rewriter->ctx, mark->body)
+               : ir_rewrite_children(rewriter, node);
 }
 
 static const IrNode *launch_stores(IrRewriter *rewriter, const IrNode *node) {
@@ -266,6 +280,10 @@ static const IrModule *split_host_device(const PassContext *pass, const IrModule
     IR_EACH (IrNode, node, module->functions) {
         const IrPrimFunc *function = ir_as_prim_func(node);
         ctx->span = node->span;
+        IrRewriter marks = {.ctx = ctx,
+                            .on = {[IR_FOR] = keep_launch, [IR_ANNOTATE] = launch_marked}};
+        if (function && ir_contains_kind(ctx, function->body, IR_ANNOTATE))
+            function = ir_as_prim_func(ir_rewrite(&marks, node));
         if (function && ir_is_device_kernel(function)) {
             IrPrimFunc draft = *gpu_unify_thread_binding(pass, function);
             draft.body = restore_form(ctx, draft.body);

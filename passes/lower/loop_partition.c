@@ -4,6 +4,7 @@
  *             if i * 8 + j < 30:            for i in range(3, 4):
  *                 A[i * 8 + j] = 0              ... as before
  * Only the middle is split further, so the code grows with the depth of a nest and no faster. */
+#include "ir/analysis/access.h"
 #include "ir/statement.h"
 #include "ir/traversal/walk.h"
 #include "passes/lower/conditions.h"
@@ -47,16 +48,39 @@ static bool require_positive(Middle *middle, const IrNode *slack) {
     return true;
 }
 
+static const IrNode *halfway_through(IrContext *ctx, const IrFor *loop) {
+    return ir_add(ctx, loop->min, ir_binary_int(ctx, IR_FLOOR_DIV, loop->extent, 2));
+}
+
+/* An equality is expected to fail, on whichever side of it the middle of the loop lies. */
+static const IrNode *decide_equality(Middle *middle, const IrBinary *equality) {
+    IrContext *ctx = middle->ctx;
+    const IrFor *loop = middle->loop;
+    const IrNode *difference =
+        ir_sub(ctx, ir_cast(ctx, DTYPE_INT64, equality->left), equality->right);
+    const IrNode *halfway =
+        ir_substitute(ctx, difference, &loop->var->node, halfway_through(ctx, loop));
+    if (arith_prove(middle->arith, ir_binary_int(ctx, IR_LT, halfway, 0)))
+        difference = ir_mul_int(ctx, difference, -1);
+    else if (!arith_prove(middle->arith, ir_binary_int(ctx, IR_GT, halfway, 0)))
+        return &equality->node;
+    return require_positive(middle, difference) ? ir_bool(ctx, equality->op == IR_NE)
+                                                : &equality->node;
+}
+
 /* A comparison is expected to hold, unless it fails halfway through the loop. */
 static const IrNode *decide_comparison(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
     Middle *middle = rewriter->state;
     const IrFor *loop = middle->loop;
+    const IrBinary *test = ir_as_binary(node);
+    if ((test->op == IR_EQ || test->op == IR_NE) && ir_is_known_index(test->left) &&
+        ir_is_known_index(test->right))
+        return decide_equality(middle, test);
     const IrNode *slack = lower_slack(ctx, node);
     if (!slack)
         return ir_rewrite_children(rewriter, node);
-    const IrNode *halfway =
-        ir_add(ctx, loop->min, ir_binary_int(ctx, IR_FLOOR_DIV, loop->extent, 2));
+    const IrNode *halfway = halfway_through(ctx, loop);
     const IrNode *most = arith_interval(middle->arith, slack, &middle->inner).max;
     bool fails = most && arith_prove(middle->arith,
                                      ir_le(ctx, ir_substitute(ctx, most, &loop->var->node, halfway),

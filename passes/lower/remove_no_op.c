@@ -1,5 +1,6 @@
 /* Removes the statements that change nothing: empty loops and branches, definitions that nothing
  * uses, A[i] = A[i], and stores to a temporary that is never read. */
+#include "ir/analysis/access.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
@@ -9,8 +10,9 @@
 
 typedef struct {
     IrContext *ctx;
-    Map unread; /* Buffers. */
-    Map used;   /* The variables and buffers in the statements kept so far. */
+    Map unread;      /* Buffers. */
+    IrVector around; /* The pure lets, and the conditions, that the statement at hand is within. */
+    Map used;        /* The variables and buffers in the statements kept so far. */
 } Remover;
 
 /* These look at a statement's own expressions, since those within have had their turn. */
@@ -28,11 +30,30 @@ static IrWalkStep stop_at_effect(const IrNode *node, void *state) {
     return !ir_is_statement(node) && (node->effects & IR_HAS_EFFECT) ? IR_WALK_STOP : IR_WALK_SKIP;
 }
 
+static bool are_one_element(const Remover *remover, IrList indices, IrList others) {
+    IrContext *ctx = remover->ctx;
+    Arith *arith = arith_create(ctx);
+    IrRewriter lets = {.ctx = ctx};
+    IR_EACH (IrNode, fact, remover->around)
+        if (ir_as_let(fact))
+            ir_replace(&lets, &ir_as_let(fact)->var->node,
+                       ir_rewrite(&lets, ir_as_let(fact)->value));
+        else
+            arith_assume(arith, ir_rewrite(&lets, fact));
+    for (int i = 0; i < indices.count; i++)
+        if (indices.items[i] != others.items[i] &&
+            !(ir_is_known_index(indices.items[i]) && ir_is_known_index(others.items[i]) &&
+              arith_prove_equal(arith, ir_rewrite(&lets, indices.items[i]),
+                                ir_rewrite(&lets, others.items[i]))))
+            return false;
+    return true;
+}
+
 static bool is_idle_store(const Remover *remover, const IrStore *store) {
     const IrLoad *load = ir_as_load(store->value);
     return map_has(&remover->unread, store->buffer) ||
            (load && load->buffer == store->buffer && load->mask == store->mask &&
-            ir_list_same(load->indices, store->indices));
+            are_one_element(remover, load->indices, store->indices));
 }
 
 static const IrNode *reduce_if(IrContext *ctx, const IrIf *branch) {
@@ -77,9 +98,34 @@ static const IrNode *reduce(const Remover *remover, const IrNode *node) {
     }
 }
 
+static const IrNode *rewrite_given(IrRewriter *rewriter, const IrNode *fact, const IrNode *node) {
+    Remover *remover = rewriter->state;
+    ir_push(rewriter->ctx, &remover->around, fact);
+    node = ir_rewrite(rewriter, node);
+    remover->around.count--;
+    return node;
+}
+
+static const IrNode *rewrite_within(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    if (ir_as_let(node) && ir_is_known_index(ir_as_let(node)->value)) {
+        const IrNode *body = rewrite_given(rewriter, node, ir_as_let(node)->body);
+        return body == ir_as_let(node)->body ? node : lower_with_body(ctx, node, body);
+    }
+    if (!ir_as_if(node))
+        return ir_rewrite_children(rewriter, node);
+    IrIf branch = *ir_as_if(node);
+    branch.then = rewrite_given(rewriter, branch.condition, branch.then);
+    if (branch.otherwise)
+        branch.otherwise = rewrite_given(rewriter, ir_not(ctx, branch.condition), branch.otherwise);
+    return branch.then == ir_as_if(node)->then && branch.otherwise == ir_as_if(node)->otherwise
+               ? node
+               : ir_commit(ctx, &branch.node);
+}
+
 static const IrNode *rewrite_statement(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
-    node = ir_rewrite_children(rewriter, node);
+    node = rewrite_within(rewriter, node);
     if (ir_walk_children(ctx, node, stop_at_effect, NULL))
         node = reduce(rewriter->state, node);
     ir_walk_children(ctx, node, note_use, rewriter->state);

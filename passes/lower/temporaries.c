@@ -131,11 +131,23 @@ static bool fills(const IrBlock *block, const IrMatch *match) {
            ir_as_intrinsic(call)->arguments.items[0] == &match->buffer->data->node;
 }
 
+/* Whether the buffer is one element or part of one row, which lie alike in every layout. */
+static bool lies_in_a_row(const IrMatch *match) {
+    IrList ranges = match->source->ranges;
+    bool is_row =
+        match->buffer->shape.count <= 1 && !match->buffer->strides.count && !match->buffer->offset;
+    for (int i = 0; i + 1 < ranges.count; i++)
+        is_row &= ir_is_int(ir_as_range(ranges.items[i])->extent, 1);
+    return is_row && !lower_is_private(match->source->buffer) &&
+           !ir_is_shared(match->source->buffer);
+}
+
 /* A buffer that takes its strides and offset from its region follows it to any layout. */
 static bool follows_any_layout(const IrMatch *match) {
     bool follows = match->buffer->strides.count && ir_as_var(match->buffer->offset);
     IR_EACH (IrNode, stride, match->buffer->strides)
         follows &= stride->kind == IR_VAR;
+    follows |= lies_in_a_row(match);
     IR_EACH (IrNode, range, match->source->ranges)
         follows &= ir_is_pure(range);
     return follows;

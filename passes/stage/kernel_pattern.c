@@ -146,8 +146,12 @@ static IrList buffer_parameters(IrContext *ctx, const IrPrimFunc *kernel) {
 }
 
 bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel) {
-    IrList buffers = buffer_parameters(ctx, kernel);
-    if (buffers.count != 2 || !kernel_is_compact(ir_as_buffer(buffers.items[0])))
+    IrList buffers = IR_EMPTY;
+    IR_EACH (IrNode, buffer, buffer_parameters(ctx, kernel))
+        if (buffers.count < 3 && ir_contains(ctx, kernel->body, buffer))
+            buffers = ir_list_append(ctx, buffers, buffer);
+    if (buffers.count != 2 || !kernel_is_compact(ir_as_buffer(buffers.items[0])) ||
+        buffers.items[1] != ir_list_last(buffer_parameters(ctx, kernel)))
         return false;
     const IrBuffer *source = ir_as_buffer(buffers.items[0]);
     Arith *arith = arith_within(ctx, kernel);

@@ -24,7 +24,7 @@ KernelPattern kernel_pattern(IrContext *ctx, const IrPrimFunc *kernel);
 /* False for NULL, and for a buffer with strides or an offset. */
 bool kernel_is_compact(const IrBuffer *buffer);
 
-/* Whether the kernel only copies its first buffer to its second, in row-major order. */
+/* Whether the kernel only copies one buffer to its last, in row-major order. */
 bool kernel_is_reshape(IrContext *ctx, const IrPrimFunc *kernel);
 
 /* The axis along which the kernel joins all its other buffers, in order, into its last; or -1. */

@@ -1,7 +1,8 @@
 /* Releases each allocation of a scope as soon as nothing needs its memory:
  *     a = R.builtin.alloc_tensor(...)
  *     cls.f(a, b)                        =>    the same, and then R.memory.kill_tensor(a)
- * A storage is released after the last tensor in it. Runs after CallTIRRewrite. */
+ * A storage is released after the last tensor in it. So is the result of an elementwise operator;
+ * for other tensors, run CallTIRRewrite first. */
 #include "passes/pass.h"
 
 #include "ir/ops/op.h"
@@ -31,7 +32,8 @@ static const char *release_for(const IrNode *value) {
     for (int i = 0; i < COUNT_OF(releases); i++)
         if (op_as_call(value, releases[i].allocation))
             return releases[i].release;
-    return NULL;
+    const OpInfo *op = ir_as_call(value) ? ir_as_call(value)->op : NULL;
+    return op && op_is_elementwise(op) && ir_is_tensor(value) ? "R.memory.kill_tensor" : NULL;
 }
 
 static IrWalkStep note_release(const IrNode *node, void *state) {

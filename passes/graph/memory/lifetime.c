@@ -56,7 +56,8 @@ static bool may_hold_memory(const IrNode *value) {
 static Lifetime *of_other_value(Lifetimes *lifetimes, const IrNode *value, int time) {
     IrContext *ctx = lifetimes->ctx;
     bool is_fresh = value->kind == IR_KERNEL_CALL || op_as_call(value, "R.builtin.alloc_tensor");
-    bool holds = !is_fresh && may_hold_memory(value);
+    const OpInfo *op = ir_as_call(value) ? ir_as_call(value)->op : NULL;
+    bool holds = !is_fresh && !(op && op_is_elementwise(op)) && may_hold_memory(value);
     Lifetime *result = new_lifetime(lifetimes, time);
     IR_EACH (IrNode, var, ir_free_variables(ctx, value)) {
         Lifetime *operand = use(of_variable(lifetimes, var), time);

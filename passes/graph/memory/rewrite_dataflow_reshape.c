@@ -5,6 +5,7 @@
  */
 #include "passes/pass.h"
 
+#include "ir/traversal/walk.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/rewriter.h"
 #include "passes/stage/kernel_pattern.h"
@@ -20,8 +21,10 @@ static const IrNode *rewrite_binding(GraphRewriter *rewriter, const IrBinding *b
         !kernel_bind_call(ctx, module, &call->node, &bound))
         return NULL;
     const IrType *type = call->node.type;
-    IR_EACH (IrNode, source, call->arguments) {
-        if (!ir_is_tensor(source) || source->type->device != type->device)
+    for (int i = 0; i < call->arguments.count; i++) {
+        const IrNode *source = call->arguments.items[i];
+        if (!ir_is_tensor(source) || source->type->device != type->device ||
+            !ir_contains(ctx, bound.kernel->body, bound.kernel->parameters.items[i]))
             continue;
         /* Made directly, since the operator would read a dimension of 0 as "keep the source's". */
         IrCall view = {.node.type = type,

@@ -1,7 +1,7 @@
 /* Makes one matmul of those that share their left operand:
  *     q = R.matmul(x, wq)          all = R.matmul(x, R.concat((wq, wk), axis=1))
  *     k = R.matmul(x, wk)    =>    q = R.strided_slice(all, ...); k = R.strided_slice(all, ...)
- * The right operands must be matrices of constant width that can be computed by the first matmul.
+ * The right operands must be matrices that can be computed by the first matmul.
  * Biases that are vectors are joined too. Whatever else follows stays with its own part. */
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
@@ -38,7 +38,8 @@ static const IrNode *sibling_key(GraphRewriter *rewriter, const IrBinding *bindi
     IrContext *ctx = rewriter->ctx;
     const IrCall *call = graph_match(rewriter, binding, "R.matmul");
     const IrType *right = call ? right_operand(binding)->type : NULL;
-    if (!call || right->rank != 2 || ir_int_or(right->shape.items[1], 0) <= 0)
+    bool only_gains = ((const Combining *)rewriter->state)->only_gains;
+    if (!call || right->rank != 2 || ir_int_or(right->shape.items[1], !only_gains) <= 0)
         return NULL;
     const IrType *column = ir_tensor_type(ctx, right->dtype, ir_list_slice(right->shape, 0, 1));
     return ir_array(ctx, IR_LIST(ctx, call->arguments.items[0], IR_NODE(column),
@@ -166,7 +167,10 @@ static const IrNode *last_axis_slice(IrContext *ctx, const IrNode *tensor, const
     IrList arguments = IR_LIST(ctx, tensor);
     IR_EACH (IrNode, number, IR_LIST(ctx, ir_int64(ctx, tensor->type->rank - 1), begin, end))
         arguments = ir_list_append(ctx, arguments, ir_array(ctx, IR_LIST(ctx, number)));
-    return op_call(ctx, "R.strided_slice", arguments, IR_EMPTY);
+    bool is_symbolic = !ir_as_int(begin) || !ir_as_int(ir_list_last(tensor->type->shape));
+    return op_call(ctx, "R.strided_slice", arguments,
+                   is_symbolic ? IR_LIST(ctx, ir_entry(ctx, "assume_inbound", ir_bool(ctx, true)))
+                               : IR_EMPTY);
 }
 
 static void combine_siblings(GraphRewriter *rewriter, const IrCall *first, IrList siblings) {
