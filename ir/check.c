@@ -116,6 +116,20 @@ static void check_store(IrContext *ctx, IrSpan span, const IrStore *store) {
                 name_of(ctx, ir_dtype(store->value)), name_of(ctx, dtype), store->buffer->name);
 }
 
+static const IrType *dot_type(IrContext *ctx, IrSpan span, IrList arguments) {
+    DType total = operand(ctx, span, arguments.items[2]);
+    IR_EACH (IrNode, factor, ir_list_slice(arguments, 0, 2)) {
+        DType dtype = operand(ctx, span, factor);
+        if (!dtype_is_integer(dtype) || !dtype_is_signed(total) || total.bits > 32 ||
+            dtype.bits < 8 || dtype.bits >= total.bits || dtype_bytes(dtype) != dtype_bytes(total) ||
+            dtype.lanes != ir_dtype(arguments.items[0]).lanes)
+            ir_fail(ctx, span,
+                    "T.vector_dot takes two vectors of narrow integers, and int16 or int32 totals of "
+                    "the same size in bytes");
+    }
+    return ir_scalar_type(ctx, total);
+}
+
 static const IrType *check_intrinsic(IrContext *ctx, IrSpan span, IrIntrinsic *call) {
     const IrIntrinsicInfo *info = ir_intrinsic_info(call->intrinsic);
     if (call->intrinsic != IR_INTRINSIC_OTHER)
@@ -132,6 +146,8 @@ static const IrType *check_intrinsic(IrContext *ctx, IrSpan span, IrIntrinsic *c
                 "int64 index) and a string");
     if (info->signature == IR_SIGNATURE_GIVEN)
         return call->node.type;
+    if (info->signature == IR_SIGNATURE_DOT)
+        return dot_type(ctx, span, call->arguments);
     DType dtype = operand(ctx, span, call->arguments.items[0]);
     IR_EACH (IrNode, argument, call->arguments)
         expect_same(ctx, span, "the arguments", dtype, operand(ctx, span, argument));

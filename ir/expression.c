@@ -332,6 +332,9 @@ const IrNode *ir_load(IrContext *ctx, const IrBuffer *buffer, IrList indices) {
 const IrNode *ir_intrinsic(IrContext *ctx, IrIntrinsicKind intrinsic, IrList arguments) {
     IrSignature signature = ir_intrinsic_info(intrinsic)->signature;
     IR_ASSERT(signature != IR_SIGNATURE_GIVEN);
+    if (signature == IR_SIGNATURE_DOT)
+        return ir_new_intrinsic(ctx, IR_NO_SPAN,
+                                (IrIntrinsic){.intrinsic = intrinsic, .arguments = arguments});
     DType dtype = arguments.count ? checked_dtype(ctx, arguments.items[0]) : DTYPE_VOID;
     IR_EACH (IrNode, argument, arguments)
         dtype = ir_promote(ctx, dtype, checked_dtype(ctx, argument));

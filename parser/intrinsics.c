@@ -139,7 +139,7 @@ static Value multiply_add(Translator *self, const Call *call) {
     const IrNode *operands[3];
     convert_pair(self, call->arguments, operands);
     operands[2] = convert_scalar(self, call->arguments[2]);
-    return VALUE_OF(ir_intrinsic(self->ctx, IR_INTRINSIC_FMA, ir_list(self->ctx, operands, 3)));
+    return VALUE_OF(ir_intrinsic(self->ctx, call->variant, ir_list(self->ctx, operands, 3)));
 }
 
 static Value checked_index(Translator *self, const Call *call) {
@@ -206,7 +206,8 @@ const Builtin intrinsic_builtins[] = {
     {"T.call_pure_extern", "* **", typed, ANYWHERE, IR_INTRINSIC_CALL_PURE_EXTERN},
     {"T.address_of", "element dtype?", on_element, ANYWHERE, IR_INTRINSIC_ADDRESS_OF},
     {"T.prefetch_element", "element", on_element, ANYWHERE, IR_INTRINSIC_PREFETCH},
-    {"T.fma", "x y z dtype?", multiply_add, ANYWHERE},
+    {"T.fma", "x y z dtype?", multiply_add, ANYWHERE, IR_INTRINSIC_FMA},
+    {"T.vector_dot", "x y totals", multiply_add, ANYWHERE, IR_INTRINSIC_DOT},
     {"T.checked_index", "index extent wraps subject", checked_index, ANYWHERE},
     {"T.assume", "cond", assumption, ANYWHERE},
     {"T.undef", "dtype?", undefined, ANYWHERE},

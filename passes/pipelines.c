@@ -16,8 +16,8 @@ const PassPipeline pass_pipelines[] = {
                "FoldShapeArithmetic,"
                "CanonicalizeBindings, SimplifyOperators, FuseAttention, SimplifyOperators, "
                "ShareAttentionHeads,"
-               "FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"
-               "CombineParallelMatmul(only_gains=True), FoldConstant, LiftConstants,"
+               "SinkDequantize, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"
+               "CombineParallelMatmul(only_gains=True), FuseDecoders, FoldConstant, LiftConstants,"
                "LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",

@@ -34,6 +34,7 @@ typedef struct {
 #define DTYPE_VOID ((DType){0, 0, 0})
 #define DTYPE_BOOL ((DType){DTYPE_CODE_BOOL, 8, 1})
 #define DTYPE_INT8 ((DType){DTYPE_CODE_INT, 8, 1})
+#define DTYPE_INT16 ((DType){DTYPE_CODE_INT, 16, 1})
 #define DTYPE_INT32 ((DType){DTYPE_CODE_INT, 32, 1})
 #define DTYPE_INT64 ((DType){DTYPE_CODE_INT, 64, 1})
 #define DTYPE_UINT8 ((DType){DTYPE_CODE_UINT, 8, 1})

@@ -163,7 +163,12 @@ void emit_forget(Emitter *emitter, int count);
 LLVMValueRef emit_integer_division(Emitter *emitter, const IrBinary *binary, LLVMValueRef a,
                                    LLVMValueRef b);
 
+/* dot.c */
+LLVMValueRef emit_dot(Emitter *emitter, const IrIntrinsic *call, LlvmValues values);
+
 /* intrinsic.c */
+/* Whether the function at hand is compiled with the target's features, as only kernels are. */
+bool emit_has_features(const Emitter *emitter);
 LLVMValueRef emit_intrinsic(Emitter *emitter, const IrIntrinsic *call);
 /* An argument that must be an integer, as 64 bits. */
 LLVMValueRef emit_integer_argument(Emitter *emitter, const IrIntrinsic *call, int index);

@@ -48,13 +48,16 @@ static LLVMValueRef call_libm(Emitter *emitter, const char *name, DType dtype,
     return result;
 }
 
-/* Only kernels are compiled with the target's features. */
+bool emit_has_features(const Emitter *emitter) {
+    const char *key = "target-features";
+    return LLVMGetStringAttributeAtIndex(emitter->frame.function, LLVMAttributeFunctionIndex, key,
+                                         (unsigned)strlen(key));
+}
+
 static bool has_avx512(const Emitter *emitter) {
     const Target *target = emitter->options->target;
-    const char *key = "target-features";
     return target->vector_bytes == 64 && strstr(target->features, "+avx512f") &&
-           LLVMGetStringAttributeAtIndex(emitter->frame.function, LLVMAttributeFunctionIndex, key,
-                                         (unsigned)strlen(key));
+           emit_has_features(emitter);
 }
 
 /* `dtype` is float32 or float64, unless the function is one instruction. */
@@ -285,6 +288,8 @@ LLVMValueRef emit_intrinsic(Emitter *emitter, const IrIntrinsic *call) {
         return emit_test(emitter, call->intrinsic, x);
     if (signature == IR_SIGNATURE_REDUCTION)
         return emit_reduction(emitter, call, x);
+    if (signature == IR_SIGNATURE_DOT)
+        return emit_dot(emitter, call, arguments);
     if (call->intrinsic == IR_INTRINSIC_CLZ)
         return call_overloaded(emitter, "llvm.ctlz", LLVM_VALUES(x, LLVMConstNull(emitter->int1)));
     if (call->intrinsic == IR_INTRINSIC_BITWISE_NOT)

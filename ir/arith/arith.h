@@ -43,6 +43,10 @@ typedef struct {
     int64_t min, max;
 } ArithBounds;
 ArithBounds arith_bounds(Arith *arith, const IrNode *expression);
+ArithBounds arith_dtype_bounds(DType dtype);
+static inline bool arith_bounds_within(ArithBounds inner, ArithBounds outer) {
+    return outer.min <= inner.min && inner.max <= outer.max;
+}
 
 /* Writes `expression` as stride * var + rest, with `var` in neither. Returns false if it cannot. */
 bool arith_split_linear(Arith *arith, const IrNode *expression, const IrVar *var,

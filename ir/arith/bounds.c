@@ -54,7 +54,7 @@ static ArithBounds remainder_bounds(ArithBounds a, ArithBounds b) {
     return (ArithBounds){0, a.min >= 0 ? int_min(a.max, most) : most};
 }
 
-static ArithBounds dtype_bounds(DType dtype) {
+ArithBounds arith_dtype_bounds(DType dtype) {
     if (dtype_is_bool(dtype))
         return (ArithBounds){0, 1};
     if (!dtype_is_integer(dtype) || dtype.bits == 64)
@@ -93,6 +93,11 @@ static ArithBounds binary_bounds(Arith *arith, const IrBinary *binary) {
             return ARITH_UNBOUNDED;
         return (ArithBounds){0,
                              int_min(a.min < 0 ? INT64_MAX : a.max, b.min < 0 ? INT64_MAX : b.max)};
+    case IR_BIT_OR:
+    case IR_BIT_XOR:
+        if (a.min < 0 || b.min < 0)
+            return ARITH_UNBOUNDED;
+        return (ArithBounds){0, INT64_MAX >> (__builtin_clzll((uint64_t)(a.max | b.max | 1)) - 1)};
     case IR_SHIFT_RIGHT:
         if (b.min == b.max && b.min >= 0 && b.min < 62)
             return divide(a, between((int64_t)1 << b.min, (int64_t)1 << b.min));
@@ -130,7 +135,7 @@ static ArithBounds intersect(ArithBounds a, ArithBounds b) {
 /* What is left of `bounds` in a value of the node's dtype, which may have wrapped. */
 static ArithBounds confine(const IrNode *node, ArithBounds bounds) {
     DType dtype = dtype_element(ir_dtype(node));
-    ArithBounds limits = dtype_bounds(dtype);
+    ArithBounds limits = arith_dtype_bounds(dtype);
     bool never_wraps = arith_is_index(dtype) && ir_is_pure(node) && ir_as_binary(node);
     bool selects = !ir_as_cast(node) && !(ir_as_binary(node) && ir_as_binary(node)->op <= IR_MUL);
     bool is_inside = !is_infinite(bounds.min) && !is_infinite(bounds.max) &&
@@ -147,7 +152,7 @@ ArithBounds arith_atom_bounds(Arith *arith, const IrNode *atom) {
         return between(ir_as_int(atom)->value, ir_as_int(atom)->value);
     const Fact *fact = map_get(&arith->latest, atom);
     if (ir_as_var(atom))
-        return fact ? intersect(fact->bounds, dtype_bounds(dtype)) : dtype_bounds(dtype);
+        return fact ? intersect(fact->bounds, arith_dtype_bounds(dtype)) : arith_dtype_bounds(dtype);
     Memo *memo = arith_memo(arith, atom);
     if (!memo->has_bounds) {
         memo->bounds = intersect(confine(atom, structural_bounds(arith, atom)),

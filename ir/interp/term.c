@@ -6,6 +6,7 @@
 #include "ir/interp/scalar.h"
 #include "ir/intrinsics/index_check.h"
 #include "ir/print.h"
+#include "support/integer.h"
 #include "support/words.h"
 
 typedef Scalar Evaluator(Frame *frame, const Term *term, int lane);
@@ -111,6 +112,21 @@ static Scalar evaluate_reduction(Frame *frame, const Term *term, int lane) {
     for (lane = 1; lane < term->operands[0]->lanes; lane++)
         total = scalar_reduce(ir_as_intrinsic(term->node)->intrinsic, term->dtype, total,
                               operand(frame, term, 0, lane));
+    return total;
+}
+
+static Scalar evaluate_dot(Frame *frame, const Term *term, int lane) {
+    int members = term->operands[0]->lanes / term->lanes;
+    Scalar total = operand(frame, term, 2, lane);
+    int64_t sum = 0;
+    for (int i = lane * members; i < (lane + 1) * members; i++) {
+        Scalar left = operand(frame, term, 0, i), right = operand(frame, term, 1, i);
+        sum += left.integer * right.integer;
+        total.flaws |= left.flaws | right.flaws;
+    }
+    if (term->dtype.bits == 16)
+        sum = int_min(int_max(sum, INT16_MIN), INT16_MAX);
+    total.integer = dtype_wrap(term->dtype, total.integer + sum);
     return total;
 }
 
@@ -256,6 +272,8 @@ static void translate_intrinsic(Translation *translation, Term *term, const IrIn
         term->constant = (Scalar){.flaws = FLAW_UNWRITTEN};
     } else if (call->intrinsic == IR_INTRINSIC_OTHER) {
         interp_translate_gpu(translation, term, call);
+    } else if (intrinsic == IR_INTRINSIC_DOT) {
+        apply(translation, term, evaluate_dot, arguments);
     } else if (intrinsic == IR_INTRINSIC_REINTERPRET) {
         apply(translation, term, evaluate_reinterpret, arguments);
     } else if (intrinsic == IR_INTRINSIC_CHECKED_INDEX) {

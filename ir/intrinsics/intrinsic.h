@@ -10,6 +10,7 @@ typedef enum {
     IR_SIGNATURE_INTEGER,   /* An integer or a bool, giving that dtype. */
     IR_SIGNATURE_TEST,      /* A float, giving a bool. */
     IR_SIGNATURE_REDUCTION, /* A vector, giving one element; the order is unspecified. */
+    IR_SIGNATURE_DOT,       /* Two vectors of narrow integers and one of totals, giving that. */
     IR_SIGNATURE_GIVEN,     /* The maker states the result. */
 } IrSignature;
 
@@ -39,6 +40,9 @@ typedef enum {
     X(REDUCE_MUL, "vector_reduce_mul", 1, REDUCTION, 0) \
     X(REDUCE_MIN, "vector_reduce_min", 1, REDUCTION, 0) \
     X(REDUCE_MAX, "vector_reduce_max", 1, REDUCTION, 0) \
+    /* Adds to each total the products of the lanes that share its bits. For an int16 total, the sum
+     * of those two products saturates first. */ \
+    X(DOT, "vector_dot", 3, DOT, 0) \
     X(REINTERPRET, "reinterpret", 1, GIVEN, 0) \
     /* See ir/intrinsics/index_check.h. */ \
     X(CHECKED_INDEX, "checked_index", 4, GIVEN, IR_READS_MEMORY) \

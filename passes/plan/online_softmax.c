@@ -107,7 +107,7 @@ static const IrNode *copy_to_lanes(Builder *builder, const IrLoad *load, IrList 
 static void copy_operands_to_lanes(Builder *builder, Stage *scores) {
     IrContext *ctx = builder->ctx;
     const IrAxis *query = axes_last(builder->queries.rows);
-    IR_EACH (IrLoad, load, operand_stored(ctx, stage_formulas(ctx, scores)))
+    IR_EACH (IrLoad, load, operand_sure_loads(ctx, stage_formulas(ctx, scores)))
         if (ir_contains(ctx, &load->node, axis_var(query)))
             stage_substitute(ctx, scores, IR_LIST(ctx, &load->node),
                              IR_LIST(ctx, copy_to_lanes(builder, load, stage_axes(ctx, scores))));

@@ -8,7 +8,9 @@
 
 #include "passes/plan/scheduler.h"
 #include "passes/stage/attention.h"
+#include "passes/stage/quantized.h"
 #include "passes/stage/window.h"
+#include "passes/target/dots.h"
 
 /* Each has a row in passes/rules/list.h. */
 typedef enum {
@@ -18,6 +20,7 @@ typedef enum {
     METHOD_REDUCE,
     METHOD_DOTS,  /* A product whose vectors run along its terms. */
     METHOD_TILES, /* A contraction in register tiles. */
+    METHOD_INTEGER_TILES, /* The same with instructions for dot products of narrow integers. */
     METHOD_WINOGRAD,
     /* For several. */
     METHOD_SHARED_LOOP,     /* Its iterations are independent. */
@@ -45,6 +48,17 @@ typedef struct {
     double work;         /* 0 leaves the threads to a loop in the body. */
     bool is_in_parallel; /* What holds in the body. */
 } PlannedLoop;
+
+typedef struct {
+    Contraction contraction;
+    /* The levels are as they will be stored: the left one as the instruction takes it. */
+    QuantizedProduct product;
+    const DotInstruction *instruction;
+    DType right_dtype; /* As the instruction takes it. */
+    bool has_nibbles;  /* A byte stores two levels of the right operand. */
+    /* The instructions that an int16 total can take before it must be widened; else INT32_MAX. */
+    int64_t longest_run;
+} PlannedIntegers;
 
 typedef struct {
     Convolution convolution;
@@ -81,6 +95,7 @@ struct Group {
         IrList prefetches;  /* Loads, in terms of the map's axis. */
         int64_t run_length; /* Of the terms that lie side by side, for METHOD_DOTS. */
         Contraction contraction;
+        PlannedIntegers integers; /* Its words run along the stage's last reduce axis. */
         PlannedWinograd winograd;
         PlannedLoop loop;
         PlannedBySize by_size;

@@ -41,6 +41,13 @@ Plan plan_each(Scheduler *scheduler, const Pipeline *pipeline);
 /* methods.c. Makes groups of channels a batch of products, unless they are so small that one vector
  * should hold several. */
 void plan_channel_groups(Scheduler *scheduler, Stage *stage);
+/* integers.c */
+/* Whether the stage is a product of quantised operands that a CPU will sum as integers. */
+bool plan_sums_integers(const Scheduler *scheduler, const Stage *stage, QuantizedProduct *out);
+/* For a tiled stage. Returns false unless it is such a product. */
+bool plan_integer_tiles(Scheduler *scheduler, Stage stage, Contraction contraction, Group *out);
+/* For any other, gives such a product an integer total. */
+void plan_integer_total(const Scheduler *scheduler, Stage *stage);
 /* winograd.c. Returns false unless the stage is a 3x3 convolution that gains from the algorithm. */
 bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out);
 /* prefetching.c. In a loop over `row`, lets each costly map fetch the next row. */

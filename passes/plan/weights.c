@@ -6,9 +6,6 @@
 #include "passes/plan/cost/cost.h"
 #include "passes/stage/operands.h"
 
-/* Enough operations for a shift, a mask, a zero point, a scale and their casts. */
-enum { COSTLIEST_DECODING = 12 };
-
 static const IrNode *note_call(GraphRewriter *rewriter, const IrBinding *binding) {
     const IrKernelCall *call = ir_as_kernel_call(binding->value);
     const IrPrimFunc *kernel =
@@ -39,15 +36,25 @@ Map find_weight_buffers(const PassContext *pass, const IrModule *module) {
     return weights;
 }
 
+bool plan_repays_decoding(double stored_bytes, double decoded_bytes) {
+    const double largest_share = 0.75;
+    return stored_bytes <= largest_share * decoded_bytes;
+}
+
+bool plan_is_cheap_decoding(IrContext *ctx, const IrNode *formula) {
+    /* Enough for a shift, a mask and a sign, for both a level and its zero point, with a scale. */
+    enum { MOST_OPERATIONS = 16 };
+    return cost_of_arithmetic(ctx, formula) <= MOST_OPERATIONS;
+}
+
 bool plan_keeps_encoded(IrContext *ctx, const IrNode *operand, IrList axes) {
-    const double largest_share = 0.75; /* A smaller saving does not repay the decoding. */
     operand = operand_narrow(operand);
     IrList stored = operand_stored(ctx, operand);
     double bytes = 0;
-    IR_EACH (IrLoad, load, stored)
-        bytes += size_bytes(ctx, load->buffer);
-    return !ir_as_load(operand) && stored.count == ir_collect(ctx, operand, IR_LOAD).count &&
-           cost_of_arithmetic(ctx, operand) <= COSTLIEST_DECODING &&
-           bytes <= largest_share * size_estimate(ctx, axes_used_by(ctx, operand, axes)) *
-                        dtype_bytes(ir_dtype(operand));
+    IR_EACH (IrNode, value, stored)
+        IR_EACH (IrLoad, load, ir_collect(ctx, value, IR_LOAD))
+            bytes += size_estimate(ctx, load->buffer->shape) * dtype_bytes(ir_dtype(value));
+    return ir_list_find(stored, operand) < 0 && plan_is_cheap_decoding(ctx, operand) &&
+           plan_repays_decoding(bytes, size_estimate(ctx, axes_used_by(ctx, operand, axes)) *
+                                           dtype_bytes(ir_dtype(operand)));
 }

@@ -8,6 +8,10 @@
  * known before the inputs are. */
 Map find_weight_buffers(const PassContext *pass, const IrModule *module);
 
+/* Whether a narrow form saves enough bytes to be decoded at each use, and `formula` is cheap enough
+ * to do that. */
+bool plan_repays_decoding(double stored_bytes, double decoded_bytes);
+bool plan_is_cheap_decoding(IrContext *ctx, const IrNode *formula);
 /* Whether the stored values of `operand`, a formula of weights over `axes`, are packed as they are
  * and decoded where they are used. Otherwise the formula is computed ahead of time. */
 bool plan_keeps_encoded(IrContext *ctx, const IrNode *operand, IrList axes);

@@ -145,7 +145,8 @@ bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out) {
         out->stage.spatial = axes_move_last(
             ctx, stage->spatial, ir_list_find(stage->spatial, contraction.rows.items[0]));
     Convolution convolution;
-    if (!is_eligible(scheduler, &out->stage, &convolution))
+    if (plan_sums_integers(scheduler, stage, &(QuantizedProduct){0}) ||
+        !is_eligible(scheduler, &out->stage, &convolution))
         return false;
     Candidate small = best_candidate(scheduler, &convolution, 2),
               large = best_candidate(scheduler, &convolution, 4);

@@ -14,7 +14,7 @@ const IrNode *rule_pack(Scheduler *scheduler, const char *name, const IrNode *va
 
 void rule_pack_weights(Scheduler *scheduler, Stage *stage, IrList axes, int64_t run_length) {
     IrContext *ctx = scheduler->ctx;
-    IR_EACH (IrLoad, load, operand_stored(ctx, stage->value))
+    IR_EACH (IrLoad, load, operand_sure_loads(ctx, stage->value))
         if (plan_reads_only_weights(scheduler, &load->node) &&
             ir_contains(ctx, &load->node, axis_var(axes_last(axes))) &&
             operand_run_length(scheduler->arith, &load->node, axes) < run_length &&

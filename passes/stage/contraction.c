@@ -144,6 +144,17 @@ const IrNode *contraction_term(IrContext *ctx, const Contraction *contraction, c
                                     : term;
 }
 
+/* Whether a factor depends on `axis` only through `group`. Otherwise the division picks a scale or a
+ * word of some packed weights. */
+static bool has_grouped_factor(IrContext *ctx, const Stage *stage, const IrBinary *group) {
+    const IrBinary *product = ir_as_binary(stage->value);
+    IR_EACH (IrNode, factor, IR_LIST(ctx, product->left, product->right))
+        if (ir_contains(ctx, factor, &group->node) &&
+            !ir_contains(ctx, ir_substitute(ctx, factor, &group->node, group->right), group->left))
+            return true;
+    return false;
+}
+
 void contraction_split_groups(IrContext *ctx, Arith *arith, Stage *stage) {
     if (!stage->init || !ir_as_operation(stage->value, IR_MUL))
         return;
@@ -152,7 +163,8 @@ void contraction_split_groups(IrContext *ctx, Arith *arith, Stage *stage) {
         const IrAxis *axis = position < 0 ? NULL : ir_as_axis(stage->spatial.items[position]);
         int64_t size = ir_int_or(division->right, 0),
                 extent = axis ? ir_int_or(axis->extent, 0) : 0;
-        if (division->op != IR_FLOOR_DIV || size < 2 || extent <= size || extent % size)
+        if (division->op != IR_FLOOR_DIV || size < 2 || extent <= size || extent % size ||
+            !has_grouped_factor(ctx, stage, division))
             continue;
         const IrAxis *group = axis_create(arith, "group", ir_int64(ctx, extent / size)),
                      *member = axis_create(arith, "member", division->right);

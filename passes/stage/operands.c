@@ -137,16 +137,26 @@ typedef struct {
 
 static IrWalkStep add_stored(const IrNode *node, void *state) {
     Stored *stored = state;
-    if (ir_as_load(node) && ir_list_find(ir_finish(stored->loads), node) < 0)
+    const IrSelect *choice = ir_as_select(node);
+    if (!ir_as_load(node) && !(choice && choice->is_lazy))
+        return IR_WALK_ENTER;
+    if (!ir_is_pure(node) && ir_list_find(ir_finish(stored->loads), node) < 0)
         ir_push(stored->ctx, &stored->loads, node);
-    return ir_as_load(node) || (ir_as_select(node) && ir_as_select(node)->is_lazy) ? IR_WALK_SKIP
-                                                                                   : IR_WALK_ENTER;
+    return IR_WALK_SKIP;
 }
 
 IrList operand_stored(IrContext *ctx, const IrNode *node) {
     Stored stored = {ctx};
     ir_walk(ctx, node, add_stored, &stored);
     return ir_finish(stored.loads);
+}
+
+IrList operand_sure_loads(IrContext *ctx, const IrNode *node) {
+    IrVector loads = {0};
+    IR_EACH (IrNode, stored, operand_stored(ctx, node))
+        if (ir_as_load(stored))
+            ir_push(ctx, &loads, stored);
+    return ir_finish(loads);
 }
 
 static const IrNode *widen_indices(IrRewriter *rewriter, const IrNode *node) {

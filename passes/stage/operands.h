@@ -19,10 +19,12 @@ IrList stage_merge_axes(Arith *arith, Stage *stage, IrList axes);
 const IrLoad *operand_largest(IrContext *ctx, const IrNode *node);
 /* The load that moves with most of the stage's steps, and of several the largest. May be NULL. */
 const IrLoad *operand_main(IrContext *ctx, const Stage *stage);
-/* The stored values that `node` is computed from: the loads that it always makes, without those
- * that only give an index. The rest of `node` decodes them, with a cast, a scale or a shift of
+/* The stored values that `node` is computed from: its loads, without those that only give an
+ * index. A lazy choice among loads, as in a concatenation, counts as one. The rest of `node` decodes them, with a cast, a scale or a shift of
  * bits. */
 IrList operand_stored(IrContext *ctx, const IrNode *node);
+/* Those of them that are loads, which every evaluation makes. */
+IrList operand_sure_loads(IrContext *ctx, const IrNode *node);
 /* A rewriter that computes the indices of loads in int64. Only where the axes' ranges are known can
  * the conversions of narrower ones be shown to be harmless; left in, they hide every stride. */
 IrRewriter operand_widener(Arith *arith);

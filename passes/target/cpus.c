@@ -18,8 +18,9 @@ static const CpuFamily cpu_families[] = {
     {"x86_64", "silvermont goldmont goldmont-plus tremont", SSE4, 24, 512},
     {"x86_64", "sandybridge ivybridge corei7-avx core-avx-i btver2", SSE4 ",+avx", 32, 256},
     {"x86_64", "x86-64-v3 haswell core-avx2 broadwell skylake", AVX2, 32, 256},
-    {"x86_64", "znver1 znver2 znver3 gracemont sierraforest", AVX2, 32, 512},
-    {"x86_64", "alderlake raptorlake meteorlake arrowlake lunarlake", AVX2, 48, 1280},
+    {"x86_64", "znver1 znver2 znver3", AVX2, 32, 512},
+    {"x86_64", "gracemont sierraforest", AVX2 ",+avxvnni", 32, 512},
+    {"x86_64", "alderlake raptorlake meteorlake arrowlake lunarlake", AVX2 ",+avxvnni", 48, 1280},
     {"x86_64", "x86-64-v4 skylake-avx512", AVX512, 32, 1024},
     {"x86_64", "cascadelake cooperlake znver4", VNNI, 32, 1024},
     {"x86_64", "cannonlake icelake-client rocketlake", AVX512, 48, 512},
@@ -27,8 +28,8 @@ static const CpuFamily cpu_families[] = {
     {"x86_64", "sapphirerapids emeraldrapids graniterapids", VNNI ",+avx512fp16", 48, 2048},
     {"aarch64", "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73", "+neon", 32, 256},
     {"aarch64", "cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a710", ARMV8_2, 64, 512},
-    {"aarch64", "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 cortex-x1 cortex-x2 ampere1",
-     ARMV8_2, 64, 1024},
+    {"aarch64", "neoverse-n1 cortex-x1 cortex-x2", ARMV8_2, 64, 1024},
+    {"aarch64", "neoverse-n2 neoverse-v1 neoverse-v2 ampere1", ARMV8_2 ",+i8mm", 64, 1024},
     {"aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", ARMV8_2, 128, 2048},
 };
 

@@ -21,7 +21,8 @@ enum {
 
 static CpuTile choose_shape(const Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
-    const Target *target = scheduler->target;
+    Target narrowed = *scheduler->target, *target = &narrowed;
+    narrowed.vector_registers = tiler->registers;
     DType dtype = ir_dtype(tiler->stage.total);
     double rows = size_estimate(scheduler->ctx, tiler->contraction.rows),
            columns = size_estimate(scheduler->ctx, tiler->contraction.columns);
@@ -45,8 +46,7 @@ static int64_t choose_k_blocks(const Tiler *tiler) {
     const Stage *stage = &tiler->stage;
     double depth = (double)ir_int_or(axes_count(scheduler->ctx, stage->reduce), 0),
            width = fmax((double)tiler->width, FEWEST_BLOCK_ROWS);
-    double share = depth * width * dtype_bytes(ir_dtype(operand_narrow(tiler->contraction.right))) /
-                   cost_cache_share(scheduler->target);
+    double share = depth * width * tiler->right_bytes / cost_cache_share(scheduler->target);
     if (share < 0.5 ||
         size_estimate(scheduler->ctx, tiler->contraction.rows) <= (double)tiler->height)
         return 1;
@@ -81,16 +81,18 @@ static double fitting_rows(const Tiler *tiler) {
     const Target *target = tiler->scheduler->target;
     const Contraction *contraction = &tiler->contraction;
     const IrBuffer *left = operand_largest(ctx, contraction->left)->buffer;
-    double size = dtype_bytes(left->dtype), depth = size_estimate(ctx, tiler->stage.reduce),
+    double size = tiler->left_bytes, depth = size_estimate(ctx, tiler->stage.reduce),
            columns = size_estimate(ctx, contraction->columns);
     /* The windows of a convolution overlap, so a row adds less than its depth to the footprint. */
     double row_bytes =
         fmin(size * depth, 2 * size_bytes(ctx, left) / size_estimate(ctx, contraction->rows));
     /* If all the panels stay in the cache, short blocks finish their lines of the output sooner. */
-    if (ir_as_int(tiler->column_count) && size * depth * columns <= cost_cache_share(target))
-        return 0.5 * target->level1_bytes / (row_bytes + size * columns);
+    if (ir_as_int(tiler->column_count) &&
+        tiler->right_bytes * depth * columns <= cost_cache_share(target))
+        return 0.5 * target->level1_bytes /
+               (row_bytes + dtype_bytes(tiler->stage.output->dtype) * columns);
     double left_over =
-        filled_share * target->level2_bytes - 2 * size * depth * (double)tiler->width;
+        filled_share * target->level2_bytes - 2 * tiler->right_bytes * depth * (double)tiler->width;
     return fmin(largest_share * target->level2_bytes, fmax(cost_cache_share(target), left_over)) /
            row_bytes;
 }
@@ -153,6 +155,12 @@ static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
 /* The steps of the reduction that one iteration takes. A word that holds several is decoded whole.
  */
 static int64_t preferred_steps(const Tiler *tiler) {
+    if (tiler->integers)
+        return int_ceil_div(UNROLLED_STEPS, (int64_t)tiler->step_work);
+    Quantized parts;
+    if (quantized_match(tiler->scheduler->arith, tiler->contraction.right, &parts) &&
+        quantized_has_nibbles(parts))
+        return LONGEST_UNROLLING;
     const IrLoad *stored = operand_largest(tiler->scheduler->ctx, tiler->contraction.right);
     int64_t sharing =
         stored ? operand_sharing(tiler->scheduler->arith, &stored->node, axes_last(tiler->terms))
@@ -182,37 +190,26 @@ static void keep_within_image_rows(IrContext *ctx, const Stage *stage, Contracti
     contraction->rows = ir_list_slice(rows, rows.count - 1, rows.count);
 }
 
-static Tiler start(Scheduler *scheduler, Stage stage, Contraction contraction) {
+static void choose_tile(Tiler *tiler) {
+    Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
-    /* The edges of a tile have no init to read. */
-    if (stage.init->size > 1 || ir_as_var(stage.init))
-        stage_defer_init(ctx, &stage);
-    stage.reduce =
-        plan_order_terms(scheduler, stage.reduce, operand_largest(ctx, contraction.left));
-    if (contraction_is_separable(ctx, &stage, &contraction) &&
-        !ir_contains_kind(ctx, contraction.left, IR_SELECT))
-        contraction.left = compute_left_once(scheduler, &stage, contraction.left);
-    keep_within_image_rows(ctx, &stage, &contraction);
-    Tiler tiler = {.scheduler = scheduler,
-                   .stage = stage,
-                   .contraction = contraction,
-                   .terms = stage.reduce,
-                   .lanes = target_lanes(scheduler->target, ir_dtype(stage.total)),
-                   .row_count = axes_count(ctx, contraction.rows),
-                   .column_count = axes_count(ctx, contraction.columns)};
-    CpuTile shape = choose_shape(&tiler);
-    tiler.height = shape.rows;
-    tiler.width = (int64_t)shape.vectors * tiler.lanes;
-    tiler.steps = preferred_steps(&tiler);
-    tiler.has_short_tiles =
-        may_have_few_rows(&tiler) && shape.rows > 1 &&
-        plan_choose_flag(scheduler, &stage, "tile_contraction.short_tiles", true);
-    tiler.panel =
-        axis_cut(scheduler->arith, tiler.column_count, tiler.width, "panel", "column").outer;
-    tiler.row = axis_fixed(scheduler->arith, "row", shape.rows);
-    tiler.vector = axis_fixed(scheduler->arith, "vector", shape.vectors);
-    tiler.lane = axis_fixed(scheduler->arith, "lane", tiler.lanes);
-    return tiler;
+    keep_within_image_rows(ctx, &tiler->stage, &tiler->contraction);
+    tiler->terms = tiler->stage.reduce;
+    tiler->lanes = target_lanes(scheduler->target, ir_dtype(tiler->stage.total));
+    tiler->row_count = axes_count(ctx, tiler->contraction.rows);
+    tiler->column_count = axes_count(ctx, tiler->contraction.columns);
+    CpuTile shape = choose_shape(tiler);
+    tiler->height = shape.rows;
+    tiler->width = (int64_t)shape.vectors * tiler->lanes;
+    tiler->steps = preferred_steps(tiler);
+    tiler->has_short_tiles =
+        may_have_few_rows(tiler) && shape.rows > 1 &&
+        plan_choose_flag(scheduler, &tiler->stage, "tile_contraction.short_tiles", true);
+    tiler->panel =
+        axis_cut(scheduler->arith, tiler->column_count, tiler->width, "panel", "column").outer;
+    tiler->row = axis_fixed(scheduler->arith, "row", shape.rows);
+    tiler->vector = axis_fixed(scheduler->arith, "vector", shape.vectors);
+    tiler->lane = axis_fixed(scheduler->arith, "lane", tiler->lanes);
 }
 
 /* A multiply-add in a tile counts as half an operation, and one in a lone row as two, for its load.
@@ -220,22 +217,23 @@ static Tiler start(Scheduler *scheduler, Stage stage, Contraction contraction) {
 static double thread_work(const Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
     IrList axes = ir_list_concat(ctx, tiler->stage.spatial, tiler->terms);
-    double work = size_estimate(ctx, axes) * (tiler->contraction.rows.count ? 0.5 : 2);
+    double work = size_estimate(ctx, axes) * tiler->step_work * (tiler->contraction.rows.count ? 0.5 : 2);
     return ir_as_int(axes_count(ctx, axes))
                ? work
                : fmax(work, plan_thread_work(tiler->scheduler, &tiler->stage));
 }
 
-void cpu_rule_tiles(Scheduler *scheduler, const Group *group) {
+void tiler_write(Tiler tiler) {
+    Scheduler *scheduler = tiler.scheduler;
     IrContext *ctx = scheduler->ctx;
-    Tiler tiler = start(scheduler, group->stage, group->contraction);
+    choose_tile(&tiler);
     int64_t k_blocks = choose_k_blocks(&tiler);
     if (k_blocks > 1) {
         cut_into_k_blocks(&tiler, k_blocks);
         add_partial_totals(&tiler);
     }
     choose_blocks(&tiler);
-    const IrNode *task = tiler_task(tiler);
+    const IrNode *task = tiler.integers ? tiler_integer_task(tiler) : tiler_task(tiler);
     IrList tasks = IR_LIST(ctx, &tiler.block->node, &tiler.panel->node);
     if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
         plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.panels_outside", false))
@@ -245,4 +243,26 @@ void cpu_rule_tiles(Scheduler *scheduler, const Group *group) {
                        thread_work(&tiler), task);
     rule_emit(scheduler,
               tiler.k_block ? rule_loop(scheduler, IR_LOOP_SERIAL, tiler.k_block, nest) : nest);
+}
+
+void cpu_rule_tiles(Scheduler *scheduler, const Group *group) {
+    IrContext *ctx = scheduler->ctx;
+    Stage stage = group->stage;
+    Contraction contraction = group->contraction;
+    /* The edges of a tile have no init to read. */
+    if (stage.init->size > 1 || ir_as_var(stage.init))
+        stage_defer_init(ctx, &stage);
+    stage.reduce =
+        plan_order_terms(scheduler, stage.reduce, operand_largest(ctx, contraction.left));
+    if (contraction_is_separable(ctx, &stage, &contraction) &&
+        !ir_contains_kind(ctx, contraction.left, IR_SELECT))
+        contraction.left = compute_left_once(scheduler, &stage, contraction.left);
+    tiler_write((Tiler){
+        .scheduler = scheduler,
+        .step_work = 1,
+        .left_bytes = dtype_bytes(operand_largest(ctx, contraction.left)->buffer->dtype),
+        .right_bytes = dtype_bytes(ir_dtype(operand_narrow(contraction.right))),
+        .registers = scheduler->target->vector_registers,
+        .stage = stage,
+        .contraction = contraction});
 }

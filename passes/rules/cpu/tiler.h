@@ -19,8 +19,23 @@
 
 #include "passes/rules/cpu/rules.h"
 
+/* How a product of narrow integers steps through its terms. See tiler_integers.c. */
+typedef struct {
+    PlannedIntegers plan;
+    int members; /* The terms that one instruction adds to each total. */
+    /* The axes within one step of the reduction: the words of a group, and the terms of a word. */
+    const IrAxis *word, *term;
+    const IrNode *left, *right; /* The load of that term, and the formula of its level. */
+    const IrNode *correction;   /* For the zero points, of one group. */
+} TilerIntegers;
+
 typedef struct {
     Scheduler *scheduler;
+    TilerIntegers *integers; /* NULL for any other contraction. */
+    /* For one step of the reduction: the multiplications in each lane, and the bytes that a row of
+     * the left operand and a column of the right one give. */
+    double step_work, left_bytes, right_bytes;
+    int registers; /* Those that the totals and the operands may fill. */
     Stage stage; /* Its reduce axes cover one K-block. */
     Contraction contraction;
     IrList terms; /* The whole reduce axes, as the operands have them. */
@@ -45,7 +60,16 @@ typedef struct {
     const IrBuffer *totals;
 } Tiler;
 
+/* tiler.c. Writes the loops, given the fields up to `contraction`. */
+void tiler_write(Tiler tiler);
+
 /* tiler_packing.c */
+/* Packs `value`, a formula of the columns and of `terms`, and returns its load by a tile. The values
+ * of `member`, which may be NULL, lie side by side for each column. */
+const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList terms,
+                                const IrAxis *member);
+/* A formula that gives `value` in a tile's column, from packed copies of its stored values. */
+const IrNode *tiler_pack_stored(const Tiler *tiler, const IrNode *value);
 /* Packs the right operand, and returns the work of one block and one panel. */
 const IrNode *tiler_task(Tiler tiler);
 /* The first column that the panel stores. */
@@ -59,6 +83,14 @@ const IrNode *tiler_in_k_block(const Tiler *tiler, const IrNode *node);
 
 /* tiler_tile.c */
 const IrNode *tiler_tiles(Tiler tiler);
+/* `statement` for each row and vector of the tile, and in the second for each lane too. */
+const IrNode *tiler_over_vectors(const Tiler *tiler, const IrNode *statement);
+const IrNode *tiler_over_lanes(const Tiler *tiler, const IrNode *statement);
+
+/* tiler_integers.c */
+const IrNode *tiler_integer_task(Tiler tiler);
+/* One step of the reduction, for the whole tile. `row` is the result's row for `tiler->row`. */
+const IrNode *tiler_integer_step(const Tiler *tiler, const IrNode *row);
 
 /* tiler_prefetch.c */
 /* For `steps` steps of the reduction. */

@@ -55,21 +55,21 @@ static const IrNode *at_column(const Tiler *tiler, const IrNode *value, const Ir
 }
 
 /* An element that several terms share, such as the scale of a group, is kept once. */
-static const IrNode *pack_strips(const Tiler *tiler, const IrNode *value) {
+const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList terms,
+                                const IrAxis *member) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
-    int64_t vectors = CACHE_LINE / scheduler->target->vector_bytes;
+    int64_t vectors = CACHE_LINE / scheduler->target->vector_bytes, width = vectors * tiler->lanes,
+            members = member ? ir_int_or(member->extent, 1) : 1;
     const IrNode *covered = ir_as_int(tiler->column_count)
                                 ? tiler->column_count
                                 : ir_mul_int(ctx, tiler->panel->extent, tiler->width),
                  *vector = ir_add(ctx, first_vector(tiler), axis_var(tiler->vector));
-    const IrAxis *strip =
-                     axis_cut(scheduler->arith, covered, vectors * tiler->lanes, "strip", "column")
-                         .outer,
-                 *column = axis_fixed(scheduler->arith, "column", vectors * tiler->lanes);
+    const IrAxis *strip = axis_cut(scheduler->arith, covered, width, "strip", "column").outer,
+                 *place = axis_fixed(scheduler->arith, "column", width * members);
     IrList axes = IR_LIST(ctx, &strip->node),
            indices = IR_LIST(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, vector, vectors));
-    IR_EACH (IrAxis, term, tiler->terms) {
+    IR_EACH (IrAxis, term, terms) {
         int64_t sharing = operand_sharing(scheduler->arith, value, term);
         const IrAxis *kept =
             axis_cut(scheduler->arith, term->extent, sharing, term->var->name, "member").outer;
@@ -78,27 +78,30 @@ static const IrNode *pack_strips(const Tiler *tiler, const IrNode *value) {
         indices =
             ir_list_append(ctx, indices, ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), sharing));
     }
-    axes = ir_list_append(ctx, axes, &column->node);
-    indices = ir_list_append(
-        ctx, indices,
-        ir_add(ctx,
-               ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, vector, vectors), tiler->lanes),
-               axis_var(tiler->lane)));
-    value = at_column(tiler, value, axes_position(ctx, IR_LIST(ctx, &strip->node, &column->node)));
+    const IrNode *column = ir_add(
+        ctx, ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, vector, vectors), tiler->lanes),
+        axis_var(tiler->lane));
+    axes = ir_list_append(ctx, axes, &place->node);
+    indices = ir_list_append(ctx, indices, ir_mul_int(ctx, column, members));
+    if (member)
+        value = ir_substitute(ctx, value, axis_var(member),
+                              ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(place), members));
+    value = at_column(tiler, value,
+                      ir_add(ctx, ir_mul_int(ctx, axis_var(strip), width),
+                             ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(place), members)));
     value =
         rule_pack(scheduler, "packed", value, ir_list_concat(ctx, tiler->contraction.batch, axes));
     return ir_substitute_all(ctx, value, ir_axis_vars(ctx, axes), indices);
 }
 
-/* Returns the formula that decodes the packed values. */
-static const IrNode *pack_encoded(const Tiler *tiler, const IrNode *operand) {
+const IrNode *tiler_pack_stored(const Tiler *tiler, const IrNode *value) {
     IrContext *ctx = tiler->scheduler->ctx;
     IrList columns = tiler->contraction.columns;
-    IR_EACH (IrNode, load, operand_stored(ctx, operand))
-        if (axes_appear_in(ctx, load, columns))
-            operand = ir_substitute(ctx, operand, load, pack_strips(tiler, load));
-    return axes_at(ctx, operand, columns,
-                   ir_add(ctx, tiler_panel_start(tiler), tiler_column(tiler)));
+    IR_EACH (IrNode, stored, operand_stored(ctx, value))
+        if (axes_appear_in(ctx, stored, columns))
+            value = ir_substitute(ctx, value, stored,
+                                  tiler_pack_strips(tiler, stored, tiler->terms, NULL));
+    return axes_at(ctx, value, columns, ir_add(ctx, tiler_panel_start(tiler), tiler_column(tiler)));
 }
 
 /* The tiles, after a copy of `value` for just their panel and K-block. It is in terms of `columns`.
@@ -130,10 +133,39 @@ static const IrNode *reading(Tiler tiler, const IrNode *value, bool is_packed) {
     return tiler_tiles(tiler);
 }
 
+/* Levels of four bits go eight to a word of their column, however they came. Returns NULL if the
+ * operand has no such levels. */
+static const IrNode *pack_nibbles(const Tiler *tiler, const IrNode *operand) {
+    enum { BITS = 4, PER_WORD = 8, LARGEST = 15 };
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrAxis *term = axes_last(tiler->terms);
+    Quantized parts;
+    if (!quantized_match(tiler->scheduler->arith, operand, &parts) || !parts.scale ||
+        !quantized_has_nibbles(parts) || ir_int_or(term->extent, 1) % PER_WORD ||
+        !axes_appear_in(ctx, parts.level, tiler->contraction.columns))
+        return NULL;
+    parts = quantized_shift(tiler->scheduler->arith, parts, -parts.range.min, DTYPE_INT32);
+    const IrNode *first = ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), PER_WORD), PER_WORD),
+                 *word = ir_int(ctx, DTYPE_INT32, 0);
+    for (int i = 0; i < PER_WORD; i++) {
+        const IrNode *level = ir_substitute(ctx, parts.level, axis_var(term), ir_add_int(ctx, first, i));
+        word = ir_binary(ctx, IR_BIT_OR, word, ir_binary_int(ctx, IR_SHIFT_LEFT, level, BITS * i));
+    }
+    word = tiler_pack_strips(tiler, word, tiler->terms, NULL);
+    const IrNode *shift = ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(term), PER_WORD), BITS);
+    const IrNode *level = ir_binary_int(
+        ctx, IR_BIT_AND, ir_binary(ctx, IR_SHIFT_RIGHT, word, ir_cast(ctx, DTYPE_INT32, shift)), LARGEST);
+    const IrNode *steps = ir_sub(ctx, ir_cast(ctx, DTYPE_FLOAT32, level),
+                                 tiler_pack_stored(tiler, ir_cast(ctx, DTYPE_FLOAT32, parts.zero)));
+    return ir_mul(ctx, steps, tiler_pack_stored(tiler, parts.scale));
+}
+
 /* A few tiles decode the weight in their registers, and more share a decoded panel. */
 static const IrNode *encoded_task(Tiler tiler, const IrNode *operand) {
     IrContext *ctx = tiler.scheduler->ctx;
-    const IrNode *value = pack_encoded(&tiler, operand);
+    const IrNode *value = pack_nibbles(&tiler, operand);
+    if (!value)
+        value = tiler_pack_stored(&tiler, operand);
     const IrNode *has_many =
         ir_binary_int(ctx, IR_GT, tiler.row_count, (TILES_TO_DECODE - 1) * tiler.height);
     if (!plan_choose_flag(tiler.scheduler, &tiler.stage, "tile_contraction.pack_in_task",
@@ -168,7 +200,7 @@ const IrNode *tiler_task(Tiler tiler) {
         return plan_keeps_encoded(ctx, operand,
                                   ir_list_concat(ctx, tiler.stage.spatial, tiler.terms))
                    ? encoded_task(tiler, operand)
-                   : reading(tiler, pack_strips(&tiler, operand), true);
+                   : reading(tiler, tiler_pack_strips(&tiler, operand, tiler.terms, NULL), true);
     if (is_fit_in_place(&tiler, operand) &&
         plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.in_place", true))
         return reading(tiler,

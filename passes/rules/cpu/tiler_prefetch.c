@@ -31,11 +31,13 @@ const IrNode *tiler_prefetch_panel(const Tiler *tiler, int64_t steps) {
                               2 * cost_cache_share(scheduler->target)))
         return ir_nothing(ctx);
     const IrBuffer *packed = tiler->stream->buffer;
-    int64_t run_width = ir_int_or(ir_list_last(packed->shape), 1),
+    int64_t line = ir_int_or(ir_list_last(packed->shape), 1),
+            run_width = line / (tiler->integers ? tiler->integers->members : 1),
             runs = int_ceil_div(tiler->width, run_width);
     /* The elements of a run for each step, and of those the ones that this tile fetches. */
-    int64_t step = run_width / operand_sharing(scheduler->arith, &tiler->stream->node,
-                                               axes_last(tiler->stage.reduce)),
+    const IrAxis *term = axes_last(tiler->stage.reduce);
+    int64_t step = ir_int_or(operand_stride(scheduler->arith, tiler->stream, term),
+                             line / operand_sharing(scheduler->arith, &tiler->stream->node, term)),
             share = int_ceil_div(step, int_max(tiler->block_tiles / runs, 1));
     const IrNode *part = ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(tiler->tile), runs);
     const IrNode *offset = ir_add(

@@ -4,8 +4,7 @@
 
 enum { SHORT_LOOP = 8, CHEAP_EPILOGUE = 10 };
 
-/* `statement` for each of the tile's vectors. */
-static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
+static const IrNode *over_row_vectors(const Tiler *tiler, const IrNode *statement) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrAxis *vector =
@@ -13,11 +12,20 @@ static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
                     ir_add_int(ctx, tiler->vector->extent, -tiler->skipped_vectors));
     statement = ir_substitute(ctx, statement, axis_var(tiler->vector),
                               ir_add_int(ctx, axis_var(vector), tiler->skipped_vectors));
-    return rule_loop(scheduler, IR_LOOP_UNROLLED, vector,
-                     rule_loop(scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
+    return rule_loop(scheduler, IR_LOOP_UNROLLED, vector, statement);
 }
 
-static const IrNode *over_tile(const Tiler *tiler, const IrNode *statement) {
+static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
+    return over_row_vectors(tiler,
+                            rule_loop(tiler->scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
+}
+
+const IrNode *tiler_over_vectors(const Tiler *tiler, const IrNode *statement) {
+    return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->row,
+                     over_row_vectors(tiler, statement));
+}
+
+const IrNode *tiler_over_lanes(const Tiler *tiler, const IrNode *statement) {
     return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->row, over_row(tiler, statement));
 }
 
@@ -35,7 +43,7 @@ static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
     reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
     const IrAxis *inner = axes_last(reduce);
     int64_t steps = plan_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
-                                extent < SHORT_LOOP ? extent : tiler->steps,
+                                (double)extent * tiler->step_work < SHORT_LOOP ? extent : tiler->steps,
                                 candidates_spread(ctx, 1, extent < 16 ? extent : 16));
     const IrAxis *group = axis_create(scheduler->arith, "group",
                                       ir_binary_int(ctx, IR_FLOOR_DIV, inner->extent, steps));
@@ -86,7 +94,7 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
     const IrBuffer *copy =
         rule_buffer(scheduler, "finished", tiler->totals->dtype,
                     (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
-    const IrNode *save = over_tile(tiler, ir_store(ctx, copy, tile_index(tiler),
+    const IrNode *save = tiler_over_lanes(tiler, ir_store(ctx, copy, tile_index(tiler),
                                                    ir_load(ctx, tiler->totals, tile_index(tiler))));
     const IrNode *skipped = arith_simplify(
         scheduler->arith, ir_sub(ctx, tiler_own_column(tiler), tiler_panel_start(tiler)));
@@ -124,7 +132,7 @@ static const IrNode *in_k_block(const Tiler *tiler, int64_t number, const IrNode
                                 const IrNode *otherwise) {
     IrContext *ctx = tiler->scheduler->ctx;
     return ir_if(ctx, ir_binary_int(ctx, IR_EQ, axis_var(tiler->k_block), number), statement,
-                 otherwise ? over_tile(tiler, otherwise) : NULL);
+                 otherwise ? tiler_over_lanes(tiler, otherwise) : NULL);
 }
 
 /* What a tile does before and after its reduction. */
@@ -171,6 +179,14 @@ static const IrNode *term_at(const Tiler *tiler, const IrNode *row) {
     return ir_substitute(ctx, term, right, tiler->right);
 }
 
+static const IrNode *plain_step(const Tiler *tiler, const IrNode *row) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    IrList index = tile_index(tiler);
+    const IrNode *total = ir_combine(ctx, tiler->stage.reduction, ir_load(ctx, tiler->totals, index),
+                                     term_at(tiler, row));
+    return tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, total));
+}
+
 static const IrNode *tile_body(Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -193,13 +209,9 @@ static const IrNode *tile_body(Tiler *tiler) {
     tiler->totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
                                 (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
     IrList index = tile_index(tiler);
-    const IrNode *term = term_at(tiler, row);
-    const IrNode *update = over_tile(
-        tiler,
-        ir_store(ctx, tiler->totals, index,
-                 ir_combine(ctx, stage->reduction, ir_load(ctx, tiler->totals, index), term)));
+    const IrNode *update = tiler->integers ? tiler_integer_step(tiler, row) : plain_step(tiler, row);
     TileSteps steps = {.prefetch = tiler_prefetch_results(tiler, row)};
-    steps.start = over_tile(tiler, ir_store(ctx, tiler->totals, index, stage->init));
+    steps.start = tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, stage->init));
     const IrNode *loops = reduction_loops(tiler, update);
     steps.end = epilogue(tiler, is_own_row);
     if (tiler->k_block)
