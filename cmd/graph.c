@@ -2,11 +2,13 @@
 #include "driver/dot.h"
 #include "driver/inputs.h"
 #include "driver/pipeline.h"
+#include "driver/state.h"
 
 #define PICTURE_ENDINGS "svg png pdf jpg jpeg gif webp ps eps"
 
 static void graph(IrContext *ctx, const Options *options) {
     Model model = model_read(ctx, &options->build.source);
+    model.module = state_mark(ctx, model.module, &options->build);
     inputs_check_dimensions(ctx, &options->build.inputs, model.module, DIMENSIONS_ARE_HINTS);
     const IrModule *module = pipeline_run(ctx, &options->build, model, NULL);
     const char *dot = dot_draw(ctx, module, model_find_entry(ctx, module, options->build.entry));

@@ -1,9 +1,11 @@
 #include "cmd/command.h"
 #include "driver/inputs.h"
 #include "driver/pipeline.h"
+#include "driver/state.h"
 
 static void opt(IrContext *ctx, const Options *options) {
     Model model = model_read(ctx, &options->build.source);
+    model.module = state_mark(ctx, model.module, &options->build);
     if (options->build.entry)
         model_find_entry(ctx, model.module, options->build.entry);
     inputs_check_dimensions(ctx, &options->build.inputs, model.module, DIMENSIONS_ARE_HINTS);

@@ -1,9 +1,11 @@
 #include "cmd/options.h"
 
-#include "tune/winner.h"
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "driver/state.h"
+#include "tune/winner.h"
 
 typedef enum {
     FLAG,
@@ -55,6 +57,12 @@ static const OptionInfo option_table[] = {
      "use N threads, not OpenMP's choice; 1 needs no OpenMP"},
     {OPTIONS_CODE, 0, "params", "TENSORS", REPEATED, AT(build.source.weight_files),
      "prepare these weights now, and embed them in the code"},
+    {OPTIONS_PASSES, 0, "quantize", "FORMAT", TEXT, AT(build.quantization),
+     "narrow the weights to int8, int4, float16 or bfloat16"},
+    {OPTIONS_PASSES, 0, "state", "IN=OUT", REPEATED, AT(build.states),
+     "keep result OUT in the library, as input IN of the next call"},
+    {OPTIONS_INTERPRETER, 0, "show-error", NULL, FLAG, AT(show_error),
+     "compare the results with those without --quantize"},
     {OPTIONS_PASSES, 0, "schedule", "STEPS", TEXT, AT(build.schedule), "apply the steps of a schedule file"},
     {OPTIONS_PASSES, 0, "database", "FILE", TEXT, AT(build.database), "the schedules that 'irc tune' has found"},
     {OPTIONS_PASSES, 0, "strict-float", NULL, FLAG, AT(build.strict_float),
@@ -239,6 +247,14 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
 
     settings_add_passes(ctx, &options->build, options->pass_lists, options->disabled,
                         generates_code);
+    if (options->build.quantization && !words_contain("int8 int4 float16 bfloat16", options->build.quantization))
+        ir_fail(ctx, IR_NO_SPAN, "--quantize takes int8, int4, float16 or bfloat16, not '%s'",
+                options->build.quantization);
+    state_check_syntax(ctx, options->build.states);
+    if (options->show_error && !options->build.quantization)
+        ir_fail(ctx, IR_NO_SPAN, "--show-error needs --quantize");
+    if (options->build.quantization)
+        settings_add_quantization(ctx, &options->build);
     if (options->build.schedule && options->interprets)
         ir_report(ctx, IR_NO_SPAN, "warning",
                   "the interpreter runs the module as it is written, without --schedule; give it "

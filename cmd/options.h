@@ -30,7 +30,7 @@ typedef struct {
     int threads, runs, trials, seconds, trial_seconds;
     bool help, list_passes, list_operators, list_onnx, print_pipeline, dump_after_all, dump_diff,
         time_passes;
-    bool json, profile, summary;
+    bool json, profile, summary, show_error;
 } Options;
 
 /* Reads the arguments of a command; the first is its name. Fails for bad usage. */

@@ -2,8 +2,35 @@
 #include "driver/build.h"
 #include "driver/elements.h"
 #include "driver/inputs.h"
+#include "driver/pipeline.h"
+#include "ir/graph.h"
 #include "ir/interp/interp.h"
 #include "support/tensor_file.h"
+
+/* For the interpreter, the only pass is the one that --quantize adds. */
+static const Tensor *const *results_of(IrContext *ctx, const Options *options, Build build,
+                                       const IrEntryPoint *entry, const Tensor *const *arguments) {
+    if (!options->interprets)
+        return build_run(ctx, &build, entry, arguments);
+    const IrModule *module = build.settings->passes.count
+                                 ? pipeline_run(ctx, build.settings, (Model){build.module, build.weights}, NULL)
+                                 : build.module;
+    return interp_run(ctx, module, ir_find_function(ctx, module, ir_name(entry->function)), arguments);
+}
+
+static void show_errors(IrContext *ctx, const Options *options, Build build,
+                        const IrEntryPoint *entry, const Tensor *const *arguments,
+                        NamedTensors results) {
+    BuildSettings *exact = arena_copy(ctx->arena, build.settings, sizeof *exact);
+    exact->passes = (PassList){0};
+    VECTOR_EACH (const PassStep, step, build.settings->passes)
+        if (step->info != &pass_quantize_weights)
+            VECTOR_PUSH(ctx->arena, &exact->passes, *step);
+    build.settings = exact;
+    const Tensor *const *expected = results_of(ctx, options, build, entry, arguments);
+    VECTOR_EACH (const NamedTensor, result, results)
+        printf("%s: %s\n", result->name, elements_error(ctx->arena, result->tensor, *expected++));
+}
 
 static void run(IrContext *ctx, const Options *options) {
     Build build = build_read(ctx, &options->build, "model");
@@ -16,19 +43,18 @@ static void run(IrContext *ctx, const Options *options) {
     inputs_check_names(ctx, &options->build.inputs, build.weights, &entry);
     const Tensor *const *arguments =
         inputs_gather(ctx, &options->build.inputs, build.weights, &entry);
-    const Tensor *const *tensors = options->interprets
-                                       ? interp_run(ctx, build.module, function, arguments)
-                                       : build_run(ctx, &build, &entry, arguments);
+    const Tensor *const *tensors = results_of(ctx, options, build, &entry, arguments);
     NamedTensors results = {0};
     for (int i = 0, count = ir_entry_result_count(&entry); i < count; i++)
         VECTOR_PUSH(ctx->arena, &results,
                     (NamedTensor){arena_format(ctx->arena, "out%d", i), tensors[i]});
-    if (options->output) {
+    if (options->show_error)
+        show_errors(ctx, options, build, &entry, arguments, results);
+    if (options->output)
         driver_require(ctx, tensor_file_write(ctx->arena, options->output, results));
-        return;
-    }
-    VECTOR_EACH (const NamedTensor, result, results)
-        printf("%s: %s\n", result->name, elements_summary(ctx->arena, result->tensor));
+    else if (!options->show_error)
+        VECTOR_EACH (const NamedTensor, result, results)
+            printf("%s: %s\n", result->name, elements_summary(ctx->arena, result->tensor));
 }
 
 static void check_usage(IrContext *ctx, const Options *options) {

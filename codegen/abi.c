@@ -11,6 +11,8 @@ static const char *const role_suffixes[] = {
 static const char module_symbols[] =
     "free free_weights free_workspace last_error set_stream synchronize weights";
 
+static const char state_symbols[] = "state state_create state_free state_pin";
+
 static const char reserved_words[] =
     "alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class "
     "co_await co_return co_yield compl complex concept const const_cast consteval constexpr "
@@ -26,6 +28,11 @@ static const char reserved_words[] =
 static const char member_macros[] =
     "d_fileno h_addr h_errno msg_cbytes sa_handler sa_sigaction st_atime st_ctime st_mtime";
 static const char *const member_macro_prefixes[] = {"ifa_", "ifc_", "ifr_", "s6_", "si_", "sigev_"};
+
+bool abi_is_module_symbol(const IrModule *module, const char *name) {
+    return words_contain(module_symbols, name) ||
+           (words_contain(state_symbols, name) && ir_module_has_state(module));
+}
 
 bool abi_is_reserved(const char *identifier) {
     for (int i = 0; i < COUNT_OF(member_macro_prefixes); i++)
@@ -73,7 +80,7 @@ static const char *unique_name(IrContext *ctx, const IrModule *module, const cha
     const char *name = ir_exported_name(function), *identifier = abi_identifier(ctx->arena, name);
     bool looks_numbered = words_has_prefix(name, "fn") && isdigit((unsigned char)name[2]);
     bool is_renamed = strcmp(name, ir_name(function)) != 0;
-    if (strcmp(name, identifier) == 0 && !looks_numbered && !words_contain(module_symbols, name) &&
+    if (strcmp(name, identifier) == 0 && !looks_numbered && !abi_is_module_symbol(module, name) &&
         !words_contain(reserved_words, arena_format(ctx->arena, "%s_%s", prefix, name)) &&
         !looks_derived(ctx, module, function, name) &&
         !(is_renamed && is_exported_by_another(module, function, name)))

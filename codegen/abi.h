@@ -13,6 +13,12 @@
  *
  *   int model_load_weights(const char *path, model_weights **prepared);
  *
+ * A function with a state takes it before its tensors:
+ *
+ *   int model_state_create(model_state **state);
+ *   void model_state_free(model_state *state);
+ *   int model_main_run(const model_weights *prepared, model_state *state, const DLTensor *x, ...);
+ *
  * A PrimFunc f(a) that returns a number has two. Programs that call the first must keep building.
  *
  *   int model_f(const DLTensor *a);
@@ -38,6 +44,9 @@ const char *abi_symbol(IrContext *ctx, const IrModule *module, const char *prefi
                        const IrNode *function, AbiRole role);
 #define ABI_ARRAY_SUFFIX "__array"
 const char *abi_loader_symbol(Arena *arena, const char *prefix);
+
+/* Whether PREFIX_name is a function or a type that the runtime gives the module. */
+bool abi_is_module_symbol(const IrModule *module, const char *name);
 
 /* `text` with an underscore for each character that a C identifier cannot have there. */
 const char *abi_identifier(Arena *arena, const char *text);

@@ -58,6 +58,15 @@ static const char weights_type[] = "\n/* Weights in the form that the code runs 
                                    "typedef struct @_weights @_weights;\n"
                                    "void @_free_weights(@_weights *prepared);\n";
 
+static const char state_type[] =
+    "\n/* Tensors that each call reads and replaces, such as a decoder's cache. A new state is empty\n"
+    " * along an axis that grows, and otherwise zeros. A call that fails leaves it as it was. One\n"
+    " * call at a time may use it. */\n"
+    "typedef struct @_state @_state;\n"
+    "int @_state_create(@_state **state);\n"
+    "/* NULL is allowed. */\n"
+    "void @_state_free(@_state *state);\n";
+
 static const char loader[] =
     "\n/* Maps the weights file that was written with this code, and refuses any other. The "
     "result\n"
@@ -134,7 +143,7 @@ static const char *parameter_name(Writer *writer, const char *original) {
 
 typedef struct {
     const char *type, *name;
-    const IrSlot *slot; /* NULL for the prepared weights. */
+    const IrSlot *slot; /* NULL for the prepared weights and the state. */
 } Parameter;
 typedef VECTOR(Parameter) Parameters;
 
@@ -150,6 +159,8 @@ static Parameters parameters_of(Writer *writer, const IrEntryPoint *entry, AbiRo
     Parameters parameters = {0};
     if (role == ABI_RUN)
         VECTOR_PUSH(arena, &parameters, (Parameter){"const @_weights *", "prepared", NULL});
+    if (role != ABI_PREPARE && entry->states.count)
+        VECTOR_PUSH(arena, &parameters, (Parameter){"@_state *", "state", NULL});
     if (role != ABI_PREPARE)
         add_tensors(writer, &parameters, entry->inputs, false);
     if (role != ABI_RUN)
@@ -167,7 +178,7 @@ static const char *partial_shape(IrContext *ctx, const IrEntryPoint *entry, cons
     const IrFunction *function = ir_as_function(entry->function);
     IrList types = function ? ir_output_types(ctx, function->body->result->type) : IR_EMPTY;
     IrList shape = IR_EMPTY;
-    for (int i = 0; types.count == entry->results.count && i < types.count; i++)
+    for (int i = 0; types.count == entry->results.count + entry->states.count && i < entry->results.count; i++)
         if (slot == &entry->results.items[i])
             shape = ir_as_type(types.items[i])->shape;
     if (!shape.count)
@@ -242,6 +253,8 @@ const char *header_write(IrContext *ctx, const IrModule *module, const CodegenOp
     Map transforms = transform_names(ctx, module);
     bool has_weights_type = false;
     write_template(&writer, opening);
+    if (ir_module_has_state(module))
+        write_template(&writer, state_type);
     IR_EACH (IrNode, function, module->functions) {
         if (!ir_is_entry_point(function) || map_has(&transforms, ir_name(function)))
             continue;

@@ -17,8 +17,9 @@ struct Program {
     void (*free_result)(DLTensor *result);
     void (*free_weights)(void *prepared);
     JitFunction *free_workspace;
+    void (*pin_state)(void *state, int64_t length), (*free_state)(void *state);
 
-    void *prepared;
+    void *prepared, *state;
     DLTensor *inputs, *results;
     bool borrows_results;
     void **run_arguments;
@@ -35,10 +36,26 @@ static void release(void *state) {
     free_results(program);
     if (program->prepared)
         program->free_weights(program->prepared);
+    if (program->state)
+        program->free_state(program->state);
 }
 
 static JitFunction *find(IrContext *ctx, Jit *jit, const char *stem, const char *suffix) {
     return jit_find(jit, arena_format(ctx->arena, "%s%s", stem, suffix));
+}
+
+static void create_state(Program *program, Jit *jit, const char *prefix) {
+    IrContext *ctx = program->ctx;
+    program->pin_state = (void (*)(void *, int64_t))find(ctx, jit, prefix, "_state_pin");
+    program->free_state = (void (*)(void *))find(ctx, jit, prefix, "_state_free");
+    if (((ArrayFunction *)find(ctx, jit, prefix, "_state_create"))(&program->state))
+        ir_fail(ctx, IR_NO_SPAN, "%s", program->last_error());
+    program->pin_state(program->state, 0);
+}
+
+void program_set_state_length(Program *program, int64_t length) {
+    if (program->state)
+        program->pin_state(program->state, length);
 }
 
 Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *function,
@@ -62,6 +79,8 @@ Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *func
         program->free_weights = (void (*)(void *))find(ctx, jit, prefix, "_free_weights");
     }
     arena_defer(ctx->arena, release, program);
+    if (program->entry.states.count)
+        create_state(program, jit, prefix);
     return program;
 }
 
@@ -141,11 +160,13 @@ static void bind_in_place(Program *program, const Tensor *const *arguments) {
     Arena *arena = program->ctx->arena;
     int input_count = program->entry.inputs.count, result_count = program->entry.results.count;
     void **next = program->run_arguments =
-        ARENA_ARRAY(arena, void *, 1 + input_count + result_count);
+        ARENA_ARRAY(arena, void *, 2 + input_count + result_count);
     if (program->prepare) {
         prepare_weights(program, arguments + input_count);
         *next++ = program->prepared;
     }
+    if (program->state)
+        *next++ = program->state;
     program->inputs = ARENA_ARRAY(arena, DLTensor, input_count);
     for (int i = 0; i < input_count; i++) {
         program->inputs[i] = describe(arguments[i]);

@@ -10,6 +10,8 @@ typedef struct Program Program;
 /* `function` is public in `module`. Everything is freed with the context. */
 Program *program_load(IrContext *ctx, const IrModule *module, const IrNode *function,
                       const CodegenOptions *options);
+/* Every run starts from a state of zeros, whose growing axes have this length. It is 0 at first. */
+void program_set_state_length(Program *program, int64_t length);
 
 /* Takes one tensor for each of the entry point's inputs and then each of its weights, and prepares
  * the weights. The tensors are never modified. Call it once. */

@@ -4,6 +4,7 @@
 
 #include "driver/activity.h"
 #include "driver/pipeline.h"
+#include "driver/state.h"
 #include "driver/weights.h"
 #include "ir/analysis/gpu_proof.h"
 #include "ir/analysis/proof.h"
@@ -38,6 +39,7 @@ Build build_read(IrContext *ctx, const BuildSettings *settings, const char *pref
         build.module = weights_mark(ctx, build.module, weights, settings->source.weight_files);
         build.weights = weights;
     }
+    build.module = state_mark(ctx, build.module, settings);
     return build;
 }
 
@@ -104,9 +106,10 @@ const char *build_schedule_file(IrContext *ctx, const Build *build) {
 Program *build_load(IrContext *ctx, Build *build, const char *name) {
     build_lower(ctx, build);
     double started = begin_step(ctx, build, "code generation");
-    Program *program = program_load(ctx, build->module, ir_find_function(ctx, build->module, name),
-                                    &build->codegen);
+    IrEntryPoint entry = ir_entry_point(ctx, build->module, ir_find_function(ctx, build->module, name));
+    Program *program = program_load(ctx, build->module, entry.function, &build->codegen);
     end_step(build, started);
+    program_set_state_length(program, state_stated_length(ctx, &entry));
     return program;
 }
 

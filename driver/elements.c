@@ -125,3 +125,19 @@ const char *elements_difference(Arena *arena, const Tensor *actual, const Tensor
                         show_index(arena, expected, first), show_scalar(arena, expected, first),
                         show_scalar(arena, actual, first), differing, count);
 }
+
+const char *elements_error(Arena *arena, const Tensor *actual, const Tensor *expected) {
+    if (strcmp(show_type(arena, actual), show_type(arena, expected)) != 0)
+        return arena_format(arena, "is %s, not %s", show_type(arena, actual),
+                            show_type(arena, expected));
+    double errors = 0, magnitudes = 0, largest = 0;
+    for (int64_t i = 0, count = scalar_count(actual); i < count; i++) {
+        double value = number_at(actual, i), wanted = number_at(expected, i);
+        double error = value == wanted || (isnan(value) && isnan(wanted)) ? 0 : fabs(value - wanted);
+        errors += error;
+        magnitudes += isfinite(wanted) ? fabs(wanted) : 0;
+        largest = fmax(largest, error);
+    }
+    return arena_format(arena, "mean error %.3g%% of the mean magnitude, largest error %.3g",
+                        errors == 0 ? 0 : 100 * errors / magnitudes, largest);
+}

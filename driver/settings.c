@@ -38,13 +38,25 @@ static void insert_pass(IrContext *ctx, PassList *passes, int position, PassStep
     passes->items[position] = step;
 }
 
+/* The position of the first pass that has one of the names, or else the count. */
+static int find_first(const PassList *passes, const char *names) {
+    int position = 0;
+    while (position < passes->count && !words_contain(names, passes->items[position].info->name))
+        position++;
+    return position;
+}
+
+void settings_add_quantization(IrContext *ctx, BuildSettings *settings) {
+    PassList *passes = &settings->passes;
+    IrList options = IR_LIST(ctx, ir_entry(ctx, "to", ir_string(ctx, settings->quantization)));
+    insert_pass(ctx, passes,
+                find_first(passes, "FuseDecoders LiftConstants LiftTransformParams LegalizeOps"),
+                (PassStep){&pass_quantize_weights, options});
+}
+
 void settings_add_schedule(IrContext *ctx, BuildSettings *settings) {
     PassList *passes = &settings->passes;
-    int position = 0;
-    while (position < passes->count &&
-           !words_contain("AutoSchedule AutoScheduleGPU CallTIRRewrite LowerInitBlock",
-                          passes->items[position].info->name))
-        position++;
+    int position = find_first(passes, "AutoSchedule AutoScheduleGPU CallTIRRewrite LowerInitBlock");
     IrList options = IR_LIST(ctx, ir_entry(ctx, "file", ir_string(ctx, settings->schedule)));
     insert_pass(ctx, passes, position, (PassStep){&pass_apply_schedule, options});
     if (position > 0)

@@ -31,6 +31,8 @@ typedef struct {
     Target target;
     PassList passes;
     const char *schedule; /* The path of the schedule file that `passes` applies. */
+    const char *quantization; /* The format that `passes` narrows weights to. */
+    Words states;         /* IN=OUT patterns. */
     bool strict_float, check_bounds, check_each;
 
     /* The path of a tuning database, and the function of tune/ that attaches its schedules. */
@@ -47,6 +49,8 @@ void settings_add_passes(IrContext *ctx, BuildSettings *settings, Words lists, W
                          bool generates_code);
 /* Inserts the pass that applies `schedule`: before the automatic rules, or else before lowering. */
 void settings_add_schedule(IrContext *ctx, BuildSettings *settings);
+/* Inserts QuantizeWeights, before any pass that would lift or legalize the products. */
+void settings_add_quantization(IrContext *ctx, BuildSettings *settings);
 /* The position of `pass` among the passes, or their count if it does not run. */
 int settings_pass_position(const BuildSettings *settings, const PassInfo *pass);
 /* Whether one of `names`, which are passes or their aliases, names `pass`. */

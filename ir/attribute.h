@@ -16,6 +16,8 @@
 #define IR_KEY_INPUT_NAMES "irc.input_names"
 /* What that file calls the results, as an array of strings. */
 #define IR_KEY_OUTPUT_NAMES "irc.output_names"
+/* The count of last inputs, and of last results, that are a state which the library keeps. */
+#define IR_KEY_STATE "irc.state"
 /* This function takes nothing, and `compile` replaces each call of it with its result. */
 #define IR_KEY_IS_CONSTANT "irc.is_constant"
 /* Automatic scheduling leaves this PrimFunc alone. */

@@ -57,6 +57,7 @@ PASS(auto_schedule_gpu)
 PASS(split_weight_stages)
 
 /* Weights and memory. */
+PASS(quantize_weights)
 PASS(lift_constants)
 PASS(lift_transform_params)
 PASS(place_concatenations)

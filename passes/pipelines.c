@@ -17,7 +17,7 @@ const PassPipeline pass_pipelines[] = {
                "CanonicalizeBindings, SimplifyOperators, FuseAttention, SimplifyOperators, "
                "ShareAttentionHeads,"
                "SinkDequantize, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"
-               "CombineParallelMatmul(only_gains=True), FuseDecoders, FoldConstant, LiftConstants,"
+               "CombineParallelMatmul(only_gains=True), FuseDecoders, EliminateCommonSubexpr, FoldConstant, LiftConstants,"
                "LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",

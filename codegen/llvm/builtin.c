@@ -157,6 +157,13 @@ static const HostValue *view(const Builtin *builtin) {
     return view_of(builtin->emitter, source, shape, ir_dtype(&builtin->call->node), offset);
 }
 
+static const HostValue *append(const Builtin *builtin) {
+    Emitter *emitter = builtin->emitter;
+    LLVMValueRef rows = host_box(emitter, tensor_operand(builtin, 0)),
+                 more = host_box(emitter, tensor_operand(builtin, 1));
+    return from_runtime(emitter, "append", LLVM_VALUES(rows, more));
+}
+
 static const HostValue *shape_to_tensor(const Builtin *builtin) {
     LLVMValueRef shape = host_box(builtin->emitter, any_shape_operand(builtin, 0));
     return from_runtime(builtin->emitter, "shape_to_tensor", LLVM_VALUES(shape));
@@ -278,6 +285,7 @@ static const struct {
     {"R.to_vdevice", identity, 0},
     {"R.hint_on_device", identity, 0},
     {"R.builtin.stop_lift_params", identity, 0},
+    {"R.builtin.append", append, 0},
     {"R.inspect.tensor_dtype_code", inspect_field, 0},
     {"R.inspect.tensor_dtype_bits", inspect_field, 8},
     {"R.inspect.tensor_dtype_lanes", inspect_field, 16},

@@ -98,6 +98,8 @@ static void emit_host(Emitter *emitter, const IrModule *module, Map *exports) {
     }
     if (emitter->options->weights_file)
         host_emit_loader(emitter, exports);
+    if (emitter->options->exports_ffi && ir_module_has_state(module))
+        host_emit_ffi_state(emitter, exports);
     for (int i = 0; i < emitter->adapters.count; i++)
         host_emit_adapter(emitter, emitter->adapters.items[i].key);
 }

@@ -308,17 +308,37 @@ static LLVMValueRef emit_nested_call(Emitter *emitter, const IrCall *call) {
     return emit_nested_kernel_call(emitter, ir_as_prim_func(callee), call->arguments);
 }
 
+/* The bound in min(x, bound) or max(x, bound), if it is a float literal. A NaN gives that bound. */
+static const IrFloat *clamp_bound(const IrBinary *clamp) {
+    const IrNode *bound = clamp ? clamp->right : NULL;
+    return ir_as_float(ir_as_broadcast(bound) ? ir_as_broadcast(bound)->value : bound);
+}
+
+/* A float that is already clamped to a narrow integer's range, as in R.quantize, needs no tests. */
+static LLVMValueRef emit_cast(Emitter *emitter, const IrCast *cast) {
+    DType from = ir_dtype(cast->value), to = ir_dtype(&cast->node);
+    LLVMValueRef value = emit_expression(emitter, cast->value);
+    const IrBinary *outer = ir_as_operation(cast->value, IR_MIN);
+    const IrFloat *high = clamp_bound(outer),
+                  *low = clamp_bound(outer ? ir_as_operation(outer->left, IR_MAX) : NULL);
+    ArithBounds range = arith_dtype_bounds(to);
+    if (!high || !low || !dtype_is_integer(to) || to.bits >= 32 ||
+        !((double)range.min <= low->value && low->value <= high->value &&
+          high->value <= (double)range.max))
+        return emit_conversion(emitter, value, from, to);
+    LLVMTypeRef word = emit_type(emitter, unsigned_like(to, 32));
+    return LLVMBuildTrunc(emitter->builder, LLVMBuildFPToSI(emitter->builder, value, word, ""),
+                          emit_type(emitter, to), "");
+}
+
 static LLVMValueRef emit_anew(Emitter *emitter, const IrNode *node) {
     switch (node->kind) {
     case IR_BINARY:
         return emit_binary(emitter, ir_as_binary(node));
     case IR_NOT:
         return LLVMBuildNot(emitter->builder, emit_expression(emitter, ir_as_not(node)->value), "");
-    case IR_CAST: {
-        const IrNode *value = ir_as_cast(node)->value;
-        return emit_conversion(emitter, emit_expression(emitter, value), ir_dtype(value),
-                               ir_dtype(node));
-    }
+    case IR_CAST:
+        return emit_cast(emitter, ir_as_cast(node));
     case IR_SELECT:
         return emit_select(emitter, ir_as_select(node));
     case IR_RAMP:

@@ -31,21 +31,30 @@ static LLVMValueRef describe_function(Emitter *emitter, const IrEntryPoint *entr
                              emit_int64(emitter, results.count), emit_record(emitter, fields)));
 }
 
+static void emit_export(Emitter *emitter, const char *name, const char *action,
+                        LLVMValueRef description, Map *exports) {
+    const char *symbol = arena_format(emitter->ctx->arena, "__tvm_ffi%s", name);
+    /* An unused handle, the arguments, their number, and the result. */
+    LLVMTypeRef types[] = {emitter->pointer, emitter->pointer, emitter->int32, emitter->pointer};
+    LLVMValueRef function = host_begin_export(emitter, symbol, types, COUNT_OF(types), exports);
+    LlvmValues arguments = LLVM_VALUES(description, LLVMGetParam(function, 1),
+                                       LLVMGetParam(function, 2), LLVMGetParam(function, 3));
+    LLVMBuildRet(emitter->builder, emit_runtime_call(emitter, action, emitter->int32, arguments));
+}
+
 void host_emit_ffi_export(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef description,
                           AbiRole role, Map *exports) {
     static const char *const actions[] = {
         [ABI_CALL] = "ffi_call", [ABI_PREPARE] = "ffi_prepare", [ABI_RUN] = "ffi_run"};
-    IrContext *ctx = emitter->ctx;
     const char *prefix = emitter->options->prefix;
     const char *c_symbol =
-        abi_symbol(ctx, emitter->compilation->module, prefix, entry->function, role);
-    const char *symbol = arena_format(ctx->arena, "__tvm_ffi%s", c_symbol + strlen(prefix));
-    /* An unused handle, the arguments, their number, and the result. */
-    LLVMTypeRef types[] = {emitter->pointer, emitter->pointer, emitter->int32, emitter->pointer};
-    LLVMValueRef function = host_begin_export(emitter, symbol, types, COUNT_OF(types), exports);
-    LlvmValues arguments =
-        LLVM_VALUES(describe_function(emitter, entry, description, role), LLVMGetParam(function, 1),
-                    LLVMGetParam(function, 2), LLVMGetParam(function, 3));
-    LLVMBuildRet(emitter->builder,
-                 emit_runtime_call(emitter, actions[role], emitter->int32, arguments));
+        abi_symbol(emitter->ctx, emitter->compilation->module, prefix, entry->function, role);
+    emit_export(emitter, c_symbol + strlen(prefix), actions[role],
+                describe_function(emitter, entry, description, role), exports);
+}
+
+void host_emit_ffi_state(Emitter *emitter, Map *exports) {
+    emit_export(emitter, "_state_create", "ffi_state_create",
+                describe_function(emitter, &(IrEntryPoint){0}, LLVMConstNull(emitter->pointer), ABI_CALL),
+                exports);
 }

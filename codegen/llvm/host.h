@@ -103,5 +103,6 @@ void host_emit_loader(Emitter *emitter, Map *exports);
 /* `description` is the runtime's Entry. */
 void host_emit_ffi_export(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef description,
                           AbiRole role, Map *exports);
+void host_emit_ffi_state(Emitter *emitter, Map *exports);
 
 #endif

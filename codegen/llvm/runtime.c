@@ -4,6 +4,7 @@
 #include <llvm-c/Linker.h>
 #include <string.h>
 
+#include "codegen/abi.h"
 #include "codegen/llvm/features.h"
 #include "support/words.h"
 
@@ -63,8 +64,7 @@ void emit_runtime(Emitter *emitter, Map *exports) {
         name += words_has_prefix(name, "irc_") ? 4 : 0;
         const char *symbol = emit_private_symbol(emitter, "runtime", name);
         if (LLVMGetLinkage(function) == LLVMExternalLinkage &&
-            words_contain("last_error free free_weights free_workspace set_stream synchronize",
-                          name)) {
+            abi_is_module_symbol(emitter->compilation->module, name)) {
             symbol =
                 ir_intern(ctx, arena_format(ctx->arena, "%s_%s", emitter->options->prefix, name));
             map_add(ctx->arena, exports, symbol);

@@ -101,10 +101,19 @@ Value *irc_read_weights(Reader *reader, const Entry *entry) {
                             irc_box(reader->worker, VALUE_TUPLE, 0, 1, (void *)&weights, NULL));
 }
 
+Value *irc_read_inputs(Reader *reader, const Entry *entry, State *state) {
+    void *const *tensors = reader->tensors;
+    Value *inputs = irc_read_tuple(reader, entry->inputs);
+    if (!entry->state_count)
+        return inputs;
+    return irc_join(reader->worker, inputs, irc_state_open(reader->worker, entry, state, tensors));
+}
+
 static void call(Worker *worker, const Entry *entry, void **arguments) {
+    State *state = entry->state_count ? *arguments++ : NULL;
     Reader reader =
         irc_open_call(worker, entry, arguments, entry->inputs, entry->weights, entry->results);
-    const Value *inputs = irc_read_tuple(&reader, entry->inputs);
+    const Value *inputs = irc_read_inputs(&reader, entry, state);
     irc_finish_call(&reader, entry, irc_join(worker, inputs, irc_read_weights(&reader, entry)));
 }
 

@@ -24,6 +24,17 @@ Value *irc_read_tuple(Reader *reader, const char *spelling);
 /* Reads the original weights, and transforms them. */
 Value *irc_read_weights(Reader *reader, const Entry *entry);
 
+/* Reads the inputs, and adds the tensors of `state` if the function has any. */
+Value *irc_read_inputs(Reader *reader, const Entry *entry, State *state);
+
+/* state.c */
+/* A tuple of the state's tensors. A new state takes its sizes from the `inputs`. */
+Value *irc_state_open(Worker *worker, const Entry *entry, State *state, void *const *inputs);
+/* Copies the call's `results` for the state to memory that it does not use yet. This may fail. */
+void irc_state_stage(Worker *worker, Value *const *results);
+/* Makes those the state. */
+void irc_state_commit(Worker *worker, Value *const *results);
+
 /* results.c */
 /* Calls the function, and delivers its results to the reader's remaining tensors. */
 void irc_finish_call(Reader *reader, const Entry *entry, Value *arguments);

@@ -4,8 +4,8 @@
 
 typedef struct {
     FfiObject object;
-    Prepared *prepared;
-} FfiWeights;
+    void *pointer; /* To prepared weights or to a state, as the deleter tells. */
+} FfiHandle;
 
 /* The framework's tensors of bytes, in which the results on a GPU lie. */
 typedef struct {
@@ -106,22 +106,46 @@ static void take_arguments(Call *call, int64_t first) {
         take_value(call, &call->values[i]);
     if (call->taken != call->function->parameter_count)
         irc_fail(call->worker, "the function takes %ld arguments%s, but was given %ld",
-                 call->function->parameter_count, first ? " after its weights" : "", call->taken);
+                 call->function->parameter_count, first ? " after its weights or state" : "", call->taken);
 }
+
+typedef void Deleter(void *object, int flags);
 
 static void delete_weights(void *object, int flags) {
     if (flags & FFI_DESTROY_CONTENTS)
-        irc_free_weights(((FfiWeights *)object)->prepared);
+        irc_free_weights(((FfiHandle *)object)->pointer);
     if (flags & FFI_FREE_MEMORY)
         free(object);
 }
 
-static void *given_weights(const Call *call) {
-    const FfiWeights *weights =
-        call->value_count && call->values->type == FFI_OBJECT ? call->values->pointer : NULL;
-    if (!weights || weights->object.deleter != delete_weights)
-        irc_fail(call->worker, "the first argument must be weights that this library prepared");
-    return weights->prepared;
+static void delete_state(void *object, int flags) {
+    if (flags & FFI_DESTROY_CONTENTS)
+        irc_state_free(((FfiHandle *)object)->pointer);
+    if (flags & FFI_FREE_MEMORY)
+        free(object);
+}
+
+static void *given_handle(const Call *call, int position, Deleter *deleter) {
+    const FfiHandle *handle = position < call->value_count && call->values[position].type == FFI_OBJECT
+                                  ? call->values[position].pointer
+                                  : NULL;
+    if (!handle || handle->object.deleter != deleter)
+        irc_fail(call->worker, "the %s argument must be %s", position ? "second" : "first",
+                 deleter == delete_state ? "a state that this library made"
+                                         : "weights that this library prepared");
+    return handle->pointer;
+}
+
+/* Takes over `pointer`. */
+static void return_handle(Call *call, void *pointer, Deleter *deleter) {
+    FfiHandle made = {{FFI_NEW_COUNTS, FFI_OBJECT, .deleter = deleter}, pointer},
+              *handle = malloc(sizeof *handle);
+    if (!handle) {
+        deleter(&made, FFI_DESTROY_CONTENTS);
+        irc_fail(call->worker, "out of memory");
+    }
+    *handle = made;
+    *call->result = (FfiValue){FFI_OBJECT, .pointer = handle};
 }
 
 static void *lend(Lender *lender, Worker *worker, int64_t result, int64_t bytes) {
@@ -242,29 +266,44 @@ static void call_for_results(Call *call, int (*action)(const Entry *, void **), 
         irc_fail(call->worker, "out of memory");
 }
 
-/* Leaves a place for the prepared weights on either side of the tensors. */
+/* Leaves places for the prepared weights and a state around the tensors. */
 static Call *begin(Worker *worker, void **state) {
     Call *call = *state;
-    int64_t count = call->function->parameter_count + call->function->result_count + 2;
+    int64_t count = call->function->parameter_count + call->function->result_count + 3;
     call->worker = worker;
-    call->tensors = (void **)irc_allocate(worker, count * (int64_t)sizeof(void *)) + 1;
+    call->tensors = (void **)irc_allocate(worker, count * (int64_t)sizeof(void *)) + 2;
     call->error_kind = "TypeError";
     return call;
 }
 
 static void call_with_weights(Worker *worker, const Entry *entry, void **state) {
-    (void)entry;
     Call *call = begin(worker, state);
-    take_arguments(call, 0);
-    call_for_results(call, irc_call, call->tensors);
+    int handles = entry->state_count > 0;
+    if (handles)
+        call->tensors[-1] = given_handle(call, 0, delete_state);
+    take_arguments(call, handles);
+    call_for_results(call, irc_call, call->tensors - handles);
 }
 
 static void call_prepared(Worker *worker, const Entry *entry, void **state) {
+    Call *call = begin(worker, state);
+    int handles = 1 + (entry->state_count > 0);
+    call->tensors[-handles] = given_handle(call, 0, delete_weights);
+    if (entry->state_count)
+        call->tensors[-1] = given_handle(call, 1, delete_state);
+    take_arguments(call, handles);
+    call_for_results(call, irc_run, call->tensors - handles);
+}
+
+static void create_state(Worker *worker, const Entry *entry, void **state) {
     (void)entry;
     Call *call = begin(worker, state);
-    call->tensors[-1] = given_weights(call);
-    take_arguments(call, 1);
-    call_for_results(call, irc_run, call->tensors - 1);
+    take_arguments(call, 0);
+    State *made;
+    call->error_kind = "MemoryError";
+    if (irc_state_create(&made))
+        irc_fail(worker, "out of memory");
+    return_handle(call, made, delete_state);
 }
 
 static void prepare_weights(Worker *worker, const Entry *entry, void **state) {
@@ -274,13 +313,7 @@ static void prepare_weights(Worker *worker, const Entry *entry, void **state) {
     Prepared *prepared = NULL;
     call->tensors[call->taken] = &prepared;
     call_c(call, irc_prepare, call->tensors);
-    FfiWeights *weights = malloc(sizeof *weights);
-    if (!weights) {
-        irc_free_weights(prepared);
-        irc_fail(worker, "out of memory");
-    }
-    *weights = (FfiWeights){{FFI_NEW_COUNTS, FFI_OBJECT, .deleter = delete_weights}, prepared};
-    *call->result = (FfiValue){FFI_OBJECT, .pointer = weights};
+    return_handle(call, prepared, delete_weights);
 }
 
 static int serve(void (*action)(Worker *, const Entry *, void **), Call call) {
@@ -302,4 +335,8 @@ int irc_ffi_prepare(const FfiFunction *function, const FfiValue *values, int cou
 }
 int irc_ffi_run(const FfiFunction *function, const FfiValue *values, int count, FfiValue *result) {
     return serve(call_prepared, (Call){function, values, count, result});
+}
+int irc_ffi_state_create(const FfiFunction *function, const FfiValue *values, int count,
+                         FfiValue *result) {
+    return serve(create_state, (Call){function, values, count, result});
 }

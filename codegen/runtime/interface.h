@@ -59,6 +59,15 @@ typedef struct {
     char padding[CACHE_LINE - 3 * sizeof(int64_t)];
 } WeightsHeader;
 
+/* A dimension of a new state, as in IrStateDimension. */
+typedef struct {
+    int64_t input, axis, size;
+} StateDimension;
+typedef struct {
+    int64_t dtype, rank;
+    const StateDimension *dimensions;
+} StateTensor;
+
 /* A public function. Its inputs, weights and results are each spelt as a tuple, such as "(T(TS))",
  * in which every letter stands for one DLTensor and has one of the `names`. */
 typedef struct {
@@ -70,6 +79,9 @@ typedef struct {
      * is an offset in the file. Otherwise NULL. */
     const WeightsHeader *file;
     const Value *stored;
+    /* The function takes these after its inputs, and gives them after its results. */
+    const StateTensor *states;
+    int64_t state_count;
 } Entry;
 
 /* When the host looks for the failure of a GPU kernel. */

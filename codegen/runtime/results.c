@@ -34,9 +34,12 @@ static Destination choose_destination(Worker *worker, const DLTensor *target, ch
 }
 
 /* A result that shares memory with an argument is computed elsewhere, and copied at the end. */
-static void offer_destinations(const Reader *results, int64_t count, const Value *arguments) {
+static void offer_destinations(const Reader *results, int64_t count, int64_t state_count,
+                               const Value *arguments) {
     Worker *worker = results->worker;
-    Destination *places = irc_allocate(worker, count * (int64_t)sizeof *places);
+    Destination *places = irc_allocate(worker, (count + state_count) * (int64_t)sizeof *places);
+    for (int64_t i = count; i < count + state_count; i++)
+        places[i] = (Destination){0};
     const char *kind = results->spelling;
     for (int64_t i = 0; i < count; i++) {
         while (*kind == '(' || *kind == ')')
@@ -127,7 +130,7 @@ void irc_finish_call(Reader *reader, const Entry *entry, Value *arguments) {
     reader->names =
         entry->names + irc_count_tensors(entry->inputs) + irc_count_tensors(entry->weights);
     reader->spelling = entry->results;
-    offer_destinations(reader, count, arguments);
+    offer_destinations(reader, count, entry->state_count, arguments);
     const Value *value = entry->function(worker, arguments);
     DLTensor **results = irc_allocate(worker, count * (int64_t)sizeof(DLTensor *)),
              **next = results;
@@ -135,12 +138,17 @@ void irc_finish_call(Reader *reader, const Entry *entry, Value *arguments) {
     for (int64_t i = 0; i < count; i++)
         stage_result(worker, results[i], reader->tensors[i], reader->names[i],
                      &worker->destinations[i]);
+    Value *const *states = worker->state ? fields_of(value) + value->count - entry->state_count : NULL;
+    if (states)
+        irc_state_stage(worker, states);
     for (int64_t i = 0; i < count; i++)
         copy_result(worker, results[i], &worker->destinations[i]);
     if (HAS_GPU) {
         irc_download_buffers(worker);
         irc_gpu_finish(worker);
     }
+    if (states)
+        irc_state_commit(worker, states);
     for (int64_t i = 0; i < count; i++)
         hand_over(worker, results[i], reader->tensors[i], &worker->destinations[i]);
 }

@@ -92,6 +92,7 @@ typedef struct Lender {
 
 typedef struct Workspace Workspace;
 typedef struct Upload Upload;
+typedef struct State State;
 
 /* One thread's part in one call. */
 struct Worker {
@@ -102,6 +103,7 @@ struct Worker {
     Destination *destinations, *offered;
     int64_t destination_count;
     Mapping mapping; /* A weights file that is being loaded. The end of the call unmaps it. */
+    State *state;    /* The one that the call has opened, or NULL. */
     Worker *team;    /* The workers of parallel loops. */
     int team_size;
     bool is_in_team, has_failed;
@@ -128,6 +130,16 @@ int irc_run(const Entry *entry, void **arguments);
 int irc_load_weights(const WeightsHeader *file, const char *path, Prepared **prepared);
 void irc_free(DLTensor *result);
 void irc_free_weights(Prepared *prepared);
+
+/* state.c */
+int irc_state_create(State **state);
+void irc_state_free(State *state);
+/* For timing. The axes that grow start at `length`, and calls leave the state as it is. */
+void irc_state_pin(State *state, int64_t length);
+/* The rows of both tensors. If `rows` is one of the call's states, it grows where it lies. */
+Value *irc_append(Worker *worker, const Value *rows, const Value *more);
+/* Ends the worker's use of its state, whether or not the call has failed. */
+void irc_state_close(Worker *worker);
 
 /* weights_file.c */
 /* Sets the worker's mapping, or fails if the file is not the expected one. */

@@ -138,13 +138,14 @@ static const Value *weights_for(Worker *worker, const Entry *entry, const Prepar
 }
 
 static void run(Worker *worker, const Entry *entry, void **arguments) {
-    const Prepared *prepared = arguments[0];
+    const Prepared *prepared = *arguments++;
+    State *state = entry->state_count ? *arguments++ : NULL;
     const Value *weights = weights_for(worker, entry, prepared);
-    Reader reader = irc_open_call(worker, entry, arguments + 1, entry->inputs, "", entry->results);
+    Reader reader = irc_open_call(worker, entry, arguments, entry->inputs, "", entry->results);
     if (prepared->context_id != worker->context_id)
         irc_fail(worker, "the weights were prepared in another CUDA context");
     irc_finish_call(&reader, entry,
-                    irc_join(worker, irc_read_tuple(&reader, entry->inputs), weights));
+                    irc_join(worker, irc_read_inputs(&reader, entry, state), weights));
 }
 
 int irc_prepare(const Entry *entry, void **arguments) {

@@ -68,6 +68,8 @@ static void put_back(Worker *worker) {
             free(place->shape);
         }
     }
+    if (worker->state)
+        irc_state_close(worker);
     if (HAS_GPU)
         irc_gpu_close(worker);
     irc_unmap(&worker->mapping);

@@ -108,6 +108,12 @@ static const IrNode *copy_tensor(Machine *machine, const IrCall *call) {
     return interp_import(machine, interp_export(machine, argument(call, 0), "the tensor"));
 }
 
+static const IrNode *append(Machine *machine, const IrCall *call) {
+    IrContext *ctx = machine->ctx;
+    return interp_closed_value(
+        machine, op_call(ctx, "R.concat", IR_LIST(ctx, ir_tuple(ctx, call->arguments)), IR_EMPTY));
+}
+
 /* ---- Functions ---- */
 
 static IrList tuple_argument(Machine *machine, const IrCall *call, int position) {
@@ -238,6 +244,7 @@ static const struct {
     {"R.to_vdevice", copy_tensor},
     {"R.hint_on_device", unchanged},
     {"R.builtin.stop_lift_params", unchanged},
+    {"R.builtin.append", append},
     {"R.null_value", null_value},
     {"R.make_closure", make_closure},
     {"R.invoke_", call_with_tuple},

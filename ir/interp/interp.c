@@ -5,6 +5,7 @@
 
 #include "ir/interp/value.h"
 #include "ir/types/signature.h"
+#include "support/integer.h"
 
 typedef struct {
     Machine machine;
@@ -87,10 +88,32 @@ static void export_results(Run *run, const IrNode *value) {
     VECTOR_PUSH(ctx->arena, &run->results, tensor);
 }
 
+static const IrNode *zeros(Machine *machine, const IrType *type) {
+    const IrNode *tensor = interp_new_tensor(machine, type);
+    Memory *memory = interp_memory(machine, interp_pointer(machine, tensor));
+    memset(memory->data, 0, (size_t)memory->size);
+    memset(memory->flaws, 0, (size_t)memory->size);
+    return tensor;
+}
+
+static const IrNode *new_state(Run *run, const IrState *state) {
+    IrContext *ctx = run->machine.ctx;
+    IrVector shape = {0};
+    for (const IrStateDimension *from = state->dimensions; shape.count < state->type->rank; from++) {
+        const Tensor *input = from->input < 0 ? NULL : run->arguments[from->input];
+        ir_push(ctx, &shape,
+                ir_int64(ctx, input && from->axis < input->rank ? input->shape[from->axis]
+                                                                : int_max(from->size, 0)));
+    }
+    return zeros(&run->machine, ir_tensor_type(ctx, state->type->dtype, ir_finish(shape)));
+}
+
 static void run_graph(Run *run, const IrEntryPoint *entry) {
     Machine *machine = &run->machine;
     IrContext *ctx = machine->ctx;
     IrList inputs = import_values(run, entry->input_types, entry->inputs);
+    VECTOR_EACH (const IrState, state, entry->states)
+        inputs = ir_list_append(ctx, inputs, new_state(run, state));
     IrList weights = import_values(run, entry->weight_types, entry->weights);
     if (entry->transform) {
         const IrNode *prepared =
@@ -99,17 +122,10 @@ static void run_graph(Run *run, const IrEntryPoint *entry) {
     }
     export_results(run,
                    interp_call(machine, entry->function, ir_list_concat(ctx, inputs, weights)));
+    run->results.count -= entry->states.count;
     if (run->results.count != entry->results.count)
         INTERP_FAIL(machine, "the function returned %d tensors, but its type shows %d",
                     run->results.count, entry->results.count);
-}
-
-static const IrNode *zeros(Machine *machine, const IrType *type) {
-    const IrNode *tensor = interp_new_tensor(machine, type);
-    Memory *memory = interp_memory(machine, interp_pointer(machine, tensor));
-    memset(memory->data, 0, (size_t)memory->size);
-    memset(memory->flaws, 0, (size_t)memory->size);
-    return tensor;
 }
 
 static void run_kernel(Run *run, const IrEntryPoint *entry) {

@@ -149,6 +149,16 @@ static const IrType *inspect_type(Op *op) {
                                            (uint8_t)(bits < 0 ? -bits : bits), 1});
 }
 
+static const IrType *append_type(Op *op) {
+    op_require_min_rank(op, 0, 1);
+    IrList shape = op->inputs[0].shape;
+    op_require_rank(op, 1, shape.count);
+    const IrNode *added = op->inputs[1].shape.items[0];
+    op_require_shape(op, 1, ir_list_with(op->ctx, shape, 0, added));
+    return op_tensor_type(op, op_common_dtype(op, 0, 2),
+                          ir_list_with(op->ctx, shape, 0, ir_add(op->ctx, shape.items[0], added)));
+}
+
 #define PURE .traits = OP_RAW | OP_BUILTIN
 #define IMPURE .traits = OP_RAW | OP_BUILTIN | OP_IMPURE
 #define STATED "sinfo_args/ty_args: types = []"
@@ -197,6 +207,9 @@ OP_FAMILY(builtin) = {
     {"R.hint_on_device", "data, dst_vdevice: any, memory_scope: str = 'global' @0.27",
      unchanged_type, PURE},
     {"R.builtin.stop_lift_params", "x: value", unchanged_type, PURE, .alias = "R.stop_lift_params"},
+
+    /* A concatenation along the first axis, which lets a state grow where it lies. */
+    {"R.builtin.append", "rows, more", append_type, .traits = OP_BUILTIN},
 
     {"R.builtin.alloc_tensor",
      "shape: shape, dtype: typename, runtime_device_index: scalar = 0, "

@@ -38,7 +38,9 @@ static const IrNode *quantize_element(Op *op, IrList index) {
     const IrNode *zero_point = quantized_operand(op, 2, dtype, index);
     if (dtype_is_float(result))
         return ir_add(ctx, steps, zero_point);
-    const IrNode *level = ir_add(ctx, ir_math(ctx, IR_INTRINSIC_NEARBYINT, steps), zero_point);
+    const IrNode *level = ir_math(ctx, IR_INTRINSIC_NEARBYINT, steps);
+    if (!ir_is_int(op->inputs[2].scalar, 0))
+        level = ir_add(ctx, level, zero_point);
     /* Only a float64 holds the ends of a wide integer's range. A NaN becomes the lower end. */
     dtype = result.bits > 16 ? DTYPE_FLOAT64 : dtype;
     level = ir_max(ctx, ir_cast(ctx, dtype, level), ir_cast(ctx, dtype, ir_lowest(ctx, result)));
@@ -53,6 +55,35 @@ static const IrNode *dequantize_element(Op *op, IrList index) {
     const IrNode *steps = ir_sub(ctx, ir_cast(ctx, exact, op_read(op, &op->inputs[0], index)),
                                  quantized_operand(op, 2, exact, index));
     return ir_mul(ctx, ir_cast(ctx, real, steps), quantized_operand(op, 1, real, index));
+}
+
+static const IrType *block_scales_type(Op *op) {
+    op_require_min_rank(op, 0, 1);
+    IrList shape = op->inputs[0].shape;
+    const IrNode *blocks =
+        ir_ceil_div(op->ctx, ir_list_last(shape), ir_int64(op->ctx, op_positive(op, "block_size")));
+    return op_tensor_type(op, DTYPE_FLOAT32, ir_list_with(op->ctx, shape, shape.count - 1, blocks));
+}
+
+/* Magnitudes are compared by their bits, which is quick and puts NaN above all others. */
+static void block_scales(Op *op) {
+    IrContext *ctx = op->ctx;
+    IrList shape = op->inputs[0].shape;
+    OpStage *peak = op_stage(op, "peak", op->result->shape);
+    const IrNode *size = ir_int64(ctx, op_int(op, "block_size")),
+                 *at = ir_add(ctx, ir_mul(ctx, ir_list_last(peak->index), size),
+                              op_reduce_axis(peak, size));
+    at = op_simplify(op, ir_floor_mod(ctx, ir_list_last(shape), size)) == ir_int64(ctx, 0)
+             ? at
+             : op_clamp(ctx, at, ir_list_last(shape));
+    const IrNode *x = op_read(op, &op->inputs[0], ir_list_with(ctx, peak->index, shape.count - 1, at));
+    x = ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_INT32,
+                           IR_LIST(ctx, ir_cast(ctx, DTYPE_FLOAT32, x)));
+    const OpTensor *peaks = op_reduce(peak, IR_MAX, ir_binary_int(ctx, IR_BIT_AND, x, INT32_MAX));
+    OpStage *scale = op_output_stage(op, 0);
+    x = ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_FLOAT32,
+                           IR_LIST(ctx, op_read(op, peaks, scale->index)));
+    op_compute(scale, op_with(ctx, IR_DIV, x, INT8_MAX));
 }
 
 static int64_t fields_per_byte(const Op *op) {
@@ -101,6 +132,8 @@ OP_FAMILY(quantize) = {
      .element = quantize_element, .traits = OP_FLOATS, .variant = IN_BLOCKS},
     {"R.dequantize_blocks", BLOCKS "out_dtype: dtype = 'float32'", quantized_type,
      .element = dequantize_element, .variant = IN_BLOCKS},
+    {"R.block_scales", "data, block_size: int", block_scales_type, .kernel = block_scales,
+     .traits = OP_FLOATS},
     {"R.unpack_bits", "data, bits: int, signed: bool = False", unpack_type,
      .element = unpack_element},
     {0},

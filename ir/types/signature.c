@@ -168,6 +168,55 @@ static void add_aliases(IrEntryPoint *entry, IrList attributes) {
             ir_as_string(outputs.items[i]) ? ir_as_string(outputs.items[i])->text : NULL;
 }
 
+static IrStateDimension find_dimension(IrSlots inputs, const IrNode *extent) {
+    for (int input = 0; !ir_as_int(extent) && input < inputs.count; input++) {
+        const IrType *type = inputs.items[input].type;
+        int axis = ir_list_find(type->shape, extent);
+        if (type->type_kind == IR_TYPE_TENSOR && axis >= 0)
+            return (IrStateDimension){input, axis};
+    }
+    return (IrStateDimension){-1, .size = ir_int_or(extent, -1)};
+}
+
+/* The count of states, which the function's signature must have room for. */
+static int count_states(IrContext *ctx, const IrFunction *function, int input_count) {
+    int64_t count = ir_int_attribute(function->attributes, IR_KEY_STATE, 0);
+    IrList results = function->result->fields;
+    bool fits = count >= 0 && count <= input_count && count <= results.count;
+    for (int i = 1; fits && i <= count; i++) {
+        const IrType *type = function->parameters.items[input_count - i]->type;
+        fits = type->type_kind == IR_TYPE_TENSOR && type->has_shape && !dtype_is_void(type->dtype) &&
+               ir_as_type(results.items[results.count - i])->type_kind == IR_TYPE_TENSOR;
+    }
+    if (!fits)
+        ir_fail(ctx, function->node.span,
+                "'" IR_KEY_STATE "' must count last inputs and last results that are tensors of known "
+                "shape and dtype");
+    return (int)count;
+}
+
+static void add_state(IrContext *ctx, IrEntryPoint *entry, const IrType *type) {
+    IrStateDimension *dimensions = ARENA_ARRAY(ctx->arena, IrStateDimension, type->rank);
+    for (int axis = 0; axis < type->rank; axis++)
+        dimensions[axis] = find_dimension(entry->inputs, type->shape.items[axis]);
+    VECTOR_PUSH(ctx->arena, &entry->states, (IrState){type, dimensions});
+}
+
+const IrType *ir_entry_result_type(IrContext *ctx, const IrEntryPoint *entry) {
+    const IrType *whole = ir_as_function(entry->function)->result;
+    if (!entry->states.count)
+        return whole;
+    return ir_tuple_type(ctx, ir_list_slice(whole->fields, 0, whole->fields.count - entry->states.count));
+}
+
+bool ir_module_has_state(const IrModule *module) {
+    IR_EACH (IrNode, function, module->functions)
+        if (ir_as_function(function) && ir_is_entry_point(function) &&
+            ir_int_attribute(ir_function_attributes(function), IR_KEY_STATE, 0))
+            return true;
+    return false;
+}
+
 static IrEntryPoint graph_entry_point(IrContext *ctx, const IrModule *module,
                                       const IrFunction *function) {
     IrList parameters = function->parameters;
@@ -175,15 +224,18 @@ static IrEntryPoint graph_entry_point(IrContext *ctx, const IrModule *module,
     IrEntryPoint entry = {.function = &function->node, .has_weights = declared >= 0};
     int input_count =
         declared >= 0 && declared < parameters.count ? (int)declared : parameters.count;
+    int first_state = input_count - count_states(ctx, function, input_count);
     entry.input_types =
-        flatten_parameters(ctx, ir_list_slice(parameters, 0, input_count), &entry.inputs);
+        flatten_parameters(ctx, ir_list_slice(parameters, 0, first_state), &entry.inputs);
+    IR_EACH (IrNode, state, ir_list_slice(parameters, first_state, input_count))
+        add_state(ctx, &entry, state->type);
     entry.transform = entry.has_weights ? find_transform(ctx, module, function) : NULL;
     if (entry.transform)
         flatten_original_weights(ctx, &entry);
     else
         entry.weight_types = flatten_parameters(
             ctx, ir_list_slice(parameters, input_count, parameters.count), &entry.weights);
-    flatten(ctx, "out", function->result, &entry.results);
+    flatten(ctx, "out", ir_entry_result_type(ctx, &entry), &entry.results);
     for (int i = 0; i < entry.results.count; i++)
         entry.results.items[i].name = ir_intern(ctx, arena_format(ctx->arena, "out%d", i));
     add_aliases(&entry, function->attributes);

@@ -13,6 +13,18 @@ typedef struct {
 } IrSlot;
 typedef VECTOR(IrSlot) IrSlots;
 
+/* Where a dimension of a new state comes from. */
+typedef struct {
+    int input, axis; /* That of an input tensor; `input` is -1 for any other dimension. */
+    int64_t size;    /* A literal, or -1 for an axis that grows from 0. */
+} IrStateDimension;
+
+/* A tensor that each call reads and replaces. It is in neither the inputs nor the results. */
+typedef struct {
+    const IrType *type;
+    const IrStateDimension *dimensions;
+} IrState;
+
 typedef struct {
     const IrNode *function;
     /* Turns the tuple of original weights into the function's own; NULL if none were lifted. */
@@ -22,6 +34,7 @@ typedef struct {
     IrList input_types, weight_types;
     /* A PrimFunc's parameters are all inputs, and a number that it returns is its one result. */
     IrSlots inputs, weights, results;
+    VECTOR(IrState) states;
     const IrModule *module;
 } IrEntryPoint;
 
@@ -30,6 +43,11 @@ IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode
 IrSlots ir_entry_arguments(IrContext *ctx, const IrEntryPoint *entry);
 /* The number of tensors that a run gives: the buffers that a PrimFunc writes, and the results. */
 int ir_entry_result_count(const IrEntryPoint *entry);
+
+/* The function's result without the states. */
+const IrType *ir_entry_result_type(IrContext *ctx, const IrEntryPoint *entry);
+/* Whether a public function of the module has a state. */
+bool ir_module_has_state(const IrModule *module);
 
 /* Whether `function` is a public Relax function or PrimFunc. */
 bool ir_is_entry_point(const IrNode *function);

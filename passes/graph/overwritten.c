@@ -25,6 +25,7 @@ static const struct {
     {"R.memory.alloc_tensor", SHARES},
     {"R.vm.alloc_tensor", SHARES},
     {"R.builtin.stop_lift_params", SHARES},
+    {"R.builtin.append", SHARES},
     {"R.to_vdevice", SHARES},
     {"R.hint_on_device", SHARES},
     {"R.call_pure_packed", SHARES},

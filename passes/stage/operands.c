@@ -183,7 +183,7 @@ int64_t operand_sharing(Arith *arith, const IrNode *node, const IrAxis *axis) {
         IrRewriter widener = operand_widener(arith);
         const IrNode *member =
             ir_rewrite(&widener, ir_substitute(ctx, node, axis_var(axis), pieces.position));
-        if (!ir_contains(ctx, member, axis_var(pieces.inner)))
+        if (!ir_contains(ctx, arith_simplify(arith, member), axis_var(pieces.inner)))
             most = size;
     }
     return most;

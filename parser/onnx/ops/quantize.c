@@ -18,12 +18,19 @@ static DType stated_dtype(OnnxNode *node, const char *name, DType fallback) {
     return onnx_int(node, name) ? onnx_dtype(node, name, fallback) : fallback;
 }
 
+static bool is_all_zeros(const Tensor *tensor) {
+    for (size_t i = 0; tensor && i < tensor_byte_count(tensor); i++)
+        if (((const char *)tensor->data)[i])
+            return false;
+    return tensor;
+}
+
 /* Applies R.quantize or R.dequantize, or its form for blocks. A missing zero point is a 0 of
  * `level`. */
 static const IrNode *rescaled(OnnxNode *node, const char *op, const IrNode *scale, DType level,
                               DType result) {
     const IrNode *zero = parameter(node, "zero");
-    if (!zero)
+    if (!zero || (dtype_is_integer(level) && is_all_zeros(onnx_tensor(node, onnx_get(node, "zero")))))
         zero = ONNX(node, "R.const(0, $)", level);
     if (onnx_int(node, "block_size"))
         return ONNX(node, "$(x, $, $, block_size, axis, $)",
@@ -80,13 +87,6 @@ static const IrNode *dequantize(OnnxNode *node) {
     "x = R.quantize(x, x_scale, x_zero, out_dtype='uint8'); [x, x_scale, x_zero]"
 
 /* ---- Products ---- */
-
-static bool is_all_zeros(const Tensor *tensor) {
-    for (size_t i = 0; tensor && i < tensor_byte_count(tensor); i++)
-        if (((const char *)tensor->data)[i])
-            return false;
-    return tensor;
-}
 
 /* The parameter `name`, to broadcast along the axis that has `after` others after it. One of higher
  * rank has that form already. */
@@ -199,7 +199,8 @@ static void check_fields(OnnxNode *node) {
         onnx_fail(node, "'bits' must be 2, 4 or 8, and 'block_size' positive");
 }
 
-/* `accuracy_level` allows less accuracy than this has. */
+/* An `accuracy_level` of 4 lets the input be rounded to int8. The others allow less accuracy than
+ * this has. */
 static const IrNode *matmul_n_bits(OnnxNode *node) {
     check_fields(node);
     if (onnx_int(node, "weight_prepacked"))
@@ -216,9 +217,14 @@ static const IrNode *matmul_n_bits(OnnxNode *node) {
                    "scale = R.take(scale, groups, 1)");
         zero = zero->type->rank ? ONNX(node, "R.take($, groups, 1)", zero) : zero;
     }
+    ONNX(node, "given = x.dtype");
+    if (onnx_int(node, "accuracy_level") == 4 && !onnx_get(node, "groups"))
+        ONNX(node, "nil = R.const(0, 'int8'); steps = R.block_scales(x, block_size)\n"
+                   "x = R.quantize_blocks(x, steps, nil, block_size)\n"
+                   "x = R.dequantize_blocks(x, steps, nil, block_size)");
     return ONNX(node,
                 "w = R.dequantize_blocks($, scale, $, block_size, out_dtype=x.dtype)\n"
-                "y = x @ R.permute_dims(w); y + bias if has_bias else y",
+                "y = R.astype(x @ R.permute_dims(w), given); y + bias if has_bias else y",
                 levels, zero);
 }
 

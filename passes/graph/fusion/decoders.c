@@ -6,7 +6,7 @@
 #include "passes/stage/kernel_pattern.h"
 #include "passes/stage/operands.h"
 
-enum { LONGEST_CHAIN = 12 };
+enum { LONGEST_CHAIN = 12, LARGEST_CODE_TABLE = 256 };
 
 static const IrBuffer *buffer_of(Decoders *decoders, const IrNode *tensor) {
     IrContext *ctx = decoders->rewriter->ctx;
@@ -21,12 +21,13 @@ static const IrBuffer *buffer_of(Decoders *decoders, const IrNode *tensor) {
 }
 
 static bool bind(Decoders *decoders, const IrNode *value, KernelBinding *out) {
-    IrScopeBuilder builder = {.ctx = decoders->rewriter->ctx, .module = &decoders->scratch};
+    IrModuleEditor *module = ir_as_call(value) ? &decoders->scratch : decoders->rewriter->builder.module;
+    IrScopeBuilder builder = {.ctx = decoders->rewriter->ctx, .module = module};
     if (ir_as_call(value))
         value = op_legalize(&builder, ir_as_call(value));
     const IrKernelCall *call = ir_as_kernel_call(value);
     return call && !builder.bindings.count &&
-           kernel_bind(builder.ctx, ir_editor_find(&decoders->scratch, call->kernel->name), call, out);
+           kernel_bind(builder.ctx, ir_editor_find(module, call->kernel->name), call, out);
 }
 
 bool decoders_read_call(Decoders *decoders, const IrNode *value, Pipeline *out, IrList *outputs) {
@@ -57,11 +58,19 @@ bool decoders_read_call(Decoders *decoders, const IrNode *value, Pipeline *out, 
     return true;
 }
 
-/* The call that gives `tensor`, if it computes each element from a few others. Or else NULL. */
-static const IrNode *map_behind(Decoders *decoders, const IrNode *tensor) {
+/* A small table of codes, such as the 16 values of a 4-bit float, is part of a decoding. */
+static bool looks_up(IrContext *ctx, const IrPrimFunc *kernel) {
+    IR_EACH (IrLoad, load, ir_collect(ctx, kernel->body, IR_LOAD))
+        IR_EACH (IrNode, index, load->indices)
+            if (!ir_is_pure(index) && size_estimate(ctx, load->buffer->shape) > LARGEST_CODE_TABLE)
+                return true;
+    return false;
+}
+
+/* The binding's call, if it computes each element from a few others. Or else NULL. */
+static const IrNode *as_map(Decoders *decoders, const IrBinding *binding) {
     GraphRewriter *rewriter = decoders->rewriter;
-    const IrBinding *binding = map_get(&rewriter->definitions, tensor);
-    if (!binding || binding->is_cast || !graph_is_shaped_tensor(tensor))
+    if (!binding || binding->is_cast || !graph_is_shaped_tensor(&binding->var->node))
         return NULL;
     const IrCall *call = graph_match(rewriter, binding, NULL);
     KernelBinding bound;
@@ -74,7 +83,8 @@ static const IrNode *map_behind(Decoders *decoders, const IrNode *tensor) {
                    graph_is_movable(rewriter->ctx, rewriter->pass->module, &rewriter->overwritten,
                                     binding) &&
                    bind(decoders, binding->value, &bound) &&
-                   kernel_pattern(rewriter->ctx, bound.kernel) <= KERNEL_INJECTIVE;
+                   kernel_pattern(rewriter->ctx, bound.kernel) <= KERNEL_INJECTIVE &&
+                   !looks_up(rewriter->ctx, bound.kernel);
     return is_map ? binding->value : NULL;
 }
 
@@ -84,19 +94,34 @@ static double own_bytes(IrContext *ctx, const IrNode *tensor) {
                : 0;
 }
 
-/* The bytes of the narrowest tensors that `tensor` can be computed from by maps, itself included. */
+static double stored_bytes(Decoders *decoders, const IrNode *tensor, int depth);
+
+/* The bytes of the narrowest tensors that the binding can be computed from by maps, or else its own. */
+static double source_bytes(Decoders *decoders, const IrBinding *binding, int depth) {
+    IrContext *ctx = decoders->rewriter->ctx;
+    const IrNode *map = depth < LONGEST_CHAIN ? as_map(decoders, binding) : NULL;
+    double own = own_bytes(ctx, &binding->var->node), bytes = 0, given = 0;
+    IR_EACH (IrNode, operand, map ? graph_operands(ctx, map) : IR_EMPTY) {
+        bytes += stored_bytes(decoders, operand, depth + 1);
+        given += own_bytes(ctx, operand);
+    }
+    /* A step that narrows or combines decoded tensors is their reader. */
+    return map && plan_repays_decoding(bytes, own) && !plan_repays_decoding(own, given) ? bytes : own;
+}
+
 static double stored_bytes(Decoders *decoders, const IrNode *tensor, int depth) {
     IrContext *ctx = decoders->rewriter->ctx;
-    if (map_has(&decoders->stored_bytes, tensor))
-        return *(double *)map_get(&decoders->stored_bytes, tensor);
-    const IrNode *map = depth < LONGEST_CHAIN ? map_behind(decoders, tensor) : NULL;
-    double own = own_bytes(ctx, tensor), bytes = 0;
-    IR_EACH (IrNode, operand, map ? graph_operands(ctx, map) : IR_EMPTY)
-        bytes += stored_bytes(decoders, operand, depth + 1);
-    if (!map || !plan_repays_decoding(bytes, own))
-        bytes = own;
-    map_put(ctx->arena, &decoders->stored_bytes, tensor, arena_copy(ctx->arena, &bytes, sizeof bytes));
-    return bytes;
+    const IrBinding *binding = map_get(&decoders->rewriter->definitions, tensor);
+    if (!map_has(&decoders->stored_bytes, tensor)) {
+        double bytes = binding ? source_bytes(decoders, binding, depth) : own_bytes(ctx, tensor);
+        map_put(ctx->arena, &decoders->stored_bytes, tensor,
+                arena_copy(ctx->arena, &bytes, sizeof bytes));
+    }
+    return *(double *)map_get(&decoders->stored_bytes, tensor);
+}
+
+bool decoders_go_on(Decoders *decoders, const IrBinding *binding) {
+    return source_bytes(decoders, binding, 0) < own_bytes(decoders->rewriter->ctx, &binding->var->node);
 }
 
 bool decoders_may_give(Decoders *decoders, const IrNode *tensor) {
@@ -107,8 +132,8 @@ static bool read_chain(Decoders *decoders, const IrNode *tensor, int *budget, St
     IrContext *ctx = decoders->rewriter->ctx;
     Pipeline pipeline;
     IrList outputs;
-    if (--*budget < 0 ||
-        !decoders_read_call(decoders, map_behind(decoders, tensor), &pipeline, &outputs) ||
+    const IrBinding *binding = map_get(&decoders->rewriter->definitions, tensor);
+    if (--*budget < 0 || !decoders_read_call(decoders, binding->value, &pipeline, &outputs) ||
         outputs.count != 1 || &pipeline_last(&pipeline)->output->node != outputs.items[0])
         return false;
     *out = *pipeline_last(&pipeline);

@@ -20,6 +20,8 @@ bool decoders_read_call(Decoders *decoders, const IrNode *value, Pipeline *out, 
 /* Whether `tensor` comes from narrower ones by maps alone. This is quick, and reads no kernel of an
  * operator. */
 bool decoders_may_give(Decoders *decoders, const IrNode *tensor);
+/* The same for the binding at hand, which then is one more step of a decoder. */
+bool decoders_go_on(Decoders *decoders, const IrBinding *binding);
 /* A map that fills the tensor's buffer from those narrower ones, or false if none is cheap. */
 bool decoders_read(Decoders *decoders, const IrNode *tensor, Stage *out);
 

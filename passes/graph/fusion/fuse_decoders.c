@@ -2,18 +2,22 @@
  *     w = R.dequantize(q, scale, zero); y = R.matmul(x, w)    =>    y = R.call_tir(cls.matmul, (x, q, scale, zero))
  * It runs before work on weights is lifted or folded, which would store `w` in full.
  *
- * A weight's decoder always moves. That of an input moves only if the product is then one of
- * integers, since it would otherwise run again for each use of an element. */
+ * A weight's decoder always moves. That of an input would run again for each use of an element, so it
+ * moves only into a product that is then one of integers, or a kernel that reads elements about once.
+ * Quantised tensors then stay narrow between kernels. */
 #include <string.h>
 
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/graph/fusion/decoders.h"
+#include "passes/plan/cost/cost.h"
 #include "passes/stage/quantized.h"
 #include "passes/stage/window.h"
 
 /* A smaller weight saves too few bytes to repay its decoding. */
 enum { SMALLEST_NARROW_WEIGHT = 1 << 12 };
+/* A norm or a softmax reads each element this often. */
+enum { MOST_READS = 3 };
 
 /* Makes a stage that pads the decoded tensor with zeros pad its levels with the zero point, and has
  * its readers decode those. */
@@ -81,6 +85,25 @@ static bool multiplies_or_looks_up(IrContext *ctx, const Pipeline *pipeline, con
     return true;
 }
 
+static bool reads_sparingly(IrContext *ctx, const Pipeline *pipeline, const Stage *decoder) {
+    double reads = 0;
+    VECTOR_EACH (const Stage, stage, pipeline->stages) {
+        if (window_is_padding(stage) || (stage->init && contraction_combines_operands(ctx, stage)))
+            return false;
+        reads += stage_loads(ctx, stage, decoder->output).count * cost_evaluations(ctx, stage);
+    }
+    return reads <= MOST_READS * size_estimate(ctx, decoder->spatial);
+}
+
+static bool is_worth_moving(GraphRewriter *rewriter, const Pipeline *pipeline, const IrNode *operand,
+                            const Stage *decoder) {
+    IrContext *ctx = rewriter->ctx;
+    if (!graph_is_known_ahead(rewriter, operand))
+        return reads_sparingly(ctx, pipeline, decoder);
+    return size_estimate(ctx, decoder->spatial) >= SMALLEST_NARROW_WEIGHT &&
+           multiplies_or_looks_up(ctx, pipeline, decoder->output);
+}
+
 static const IrNode *call_pipeline(Decoders *decoders, const IrNode *original,
                                    const Pipeline *pipeline, IrList outputs) {
     IrContext *ctx = decoders->rewriter->ctx;
@@ -103,14 +126,13 @@ static const IrNode *call_pipeline(Decoders *decoders, const IrNode *original,
 
 static bool is_candidate(Decoders *decoders, const IrBinding *binding) {
     GraphRewriter *rewriter = decoders->rewriter;
-    const IrCall *call = graph_match(rewriter, binding, NULL);
-    if (binding->is_cast || (call ? op_is_elementwise(call->op) : !ir_as_kernel_call(binding->value)) ||
+    if (binding->is_cast || !(graph_match(rewriter, binding, NULL) || ir_as_kernel_call(binding->value)) ||
         !graph_is_movable(rewriter->ctx, rewriter->pass->module, &rewriter->overwritten, binding) ||
         graph_is_known_ahead(rewriter, binding->value))
         return false;
     IR_EACH (IrNode, operand, graph_operands(rewriter->ctx, binding->value))
         if (decoders_may_give(decoders, operand))
-            return true;
+            return !decoders_go_on(decoders, binding);
     return false;
 }
 
@@ -122,16 +144,14 @@ static const IrNode *fuse(GraphRewriter *rewriter, const IrBinding *binding) {
     if (!is_candidate(decoders, binding) ||
         !decoders_read_call(decoders, binding->value, &original, &outputs))
         return NULL;
-    Stages all = {0}, weights = {0};
+    Stages all = {0}, worthy = {0};
     IR_EACH (IrNode, operand, graph_operands(ctx, binding->value)) {
         Stage decoder;
         if (!map_has(&decoders->buffers, operand) || !decoders_read(decoders, operand, &decoder))
             continue;
         VECTOR_PUSH(ctx->arena, &all, decoder);
-        if (graph_is_known_ahead(rewriter, operand) &&
-            size_estimate(ctx, decoder.spatial) >= SMALLEST_NARROW_WEIGHT &&
-            multiplies_or_looks_up(ctx, &original, decoder.output))
-            VECTOR_PUSH(ctx->arena, &weights, decoder);
+        if (is_worth_moving(rewriter, &original, operand, &decoder))
+            VECTOR_PUSH(ctx->arena, &worthy, decoder);
     }
     Pipeline fused = with_decoders(decoders->arith, &original, all);
     const Stage *product = only_product(ctx, &fused);
@@ -139,8 +159,8 @@ static const IrNode *fuse(GraphRewriter *rewriter, const IrBinding *binding) {
         !(rewriter->pass->strict_float && dtype_is_float(ir_dtype(product->total))) &&
         quantized_match_product(decoders->arith, product, NULL, &(QuantizedProduct){0}))
         return call_pipeline(decoders, binding->value, &fused, outputs);
-    fused = with_decoders(decoders->arith, &original, weights);
-    return weights.count ? call_pipeline(decoders, binding->value, &fused, outputs) : NULL;
+    fused = with_decoders(decoders->arith, &original, worthy);
+    return worthy.count ? call_pipeline(decoders, binding->value, &fused, outputs) : NULL;
 }
 
 static void start_function(GraphRewriter *rewriter) {

@@ -73,6 +73,11 @@ static Lifetime *of_value(Lifetimes *lifetimes, const IrNode *value, int time) {
     const IrCall *view = op_as_call(value, "R.reshape");
     if (view)
         return of_value(lifetimes, view->arguments.items[0], time);
+    const IrCall *append = op_as_call(value, "R.builtin.append");
+    if (append) {
+        of_value(lifetimes, append->arguments.items[1], time);
+        return of_other_value(lifetimes, append->arguments.items[0], time);
+    }
     const IrField *field = ir_as_field(value);
     if (field && field->tuple->kind == IR_VAR) {
         Lifetime *tuple = of_variable(lifetimes, field->tuple);

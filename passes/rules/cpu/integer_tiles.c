@@ -111,8 +111,8 @@ static void substitute_term(Arith *arith, Quantized *operand, const IrAxis *term
     const IrNode **parts[] = {&operand->level, &operand->zero, &operand->scale};
     for (int i = 0; i < COUNT_OF(parts); i++)
         if (*parts[i])
-            *parts[i] = ir_rewrite(
-                &widener, ir_substitute(arith_context(arith), *parts[i], axis_var(term), position));
+            *parts[i] = arith_simplify(arith, ir_rewrite(
+                &widener, ir_substitute(arith_context(arith), *parts[i], axis_var(term), position)));
 }
 
 /* Makes the stage's reduce axis count groups, and puts the scales and the zeros in terms of that. */
@@ -129,6 +129,19 @@ static void step_by_groups(Scheduler *scheduler, Stage *stage, TilerIntegers *in
         correction_of(scheduler, product, ir_list_append(ctx, stage->spatial, &step->node),
                       IR_LIST(ctx, &member->node));
     stage_defer_init(ctx, stage);
+}
+
+static void finish_in_epilogue(Scheduler *scheduler, Stage *stage, QuantizedProduct product) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *both = product.left.scale && product.right.scale
+                             ? ir_mul(ctx, product.left.scale, product.right.scale)
+                             : NULL;
+    if (both && axes_appear_in(ctx, both, stage->spatial) && plan_reads_only_weights(scheduler, both)) {
+        product.left.scale = NULL;
+        product.right.scale = rule_pack(scheduler, "scales", both, stage->spatial);
+    }
+    quantized_sum_in_integers(ctx, stage, &product, quantized_steps(ctx, product.left),
+                              correction_of(scheduler, &product, stage->spatial, stage->reduce));
 }
 
 /* A group's totals take as many registers as the tile's. An instruction with no total of its own
@@ -164,8 +177,7 @@ void cpu_rule_integer_tiles(Scheduler *scheduler, const Group *group) {
     if (product->group)
         step_by_groups(scheduler, &stage, &integers, step);
     else
-        quantized_sum_in_integers(ctx, &stage, product, quantized_steps(ctx, product->left),
-                                  correction_of(scheduler, product, stage.spatial, stage.reduce));
+        finish_in_epilogue(scheduler, &stage, *product);
     stage.reduce = ir_list_with(ctx, stage.reduce, stage.reduce.count - 1, &step->node);
 
     Contraction contraction = integers.plan.contraction;

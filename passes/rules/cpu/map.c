@@ -159,6 +159,22 @@ static int64_t choose_chunk(Scheduler *scheduler, const Stage *stage, IrList out
                        CANDIDATES(0, 256, 1024, 4096, 16384));
 }
 
+/* Cuts the last axis where whole vectors share an element, as they do the scale of a group. */
+static void split_at_groups(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *last = axes_last(stage->spatial);
+    int64_t size = 1;
+    IR_EACH (IrNode, load, stage_loads(ctx, stage, NULL))
+        size = int_max(size, operand_sharing(scheduler->arith, load, last));
+    if (size % target_lanes(scheduler->target, stage->output->dtype) ||
+        ir_int_or(last->extent, 1) % size)
+        return;
+    Pieces groups = axis_cut(scheduler->arith, last->extent, size, "group", last->var->name);
+    stage_replace_axis(ctx, stage, last, groups.outer, groups.position);
+    stage->spatial = ir_list_append(ctx, stage->spatial, &groups.inner->node);
+    stage_simplify_loads(scheduler->arith, stage);
+}
+
 void cpu_rule_map(Scheduler *scheduler, const Group *group) {
     IrContext *ctx = scheduler->ctx;
     Stage stage = group->stage;
@@ -170,6 +186,8 @@ void cpu_rule_map(Scheduler *scheduler, const Group *group) {
     }
     if (cpu_transpose(scheduler, &stage))
         return;
+    split_at_groups(scheduler, &stage);
+    last = axes_last(stage.spatial);
     const IrNode *body = ir_store(ctx, stage.output, stage.indices, stage.value);
     IrList outer = ir_list_slice(stage.spatial, 0, stage.spatial.count - 1);
     double work = plan_thread_work(scheduler, &stage);

@@ -145,13 +145,17 @@ static const IrNode *pack_nibbles(const Tiler *tiler, const IrNode *operand) {
         !axes_appear_in(ctx, parts.level, tiler->contraction.columns))
         return NULL;
     parts = quantized_shift(tiler->scheduler->arith, parts, -parts.range.min, DTYPE_INT32);
-    const IrNode *first = ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), PER_WORD), PER_WORD),
+    const IrAxis *words = axis_cut(tiler->scheduler->arith, term->extent, PER_WORD, "word", "term").outer;
+    const IrNode *first = ir_mul_int(ctx, axis_var(words), PER_WORD),
                  *word = ir_int(ctx, DTYPE_INT32, 0);
     for (int i = 0; i < PER_WORD; i++) {
         const IrNode *level = ir_substitute(ctx, parts.level, axis_var(term), ir_add_int(ctx, first, i));
         word = ir_binary(ctx, IR_BIT_OR, word, ir_binary_int(ctx, IR_SHIFT_LEFT, level, BITS * i));
     }
-    word = tiler_pack_strips(tiler, word, tiler->terms, NULL);
+    word = tiler_pack_strips(
+        tiler, word, ir_list_with(ctx, tiler->terms, tiler->terms.count - 1, &words->node), NULL);
+    word = ir_substitute(ctx, word, axis_var(words),
+                         ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), PER_WORD));
     const IrNode *shift = ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(term), PER_WORD), BITS);
     const IrNode *level = ir_binary_int(
         ctx, IR_BIT_AND, ir_binary(ctx, IR_SHIFT_RIGHT, word, ir_cast(ctx, DTYPE_INT32, shift)), LARGEST);
