@@ -109,7 +109,7 @@ Program *build_load(IrContext *ctx, Build *build, const char *name) {
     IrEntryPoint entry = ir_entry_point(ctx, build->module, ir_find_function(ctx, build->module, name));
     Program *program = program_load(ctx, build->module, entry.function, &build->codegen);
     end_step(build, started);
-    program_set_state_length(program, state_stated_length(ctx, &entry));
+    program_set_state_length(program, inputs_state_length(ctx, &build->settings->inputs, &entry));
     return program;
 }
 

@@ -393,10 +393,23 @@ Words inputs_dimensions(IrContext *ctx, const InputSettings *settings, const Map
     return dimensions;
 }
 
+int64_t inputs_state_length(IrContext *ctx, const InputSettings *settings, const IrEntryPoint *entry) {
+    Map stated = parse_dimensions(ctx, settings->dimensions);
+    VECTOR_EACH (const IrState, state, entry->states)
+        for (int axis = 0; axis < state->type->rank; axis++) {
+            const IrVar *extent = ir_as_var(state->type->shape.items[axis]);
+            if (extent && state->dimensions[axis].size < 0 && map_has(&stated, extent->name))
+                return ir_int_or(map_get(&stated, extent->name), 0);
+        }
+    return 0;
+}
+
 const Tensor *const *inputs_gather(IrContext *ctx, const InputSettings *settings,
                                    const Map *weights, const IrEntryPoint *entry) {
     Sizes sizes = {ctx, parse_dimensions(ctx, settings->dimensions)};
     IrList types = ir_list_concat(ctx, entry->input_types, entry->weight_types);
+    VECTOR_EACH (const IrState, state, entry->states)
+        types = ir_list_append(ctx, types, IR_NODE(state->type));
     check_dimensions_in(ctx, &sizes.stated, IR_NODE(ir_tuple_type(ctx, types)),
                         arena_format(ctx->arena, "parameter of '%s'", ir_name(entry->function)),
                         DIMENSIONS_ARE_HINTS);

@@ -5,7 +5,6 @@
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/graph/functions/state.h"
-#include "passes/stage/sizes.h"
 
 static int count_stars(const char *text, const char *end) {
     int count = 0;
@@ -107,12 +106,4 @@ const IrModule *state_mark(IrContext *ctx, const IrModule *module, const BuildSe
     module = graph_keep_state(ctx, module, function, pairs, settings->quantization != NULL);
     ctx->span = IR_NO_SPAN;
     return module;
-}
-
-int64_t state_stated_length(IrContext *ctx, const IrEntryPoint *entry) {
-    VECTOR_EACH (const IrState, state, entry->states)
-        for (int axis = 0; axis < state->type->rank; axis++)
-            if (state->dimensions[axis].size < 0 && size_is_known(ctx, state->type->shape.items[axis]))
-                return (int64_t)size_estimate(ctx, ir_list_slice(state->type->shape, axis, axis + 1));
-    return 0;
 }

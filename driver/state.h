@@ -8,7 +8,5 @@
 void state_check_syntax(IrContext *ctx, Words patterns);
 /* Before the passes. Fails for a pattern that matches no pair of the entry function. */
 const IrModule *state_mark(IrContext *ctx, const IrModule *module, const BuildSettings *settings);
-/* The size that --dim gives the first axis that grows, or else 0. */
-int64_t state_stated_length(IrContext *ctx, const IrEntryPoint *entry);
 
 #endif

@@ -11,6 +11,7 @@
 #include "ir/traversal/walk.h"
 #include "passes/graph/fusion/decoders.h"
 #include "passes/plan/cost/cost.h"
+#include "passes/stage/operands.h"
 #include "passes/stage/quantized.h"
 #include "passes/stage/window.h"
 
@@ -95,11 +96,23 @@ static bool reads_sparingly(IrContext *ctx, const Pipeline *pipeline, const Stag
     return reads <= MOST_READS * size_estimate(ctx, decoder->spatial);
 }
 
+/* A product converts narrow floats as it loads or packs them. A window would do so for each tap. */
+static bool takes_narrow_floats(IrContext *ctx, const Pipeline *pipeline, const Stage *decoder) {
+    const IrNode *stored = operand_narrow(decoder->value);
+    bool has_product = false;
+    VECTOR_EACH (const Stage, stage, pipeline->stages) {
+        if (window_is_padding(stage) || window_slides(ctx, stage, stage->value, stage->spatial))
+            return false;
+        has_product |= stage->init && contraction_combines_operands(ctx, stage);
+    }
+    return has_product && ir_as_load(stored) && dtype_is_float(ir_dtype(stored));
+}
+
 static bool is_worth_moving(GraphRewriter *rewriter, const Pipeline *pipeline, const IrNode *operand,
                             const Stage *decoder) {
     IrContext *ctx = rewriter->ctx;
     if (!graph_is_known_ahead(rewriter, operand))
-        return reads_sparingly(ctx, pipeline, decoder);
+        return reads_sparingly(ctx, pipeline, decoder) || takes_narrow_floats(ctx, pipeline, decoder);
     return size_estimate(ctx, decoder->spatial) >= SMALLEST_NARROW_WEIGHT &&
            multiplies_or_looks_up(ctx, pipeline, decoder->output);
 }

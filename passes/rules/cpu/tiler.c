@@ -140,13 +140,15 @@ static void add_partial_totals(Tiler *tiler) {
     ir_push(ctx, &tiler->scheduler->section->buffers, &tiler->partial->node);
 }
 
-/* The tiles would compute a costly left operand one number at a time, and again for each panel. */
+/* The tiles would compute a costly left operand one number at a time, and again for each panel. Even
+ * the conversion of a narrow float takes a multiplier's turn. */
 static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
                                        const IrNode *left) {
     IrContext *ctx = scheduler->ctx;
     IrList axes = axes_used_by(ctx, left, stage_axes(ctx, stage));
     /* The windows of a convolution overlap, so a copy of them all would be far larger. */
-    if (cost_of_formula(ctx, left) <= CHEAP_OPERAND ||
+    bool converts = operand_narrow(left) != left && dtype_is_float(ir_dtype(left));
+    if ((cost_of_formula(ctx, left) <= CHEAP_OPERAND && !converts) ||
         size_estimate(ctx, axes) > size_estimate(ctx, operand_largest(ctx, left)->buffer->shape))
         return left;
     return rule_add_stage(scheduler, stage_of(ctx, "left", left, axes));
