@@ -12,10 +12,12 @@ static const Tensor *const *results_of(IrContext *ctx, const Options *options, B
                                        const IrEntryPoint *entry, const Tensor *const *arguments) {
     if (!options->interprets)
         return build_run(ctx, &build, entry, arguments);
-    const IrModule *module = build.settings->passes.count
-                                 ? pipeline_run(ctx, build.settings, (Model){build.module, build.weights}, NULL)
-                                 : build.module;
-    return interp_run(ctx, module, ir_find_function(ctx, module, ir_name(entry->function)), arguments);
+    const IrModule *module =
+        build.settings->passes.count
+            ? pipeline_run(ctx, build.settings, (Model){build.module, build.weights}, NULL)
+            : build.module;
+    return interp_run(ctx, module, ir_find_function(ctx, module, ir_name(entry->function)),
+                      arguments);
 }
 
 static void show_errors(IrContext *ctx, const Options *options, Build build,

@@ -59,7 +59,8 @@ static const char weights_type[] = "\n/* Weights in the form that the code runs 
                                    "void @_free_weights(@_weights *prepared);\n";
 
 static const char state_type[] =
-    "\n/* Tensors that each call reads and replaces, such as a decoder's cache. A new state is empty\n"
+    "\n/* Tensors that each call reads and replaces, such as a decoder's cache. A new state is "
+    "empty\n"
     " * along an axis that grows, and otherwise zeros. A call that fails leaves it as it was. One\n"
     " * call at a time may use it. */\n"
     "typedef struct @_state @_state;\n"
@@ -178,7 +179,8 @@ static const char *partial_shape(IrContext *ctx, const IrEntryPoint *entry, cons
     const IrFunction *function = ir_as_function(entry->function);
     IrList types = function ? ir_output_types(ctx, function->body->result->type) : IR_EMPTY;
     IrList shape = IR_EMPTY;
-    for (int i = 0; types.count == entry->results.count + entry->states.count && i < entry->results.count; i++)
+    for (int i = 0;
+         types.count == entry->results.count + entry->states.count && i < entry->results.count; i++)
         if (slot == &entry->results.items[i])
             shape = ir_as_type(types.items[i])->shape;
     if (!shape.count)

@@ -106,7 +106,8 @@ const char *build_schedule_file(IrContext *ctx, const Build *build) {
 Program *build_load(IrContext *ctx, Build *build, const char *name) {
     build_lower(ctx, build);
     double started = begin_step(ctx, build, "code generation");
-    IrEntryPoint entry = ir_entry_point(ctx, build->module, ir_find_function(ctx, build->module, name));
+    IrEntryPoint entry =
+        ir_entry_point(ctx, build->module, ir_find_function(ctx, build->module, name));
     Program *program = program_load(ctx, build->module, entry.function, &build->codegen);
     end_step(build, started);
     program_set_state_length(program, inputs_state_length(ctx, &build->settings->inputs, &entry));

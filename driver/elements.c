@@ -133,7 +133,8 @@ const char *elements_error(Arena *arena, const Tensor *actual, const Tensor *exp
     double errors = 0, magnitudes = 0, largest = 0;
     for (int64_t i = 0, count = scalar_count(actual); i < count; i++) {
         double value = number_at(actual, i), wanted = number_at(expected, i);
-        double error = value == wanted || (isnan(value) && isnan(wanted)) ? 0 : fabs(value - wanted);
+        double error =
+            value == wanted || (isnan(value) && isnan(wanted)) ? 0 : fabs(value - wanted);
         errors += error;
         magnitudes += isfinite(wanted) ? fabs(wanted) : 0;
         largest = fmax(largest, error);

@@ -393,7 +393,8 @@ Words inputs_dimensions(IrContext *ctx, const InputSettings *settings, const Map
     return dimensions;
 }
 
-int64_t inputs_state_length(IrContext *ctx, const InputSettings *settings, const IrEntryPoint *entry) {
+int64_t inputs_state_length(IrContext *ctx, const InputSettings *settings,
+                            const IrEntryPoint *entry) {
     Map stated = parse_dimensions(ctx, settings->dimensions);
     VECTOR_EACH (const IrState, state, entry->states)
         for (int axis = 0; axis < state->type->rank; axis++) {

@@ -47,7 +47,8 @@ void inputs_check_names(IrContext *ctx, const InputSettings *settings, const Map
 Words inputs_dimensions(IrContext *ctx, const InputSettings *settings, const Map *weights,
                         const IrEntryPoint *entry);
 /* The size that --dim gives the first axis of a state that grows, or else 0. */
-int64_t inputs_state_length(IrContext *ctx, const InputSettings *settings, const IrEntryPoint *entry);
+int64_t inputs_state_length(IrContext *ctx, const InputSettings *settings,
+                            const IrEntryPoint *entry);
 /* One tensor for each input and then each weight. Without input files, the missing ones are seeded
  * random values. A buffer that a PrimFunc writes starts as zeros unless it is given. */
 const Tensor *const *inputs_gather(IrContext *ctx, const InputSettings *settings,

@@ -30,9 +30,9 @@ typedef struct {
     const char *target_text; /* What `target` was parsed from. NULL is this machine's CPU. */
     Target target;
     PassList passes;
-    const char *schedule; /* The path of the schedule file that `passes` applies. */
+    const char *schedule;     /* The path of the schedule file that `passes` applies. */
     const char *quantization; /* The format that `passes` narrows weights to. */
-    Words states;         /* IN=OUT patterns. */
+    Words states;             /* IN=OUT patterns. */
     bool strict_float, check_bounds, check_each;
 
     /* The path of a tuning database, and the function of tune/ that attaches its schedules. */

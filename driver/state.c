@@ -20,7 +20,8 @@ void state_check_syntax(IrContext *ctx, Words patterns) {
         if (!sign || sign == *pattern || !sign[1] || stars > 1 ||
             stars != count_stars(sign, strchr(sign, '\0')))
             ir_fail(ctx, IR_NO_SPAN,
-                    "--state takes IN=OUT, with one * on both sides or on neither, not '%s'", *pattern);
+                    "--state takes IN=OUT, with one * on both sides or on neither, not '%s'",
+                    *pattern);
     }
 }
 
@@ -30,7 +31,8 @@ static const char *match(Arena *arena, const char *pattern, const char *name) {
     if (!name || !star)
         return name && strcmp(pattern, name) == 0 ? "" : NULL;
     size_t before = (size_t)(star - pattern), around = strlen(pattern) - 1;
-    if (strlen(name) < around || strncmp(pattern, name, before) != 0 || !words_has_suffix(name, star + 1))
+    if (strlen(name) < around || strncmp(pattern, name, before) != 0 ||
+        !words_has_suffix(name, star + 1))
         return NULL;
     return arena_string(arena, name + before, strlen(name) - around);
 }
@@ -43,8 +45,8 @@ static const char *match_slot(Arena *arena, const char *pattern, const IrSlot *s
 static int find_result(IrContext *ctx, const IrEntryPoint *entry, const char *pattern,
                        const IrSlot *input, const char *text) {
     const char *star = strchr(pattern, '*'),
-               *name = star ? arena_format(ctx->arena, "%.*s%s%s", (int)(star - pattern), pattern, text,
-                                           star + 1)
+               *name = star ? arena_format(ctx->arena, "%.*s%s%s", (int)(star - pattern), pattern,
+                                           text, star + 1)
                             : pattern;
     for (int i = 0; i < entry->results.count; i++) {
         const IrSlot *result = &entry->results.items[i];
@@ -67,18 +69,22 @@ static void add_pair(IrContext *ctx, const IrEntryPoint *entry, StatePairs *pair
     VECTOR_PUSH(ctx->arena, pairs, pair);
 }
 
-static void add_pairs(IrContext *ctx, const IrEntryPoint *entry, const char *pattern, StatePairs *pairs) {
-    const char *sign = strchr(pattern, '='), *left = arena_string(ctx->arena, pattern, (size_t)(sign - pattern));
+static void add_pairs(IrContext *ctx, const IrEntryPoint *entry, const char *pattern,
+                      StatePairs *pairs) {
+    const char *sign = strchr(pattern, '='),
+               *left = arena_string(ctx->arena, pattern, (size_t)(sign - pattern));
     bool has_matched = false;
     for (int i = 0; i < entry->inputs.count; i++) {
         const IrSlot *input = &entry->inputs.items[i];
         const char *text = match_slot(ctx->arena, left, input);
         if (text)
-            add_pair(ctx, entry, pairs, (StatePair){i, find_result(ctx, entry, sign + 1, input, text)});
+            add_pair(ctx, entry, pairs,
+                     (StatePair){i, find_result(ctx, entry, sign + 1, input, text)});
         has_matched |= text != NULL;
     }
     if (!has_matched)
-        ir_fail(ctx, IR_NO_SPAN, "--state names no input of '%s' with '%s'", ir_name(entry->function), left);
+        ir_fail(ctx, IR_NO_SPAN, "--state names no input of '%s' with '%s'",
+                ir_name(entry->function), left);
 }
 
 static bool has_tuple(IrList types) {
@@ -91,7 +97,8 @@ static bool has_tuple(IrList types) {
 const IrModule *state_mark(IrContext *ctx, const IrModule *module, const BuildSettings *settings) {
     if (!settings->states.count)
         return module;
-    IrEntryPoint entry = ir_entry_point(ctx, module, model_find_entry(ctx, module, settings->entry));
+    IrEntryPoint entry =
+        ir_entry_point(ctx, module, model_find_entry(ctx, module, settings->entry));
     const IrFunction *function = ir_as_function(entry.function);
     const char *name = ir_name(entry.function);
     if (!function || has_tuple(entry.input_types) || has_tuple(function->result->fields))

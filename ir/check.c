@@ -121,11 +121,13 @@ static const IrType *dot_type(IrContext *ctx, IrSpan span, IrList arguments) {
     IR_EACH (IrNode, factor, ir_list_slice(arguments, 0, 2)) {
         DType dtype = operand(ctx, span, factor);
         if (!dtype_is_integer(dtype) || !dtype_is_signed(total) || total.bits > 32 ||
-            dtype.bits < 8 || dtype.bits >= total.bits || dtype_bytes(dtype) != dtype_bytes(total) ||
+            dtype.bits < 8 || dtype.bits >= total.bits ||
+            dtype_bytes(dtype) != dtype_bytes(total) ||
             dtype.lanes != ir_dtype(arguments.items[0]).lanes)
-            ir_fail(ctx, span,
-                    "T.vector_dot takes two vectors of narrow integers, and int16 or int32 totals of "
-                    "the same size in bytes");
+            ir_fail(
+                ctx, span,
+                "T.vector_dot takes two vectors of narrow integers, and int16 or int32 totals of "
+                "the same size in bytes");
     }
     return ir_scalar_type(ctx, total);
 }

@@ -49,6 +49,7 @@ PASS(rewrite_dataflow_reshape)
 /* Scheduling. */
 PASS(inline_stages)
 PASS(choose_layouts)
+PASS(share_tables)
 PASS(annotate_concatenations)
 PASS(reserve_kernels)
 PASS(apply_schedule)

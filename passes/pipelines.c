@@ -16,8 +16,10 @@ const PassPipeline pass_pipelines[] = {
                "FoldShapeArithmetic,"
                "CanonicalizeBindings, SimplifyOperators, FuseAttention, SimplifyOperators, "
                "ShareAttentionHeads,"
-               "SinkDequantize, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, DeadCodeElimination,"
-               "CombineParallelMatmul(only_gains=True), FuseDecoders, EliminateCommonSubexpr, FoldConstant, LiftConstants,"
+               "SinkDequantize, FoldScaleAndShift, SinkReshapes, EliminateCommonSubexpr, "
+               "DeadCodeElimination,"
+               "CombineParallelMatmul(only_gains=True), FuseDecoders, EliminateCommonSubexpr, "
+               "FoldConstant, LiftConstants,"
                "LiftTransformParams"},
     {.name = "group",
      .summary = "Turns operators into kernels, and groups those that are to be fused.",
@@ -28,9 +30,10 @@ const PassPipeline pass_pipelines[] = {
                "RewriteDataflowReshape"},
     {.name = "schedule",
      .summary = "Chooses layouts and loop orders, and moves the packing of weights out of the run.",
-     .passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoSchedule,"
-               "SplitWeightStages, EliminateCommonSubexpr, LiftConstants, LiftTransformParams, "
-               "DeadCodeElimination",
+     .passes =
+         "ChooseLayouts, ShareTables, RewriteDataflowReshape, AnnotateConcatenations, AutoSchedule,"
+         "SplitWeightStages, EliminateCommonSubexpr, LiftConstants, LiftTransformParams, "
+         "DeadCodeElimination",
      .gpu_passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoScheduleGPU,"
                    "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
     {.name = "plan",

@@ -53,7 +53,9 @@ static LLVMValueRef emit_weight_check(Emitter *emitter, const IrEntryPoint *entr
                        .type = ir_tuple_type(ctx, entry->weight_types),
                        .subject = "the weights"};
     IrList parameters = ir_as_function(entry->function)->parameters;
-    IR_EACH (IrNode, weight, ir_list_slice(parameters, entry->input_types.count + entry->states.count, parameters.count))
+    IR_EACH (
+        IrNode, weight,
+        ir_list_slice(parameters, entry->input_types.count + entry->states.count, parameters.count))
         VECTOR_PUSH(ctx->arena, &pattern.field_subjects,
                     host_argument_subject(ctx, entry->function, weight));
     host_match_all(emitter, (Patterns){&pattern, 1, 0});
@@ -100,7 +102,7 @@ static LLVMValueRef describe_entry(Emitter *emitter, const IrEntryPoint *entry) 
                                                   : LLVMConstNull(emitter->pointer);
     const IrFunction *graph = ir_as_function(entry->function);
     const IrModule *placed = emitter->compilation->device ? emitter->compilation->module : NULL;
-    const char *results = graph                  ? spelling_of(ctx, ir_entry_result_type(ctx, entry), placed)
+    const char *results = graph ? spelling_of(ctx, ir_entry_result_type(ctx, entry), placed)
                           : entry->results.count ? "P"
                                                  : "()";
     return emit_record(
@@ -111,7 +113,7 @@ static LLVMValueRef describe_entry(Emitter *emitter, const IrEntryPoint *entry) 
             emit_string(emitter, spelling_of(ctx, ir_tuple_type(ctx, entry->weight_types), NULL)),
             emit_string(emitter, results), emit_record(emitter, names),
             host_weights_header(emitter), host_stored_weights(emitter, entry->function),
- describe_states(emitter, entry), emit_int64(emitter, entry->states.count)));
+            describe_states(emitter, entry), emit_int64(emitter, entry->states.count)));
 }
 
 _Noreturn void host_fail_symbol_clash(Emitter *emitter, const char *symbol) {
@@ -154,7 +156,8 @@ static void emit_role(Emitter *emitter, const IrEntryPoint *entry, LLVMValueRef 
 
     int count = (role == ABI_PREPARE || role == ABI_RUN) +
                 (role != ABI_RUN) * entry->weights.count +
-                (role != ABI_PREPARE) * ((entry->states.count > 0) + entry->inputs.count + entry->results.count);
+                (role != ABI_PREPARE) *
+                    ((entry->states.count > 0) + entry->inputs.count + entry->results.count);
     LlvmValues parameters = {ARENA_ARRAY(ctx->arena, LLVMValueRef, count), count, count};
     LLVMGetParams(begin_export(emitter, symbol, count, exports), parameters.items);
     LLVMValueRef array = emit_array(emitter, parameters);

@@ -54,7 +54,8 @@ void host_emit_ffi_export(Emitter *emitter, const IrEntryPoint *entry, LLVMValue
 }
 
 void host_emit_ffi_state(Emitter *emitter, Map *exports) {
-    emit_export(emitter, "_state_create", "ffi_state_create",
-                describe_function(emitter, &(IrEntryPoint){0}, LLVMConstNull(emitter->pointer), ABI_CALL),
-                exports);
+    emit_export(
+        emitter, "_state_create", "ffi_state_create",
+        describe_function(emitter, &(IrEntryPoint){0}, LLVMConstNull(emitter->pointer), ABI_CALL),
+        exports);
 }

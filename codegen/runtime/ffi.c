@@ -106,7 +106,8 @@ static void take_arguments(Call *call, int64_t first) {
         take_value(call, &call->values[i]);
     if (call->taken != call->function->parameter_count)
         irc_fail(call->worker, "the function takes %ld arguments%s, but was given %ld",
-                 call->function->parameter_count, first ? " after its weights or state" : "", call->taken);
+                 call->function->parameter_count, first ? " after its weights or state" : "",
+                 call->taken);
 }
 
 typedef void Deleter(void *object, int flags);
@@ -126,9 +127,10 @@ static void delete_state(void *object, int flags) {
 }
 
 static void *given_handle(const Call *call, int position, Deleter *deleter) {
-    const FfiHandle *handle = position < call->value_count && call->values[position].type == FFI_OBJECT
-                                  ? call->values[position].pointer
-                                  : NULL;
+    const FfiHandle *handle =
+        position < call->value_count && call->values[position].type == FFI_OBJECT
+            ? call->values[position].pointer
+            : NULL;
     if (!handle || handle->object.deleter != deleter)
         irc_fail(call->worker, "the %s argument must be %s", position ? "second" : "first",
                  deleter == delete_state ? "a state that this library made"

@@ -138,7 +138,8 @@ void irc_finish_call(Reader *reader, const Entry *entry, Value *arguments) {
     for (int64_t i = 0; i < count; i++)
         stage_result(worker, results[i], reader->tensors[i], reader->names[i],
                      &worker->destinations[i]);
-    Value *const *states = worker->state ? fields_of(value) + value->count - entry->state_count : NULL;
+    Value *const *states =
+        worker->state ? fields_of(value) + value->count - entry->state_count : NULL;
     if (states)
         irc_state_stage(worker, states);
     for (int64_t i = 0; i < count; i++)

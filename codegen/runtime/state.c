@@ -1,12 +1,12 @@
-/* Tensors that live from one call to the next. A call never overwrites what they hold: it writes past
- * the end of one, or into a spare block. So a call that fails leaves them as they were. */
+/* Tensors that live from one call to the next. A call never overwrites what they hold: it writes
+ * past the end of one, or into a spare block. So a call that fails leaves them as they were. */
 #include "codegen/runtime/entry.h"
 
 typedef struct {
     Value tensor;
     int64_t *shape;
     Destination block, spare; /* The first holds the tensor, and may have room for more. */
-    bool has_grown; /* In this call. The spare may then be a block that it outgrew. */
+    bool has_grown;           /* In this call. The spare may then be a block that it outgrew. */
 } Slot;
 
 struct State {
@@ -121,7 +121,8 @@ Value *irc_state_open(Worker *worker, const Entry *entry, State *state, void *co
     Value **fields = irc_allocate(worker, state->count * (int64_t)sizeof(Value *));
     for (int64_t i = 0; i < state->count; i++) {
         const Value *tensor = &state->slots[i].tensor;
-        fields[i] = irc_box(worker, VALUE_TENSOR, tensor->dtype, tensor->count, tensor->data, tensor->shape);
+        fields[i] = irc_box(worker, VALUE_TENSOR, tensor->dtype, tensor->count, tensor->data,
+                            tensor->shape);
     }
     return irc_box(worker, VALUE_TUPLE, 0, state->count, (void *)fields, NULL);
 }
@@ -144,7 +145,8 @@ Value *irc_append(Worker *worker, const Value *rows, const Value *more) {
         fits = more->shape[axis] == rows->shape[axis];
     if (!fits)
         irc_fail(worker, "the rows that are appended do not match the earlier ones");
-    int64_t old_bytes = irc_value_bytes(worker, rows), bytes = old_bytes + irc_value_bytes(worker, more);
+    int64_t old_bytes = irc_value_bytes(worker, rows),
+            bytes = old_bytes + irc_value_bytes(worker, more);
     Slot *slot = growable_slot(worker, rows, old_bytes);
     /* Doubling keeps the copies to a constant for each row. */
     if (slot && slot->block.bytes < bytes) {

@@ -152,7 +152,8 @@ ArithBounds arith_atom_bounds(Arith *arith, const IrNode *atom) {
         return between(ir_as_int(atom)->value, ir_as_int(atom)->value);
     const Fact *fact = map_get(&arith->latest, atom);
     if (ir_as_var(atom))
-        return fact ? intersect(fact->bounds, arith_dtype_bounds(dtype)) : arith_dtype_bounds(dtype);
+        return fact ? intersect(fact->bounds, arith_dtype_bounds(dtype))
+                    : arith_dtype_bounds(dtype);
     Memo *memo = arith_memo(arith, atom);
     if (!memo->has_bounds) {
         memo->bounds = intersect(confine(atom, structural_bounds(arith, atom)),

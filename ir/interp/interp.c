@@ -99,7 +99,8 @@ static const IrNode *zeros(Machine *machine, const IrType *type) {
 static const IrNode *new_state(Run *run, const IrState *state) {
     IrContext *ctx = run->machine.ctx;
     IrVector shape = {0};
-    for (const IrStateDimension *from = state->dimensions; shape.count < state->type->rank; from++) {
+    for (const IrStateDimension *from = state->dimensions; shape.count < state->type->rank;
+         from++) {
         const Tensor *input = from->input < 0 ? NULL : run->arguments[from->input];
         ir_push(ctx, &shape,
                 ir_int64(ctx, input && from->axis < input->rank ? input->shape[from->axis]

@@ -76,7 +76,8 @@ static void block_scales(Op *op) {
     at = op_simplify(op, ir_floor_mod(ctx, ir_list_last(shape), size)) == ir_int64(ctx, 0)
              ? at
              : op_clamp(ctx, at, ir_list_last(shape));
-    const IrNode *x = op_read(op, &op->inputs[0], ir_list_with(ctx, peak->index, shape.count - 1, at));
+    const IrNode *x =
+        op_read(op, &op->inputs[0], ir_list_with(ctx, peak->index, shape.count - 1, at));
     x = ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_INT32,
                            IR_LIST(ctx, ir_cast(ctx, DTYPE_FLOAT32, x)));
     const OpTensor *peaks = op_reduce(peak, IR_MAX, ir_binary_int(ctx, IR_BIT_AND, x, INT32_MAX));

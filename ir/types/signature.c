@@ -185,12 +185,14 @@ static int count_states(IrContext *ctx, const IrFunction *function, int input_co
     bool fits = count >= 0 && count <= input_count && count <= results.count;
     for (int i = 1; fits && i <= count; i++) {
         const IrType *type = function->parameters.items[input_count - i]->type;
-        fits = type->type_kind == IR_TYPE_TENSOR && type->has_shape && !dtype_is_void(type->dtype) &&
+        fits = type->type_kind == IR_TYPE_TENSOR && type->has_shape &&
+               !dtype_is_void(type->dtype) &&
                ir_as_type(results.items[results.count - i])->type_kind == IR_TYPE_TENSOR;
     }
     if (!fits)
         ir_fail(ctx, function->node.span,
-                "'" IR_KEY_STATE "' must count last inputs and last results that are tensors of known "
+                "'" IR_KEY_STATE
+                "' must count last inputs and last results that are tensors of known "
                 "shape and dtype");
     return (int)count;
 }
@@ -206,7 +208,8 @@ const IrType *ir_entry_result_type(IrContext *ctx, const IrEntryPoint *entry) {
     const IrType *whole = ir_as_function(entry->function)->result;
     if (!entry->states.count)
         return whole;
-    return ir_tuple_type(ctx, ir_list_slice(whole->fields, 0, whole->fields.count - entry->states.count));
+    return ir_tuple_type(
+        ctx, ir_list_slice(whole->fields, 0, whole->fields.count - entry->states.count));
 }
 
 bool ir_module_has_state(const IrModule *module) {

@@ -58,7 +58,8 @@ static bool fit(Arith *arith, PlannedIntegers *plan, int side) {
         !store_right(arith, plan))
         return false;
     int64_t pair = 2 * magnitude(plan->product.left.range) * magnitude(plan->product.right.range);
-    plan->longest_run = dot_total(plan->instruction).bits == 16 ? INT16_MAX / int_max(pair, 1) : INT32_MAX;
+    plan->longest_run =
+        dot_total(plan->instruction).bits == 16 ? INT16_MAX / int_max(pair, 1) : INT32_MAX;
     return plan->longest_run >= 2;
 }
 
@@ -100,13 +101,15 @@ bool plan_integer_tiles(Scheduler *scheduler, Stage stage, Contraction contracti
     while ((general.instruction = target_next_dot(scheduler->target, general.instruction)))
         for (int side = 0; side < 2; side++) {
             PlannedIntegers plan = general;
-            bool is_as_fast = !best.instruction ||
-                              (dtype_equal(dot_total(plan.instruction), dot_total(best.instruction)) &&
-                               dot_operand(plan.instruction, 0).bits == best.right_dtype.bits);
+            bool is_as_fast =
+                !best.instruction ||
+                (dtype_equal(dot_total(plan.instruction), dot_total(best.instruction)) &&
+                 dot_operand(plan.instruction, 0).bits == best.right_dtype.bits);
             if (is_as_fast && fit(scheduler->arith, &plan, side) &&
                 (!best.instruction || extra_work(&plan) < extra_work(&best)))
                 best = plan;
         }
     *out = (Group){METHOD_INTEGER_TILES, stage, .integers = best};
-    return best.instruction && plan_choose_flag(scheduler, &stage, "choose_algorithm.integers", true);
+    return best.instruction &&
+           plan_choose_flag(scheduler, &stage, "choose_algorithm.integers", true);
 }

@@ -18,8 +18,8 @@ typedef enum {
     METHOD_MAP,
     METHOD_PREFETCHING_MAP, /* It fetches what later stages and rows need, while it computes. */
     METHOD_REDUCE,
-    METHOD_DOTS,  /* A product whose vectors run along its terms. */
-    METHOD_TILES, /* A contraction in register tiles. */
+    METHOD_DOTS,          /* A product whose vectors run along its terms. */
+    METHOD_TILES,         /* A contraction in register tiles. */
     METHOD_INTEGER_TILES, /* The same with instructions for dot products of narrow integers. */
     METHOD_WINOGRAD,
     /* For several. */

@@ -144,8 +144,8 @@ const IrNode *contraction_term(IrContext *ctx, const Contraction *contraction, c
                                     : term;
 }
 
-/* Whether a factor depends on `axis` only through `group`. Otherwise the division picks a scale or a
- * word of some packed weights. */
+/* Whether a factor depends on `axis` only through `group`. Otherwise the division picks a scale or
+ * a word of some packed weights. */
 static bool has_grouped_factor(IrContext *ctx, const Stage *stage, const IrBinary *group) {
     const IrBinary *product = ir_as_binary(stage->value);
     IR_EACH (IrNode, factor, IR_LIST(ctx, product->left, product->right))

@@ -20,8 +20,8 @@ const IrLoad *operand_largest(IrContext *ctx, const IrNode *node);
 /* The load that moves with most of the stage's steps, and of several the largest. May be NULL. */
 const IrLoad *operand_main(IrContext *ctx, const Stage *stage);
 /* The stored values that `node` is computed from: its loads, without those that only give an
- * index. A lazy choice among loads, as in a concatenation, counts as one. The rest of `node` decodes them, with a cast, a scale or a shift of
- * bits. */
+ * index. A lazy choice among loads, as in a concatenation, counts as one. The rest of `node`
+ * decodes them, with a cast, a scale or a shift of bits. */
 IrList operand_stored(IrContext *ctx, const IrNode *node);
 /* Those of them that are loads, which every evaluation makes. */
 IrList operand_sure_loads(IrContext *ctx, const IrNode *node);

@@ -40,7 +40,8 @@ static const IrNode *as_small_integer(Arith *arith, const IrNode *node) {
         return first && second ? ir_if_then_else(ctx, choice->condition, first, second) : NULL;
     }
     Quantized parts;
-    return quantized_match(arith, node, &parts) && !parts.scale ? quantized_steps(ctx, parts) : NULL;
+    return quantized_match(arith, node, &parts) && !parts.scale ? quantized_steps(ctx, parts)
+                                                                : NULL;
 }
 
 /* A second factor would be rounded at another place, unless it is a power of two. */
@@ -88,10 +89,12 @@ const IrNode *quantized_steps(IrContext *ctx, Quantized operand) {
 Quantized quantized_shift(Arith *arith, Quantized operand, int64_t offset, DType dtype) {
     IrContext *ctx = arith_context(arith);
     /* The sum wraps in `dtype`, to the right value. */
-    const IrNode *level = ir_add_int(ctx, ir_cast(ctx, dtype, operand.level),
-                                     dtype_wrap(dtype, offset));
-    return (Quantized){level, arith_simplify(arith, ir_add_int(ctx, operand.zero, offset)),
-                       operand.scale, {operand.range.min + offset, operand.range.max + offset}};
+    const IrNode *level =
+        ir_add_int(ctx, ir_cast(ctx, dtype, operand.level), dtype_wrap(dtype, offset));
+    return (Quantized){level,
+                       arith_simplify(arith, ir_add_int(ctx, operand.zero, offset)),
+                       operand.scale,
+                       {operand.range.min + offset, operand.range.max + offset}};
 }
 
 /* Narrows `group` to the terms that share `parameter`. Returns false if no neighbours do. */

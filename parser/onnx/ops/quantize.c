@@ -30,7 +30,8 @@ static bool is_all_zeros(const Tensor *tensor) {
 static const IrNode *rescaled(OnnxNode *node, const char *op, const IrNode *scale, DType level,
                               DType result) {
     const IrNode *zero = parameter(node, "zero");
-    if (!zero || (dtype_is_integer(level) && is_all_zeros(onnx_tensor(node, onnx_get(node, "zero")))))
+    if (!zero ||
+        (dtype_is_integer(level) && is_all_zeros(onnx_tensor(node, onnx_get(node, "zero")))))
         zero = ONNX(node, "R.const(0, $)", level);
     if (onnx_int(node, "block_size"))
         return ONNX(node, "$(x, $, $, block_size, axis, $)",

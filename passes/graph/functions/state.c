@@ -1,10 +1,8 @@
-/* A state that a concatenation extends gets that axis first. Its rows then stay where they are as it
- * grows, and attention reads the keys of all heads in one stream:
- *     present = R.concat((past, new), axis=2)
- * becomes
- *     rows = R.builtin.append(past, R.permute_dims(new, [2, 0, 1, 3]))
- *     present = R.permute_dims(rows, [1, 2, 0, 3])
- * The function stays pure. Only its C functions treat the pairs differently. */
+/* A state that a concatenation extends gets that axis first. Its rows then stay where they are as
+ * it grows, and attention reads the keys of all heads in one stream: present = R.concat((past,
+ * new), axis=2) becomes rows = R.builtin.append(past, R.permute_dims(new, [2, 0, 1, 3])) present =
+ * R.permute_dims(rows, [1, 2, 0, 3]) The function stays pure. Only its C functions treat the pairs
+ * differently. */
 #include "passes/graph/functions/state.h"
 
 #include "ir/attribute.h"
@@ -60,20 +58,22 @@ static void find_extension(const Keeper *keeper, State *state) {
 }
 
 /* Moves the axis at `from` to `to`, and converts. */
-static const IrNode *rearranged(Keeper *keeper, const IrNode *tensor, int from, int to, DType dtype) {
+static const IrNode *rearranged(Keeper *keeper, const IrNode *tensor, int from, int to,
+                                DType dtype) {
     IrContext *ctx = keeper->ctx;
     IrList axes = IR_EMPTY;
     for (int i = 0; i < tensor->type->rank; i++)
         axes = i == from ? axes : ir_list_append(ctx, axes, ir_int64(ctx, i));
     const IrNode *order = ir_array(ctx, ir_list_insert(ctx, axes, to, ir_int64(ctx, from)));
     if (!dtype_equal(ir_dtype(tensor), dtype))
-        tensor = ir_emit(&keeper->builder, "converted",
-                         op_call(ctx, "R.astype",
-                                 IR_LIST(ctx, tensor, ir_string(ctx, dtype_name(ctx->arena, dtype))),
-                                 IR_EMPTY));
-    return from == to ? tensor
-                      : ir_emit(&keeper->builder, "moved",
-                                op_call(ctx, "R.permute_dims", IR_LIST(ctx, tensor, order), IR_EMPTY));
+        tensor = ir_emit(
+            &keeper->builder, "converted",
+            op_call(ctx, "R.astype",
+                    IR_LIST(ctx, tensor, ir_string(ctx, dtype_name(ctx->arena, dtype))), IR_EMPTY));
+    return from == to
+               ? tensor
+               : ir_emit(&keeper->builder, "moved",
+                         op_call(ctx, "R.permute_dims", IR_LIST(ctx, tensor, order), IR_EMPTY));
 }
 
 /* Binds the variable to the state's rows, in the form that the function was written for. */
@@ -86,10 +86,11 @@ static void emit_view(Keeper *keeper, const State *state, const IrVar *var, cons
 
 static void emit_extension(Keeper *keeper, State *state) {
     IrContext *ctx = keeper->ctx;
-    const IrNode *more = rearranged(keeper, parts_of(keeper, state->extension).items[1], state->axis, 0,
-                                    ir_dtype(state->kept));
-    state->result = ir_emit(&keeper->builder, "rows",
-                            op_call(ctx, "R.builtin.append", IR_LIST(ctx, state->kept, more), IR_EMPTY));
+    const IrNode *more = rearranged(keeper, parts_of(keeper, state->extension).items[1],
+                                    state->axis, 0, ir_dtype(state->kept));
+    state->result =
+        ir_emit(&keeper->builder, "rows",
+                op_call(ctx, "R.builtin.append", IR_LIST(ctx, state->kept, more), IR_EMPTY));
     emit_view(keeper, state, state->extension->var, state->result);
 }
 
@@ -150,15 +151,19 @@ static State read_state(Keeper *keeper, const IrNode *given, const IrNode *resul
 }
 
 /* A dimension that no input gives starts at 0, which makes sense only if calls change it. */
-static void check_sizes(IrContext *ctx, const IrModule *module, const IrNode *function, States states) {
+static void check_sizes(IrContext *ctx, const IrModule *module, const IrNode *function,
+                        States states) {
     IrEntryPoint entry = ir_entry_point(ctx, module, function);
     for (int i = 0; i < states.count; i++) {
-        IrList shape = states.items[i].kept->type->shape, next = states.items[i].result->type->shape;
+        IrList shape = states.items[i].kept->type->shape,
+               next = states.items[i].result->type->shape;
         for (int axis = 0; axis < next.count; axis++)
-            if (entry.states.items[i].dimensions[axis].size < 0 && shape.items[axis] == next.items[axis])
-                ir_fail(ctx, states.items[i].given->span,
-                        "the size '%s' of the state '%s' does not grow, and no other input gives it",
-                        ir_show(ctx, shape.items[axis]), ir_name(states.items[i].given));
+            if (entry.states.items[i].dimensions[axis].size < 0 &&
+                shape.items[axis] == next.items[axis])
+                ir_fail(
+                    ctx, states.items[i].given->span,
+                    "the size '%s' of the state '%s' does not grow, and no other input gives it",
+                    ir_show(ctx, shape.items[axis]), ir_name(states.items[i].given));
     }
 }
 
@@ -193,12 +198,14 @@ const IrModule *graph_keep_state(IrContext *ctx, const IrModule *module, const I
     VECTOR_EACH (const StatePair, pair, pairs) {
         const IrNode *given = inputs.items[pair->parameter];
         if (map_has(&overwritten, given))
-            ir_fail(ctx, given->span,
-                    "'%s' may be written in place, which a failed call could not undo; pass it as an "
-                    "argument, without --state",
-                    ir_name(given));
+            ir_fail(
+                ctx, given->span,
+                "'%s' may be written in place, which a failed call could not undo; pass it as an "
+                "argument, without --state",
+                ir_name(given));
         is_state_input[pair->parameter] = is_state_result[pair->result] = true;
-        VECTOR_PUSH(ctx->arena, &states, read_state(&keeper, given, results.items[pair->result], in_half));
+        VECTOR_PUSH(ctx->arena, &states,
+                    read_state(&keeper, given, results.items[pair->result], in_half));
     }
     emit_body(&keeper, states);
 

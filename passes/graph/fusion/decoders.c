@@ -21,7 +21,8 @@ static const IrBuffer *buffer_of(Decoders *decoders, const IrNode *tensor) {
 }
 
 static bool bind(Decoders *decoders, const IrNode *value, KernelBinding *out) {
-    IrModuleEditor *module = ir_as_call(value) ? &decoders->scratch : decoders->rewriter->builder.module;
+    IrModuleEditor *module =
+        ir_as_call(value) ? &decoders->scratch : decoders->rewriter->builder.module;
     IrScopeBuilder builder = {.ctx = decoders->rewriter->ctx, .module = module};
     if (ir_as_call(value))
         value = op_legalize(&builder, ir_as_call(value));
@@ -96,7 +97,8 @@ static double own_bytes(IrContext *ctx, const IrNode *tensor) {
 
 static double stored_bytes(Decoders *decoders, const IrNode *tensor, int depth);
 
-/* The bytes of the narrowest tensors that the binding can be computed from by maps, or else its own. */
+/* The bytes of the narrowest tensors that the binding can be computed from by maps, or else its
+ * own. */
 static double source_bytes(Decoders *decoders, const IrBinding *binding, int depth) {
     IrContext *ctx = decoders->rewriter->ctx;
     const IrNode *map = depth < LONGEST_CHAIN ? as_map(decoders, binding) : NULL;
@@ -106,7 +108,8 @@ static double source_bytes(Decoders *decoders, const IrBinding *binding, int dep
         given += own_bytes(ctx, operand);
     }
     /* A step that narrows or combines decoded tensors is their reader. */
-    return map && plan_repays_decoding(bytes, own) && !plan_repays_decoding(own, given) ? bytes : own;
+    return map && plan_repays_decoding(bytes, own) && !plan_repays_decoding(own, given) ? bytes
+                                                                                        : own;
 }
 
 static double stored_bytes(Decoders *decoders, const IrNode *tensor, int depth) {
@@ -121,7 +124,8 @@ static double stored_bytes(Decoders *decoders, const IrNode *tensor, int depth) 
 }
 
 bool decoders_go_on(Decoders *decoders, const IrBinding *binding) {
-    return source_bytes(decoders, binding, 0) < own_bytes(decoders->rewriter->ctx, &binding->var->node);
+    return source_bytes(decoders, binding, 0) <
+           own_bytes(decoders->rewriter->ctx, &binding->var->node);
 }
 
 bool decoders_may_give(Decoders *decoders, const IrNode *tensor) {
@@ -185,6 +189,9 @@ static const IrNode *merge_choices(IrRewriter *rewriter, const IrNode *node) {
 static bool converts(IrContext *ctx, const IrNode *formula) {
     IR_EACH (IrCast, cast, ir_collect(ctx, formula, IR_CAST))
         if (!ir_is_pure(cast->value) && !dtype_is_bool(ir_dtype(cast->value)))
+            return true;
+    IR_EACH (IrBinary, step, ir_collect(ctx, formula, IR_BINARY))
+        if (step->op == IR_SHIFT_RIGHT && !ir_is_pure(step->left))
             return true;
     return false;
 }

@@ -1,10 +1,11 @@
 /* Moves the widening of a narrow tensor into the product or the lookup that reads it:
- *     w = R.dequantize(q, scale, zero); y = R.matmul(x, w)    =>    y = R.call_tir(cls.matmul, (x, q, scale, zero))
- * It runs before work on weights is lifted or folded, which would store `w` in full.
+ *     w = R.dequantize(q, scale, zero); y = R.matmul(x, w)    =>    y = R.call_tir(cls.matmul, (x,
+ * q, scale, zero)) It runs before work on weights is lifted or folded, which would store `w` in
+ * full.
  *
- * A weight's decoder always moves. That of an input would run again for each use of an element, so it
- * moves only into a product that is then one of integers, or a kernel that reads elements about once.
- * Quantised tensors then stay narrow between kernels. */
+ * A weight's decoder always moves. That of an input would run again for each use of an element, so
+ * it moves only into a product that is then one of integers, or a kernel that reads elements about
+ * once. Quantised tensors then stay narrow between kernels. */
 #include <string.h>
 
 #include "ir/attribute.h"
@@ -77,7 +78,8 @@ static const Stage *only_product(IrContext *ctx, const Pipeline *pipeline) {
 }
 
 /* Whether the pipeline reads the buffer only as a product's operand, or at indices from memory. */
-static bool multiplies_or_looks_up(IrContext *ctx, const Pipeline *pipeline, const IrBuffer *buffer) {
+static bool multiplies_or_looks_up(IrContext *ctx, const Pipeline *pipeline,
+                                   const IrBuffer *buffer) {
     const Stage *product = only_product(ctx, pipeline);
     VECTOR_EACH (const Stage, stage, pipeline->stages)
         IR_EACH (IrLoad, load, stage_loads(ctx, stage, buffer))
@@ -101,18 +103,19 @@ static bool takes_narrow_floats(IrContext *ctx, const Pipeline *pipeline, const 
     const IrNode *stored = operand_narrow(decoder->value);
     bool has_product = false;
     VECTOR_EACH (const Stage, stage, pipeline->stages) {
-        if (window_is_padding(stage) || window_slides(ctx, stage, stage->value, stage->spatial))
+        if (window_slides(ctx, stage, stage->value, stage->spatial))
             return false;
         has_product |= stage->init && contraction_combines_operands(ctx, stage);
     }
     return has_product && ir_as_load(stored) && dtype_is_float(ir_dtype(stored));
 }
 
-static bool is_worth_moving(GraphRewriter *rewriter, const Pipeline *pipeline, const IrNode *operand,
-                            const Stage *decoder) {
+static bool is_worth_moving(GraphRewriter *rewriter, const Pipeline *pipeline,
+                            const IrNode *operand, const Stage *decoder) {
     IrContext *ctx = rewriter->ctx;
     if (!graph_is_known_ahead(rewriter, operand))
-        return reads_sparingly(ctx, pipeline, decoder) || takes_narrow_floats(ctx, pipeline, decoder);
+        return reads_sparingly(ctx, pipeline, decoder) ||
+               takes_narrow_floats(ctx, pipeline, decoder);
     return size_estimate(ctx, decoder->spatial) >= SMALLEST_NARROW_WEIGHT &&
            multiplies_or_looks_up(ctx, pipeline, decoder->output);
 }
@@ -133,13 +136,15 @@ static const IrNode *call_pipeline(Decoders *decoders, const IrNode *original,
     const IrNode *call = ir_call_new_kernel(editor, name, ir_finish(arguments), ir_finish(inputs),
                                             outputs, pipeline_write(ctx, pipeline), original->type);
     /* Other kernels read the same tensors, and each needs buffers of its own. */
-    ir_editor_put(editor, ir_clone(ctx, ir_editor_find(editor, ir_as_kernel_call(call)->kernel->name)));
+    ir_editor_put(editor,
+                  ir_clone(ctx, ir_editor_find(editor, ir_as_kernel_call(call)->kernel->name)));
     return call;
 }
 
 static bool is_candidate(Decoders *decoders, const IrBinding *binding) {
     GraphRewriter *rewriter = decoders->rewriter;
-    if (binding->is_cast || !(graph_match(rewriter, binding, NULL) || ir_as_kernel_call(binding->value)) ||
+    if (binding->is_cast ||
+        !(graph_match(rewriter, binding, NULL) || ir_as_kernel_call(binding->value)) ||
         !graph_is_movable(rewriter->ctx, rewriter->pass->module, &rewriter->overwritten, binding) ||
         graph_is_known_ahead(rewriter, binding->value))
         return false;

@@ -70,7 +70,8 @@ static const IrNode *sink(GraphRewriter *rewriter, const IrCall *call) {
     IR_EACH (IrNode, part, parts ? parts->fields : ir_list_slice(call->arguments, 0, 1)) {
         decoding = decoding_of(rewriter, part, &grid);
         if (!decoding || (levels.count && (!are_same(first, grid) ||
-            !dtype_equal(ir_dtype(levels.items[0]), ir_dtype(decoding->arguments.items[0])))))
+                                           !dtype_equal(ir_dtype(levels.items[0]),
+                                                        ir_dtype(decoding->arguments.items[0])))))
             return NULL;
         first = grid;
         ir_push(ctx, &levels, decoding->arguments.items[0]);
@@ -78,9 +79,9 @@ static const IrNode *sink(GraphRewriter *rewriter, const IrCall *call) {
     if (!decoding)
         return NULL;
     const IrNode *operand = parts ? ir_tuple(ctx, ir_finish(levels)) : levels.items[0];
-    const IrNode *moved = graph_emit(
-        rewriter, "levels",
-        graph_call_again(ctx, call, ir_list_with(ctx, call->arguments, 0, operand)));
+    const IrNode *moved =
+        graph_emit(rewriter, "levels",
+                   graph_call_again(ctx, call, ir_list_with(ctx, call->arguments, 0, operand)));
     IrCall after = *decoding;
     after.attributes = ir_with_attribute(ctx, after.attributes, "axis", ir_int64(ctx, -1));
     return graph_call_again(ctx, &after, ir_list_with(ctx, after.arguments, 0, moved));

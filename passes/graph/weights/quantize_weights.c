@@ -25,9 +25,9 @@ static const Format formats[] = {
 
 typedef struct {
     const Format *format;
-    Map decoded;    /* A weight, with its terms along its last axis, to what stands for it. */
-    Map tied;       /* The set of tables that are both looked up and multiplied. */
-    int count;      /* Of the weights that were narrowed. */
+    Map decoded;     /* A weight, with its terms along its last axis, to what stands for it. */
+    Map tied;        /* The set of tables that are both looked up and multiplied. */
+    int count;       /* Of the weights that were narrowed. */
     double bytes[2]; /* Theirs before and after. */
 } Quantizer;
 
@@ -49,7 +49,8 @@ static const IrNode *last_axis_slice(GraphRewriter *rewriter, const IrNode *tens
     IrList arguments = IR_LIST(ctx, tensor);
     const int64_t numbers[] = {tensor->type->rank - 1, begin, end, stride};
     for (int i = 0; i < COUNT_OF(numbers); i++)
-        arguments = ir_list_append(ctx, arguments, ir_array(ctx, IR_LIST(ctx, ir_int64(ctx, numbers[i]))));
+        arguments =
+            ir_list_append(ctx, arguments, ir_array(ctx, IR_LIST(ctx, ir_int64(ctx, numbers[i]))));
     return graph_emit(rewriter, "slice", op_call(ctx, "R.strided_slice", arguments, IR_EMPTY));
 }
 
@@ -74,12 +75,14 @@ static const IrNode *nibble_scales(GraphRewriter *rewriter, const IrNode *rows) 
     IrContext *ctx = rewriter->ctx;
     IrList shape = ir_list_with(ctx, rows->type->shape, rows->type->rank - 1,
                                 ir_int64(ctx, term_count(rows) / GROUP));
-    const IrNode *groups = graph_atom(
-        rewriter, "groups", graph_reshape(rewriter, rows, ir_list_append(ctx, shape, ir_int64(ctx, GROUP))));
+    const IrNode *groups =
+        graph_atom(rewriter, "groups",
+                   graph_reshape(rewriter, rows, ir_list_append(ctx, shape, ir_int64(ctx, GROUP))));
     const IrNode *high = EMIT("R.max", groups, ir_int64(ctx, -1)),
                  *low = EMIT("R.min", groups, ir_int64(ctx, -1));
     const IrNode *is_high = EMIT("R.greater", high, EMIT("R.negative", low));
-    return EMIT("R.divide", EMIT("R.where", is_high, high, low), graph_number(ctx, DTYPE_FLOAT32, -8));
+    return EMIT("R.divide", EMIT("R.where", is_high, high, low),
+                graph_number(ctx, DTYPE_FLOAT32, -8));
 }
 
 /* The same levels, by way of bytes that hold two each. */
@@ -96,19 +99,21 @@ static const IrNode *through_nibbles(GraphRewriter *rewriter, const IrNode *leve
  * its few digits cost no accuracy. They are unsigned, as x86's instructions take them. */
 static const IrNode *through_integers(GraphRewriter *rewriter, const IrNode *rows, int bits) {
     IrContext *ctx = rewriter->ctx;
-    const IrNode *size = ir_int64(ctx, GROUP), *zero = graph_number(ctx, DTYPE_UINT8, 1 << (bits - 1));
+    const IrNode *size = ir_int64(ctx, GROUP),
+                 *zero = graph_number(ctx, DTYPE_UINT8, 1 << (bits - 1));
     rows = in_whole_groups(rewriter, rows);
     const IrNode *scales = converted(
         rewriter, bits == 4 ? nibble_scales(rewriter, rows) : EMIT("R.block_scales", rows, size),
         DTYPE_BFLOAT16);
     const IrNode *levels = EMIT("R.quantize_blocks", rows, scales, zero, size, ir_int64(ctx, -1),
                                 dtype_text(ctx, DTYPE_UINT8));
-    return EMIT("R.dequantize_blocks", bits == 4 ? through_nibbles(rewriter, levels) : levels, scales,
-                zero, size);
+    return EMIT("R.dequantize_blocks", bits == 4 ? through_nibbles(rewriter, levels) : levels,
+                scales, zero, size);
 }
 
-/* What stands for a weight whose terms run along its last axis. With integers it is float32, and has
- * whole groups. A tied table keeps 8 bits, since its errors go straight into a model's results. */
+/* What stands for a weight whose terms run along its last axis. With integers it is float32, and
+ * has whole groups. A tied table keeps 8 bits, since its errors go straight into a model's results.
+ */
 static const IrNode *narrowed(GraphRewriter *rewriter, const IrNode *rows) {
     Quantizer *quantizer = rewriter->state;
     const Format *format = quantizer->format;
@@ -117,9 +122,9 @@ static const IrNode *narrowed(GraphRewriter *rewriter, const IrNode *rows) {
         return known;
     int bits = format->bits == 4 && map_has(&quantizer->tied, rows) ? 8 : format->bits;
     DType half = strcmp(format->name, "float16") == 0 ? DTYPE_FLOAT16 : DTYPE_BFLOAT16;
-    const IrNode *decoded = format->is_integer
-                                ? through_integers(rewriter, rows, bits)
-                                : converted(rewriter, converted(rewriter, rows, half), ir_dtype(rows));
+    const IrNode *decoded =
+        format->is_integer ? through_integers(rewriter, rows, bits)
+                           : converted(rewriter, converted(rewriter, rows, half), ir_dtype(rows));
     map_put(rewriter->ctx->arena, &quantizer->decoded, rows, decoded);
     quantizer->count++;
     quantizer->bytes[0] += (double)graph_element_count(rows->type) * dtype_bytes(ir_dtype(rows));
@@ -183,28 +188,38 @@ static const IrNode *with_narrow_operand(GraphRewriter *rewriter, const IrCall *
     const IrNode *weight = call->arguments.items[position];
     if (!can_narrow(rewriter, weight, term_axis))
         return NULL;
-    weight = swapped(rewriter, narrowed_alike(rewriter, swapped(rewriter, weight, term_axis)), term_axis);
+    weight = swapped(rewriter, narrowed_alike(rewriter, swapped(rewriter, weight, term_axis)),
+                     term_axis);
     return graph_call_again(rewriter->ctx, call,
                             ir_list_with(rewriter->ctx, call->arguments, position, weight));
 }
 
-/* Weights that came quantised stay as they are, and only the input is rounded. */
+/* For R.matmul and R.linear. Weights that came quantised stay as they are, and only the input is
+ * rounded. */
 static const IrNode *narrow_product(GraphRewriter *rewriter, const IrCall *call) {
+    IrContext *ctx = rewriter->ctx;
     const IrNode *input = call->arguments.items[0], *weight = call->arguments.items[1];
-    int term_axis = weight->type->rank - 2;
+    int term_axis = weight->type->rank - (op_as_call(&call->node, "R.linear") ? 1 : 2);
     if (!is_large_weight(rewriter, weight))
         return with_narrow_operand(rewriter, call, 0, input->type->rank - 1);
-    if (!((const Quantizer *)rewriter->state)->format->is_integer || is_quantized(rewriter, input) ||
-        !dtype_is_float(ir_dtype(input)) || !term_count(input))
+    if (!((const Quantizer *)rewriter->state)->format->is_integer ||
+        is_quantized(rewriter, input) || !dtype_is_float(ir_dtype(input)) || !term_count(input) ||
+        ir_dtype(&call->node).bits > 32)
         return with_narrow_operand(rewriter, call, 1, term_axis);
     if (can_narrow(rewriter, weight, term_axis)) {
-        weight = swapped(rewriter, narrowed(rewriter, swapped(rewriter, weight, term_axis)), term_axis);
+        weight = narrowed(rewriter, swapped(rewriter, weight, term_axis));
+        weight = swapped(rewriter, weight, term_axis);
         input = in_whole_groups(rewriter, input);
     } else if (!is_quantized(rewriter, weight) || !dtype_equal(ir_dtype(weight), DTYPE_FLOAT32)) {
         return NULL;
     }
-    return converted(rewriter, EMIT("R.matmul", rounded_input(rewriter, input), weight),
-                     ir_dtype(&call->node));
+    IrList operands = IR_LIST(ctx, rounded_input(rewriter, input), weight);
+    IR_EACH (IrNode, bias, ir_list_slice(call->arguments, 2, call->arguments.count))
+        operands = ir_list_append(
+            ctx, operands, ir_is_tensor(bias) ? converted(rewriter, bias, DTYPE_FLOAT32) : bias);
+    const IrNode *product =
+        graph_emit(rewriter, "product", op_call(ctx, op_name(call->op), operands, IR_EMPTY));
+    return converted(rewriter, product, ir_dtype(&call->node));
 }
 
 static bool is_lookup(const IrCall *call) {
@@ -216,7 +231,7 @@ static const IrNode *narrow(GraphRewriter *rewriter, const IrBinding *binding) {
     const IrCall *call = graph_match(rewriter, binding, NULL);
     if (!call || graph_is_known_ahead(rewriter, &call->node))
         return NULL;
-    if (op_as_call(&call->node, "R.matmul"))
+    if (OP_IS_ANY(&call->node, "R.matmul", "R.linear"))
         return narrow_product(rewriter, call);
     if (is_lookup(call))
         return with_narrow_operand(rewriter, call, 0, 1);
@@ -233,9 +248,12 @@ static void find_tied_tables(GraphRewriter *rewriter) {
             map_add(rewriter->ctx->arena, &tables, call->arguments.items[0]);
     }
     IR_EACH (IrBinding, binding, rewriter->function->body->bindings) {
-        const IrCall *call = op_as_call(binding->value, "R.permute_dims");
-        if (call && map_has(&tables, call->arguments.items[0]))
-            map_add(rewriter->ctx->arena, &quantizer->tied, call->arguments.items[0]);
+        const IrNode *value = binding->value;
+        IR_EACH (IrNode, operand,
+                 OP_IS_ANY(value, "R.permute_dims", "R.linear") ? ir_as_call(value)->arguments
+                                                                : IR_EMPTY)
+            if (map_has(&tables, operand))
+                map_add(rewriter->ctx->arena, &quantizer->tied, operand);
     }
 }
 
@@ -251,16 +269,18 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
     const char *name = ir_string_attribute(pass->options, "to");
     Quantizer quantizer = {find_format(ctx, name ? name : "int8")};
     const IrModule *narrow_module = graph_rewrite(
-        pass, module, (GraphRules){.rule = narrow, .prepare = find_tied_tables, .state = &quantizer});
+        pass, module,
+        (GraphRules){.rule = narrow, .prepare = find_tied_tables, .state = &quantizer});
     if (quantizer.count)
         ir_report(ctx, IR_NO_SPAN, "note", "quantised %d weight%s to %s, from %.3g MB to %.3g MB",
                   quantizer.count, quantizer.count == 1 ? "" : "s", quantizer.format->name,
                   quantizer.bytes[0] / 1e6, quantizer.bytes[1] / 1e6);
     else
-        ir_report(ctx, IR_NO_SPAN, "note",
-                  "no weight was quantised; that takes a wider float weight of at least %d elements, "
-                  "which is a constant, follows num_input or comes from --params",
-                  SMALLEST_WEIGHT);
+        ir_report(
+            ctx, IR_NO_SPAN, "note",
+            "no weight was quantised; that takes a wider float weight of at least %d elements, "
+            "which is a constant, follows num_input or comes from --params",
+            SMALLEST_WEIGHT);
     return narrow_module;
 }
 

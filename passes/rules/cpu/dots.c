@@ -22,6 +22,7 @@ typedef struct {
     int lanes;
     Side sides[2];
     IrList members;
+    bool has_whole_rows; /* The last of `members` runs along the output, for enough of a vector. */
 } Dots;
 
 /* The last spatial axis that `factor` depends on and `other` does not, or NULL. */
@@ -109,25 +110,64 @@ static const IrNode *accumulate(const Dots *dots, const IrBuffer *partial) {
                                               ir_sequence(ctx, (IrList){updates, 2}))));
 }
 
+/* Halves the partial sums of two vectors, and puts them in one: the lanes that have the bit
+ * `stride` get those of `second`. */
+static const IrNode *fold_pair(IrContext *ctx, const IrNode *first, const IrNode *second,
+                               int stride) {
+    int lanes = ir_dtype(first).lanes;
+    const IrNode *halves[2];
+    for (int half = 0; half < 2; half++) {
+        IrVector order = {0};
+        for (int i = 0; i < lanes; i++)
+            ir_push(ctx, &order, ir_int64(ctx, (i & stride ? lanes : 0) + (i ^ half * stride)));
+        halves[half] = ir_new_shuffle(
+            ctx, IR_NO_SPAN,
+            (IrShuffle){.vectors = IR_LIST(ctx, first, second), .indices = ir_finish(order)});
+    }
+    return ir_add(ctx, halves[0], halves[1]);
+}
+
+/* Adds up the lanes of each row of `partial`, so that element i of `totals` is that of row i. Doing
+ * so for many rows together takes three instructions for each. The rows are overwritten. */
+static const IrNode *add_lanes(IrContext *ctx, const IrBuffer *partial, const IrBuffer *totals) {
+    int count = (int)ir_int_or(partial->shape.items[0], 0),
+        lanes = (int)ir_int_or(partial->shape.items[1], 0);
+    const IrNode *one = ir_int64(ctx, 1), *all = ir_ramp(ctx, ir_int64(ctx, 0), one, lanes);
+    IrVector steps = {0};
+    for (int stride = 1; stride < lanes; stride *= 2)
+        for (int row = 0; row < count; row += 2 * stride) {
+            IrList own = IR_LIST(ctx, ir_int64(ctx, row), all),
+                   next =
+                       IR_LIST(ctx, ir_int64(ctx, row + stride < count ? row + stride : row), all);
+            ir_push(ctx, &steps,
+                    ir_store(ctx, partial, own,
+                             fold_pair(ctx, ir_load(ctx, partial, own), ir_load(ctx, partial, next),
+                                       stride)));
+        }
+    for (int row = 0; row < count; row += lanes)
+        ir_push(ctx, &steps,
+                ir_store(ctx, totals, IR_LIST(ctx, ir_ramp(ctx, ir_int64(ctx, row), one, lanes)),
+                         ir_load(ctx, partial, IR_LIST(ctx, ir_int64(ctx, row), all))));
+    return ir_sequence(ctx, ir_finish(steps));
+}
+
 static const IrNode *tile_body(const Dots *dots, int64_t count) {
     Scheduler *scheduler = dots->scheduler;
     IrContext *ctx = scheduler->ctx;
     DType dtype = ir_dtype(dots->stage.total);
     const IrBuffer *partial =
                        rule_buffer(scheduler, "partial", dtype, (int64_t[]){count, dots->lanes, 0}),
-                   *totals = rule_buffer(scheduler, "totals", dtype, (int64_t[]){count, 0});
-    const IrNode *member = axes_position(ctx, dots->members),
-                 *lanes = ir_ramp(ctx, ir_int64(ctx, 0), ir_int64(ctx, 1), dots->lanes);
-    const IrNode *add_lanes = ir_store(
-        ctx, totals, IR_LIST(ctx, member),
-        ir_math(ctx, IR_INTRINSIC_REDUCE_ADD, ir_load(ctx, partial, IR_LIST(ctx, member, lanes))));
-    const IrNode *store =
-        rule_finish(scheduler, &dots->stage,
-                    ir_add(ctx, dots->stage.init, ir_load(ctx, totals, IR_LIST(ctx, member))));
-    IrList parts =
-        IR_LIST(ctx, accumulate(dots, partial),
-                rule_nest(scheduler, IR_LOOP_UNROLLED, dots->members, add_lanes),
-                rule_nest(scheduler, IR_LOOP_SERIAL, dots->members, at_member(dots, store, true)));
+                   *totals = rule_buffer(scheduler, "totals", dtype,
+                                         (int64_t[]){int_round_up(count, dots->lanes), 0});
+    IrList members = dots->members;
+    const IrNode *total = ir_load(ctx, totals, IR_LIST(ctx, axes_position(ctx, members)));
+    const IrNode *store = at_member(
+        dots, rule_finish(scheduler, &dots->stage, ir_add(ctx, dots->stage.init, total)), true);
+    if (dots->has_whole_rows)
+        store = rule_loop(scheduler, IR_LOOP_VECTORIZED, ir_as_axis(members.items[--members.count]),
+                          store);
+    IrList parts = IR_LIST(ctx, accumulate(dots, partial), add_lanes(ctx, partial, totals),
+                           rule_nest(scheduler, IR_LOOP_SERIAL, members, store));
     return ir_allocate(ctx, totals, ir_allocate(ctx, partial, ir_sequence(ctx, parts)));
 }
 
@@ -147,6 +187,12 @@ void cpu_rule_dots(Scheduler *scheduler, const Group *group) {
     int64_t width = cut_side(&dots, &dots.sides[shorter], SHORT_SIDE);
     int64_t height = (scheduler->target->vector_registers - 1) / width - 1;
     height = cut_side(&dots, &dots.sides[!shorter], height < LONG_SIDE ? height : LONG_SIDE);
+    for (const Side *side = dots.sides; side < dots.sides + 2; side++)
+        if (side->axis && side->axis == axes_last(stage.spatial)) {
+            dots.members =
+                axes_move_last(ctx, dots.members, ir_list_find(dots.members, &side->member->node));
+            dots.has_whole_rows = ir_int_or(side->member->extent, 0) >= SHORT_SIDE;
+        }
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, dots.stage.spatial,
                                         plan_thread_work(scheduler, &stage),
                                         tile_body(&dots, width * height)));

@@ -3,9 +3,10 @@
  * The tiles compute the first sum, a *word* at a time: the terms whose levels one lane of the right
  * operand holds. The other two become stages of their own, which is ahead of time for a weight.
  *
- * Without groups, a step of the reduction is a word, and the epilogue corrects and scales the totals.
- * With them, a step is a group, whose own totals are scaled and added to the tile's. */
+ * Without groups, a step of the reduction is a word, and the epilogue corrects and scales the
+ * totals. With them, a step is a group, whose own totals are scaled and added to the tile's. */
 #include "ir/traversal/walk.h"
+#include "passes/plan/strips.h"
 #include "passes/rules/cpu/tiler.h"
 
 /* The one dimension of `load` that `axis` indexes, if it steps through it one element at a time. Or
@@ -39,7 +40,8 @@ static const IrNode *copy_buffer(Scheduler *scheduler, const IrNode *level, cons
     IrContext *ctx = scheduler->ctx;
     IrList axes = IR_EMPTY, shape = load->buffer->shape;
     for (int i = 0; i < shape.count; i++) {
-        const IrNode *extent = i == dimension ? ir_add(ctx, shape.items[i], padding) : shape.items[i];
+        const IrNode *extent =
+            i == dimension ? ir_add(ctx, shape.items[i], padding) : shape.items[i];
         axes = ir_list_append(ctx, axes, &axis_create(scheduler->arith, "i", extent)->node);
     }
     IrList vars = ir_axis_vars(ctx, axes);
@@ -61,18 +63,21 @@ static const IrNode *load_left(Scheduler *scheduler, const Stage *stage, const I
     if (level == &load->node && dimension == load->indices.count - 1 && ir_is_int(padding, 0))
         return level;
     IrList axes = axes_used_by(ctx, level, stage_axes(ctx, stage));
-    const IrNode *alone = ir_substitute(ctx, level, &load->node, ir_int(ctx, load->buffer->dtype, 0));
+    const IrNode *alone =
+        ir_substitute(ctx, level, &load->node, ir_int(ctx, load->buffer->dtype, 0));
     if (dimension >= 0 && !axes_appear_in(ctx, alone, axes) &&
         size_estimate(ctx, load->buffer->shape) < size_estimate(ctx, axes))
         return copy_buffer(scheduler, level, load, dimension, padding);
     const IrAxis *longer = axis_create(scheduler->arith, term->var->name, covered);
     level = ir_substitute(ctx, level, axis_var(term), axis_var(longer));
-    level = rule_pack(scheduler, "levels", zero_from(scheduler, level, axis_var(longer), term->extent),
-                      ir_list_with(ctx, axes, axes.count - 1, &longer->node));
+    level =
+        rule_pack(scheduler, "levels", zero_from(scheduler, level, axis_var(longer), term->extent),
+                  ir_list_with(ctx, axes, axes.count - 1, &longer->node));
     return ir_substitute(ctx, level, axis_var(longer), axis_var(term));
 }
 
-/* `factor` times the sum of `value` over `terms`. It is stored for each value of the other `axes`. */
+/* `factor` times the sum of `value` over `terms`. It is stored for each value of the other `axes`.
+ */
 static const IrNode *scaled_sum(Scheduler *scheduler, const IrNode *factor, const IrNode *value,
                                 IrList axes, IrList terms) {
     IrContext *ctx = scheduler->ctx;
@@ -89,7 +94,8 @@ static const IrNode *scaled_sum(Scheduler *scheduler, const IrNode *factor, cons
                   .finish = ir_as_int(factor) ? ir_mul(ctx, total, factor) : total,
                   .reduction = {.combiner = IR_ADD}};
     stage_add_output(ctx, &sums);
-    Scheduler writer = plan_reads_only_weights(scheduler, value) ? rule_ahead(scheduler) : *scheduler;
+    Scheduler writer =
+        plan_reads_only_weights(scheduler, value) ? rule_ahead(scheduler) : *scheduler;
     const IrNode *stored = rule_add_stage(&writer, sums);
     return ir_as_int(factor) ? stored : ir_mul(ctx, stored, factor);
 }
@@ -111,11 +117,13 @@ static void substitute_term(Arith *arith, Quantized *operand, const IrAxis *term
     const IrNode **parts[] = {&operand->level, &operand->zero, &operand->scale};
     for (int i = 0; i < COUNT_OF(parts); i++)
         if (*parts[i])
-            *parts[i] = arith_simplify(arith, ir_rewrite(
-                &widener, ir_substitute(arith_context(arith), *parts[i], axis_var(term), position)));
+            *parts[i] = arith_simplify(
+                arith, ir_rewrite(&widener, ir_substitute(arith_context(arith), *parts[i],
+                                                          axis_var(term), position)));
 }
 
-/* Makes the stage's reduce axis count groups, and puts the scales and the zeros in terms of that. */
+/* Makes the stage's reduce axis count groups, and puts the scales and the zeros in terms of that.
+ */
 static void step_by_groups(Scheduler *scheduler, Stage *stage, TilerIntegers *integers,
                            const IrAxis *step) {
     IrContext *ctx = scheduler->ctx;
@@ -136,7 +144,8 @@ static void finish_in_epilogue(Scheduler *scheduler, Stage *stage, QuantizedProd
     const IrNode *both = product.left.scale && product.right.scale
                              ? ir_mul(ctx, product.left.scale, product.right.scale)
                              : NULL;
-    if (both && axes_appear_in(ctx, both, stage->spatial) && plan_reads_only_weights(scheduler, both)) {
+    if (both && axes_appear_in(ctx, both, stage->spatial) &&
+        plan_reads_only_weights(scheduler, both)) {
         product.left.scale = NULL;
         product.right.scale = rule_pack(scheduler, "scales", both, stage->spatial);
     }
@@ -157,7 +166,7 @@ void cpu_rule_integer_tiles(Scheduler *scheduler, const Group *group) {
     IrContext *ctx = scheduler->ctx;
     Arith *arith = scheduler->arith;
     Stage stage = group->stage;
-    TilerIntegers integers = {group->integers, 32 / group->integers.right_dtype.bits};
+    TilerIntegers integers = {group->integers, strip_members(group->integers.right_dtype)};
     QuantizedProduct *product = &integers.plan.product;
     int64_t word_terms = (int64_t)integers.members * (integers.plan.has_nibbles ? 2 : 1),
             step_terms = product->group ? product->group : word_terms;
@@ -168,12 +177,12 @@ void cpu_rule_integer_tiles(Scheduler *scheduler, const Group *group) {
     const IrNode *position =
         axes_position(ctx, IR_LIST(ctx, &step->node, &integers.word->node, &integers.term->node));
 
-    product->left.level =
-        load_left(scheduler, &stage, product->left.level, ir_mul_int(ctx, step->extent, step_terms));
+    product->left.level = load_left(scheduler, &stage, product->left.level,
+                                    ir_mul_int(ctx, step->extent, step_terms));
     integers.left = ir_substitute(ctx, product->left.level, axis_var(term), position);
-    integers.right = zero_from(
-        scheduler, ir_substitute(ctx, product->right.level, axis_var(term), position), position,
-        term->extent);
+    integers.right =
+        zero_from(scheduler, ir_substitute(ctx, product->right.level, axis_var(term), position),
+                  position, term->extent);
     if (product->group)
         step_by_groups(scheduler, &stage, &integers, step);
     else

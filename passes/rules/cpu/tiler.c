@@ -140,8 +140,8 @@ static void add_partial_totals(Tiler *tiler) {
     ir_push(ctx, &tiler->scheduler->section->buffers, &tiler->partial->node);
 }
 
-/* The tiles would compute a costly left operand one number at a time, and again for each panel. Even
- * the conversion of a narrow float takes a multiplier's turn. */
+/* The tiles would compute a costly left operand one number at a time, and again for each panel.
+ * Even the conversion of a narrow float takes a multiplier's turn. */
 static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
                                        const IrNode *left) {
     IrContext *ctx = scheduler->ctx;
@@ -219,7 +219,8 @@ static void choose_tile(Tiler *tiler) {
 static double thread_work(const Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
     IrList axes = ir_list_concat(ctx, tiler->stage.spatial, tiler->terms);
-    double work = size_estimate(ctx, axes) * tiler->step_work * (tiler->contraction.rows.count ? 0.5 : 2);
+    double work =
+        size_estimate(ctx, axes) * tiler->step_work * (tiler->contraction.rows.count ? 0.5 : 2);
     return ir_as_int(axes_count(ctx, axes))
                ? work
                : fmax(work, plan_thread_work(tiler->scheduler, &tiler->stage));
@@ -259,12 +260,12 @@ void cpu_rule_tiles(Scheduler *scheduler, const Group *group) {
     if (contraction_is_separable(ctx, &stage, &contraction) &&
         !ir_contains_kind(ctx, contraction.left, IR_SELECT))
         contraction.left = compute_left_once(scheduler, &stage, contraction.left);
-    tiler_write((Tiler){
-        .scheduler = scheduler,
-        .step_work = 1,
-        .left_bytes = dtype_bytes(operand_largest(ctx, contraction.left)->buffer->dtype),
-        .right_bytes = dtype_bytes(ir_dtype(operand_narrow(contraction.right))),
-        .registers = scheduler->target->vector_registers,
-        .stage = stage,
-        .contraction = contraction});
+    tiler_write(
+        (Tiler){.scheduler = scheduler,
+                .step_work = 1,
+                .left_bytes = dtype_bytes(operand_largest(ctx, contraction.left)->buffer->dtype),
+                .right_bytes = dtype_bytes(ir_dtype(operand_narrow(contraction.right))),
+                .registers = scheduler->target->vector_registers,
+                .stage = stage,
+                .contraction = contraction});
 }

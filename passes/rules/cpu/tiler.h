@@ -36,7 +36,7 @@ typedef struct {
      * the left operand and a column of the right one give. */
     double step_work, left_bytes, right_bytes;
     int registers; /* Those that the totals and the operands may fill. */
-    Stage stage; /* Its reduce axes cover one K-block. */
+    Stage stage;   /* Its reduce axes cover one K-block. */
     Contraction contraction;
     IrList terms; /* The whole reduce axes, as the operands have them. */
     const IrNode *row_count, *column_count;
@@ -64,8 +64,8 @@ typedef struct {
 void tiler_write(Tiler tiler);
 
 /* tiler_packing.c */
-/* Packs `value`, a formula of the columns and of `terms`, and returns its load by a tile. The values
- * of `member`, which may be NULL, lie side by side for each column. */
+/* Packs `value`, a formula of the columns and of `terms`, and returns its load by a tile. The
+ * values of `member`, which may be NULL, lie side by side for each column. */
 const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList terms,
                                 const IrAxis *member);
 /* A formula that gives `value` in a tile's column, from packed copies of its stored values. */

@@ -1,8 +1,9 @@
 /* The inner loop of a product of narrow integers. See integer_tiles.c. With four terms in a word:
- *     packed[strip, word, 4 * column + term] = right                ahead of time, if it is a weight
- *     totals[row, :] = T.vector_dot(left[row, 4 * word : 4 * word + 4] in each lane,
+ *     packed[strip, word, 4 * column + term] = right                ahead of time, if it is a
+ * weight totals[row, :] = T.vector_dot(left[row, 4 * word : 4 * word + 4] in each lane,
  *                                   packed[strip, word, :], totals[row, :])
- * With nibbles, the low halves of a word's bytes hold its first terms, and the high halves the rest.
+ * With nibbles, the low halves of a word's bytes hold its first terms, and the high halves the
+ * rest.
  */
 #include "ir/traversal/walk.h"
 #include "passes/rules/cpu/tiler.h"
@@ -10,7 +11,9 @@
 /* In instructions for each total. A longer group is a loop. */
 enum { LONGEST_UNROLLING = 8 };
 
-static int parts_of_word(const TilerIntegers *integers) { return integers->plan.has_nibbles ? 2 : 1; }
+static int parts_of_word(const TilerIntegers *integers) {
+    return integers->plan.has_nibbles ? 2 : 1;
+}
 
 /* `node` at one member of one part of the word. */
 static const IrNode *at_member(IrContext *ctx, const TilerIntegers *integers, const IrNode *node,
@@ -28,8 +31,8 @@ const IrNode *tiler_integer_task(Tiler tiler) {
         stored = ir_add(
             ctx, stored,
             ir_mul_int(ctx, at_member(ctx, &integers, integers.right, 1, axis_var(member)), 16));
-    stored = tiler_pack_strips(&tiler, stored, ir_list_append(ctx, tiler.terms, &integers.word->node),
-                               member);
+    stored = tiler_pack_strips(&tiler, stored,
+                               ir_list_append(ctx, tiler.terms, &integers.word->node), member);
     tiler.right = tiler_in_k_block(&tiler, stored);
     tiler.stream =
         ir_as_load(ir_substitute(ctx, tiler.right, axis_var(integers.word), integers.word->min));
@@ -62,20 +65,22 @@ static const IrNode *dot(IrContext *ctx, const IrNode *left, const IrNode *right
 
 /* `node`, which is in terms of the stage's axes, in the tile's row and K-block. */
 static const IrNode *in_tile(const Tiler *tiler, const IrNode *node, const IrNode *row) {
-    return axes_at(tiler->scheduler->ctx, tiler_in_k_block(tiler, node), tiler->contraction.rows, row);
+    return axes_at(tiler->scheduler->ctx, tiler_in_k_block(tiler, node), tiler->contraction.rows,
+                   row);
 }
 
 /* One vector of a buffer of totals that has a row for each of the tile's. */
 static const IrLoad *vector_of(const Tiler *tiler, const IrBuffer *totals) {
     IrContext *ctx = tiler->scheduler->ctx;
     int lanes = tiler->lanes * 32 / totals->dtype.bits;
-    IrList index = IR_LIST(ctx, axis_var(tiler->row), ir_mul_int(ctx, axis_var(tiler->vector), lanes));
+    IrList index =
+        IR_LIST(ctx, axis_var(tiler->row), ir_mul_int(ctx, axis_var(tiler->vector), lanes));
     return ir_as_load(load_run(ctx, ir_load(ctx, totals, index), lanes));
 }
 
 static const IrNode *store_vectors(const Tiler *tiler, const IrLoad *place, const IrNode *value) {
-    return tiler_over_vectors(tiler,
-                              ir_store(tiler->scheduler->ctx, place->buffer, place->indices, value));
+    return tiler_over_vectors(
+        tiler, ir_store(tiler->scheduler->ctx, place->buffer, place->indices, value));
 }
 
 /* Adds the products of the word at hand to `sums`. */
@@ -84,15 +89,16 @@ static const IrNode *add_word(const Tiler *tiler, const IrBuffer *sums, const Ir
     const TilerIntegers *integers = tiler->integers;
     int count = tiler->lanes * integers->members;
     const IrNode *first = ir_int64(ctx, 0),
-                 *stored =
-                     load_run(ctx, ir_substitute(ctx, tiler->right, axis_var(tiler->lane), first), count);
+                 *stored = load_run(
+                     ctx, ir_substitute(ctx, tiler->right, axis_var(tiler->lane), first), count);
     const IrLoad *total = vector_of(tiler, sums);
     IrVector parts = {0};
     for (int part = 0; part < parts_of_word(integers); part++) {
         const IrNode *right = stored;
         if (integers->plan.has_nibbles)
             right = ir_binary_int(ctx, part ? IR_SHIFT_RIGHT : IR_BIT_AND, right, part ? 4 : 15);
-        const IrNode *left = in_tile(tiler, at_member(ctx, integers, integers->left, part, first), row);
+        const IrNode *left =
+            in_tile(tiler, at_member(ctx, integers, integers->left, part, first), row);
         DType dtype = dtype_with_lanes(ir_dtype(left), count);
         left = reinterpret(ctx, DTYPE_INT32, load_run(ctx, left, integers->members));
         left = reinterpret(ctx, dtype, ir_broadcast(ctx, left, tiler->lanes));
@@ -115,7 +121,8 @@ static const IrNode *add_words(const Tiler *tiler, const IrBuffer *sums, const I
     IrContext *ctx = scheduler->ctx;
     const TilerIntegers *integers = tiler->integers;
     int64_t words = ir_int_or(integers->word->extent, 1),
-            length = int_min(LONGEST_UNROLLING, integers->plan.longest_run) / parts_of_word(integers);
+            length =
+                int_min(LONGEST_UNROLLING, integers->plan.longest_run) / parts_of_word(integers);
     while (words % length)
         length--;
     Pieces runs = axis_cut(scheduler->arith, integers->word->extent, length, "run", "word");
@@ -145,9 +152,9 @@ const IrNode *tiler_integer_step(const Tiler *tiler, const IrNode *row) {
     const IrNode *term =
         quantized_rescale(ctx, &tiler->stage, &integers->plan.product, ir_load(ctx, sums, index));
     const IrNode *start = ir_store(ctx, sums, index, in_tile(tiler, integers->correction, row)),
-                 *end = ir_store(ctx, tiler->totals, index,
-                                 ir_add(ctx, ir_load(ctx, tiler->totals, index),
-                                        in_tile(tiler, term, row)));
+                 *end = ir_store(
+                     ctx, tiler->totals, index,
+                     ir_add(ctx, ir_load(ctx, tiler->totals, index), in_tile(tiler, term, row)));
     IrList steps = IR_LIST(ctx, tiler_over_lanes(tiler, start), add_words(tiler, sums, row),
                            tiler_over_lanes(tiler, end));
     return ir_allocate(ctx, sums, ir_sequence(ctx, steps));

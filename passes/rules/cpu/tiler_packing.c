@@ -4,9 +4,9 @@
  * rows   read where they are anything else           in panels, for the whole product or by the
  * task that needs each */
 #include "ir/traversal/walk.h"
+#include "passes/plan/strips.h"
 #include "passes/plan/weights.h"
 #include "passes/rules/cpu/tiler.h"
-#include "support/cache_line.h"
 
 enum {
     SHORT_ROW_BYTES = 512, /* Rows that are a multiple of this apart compete for few sets. */
@@ -54,13 +54,27 @@ static const IrNode *at_column(const Tiler *tiler, const IrNode *value, const Ir
                    axes_at(ctx, value, tiler->contraction.columns, column));
 }
 
+/* Whether `value` loads each element of its buffer in turn, as it does once a table is in strips.
+ */
+static bool is_in_order(const Tiler *tiler, const IrNode *value, IrList axes) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    Arith *arith = tiler->scheduler->arith;
+    const IrLoad *load = ir_as_load(value);
+    return load && load->indices.count > 2 &&
+           ir_list_last(load->indices) == axis_var(axes_last(axes)) &&
+           ir_list_last(load->buffer->shape) == axes_last(axes)->extent &&
+           arith_prove_equal(arith, ir_product(ctx, load->buffer->shape), axes_count(ctx, axes)) &&
+           arith_prove_equal(arith, ir_buffer_offset(ctx, load->buffer, load->indices),
+                             axes_position(ctx, axes));
+}
+
 /* An element that several terms share, such as the scale of a group, is kept once. */
 const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList terms,
                                 const IrAxis *member) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
-    int64_t vectors = CACHE_LINE / scheduler->target->vector_bytes, width = vectors * tiler->lanes,
-            members = member ? ir_int_or(member->extent, 1) : 1;
+    int64_t width = strip_width(scheduler->target, ir_dtype(tiler->stage.total)),
+            vectors = width / tiler->lanes, members = member ? ir_int_or(member->extent, 1) : 1;
     const IrNode *covered = ir_as_int(tiler->column_count)
                                 ? tiler->column_count
                                 : ir_mul_int(ctx, tiler->panel->extent, tiler->width),
@@ -86,11 +100,14 @@ const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList 
     if (member)
         value = ir_substitute(ctx, value, axis_var(member),
                               ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(place), members));
-    value = at_column(tiler, value,
-                      ir_add(ctx, ir_mul_int(ctx, axis_var(strip), width),
-                             ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(place), members)));
-    value =
-        rule_pack(scheduler, "packed", value, ir_list_concat(ctx, tiler->contraction.batch, axes));
+    column = ir_add(ctx, ir_mul_int(ctx, axis_var(strip), width),
+                    ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(place), members));
+    const IrNode *stored =
+        arith_simplify(scheduler->arith, axes_at(ctx, value, tiler->contraction.columns, column));
+    value = is_in_order(tiler, stored, axes)
+                ? stored
+                : rule_pack(scheduler, "packed", at_column(tiler, value, column),
+                            ir_list_concat(ctx, tiler->contraction.batch, axes));
     return ir_substitute_all(ctx, value, ir_axis_vars(ctx, axes), indices);
 }
 
@@ -145,20 +162,24 @@ static const IrNode *pack_nibbles(const Tiler *tiler, const IrNode *operand) {
         !axes_appear_in(ctx, parts.level, tiler->contraction.columns))
         return NULL;
     parts = quantized_shift(tiler->scheduler->arith, parts, -parts.range.min, DTYPE_INT32);
-    const IrAxis *words = axis_cut(tiler->scheduler->arith, term->extent, PER_WORD, "word", "term").outer;
+    const IrAxis *words =
+        axis_cut(tiler->scheduler->arith, term->extent, PER_WORD, "word", "term").outer;
     const IrNode *first = ir_mul_int(ctx, axis_var(words), PER_WORD),
                  *word = ir_int(ctx, DTYPE_INT32, 0);
     for (int i = 0; i < PER_WORD; i++) {
-        const IrNode *level = ir_substitute(ctx, parts.level, axis_var(term), ir_add_int(ctx, first, i));
+        const IrNode *level =
+            ir_substitute(ctx, parts.level, axis_var(term), ir_add_int(ctx, first, i));
         word = ir_binary(ctx, IR_BIT_OR, word, ir_binary_int(ctx, IR_SHIFT_LEFT, level, BITS * i));
     }
     word = tiler_pack_strips(
         tiler, word, ir_list_with(ctx, tiler->terms, tiler->terms.count - 1, &words->node), NULL);
     word = ir_substitute(ctx, word, axis_var(words),
                          ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), PER_WORD));
-    const IrNode *shift = ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(term), PER_WORD), BITS);
+    const IrNode *shift =
+        ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(term), PER_WORD), BITS);
     const IrNode *level = ir_binary_int(
-        ctx, IR_BIT_AND, ir_binary(ctx, IR_SHIFT_RIGHT, word, ir_cast(ctx, DTYPE_INT32, shift)), LARGEST);
+        ctx, IR_BIT_AND, ir_binary(ctx, IR_SHIFT_RIGHT, word, ir_cast(ctx, DTYPE_INT32, shift)),
+        LARGEST);
     const IrNode *steps = ir_sub(ctx, ir_cast(ctx, DTYPE_FLOAT32, level),
                                  tiler_pack_stored(tiler, ir_cast(ctx, DTYPE_FLOAT32, parts.zero)));
     return ir_mul(ctx, steps, tiler_pack_stored(tiler, parts.scale));

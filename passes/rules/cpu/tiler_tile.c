@@ -16,8 +16,8 @@ static const IrNode *over_row_vectors(const Tiler *tiler, const IrNode *statemen
 }
 
 static const IrNode *over_row(const Tiler *tiler, const IrNode *statement) {
-    return over_row_vectors(tiler,
-                            rule_loop(tiler->scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
+    return over_row_vectors(
+        tiler, rule_loop(tiler->scheduler, IR_LOOP_VECTORIZED, tiler->lane, statement));
 }
 
 const IrNode *tiler_over_vectors(const Tiler *tiler, const IrNode *statement) {
@@ -42,9 +42,10 @@ static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
     first.extent = tiler->k_block_extent ? tiler->k_block_extent : first.extent;
     reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
     const IrAxis *inner = axes_last(reduce);
-    int64_t steps = plan_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
-                                (double)extent * tiler->step_work < SHORT_LOOP ? extent : tiler->steps,
-                                candidates_spread(ctx, 1, extent < 16 ? extent : 16));
+    int64_t steps =
+        plan_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
+                    (double)extent * tiler->step_work < SHORT_LOOP ? extent : tiler->steps,
+                    candidates_spread(ctx, 1, extent < 16 ? extent : 16));
     const IrAxis *group = axis_create(scheduler->arith, "group",
                                       ir_binary_int(ctx, IR_FLOOR_DIV, inner->extent, steps));
     const IrAxis *step = axis_fixed(scheduler->arith, "step", steps),
@@ -94,8 +95,9 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
     const IrBuffer *copy =
         rule_buffer(scheduler, "finished", tiler->totals->dtype,
                     (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
-    const IrNode *save = tiler_over_lanes(tiler, ir_store(ctx, copy, tile_index(tiler),
-                                                   ir_load(ctx, tiler->totals, tile_index(tiler))));
+    const IrNode *save =
+        tiler_over_lanes(tiler, ir_store(ctx, copy, tile_index(tiler),
+                                         ir_load(ctx, tiler->totals, tile_index(tiler))));
     const IrNode *skipped = arith_simplify(
         scheduler->arith, ir_sub(ctx, tiler_own_column(tiler), tiler_panel_start(tiler)));
     const IrNode *row =
@@ -182,8 +184,8 @@ static const IrNode *term_at(const Tiler *tiler, const IrNode *row) {
 static const IrNode *plain_step(const Tiler *tiler, const IrNode *row) {
     IrContext *ctx = tiler->scheduler->ctx;
     IrList index = tile_index(tiler);
-    const IrNode *total = ir_combine(ctx, tiler->stage.reduction, ir_load(ctx, tiler->totals, index),
-                                     term_at(tiler, row));
+    const IrNode *total = ir_combine(ctx, tiler->stage.reduction,
+                                     ir_load(ctx, tiler->totals, index), term_at(tiler, row));
     return tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, total));
 }
 
@@ -209,7 +211,8 @@ static const IrNode *tile_body(Tiler *tiler) {
     tiler->totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
                                 (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
     IrList index = tile_index(tiler);
-    const IrNode *update = tiler->integers ? tiler_integer_step(tiler, row) : plain_step(tiler, row);
+    const IrNode *update =
+        tiler->integers ? tiler_integer_step(tiler, row) : plain_step(tiler, row);
     TileSteps steps = {.prefetch = tiler_prefetch_results(tiler, row)};
     steps.start = tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, stage->init));
     const IrNode *loops = reduction_loops(tiler, update);

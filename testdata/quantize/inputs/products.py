@@ -71,7 +71,10 @@ class Case:
             zero = self.pick('R.const(3, "uint8")', self.tensor("uint8", blocks, True, range(16)))
         else:
             dtype = self.pick(*BYTES)
-            levels, zero = self.tensor(dtype, (rows, depth), is_weight), self.zero(dtype, blocks, is_weight)
+            levels, zero = (
+                self.tensor(dtype, (rows, depth), is_weight),
+                self.zero(dtype, blocks, is_weight),
+            )
         return f"R.dequantize_blocks({levels}, {self.scale(blocks, is_weight)}, {zero}, {size})"
 
     def some_rows(self):
@@ -89,7 +92,10 @@ class Case:
         if form == "words":
             operands = self.tensor("int16", left, False), self.tensor("int16", right, is_weight)
         else:
-            operands = self.centered(left, (rows, 1), False), self.centered(right, (columns,), is_weight)
+            operands = (
+                self.centered(left, (rows, 1), False),
+                self.centered(right, (columns,), is_weight),
+            )
         return 'R.matmul({}, {}, out_dtype="int32")'.format(*operands)
 
     def groups(self):
@@ -104,7 +110,9 @@ class Case:
         return f"R.matmul({left}, R.permute_dims({self.in_blocks(columns, depth, size, True)}))"
 
     def convolution(self):
-        groups, channels, filters = self.pick((1, 1, 8), (1, 3, 20), (1, 6, 16), (2, 5, 18), (19, 1, 1))
+        groups, channels, filters = self.pick(
+            (1, 1, 8), (1, 3, 20), (1, 6, 16), (2, 5, 18), (19, 1, 1)
+        )
         window, sides = self.pick(1, 2, 3), self.pick((9,), (5, 7), (6, 8))
         image = (self.pick(1, 2), groups * channels, *sides)
         weight = (groups * filters, channels, *[window] * len(sides))
@@ -129,7 +137,11 @@ class Case:
             start = len(body)
             body += struct.pack(f"<{len(data)}{DTYPES[dtype][1]}", *data)
             shape = [self.rows if side == "n" else side for side in shape]
-            header[name] = {"dtype": DTYPES[dtype][0], "shape": shape, "data_offsets": [start, len(body)]}
+            header[name] = {
+                "dtype": DTYPES[dtype][0],
+                "shape": shape,
+                "data_offsets": [start, len(body)],
+            }
         text = json.dumps(header).encode()
         Path("case.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + body)
 
