@@ -3,6 +3,7 @@
 
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "support/cache_line.h"
 
 /* Outer axes are fused until a parallel loop has this many iterations. */
 enum { ENOUGH_TASKS = 96 };
@@ -120,6 +121,28 @@ const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width
 const IrNode *rule_prefetch(IrContext *ctx, const IrNode *element) {
     return ir_evaluate(
         ctx, ir_typed_intrinsic(ctx, IR_INTRINSIC_PREFETCH, DTYPE_VOID, IR_LIST(ctx, element)));
+}
+
+const IrNode *rule_prefetch_rows(Scheduler *scheduler, const IrLoad *first, const IrAxis *row,
+                                 int64_t count, int64_t length) {
+    enum { LONGEST_ROW_BYTES = 1024, BYTES_AHEAD = 8192 };
+    IrContext *ctx = scheduler->ctx;
+    int64_t size = dtype_bytes(first->buffer->dtype),
+            stride = ir_int_or(operand_stride(scheduler->arith, first, row), INT32_MAX);
+    IrVector fetches = {0};
+    if (stride <= length || length * size > LONGEST_ROW_BYTES || !ir_is_pure(ir_buffer_offset(ctx, first->buffer, first->indices)) ||
+        size_bytes(ctx, first->buffer) <= cost_cache_share(scheduler->target))
+        return ir_nothing(ctx);
+    for (int64_t i = 0; i < count; i++) {
+        const IrLoad *ahead = ir_as_load(ir_substitute(
+            ctx, &first->node, axis_var(row), ir_add_int(ctx, axis_var(row), BYTES_AHEAD / (length * size) + i)));
+        for (int64_t done = 0; done < length; done += CACHE_LINE / size) {
+            IrList indices = ir_list_with(ctx, ahead->indices, ahead->indices.count - 1,
+                                          ir_add_int(ctx, ir_list_last(ahead->indices), done));
+            ir_push(ctx, &fetches, rule_prefetch(ctx, ir_load(ctx, ahead->buffer, indices)));
+        }
+    }
+    return ir_sequence(ctx, ir_finish(fetches));
 }
 
 const IrNode *rule_finish(Scheduler *scheduler, const Stage *stage, const IrNode *total) {

@@ -13,6 +13,7 @@ enum { SHORT_SIDE = 4, LONG_SIDE = 8 };
 /* One side of the tile, along an axis that only one factor depends on. */
 typedef struct {
     const IrAxis *axis; /* May be NULL. */
+    const IrNode *factor;
     const IrAxis *tile, *member;
 } Side;
 
@@ -151,6 +152,18 @@ static const IrNode *add_lanes(IrContext *ctx, const IrBuffer *partial, const Ir
     return ir_sequence(ctx, ir_finish(steps));
 }
 
+static const IrNode *prefetch_side(const Dots *dots, const Side *side) {
+    IrContext *ctx = dots->scheduler->ctx;
+    IrList reduce = dots->stage.reduce;
+    if (!side->axis || reduce.count > 1 || ir_int_or(axes_last(reduce)->extent, 0) < 1)
+        return ir_nothing(ctx);
+    const IrNode *first = axes_at(ctx, side->factor, reduce, ir_int64(ctx, 0));
+    int64_t count = ir_int_or(side->member->extent, 0);
+    const IrNode *fetches = rule_prefetch_rows(dots->scheduler, operand_largest(ctx, first), side->axis,
+                                               count, ir_int_or(axes_last(reduce)->extent, 0));
+    return ir_substitute(ctx, fetches, axis_var(side->axis), ir_mul_int(ctx, axis_var(side->tile), count));
+}
+
 static const IrNode *tile_body(const Dots *dots, int64_t count) {
     Scheduler *scheduler = dots->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -166,7 +179,7 @@ static const IrNode *tile_body(const Dots *dots, int64_t count) {
     if (dots->has_whole_rows)
         store = rule_loop(scheduler, IR_LOOP_VECTORIZED, ir_as_axis(members.items[--members.count]),
                           store);
-    IrList parts = IR_LIST(ctx, accumulate(dots, partial), add_lanes(ctx, partial, totals),
+    IrList parts = IR_LIST(ctx, prefetch_side(dots, &dots->sides[0]), prefetch_side(dots, &dots->sides[1]), accumulate(dots, partial), add_lanes(ctx, partial, totals),
                            rule_nest(scheduler, IR_LOOP_SERIAL, members, store));
     return ir_allocate(ctx, totals, ir_allocate(ctx, partial, ir_sequence(ctx, parts)));
 }
@@ -182,6 +195,8 @@ void cpu_rule_dots(Scheduler *scheduler, const Group *group) {
                  {{own_axis(ctx, stage.spatial, product->left, product->right)},
                   {own_axis(ctx, stage.spatial, product->right, product->left)}}};
     dots.stage.reduce = stage_merge_axes(scheduler->arith, &dots.stage, stage.reduce);
+    dots.sides[0].factor = ir_as_binary(dots.stage.value)->left;
+    dots.sides[1].factor = ir_as_binary(dots.stage.value)->right;
     /* The short side's vectors stay in registers, beside one of the long side's. */
     int shorter = side_extent(&dots.sides[1]) < side_extent(&dots.sides[0]);
     int64_t width = cut_side(&dots, &dots.sides[shorter], SHORT_SIDE);

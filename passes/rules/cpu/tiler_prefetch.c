@@ -17,6 +17,17 @@ static const IrLoad *next_panel(const Tiler *tiler, const IrNode *vector) {
         ir_substitute(ctx, axes_at(ctx, load, panels, next), axis_var(tiler->vector), vector));
 }
 
+/* For a right operand that one tile reads where it lies. */
+static const IrNode *prefetch_rows(const Tiler *tiler, int64_t steps) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *first = axes_at(ctx, tiler->right, IR_LIST(ctx, &tiler->vector->node, &tiler->lane->node), ir_int64(ctx, 0));
+    const IrLoad *load = operand_largest(ctx, first);
+    if (!load || !ir_is_int(tiler->tile->extent, 1))
+        return ir_nothing(ctx);
+    return rule_prefetch_rows(scheduler, load, axes_last(tiler->stage.reduce), steps, tiler->width);
+}
+
 /* While the tiles of a block use one panel, each fetches its share of the next: a part of one run
  * of memory, or several whole runs. No fetch may leave the buffer, since one of an unmapped page
  * walks the page tables every time. */
@@ -24,7 +35,9 @@ const IrNode *tiler_prefetch_panel(const Tiler *tiler, int64_t steps) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     int64_t depth = ir_int_or(axes_count(ctx, tiler->stage.reduce), 0);
-    if (!tiler->stream || tiler->block_tiles == 1 || !depth ||
+    if (!tiler->stream)
+        return prefetch_rows(tiler, steps);
+    if (tiler->block_tiles == 1 || !depth ||
         ir_int_or(tiler->row->extent, 0) < tiler->height ||
         !plan_choose_flag(scheduler, &tiler->stage, "tile_contraction.prefetch",
                           size_bytes(ctx, tiler->stream->buffer) >
