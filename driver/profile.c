@@ -108,8 +108,7 @@ KernelProfiles profile_kernels(const Profile *profile) {
         qsort(tallies.items, (size_t)tallies.count, sizeof(Tally), slower_first);
     KernelProfiles kernels = {0};
     VECTOR_EACH (const Tally, tally, tallies) {
-        double operations =
-            ir_count_float_operations(ctx, with_sizes(ctx, tally, tally->kernel->body));
+        double operations = ir_count_operations(ctx, with_sizes(ctx, tally, tally->kernel->body));
         VECTOR_PUSH(ctx->arena, &kernels,
                     (KernelProfile){tally->kernel->name, tally->calls, tally->seconds, operations,
                                     argument_bytes(ctx, tally)});

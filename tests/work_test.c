@@ -24,8 +24,7 @@ START_TEST(counts_float_operations) {
     const IrModule *module = test_parse(arena_format(
         ctx->arena, "@T.prim_func\ndef main(A: T.Buffer((128,), 'float32'), n: T.int32):\n    %s\n",
         cases[_i].body));
-    double counted =
-        ir_count_float_operations(ctx, ir_as_prim_func(module->functions.items[0])->body);
+    double counted = ir_count_operations(ctx, ir_as_prim_func(module->functions.items[0])->body);
     if (isnan(cases[_i].operations))
         ck_assert_double_nan(counted);
     else

@@ -15,6 +15,20 @@ static bool fits(const DotInstruction *instruction, const IrIntrinsic *call, int
            dtype_equal(dot_total(instruction), dtype_element(total));
 }
 
+/* Passes a vector through an empty instruction that LLVM can neither move nor see through. It would
+ * otherwise regroup a tile's integer additions, and keep so many products alive that totals spill.
+ */
+static LLVMValueRef pinned(Emitter *emitter, LLVMValueRef vector) {
+    static const char constraints[] = "=v,0";
+    LLVMTypeRef type = LLVMTypeOf(vector), signature = LLVMFunctionType(type, &type, 1, false);
+    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, constraints, strlen(constraints),
+                                            true, false, LLVMInlineAsmDialectATT, false);
+    LLVMValueRef call = LLVMBuildCall2(emitter->builder, signature, nothing, &vector, 1, "");
+    /* It touches no memory. */
+    emit_attribute(emitter, call, LLVMAttributeFunctionIndex, "memory");
+    return call;
+}
+
 /* ARM's intrinsics are overloaded, and x86's may declare their bytes as words. */
 static LLVMValueRef call_instruction(Emitter *emitter, const DotInstruction *instruction,
                                      LLVMValueRef first, LLVMValueRef second, LLVMValueRef total) {
@@ -30,7 +44,9 @@ static LLVMValueRef call_instruction(Emitter *emitter, const DotInstruction *ins
             LLVMBuildBitCast(emitter->builder, arguments.items[i], parameters[i], "");
     LLVMValueRef result =
         emit_llvm_intrinsic(emitter, instruction->name, overloads, overload_count, arguments);
-    return instruction->takes_total ? result : LLVMBuildAdd(emitter->builder, total, result, "");
+    return instruction->takes_total
+               ? result
+               : pinned(emitter, LLVMBuildAdd(emitter->builder, total, result, ""));
 }
 
 /* Lanes `first`, `first` + `stride`, and so on. One lane is a scalar. */

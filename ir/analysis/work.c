@@ -33,8 +33,14 @@ static IrWalkStep stop_at_control(const IrNode *node, void *state) {
     return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
 }
 
-static bool is_multiply_add(const IrNode *node) {
-    return ir_as_intrinsic(node) && ir_as_intrinsic(node)->intrinsic == IR_INTRINSIC_FMA;
+/* Other integer arithmetic is left out, since most of it finds addresses. */
+static double count_node(const IrNode *node) {
+    const IrIntrinsic *call = ir_as_intrinsic(node);
+    if (call && call->intrinsic == IR_INTRINSIC_DOT)
+        return 2.0 * ir_dtype(call->arguments.items[0]).lanes;
+    if (!dtype_is_float(ir_dtype(node)))
+        return 0;
+    return ir_dtype(node).lanes * (call && call->intrinsic == IR_INTRINSIC_FMA ? 2 : 1);
 }
 
 static double count_expression(IrContext *ctx, const IrNode *value) {
@@ -42,8 +48,7 @@ static double count_expression(IrContext *ctx, const IrNode *value) {
     IR_EACH (IrNode, node,
              ir_list_concat(ctx, ir_collect(ctx, value, IR_BINARY),
                             ir_collect(ctx, value, IR_INTRINSIC)))
-        if (dtype_is_float(ir_dtype(node)))
-            total += ir_dtype(node).lanes * (is_multiply_add(node) ? 2 : 1);
+        total += count_node(node);
     return total;
 }
 
@@ -101,6 +106,6 @@ static double count(IrContext *ctx, const IrNode *statement, int64_t samples) {
     return sum.total;
 }
 
-double ir_count_float_operations(IrContext *ctx, const IrNode *statement) {
+double ir_count_operations(IrContext *ctx, const IrNode *statement) {
     return count(ctx, statement, SAMPLE_LIMIT);
 }

@@ -4,8 +4,9 @@
 
 #include "ir/node.h"
 
-/* The float operations that one run of a statement without blocks executes, lane by lane. Loops
- * whose iterations differ are sampled. NaN if the count depends on data or on a free variable. */
-double ir_count_float_operations(IrContext *ctx, const IrNode *statement);
+/* The float operations and integer products that one run of a statement without blocks executes,
+ * lane by lane. Loops whose iterations differ are sampled. NaN if the count depends on data or on a
+ * free variable. */
+double ir_count_operations(IrContext *ctx, const IrNode *statement);
 
 #endif

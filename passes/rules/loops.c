@@ -130,12 +130,14 @@ const IrNode *rule_prefetch_rows(Scheduler *scheduler, const IrLoad *first, cons
     int64_t size = dtype_bytes(first->buffer->dtype),
             stride = ir_int_or(operand_stride(scheduler->arith, first, row), INT32_MAX);
     IrVector fetches = {0};
-    if (stride <= length || length * size > LONGEST_ROW_BYTES || !ir_is_pure(ir_buffer_offset(ctx, first->buffer, first->indices)) ||
+    if (stride <= length || length * size > LONGEST_ROW_BYTES ||
+        !ir_is_pure(ir_buffer_offset(ctx, first->buffer, first->indices)) ||
         size_bytes(ctx, first->buffer) <= cost_cache_share(scheduler->target))
         return ir_nothing(ctx);
     for (int64_t i = 0; i < count; i++) {
-        const IrLoad *ahead = ir_as_load(ir_substitute(
-            ctx, &first->node, axis_var(row), ir_add_int(ctx, axis_var(row), BYTES_AHEAD / (length * size) + i)));
+        const IrLoad *ahead = ir_as_load(
+            ir_substitute(ctx, &first->node, axis_var(row),
+                          ir_add_int(ctx, axis_var(row), BYTES_AHEAD / (length * size) + i)));
         for (int64_t done = 0; done < length; done += CACHE_LINE / size) {
             IrList indices = ir_list_with(ctx, ahead->indices, ahead->indices.count - 1,
                                           ir_add_int(ctx, ir_list_last(ahead->indices), done));

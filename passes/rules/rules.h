@@ -53,8 +53,8 @@ const IrNode *rule_step_start(IrContext *ctx, const IrNode *index, int64_t width
 /* Asks for the line of `element`, a load, to be brought into the cache. */
 const IrNode *rule_prefetch(IrContext *ctx, const IrNode *element);
 /* For a loop that takes `count` short rows of a large tensor at a time, each `length` elements from
- * `first`. Fetches those a little further along `row`, since the CPU does not foresee rows with gaps
- * between them. Gives nothing for any other load. */
+ * `first`. Fetches those a little further along `row`, since the CPU does not foresee rows with
+ * gaps between them. Gives nothing for any other load. */
 const IrNode *rule_prefetch_rows(Scheduler *scheduler, const IrLoad *first, const IrAxis *row,
                                  int64_t count, int64_t length);
 /* Stores the stage's element, given the total of its reduction. */

@@ -159,9 +159,11 @@ static const IrNode *prefetch_side(const Dots *dots, const Side *side) {
         return ir_nothing(ctx);
     const IrNode *first = axes_at(ctx, side->factor, reduce, ir_int64(ctx, 0));
     int64_t count = ir_int_or(side->member->extent, 0);
-    const IrNode *fetches = rule_prefetch_rows(dots->scheduler, operand_largest(ctx, first), side->axis,
-                                               count, ir_int_or(axes_last(reduce)->extent, 0));
-    return ir_substitute(ctx, fetches, axis_var(side->axis), ir_mul_int(ctx, axis_var(side->tile), count));
+    const IrNode *fetches =
+        rule_prefetch_rows(dots->scheduler, operand_largest(ctx, first), side->axis, count,
+                           ir_int_or(axes_last(reduce)->extent, 0));
+    return ir_substitute(ctx, fetches, axis_var(side->axis),
+                         ir_mul_int(ctx, axis_var(side->tile), count));
 }
 
 static const IrNode *tile_body(const Dots *dots, int64_t count) {
@@ -179,8 +181,10 @@ static const IrNode *tile_body(const Dots *dots, int64_t count) {
     if (dots->has_whole_rows)
         store = rule_loop(scheduler, IR_LOOP_VECTORIZED, ir_as_axis(members.items[--members.count]),
                           store);
-    IrList parts = IR_LIST(ctx, prefetch_side(dots, &dots->sides[0]), prefetch_side(dots, &dots->sides[1]), accumulate(dots, partial), add_lanes(ctx, partial, totals),
-                           rule_nest(scheduler, IR_LOOP_SERIAL, members, store));
+    IrList parts =
+        IR_LIST(ctx, prefetch_side(dots, &dots->sides[0]), prefetch_side(dots, &dots->sides[1]),
+                accumulate(dots, partial), add_lanes(ctx, partial, totals),
+                rule_nest(scheduler, IR_LOOP_SERIAL, members, store));
     return ir_allocate(ctx, totals, ir_allocate(ctx, partial, ir_sequence(ctx, parts)));
 }
 

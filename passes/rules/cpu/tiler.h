@@ -58,6 +58,7 @@ typedef struct {
     int skipped_vectors; /* In the last panel, those that only repeat the one before. */
     const IrNode *first_row;
     const IrBuffer *totals;
+    const IrAxis *chain; /* The sets of totals, which lie one after another. */
 } Tiler;
 
 /* tiler.c. Writes the loops, given the fields up to `contraction`. */

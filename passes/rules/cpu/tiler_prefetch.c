@@ -21,7 +21,9 @@ static const IrLoad *next_panel(const Tiler *tiler, const IrNode *vector) {
 static const IrNode *prefetch_rows(const Tiler *tiler, int64_t steps) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrNode *first = axes_at(ctx, tiler->right, IR_LIST(ctx, &tiler->vector->node, &tiler->lane->node), ir_int64(ctx, 0));
+    const IrNode *first =
+        axes_at(ctx, tiler->right, IR_LIST(ctx, &tiler->vector->node, &tiler->lane->node),
+                ir_int64(ctx, 0));
     const IrLoad *load = operand_largest(ctx, first);
     if (!load || !ir_is_int(tiler->tile->extent, 1))
         return ir_nothing(ctx);
@@ -37,8 +39,7 @@ const IrNode *tiler_prefetch_panel(const Tiler *tiler, int64_t steps) {
     int64_t depth = ir_int_or(axes_count(ctx, tiler->stage.reduce), 0);
     if (!tiler->stream)
         return prefetch_rows(tiler, steps);
-    if (tiler->block_tiles == 1 || !depth ||
-        ir_int_or(tiler->row->extent, 0) < tiler->height ||
+    if (tiler->block_tiles == 1 || !depth || ir_int_or(tiler->row->extent, 0) < tiler->height ||
         !plan_choose_flag(scheduler, &tiler->stage, "tile_contraction.prefetch",
                           size_bytes(ctx, tiler->stream->buffer) >
                               2 * cost_cache_share(scheduler->target)))

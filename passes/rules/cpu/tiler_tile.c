@@ -2,7 +2,7 @@
 #include "passes/plan/cost/cpu_tile.h"
 #include "passes/rules/cpu/tiler.h"
 
-enum { SHORT_LOOP = 8, CHEAP_EPILOGUE = 10 };
+enum { SHORT_LOOP = 8, SHORTEST_CHAINED_SUM = 64, CHEAP_EPILOGUE = 10 };
 
 static const IrNode *over_row_vectors(const Tiler *tiler, const IrNode *statement) {
     Scheduler *scheduler = tiler->scheduler;
@@ -53,8 +53,11 @@ static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
                                      ir_binary_int(ctx, IR_FLOOR_MOD, inner->extent, steps));
     const IrNode *start = ir_mul_int(ctx, axis_var(group), steps);
     const IrNode *whole =
-        rule_loop(scheduler, IR_LOOP_UNROLLED, step,
-                  ir_substitute(ctx, update, axis_var(inner), ir_add(ctx, start, axis_var(step))));
+        ir_substitute_all(ctx, update, IR_LIST(ctx, axis_var(inner), axis_var(tiler->chain)),
+                          IR_LIST(ctx, ir_add(ctx, start, axis_var(step)),
+                                  ir_floor_mod(ctx, axis_var(step), tiler->chain->extent)));
+    whole = rule_loop(scheduler, IR_LOOP_UNROLLED, step, whole);
+    update = ir_substitute(ctx, update, axis_var(tiler->chain), tiler->chain->min);
     whole = ir_sequence(
         ctx,
         IR_LIST(ctx, ir_substitute(ctx, tiler_prefetch_panel(tiler, steps), axis_var(inner), start),
@@ -181,9 +184,49 @@ static const IrNode *term_at(const Tiler *tiler, const IrNode *row) {
     return ir_substitute(ctx, term, right, tiler->right);
 }
 
+/* A short tile has too few totals to hide the latency of a multiply-add, so its steps take turns
+ * among several sets of them. */
+static int64_t count_chains(const Tiler *tiler) {
+    const Target *target = tiler->scheduler->target;
+    int64_t totals = ir_int_or(tiler->row->extent, 0) * ir_int_or(tiler->vector->extent, 0),
+            chains = 1;
+    if (tiler->integers || !plan_may_reorder(tiler->scheduler, &tiler->stage) ||
+        size_estimate(tiler->scheduler->ctx, tiler->stage.reduce) < SHORTEST_CHAINED_SUM)
+        return 1;
+    while (2 * chains <= tiler->steps &&
+           (double)(2 * chains * totals) <= cpu_rates.multiply_latency * target_multipliers(target))
+        chains *= 2;
+    return chains;
+}
+
+/* The index of a total in the set that `chain` numbers. */
+static IrList chain_index(const Tiler *tiler, const IrNode *chain) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    return IR_LIST(ctx, ir_add(ctx, ir_mul(ctx, chain, tiler->row->extent), axis_var(tiler->row)),
+                   tiler_column(tiler));
+}
+
+/* Starts the other sets before `loops`, and adds them to the first afterwards. */
+static const IrNode *with_chains(const Tiler *tiler, const IrNode *loops) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    IrReduction reduction = tiler->stage.reduction;
+    const IrBuffer *totals = tiler->totals;
+    for (int64_t chain = 1; chain < ir_int_or(tiler->chain->extent, 1); chain++) {
+        IrList first = tile_index(tiler), other = chain_index(tiler, ir_int64(ctx, chain));
+        const IrNode *start = ir_store(ctx, totals, other,
+                                       ir_reduction_identity(ctx, reduction, totals->dtype)),
+                     *end = ir_store(ctx, totals, first,
+                                     ir_combine(ctx, reduction, ir_load(ctx, totals, first),
+                                                ir_load(ctx, totals, other)));
+        loops = ir_sequence(
+            ctx, IR_LIST(ctx, tiler_over_lanes(tiler, start), loops, tiler_over_lanes(tiler, end)));
+    }
+    return loops;
+}
+
 static const IrNode *plain_step(const Tiler *tiler, const IrNode *row) {
     IrContext *ctx = tiler->scheduler->ctx;
-    IrList index = tile_index(tiler);
+    IrList index = chain_index(tiler, axis_var(tiler->chain));
     const IrNode *total = ir_combine(ctx, tiler->stage.reduction,
                                      ir_load(ctx, tiler->totals, index), term_at(tiler, row));
     return tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, total));
@@ -208,14 +251,17 @@ static const IrNode *tile_body(Tiler *tiler) {
     if (!moves_back)
         row = ir_min(ctx, row, ir_add_int(ctx, tiler->row_count, -1));
 
-    tiler->totals = rule_buffer(scheduler, "totals", ir_dtype(stage->total),
-                                (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
+    int64_t chains = count_chains(tiler);
+    tiler->chain = axis_fixed(scheduler->arith, "chain", chains);
+    tiler->totals =
+        rule_buffer(scheduler, "totals", ir_dtype(stage->total),
+                    (int64_t[]){chains * ir_int_or(tiler->row->extent, 0), tiler->width, 0});
     IrList index = tile_index(tiler);
     const IrNode *update =
         tiler->integers ? tiler_integer_step(tiler, row) : plain_step(tiler, row);
     TileSteps steps = {.prefetch = tiler_prefetch_results(tiler, row)};
     steps.start = tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, stage->init));
-    const IrNode *loops = reduction_loops(tiler, update);
+    const IrNode *loops = with_chains(tiler, reduction_loops(tiler, update));
     steps.end = epilogue(tiler, is_own_row);
     if (tiler->k_block)
         steps = across_k_blocks(tiler, steps);
