@@ -170,6 +170,11 @@ test-pretrained: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(WITH_TOOLS) $(INTEROP_PYTHON) tests/interop/pretrained.py $< $(BUILD)/pretrained
 	$(MANUAL_TEST) --needing download
 
+.PHONY: bench-torch
+bench-torch: $(BUILD)/irc $(BUILD)/interop-venv/installed
+	$(call PIP_INSTALL_IRC,$(INTEROP_PYTHON))
+	$(INTEROP_PYTHON) -m bench.torch_compile $(BENCH)
+
 CROSS_CALLERS := $(BUILD)/tests/cross/caller-x86_64 $(BUILD)/tests/cross/caller-aarch64
 # CORPUS is a folder of acceptance cases, with their driver in ../tools.
 test-cross: export IRC_BUILD = $(BUILD)

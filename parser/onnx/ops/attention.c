@@ -163,12 +163,12 @@ const IrNode *attention_rotated(OnnxNode *node, const IrNode *x, const IrNode *c
     onnx_require(node, ir_le(ctx, turned, features),
                  "a head has fewer features than are to be rotated");
     ONNX(node,
-         "_x = $; _pairs = $; _interleaves = $; _step = 2 if _interleaves else 1; _second = 1 if "
-         "_interleaves else _pairs\n"
-         "_cos = R.expand_dims(R.strided_slice($, [2], [0], [_pairs]), 1); _sin = "
-         "R.expand_dims(R.strided_slice($, [2], [0], [_pairs]), 1)\n"
-         "_a = R.strided_slice(_x, [3], [0], [_step * _pairs], [_step]); _b = R.strided_slice(_x, "
-         "[3], [_second], [2 * _pairs], [_step])\n"
+         "_x = $; _pairs = $; _interleaves = $; _step = 2 if _interleaves else 1\n"
+         "_second = 1 if _interleaves else _pairs\n"
+         "_cos = R.expand_dims(R.strided_slice($, [2], [0], [_pairs]), 1)\n"
+         "_sin = R.expand_dims(R.strided_slice($, [2], [0], [_pairs]), 1)\n"
+         "_a = R.strided_slice(_x, [3], [0], [_step * _pairs], [_step])\n"
+         "_b = R.strided_slice(_x, [3], [_second], [2 * _pairs], [_step])\n"
          "_parts = [_a * _cos - _b * _sin, _a * _sin + _b * _cos]",
          x, pairs, interleaves, cosines, sines);
     const IrNode *result = interleaves ? ONNX(node, "R.reshape(R.stack(_parts, 4), $)",

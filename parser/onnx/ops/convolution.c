@@ -95,8 +95,8 @@ static const IrNode *sample_corners(OnnxNode *node, const OnnxWindow *window, in
     for (int side = 0; side < 2; side++) {
         ONNX(node,
              "point = $; extent = $; pixel = R.floor(point) + $\n"
-             "inside = pixel >= 0 and pixel < R.full([], extent, x.dtype); zero = R.const(0, "
-             "x.dtype)",
+             "inside = pixel >= 0 and pixel < R.full([], extent, x.dtype)\n"
+             "zero = R.const(0, x.dtype)",
              point, window->image.items[axis], side);
         const IrNode *next =
             ONNX(node, "$ * R.full([], extent) + R.astype(R.where(inside, pixel, zero), 'int64')",
@@ -167,8 +167,8 @@ static const IrNode *columns_to_image(OnnxNode *node) {
     return ONNX(
         node,
         "targets = R.flatten($); x = R.reshape(x, [n, c, targets.shape[0]])\n"
-        "sums = R.scatter_elements(R.zeros([n, c, area + 1], x.dtype), "
-        "R.broadcast_to(targets, x.shape), x, 2, 'add')\n"
+        "sums = R.zeros([n, c, area + 1], x.dtype)\n"
+        "sums = R.scatter_elements(sums, R.broadcast_to(targets, x.shape), x, 2, 'add')\n"
         "R.reshape(R.strided_slice(sums, [2], [0], [area], assume_inbound=True), [n, c] + $)",
         onnx_tap_positions(node, &window), image);
 }

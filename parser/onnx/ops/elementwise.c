@@ -23,8 +23,7 @@ static const IrNode *reinterpret(OnnxNode *node) {
     return ONNX(node, "R.reinterpret(x, $)", onnx_dtype(node, "to", DTYPE_VOID));
 }
 
-/* The exponent may have another dtype. A float64 holds the powers of an integer base well enough.
- */
+/* The exponent may have another dtype. A float64 holds the powers of an integer well enough. */
 static const IrNode *power(OnnxNode *node) {
     DType base = ir_dtype(onnx_get(node, "x")), exponent = ir_dtype(onnx_get(node, "y"));
     DType common = dtype_is_float(exponent) && !dtype_is_float(base) ? DTYPE_FLOAT64 : base;

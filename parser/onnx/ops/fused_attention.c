@@ -5,9 +5,10 @@
 /* Cuts a tensor along an axis into `q`, `k` and `v`, of these sizes. */
 static void split_packed(OnnxNode *node, const IrNode *packed, int axis, const IrNode *sizes) {
     ONNX(node,
-         "_x = $; _axis = $; _q, _k, _v = $; q = R.strided_slice(_x, [_axis], [0], [_q])\n"
-         "k = R.strided_slice(_x, [_axis], [_q], [_q + _k]); v = R.strided_slice(_x, [_axis], [_q "
-         "+ _k], [_q + _k + _v])",
+         "_x = $; _axis = $; _q, _k, _v = $\n"
+         "q = R.strided_slice(_x, [_axis], [0], [_q])\n"
+         "k = R.strided_slice(_x, [_axis], [_q], [_q + _k])\n"
+         "v = R.strided_slice(_x, [_axis], [_q + _k], [_q + _k + _v])",
          packed, axis, sizes);
     onnx_require(node,
                  ir_eq(node->ctx, ONNX(node, "_q + _k + _v"), packed->type->shape.items[axis]),
@@ -142,13 +143,13 @@ static void extend_cache(OnnxNode *node) {
     if (total.count != 1)
         onnx_fail(node, "the total length must be one integer");
     if (!attention_has_past(node))
-        ONNX(node, "past_k = R.strided_slice(k, [2], [0], [0]); past_v = R.strided_slice(v, [2], "
-                   "[0], [0])");
+        ONNX(node, "past_k = R.strided_slice(k, [2], [0], [0])\n"
+                   "past_v = R.strided_slice(v, [2], [0], [0])");
     const IrNode *length =
         onnx_size(node, ir_max(node->ctx, extent_of(node, "past_k", POSITION), total.items[0]));
     ONNX(node,
-         "_length = $; k = R.nn.append_cache(past_k, k, starts, [_length]); v = "
-         "R.nn.append_cache(past_v, v, starts, [_length])",
+         "_length = $; k = R.nn.append_cache(past_k, k, starts, [_length])\n"
+         "v = R.nn.append_cache(past_v, v, starts, [_length])",
          length);
 }
 
@@ -178,8 +179,8 @@ static const IrNode *group_query_attention(OnnxNode *node) {
     attention_split_heads(node, "q", "num_heads");
     attention_split_heads(node, "k", "kv_num_heads");
     attention_split_heads(node, "v", "kv_num_heads");
-    ONNX(node, "lengths = R.reshape(R.astype(last, 'int64'), [q.shape[0]]) + 1; starts = "
-               "R.nn.relu(lengths - q.shape[2])");
+    ONNX(node, "lengths = R.reshape(R.astype(last, 'int64'), [q.shape[0]]) + 1\n"
+               "starts = R.nn.relu(lengths - q.shape[2])");
     if (onnx_int(node, "do_rotary"))
         attention_look_up_angles(node, rotary_positions(node));
     normalize_and_rotate(node, "q", "q_norm_weight", "q_norm_epsilon");

@@ -153,8 +153,8 @@ static const IrNode *columns(OnnxNode *node, int begin, int count) {
 
 static const IrNode *half_at(OnnxNode *node, int offset) {
     return ONNX(node,
-                "bits = R.astype($, 'uint16') | (R.astype($, 'uint16') << "
-                "8)\nR.astype(R.reinterpret(bits, 'float16'), 'float32')",
+                "bits = R.astype($, 'uint16') | (R.astype($, 'uint16') << 8)\n"
+                "R.astype(R.reinterpret(bits, 'float16'), 'float32')",
                 columns(node, offset, 1), columns(node, offset + 1, 1));
 }
 
@@ -163,8 +163,8 @@ static const IrNode *block_scale(OnnxNode *node, const Format *format) {
     if (format->levels_at > 1)
         return half_at(node, 0);
     return ONNX(node,
-                "bits = R.astype($, 'int32')\nR.reinterpret(R.where(bits < 2, (bits + 1) << 21, "
-                "(bits - 1) << 23), 'float32')",
+                "bits = R.astype($, 'int32')\n"
+                "R.reinterpret(R.where(bits < 2, (bits + 1) << 21, (bits - 1) << 23), 'float32')",
                 columns(node, 0, 1));
 }
 

@@ -40,8 +40,8 @@ static const IrNode *peak_positions(OnnxNode *node, const OnnxWindow *window, co
         ONNX(node, "rest = found; found = R.const(0, 'int64')");
         for (int axis = window->rank - 1; axis >= 0; axis--)
             ONNX(node,
-                 "extent = R.full([], $); found = found * extent + rest % extent; rest = rest // "
-                 "extent",
+                 "extent = R.full([], $); found = found * extent + rest % extent\n"
+                 "rest = rest // extent",
                  window->image.items[axis]);
     }
     return ONNX(node,
@@ -134,13 +134,12 @@ static const IrNode *local_response_norm(OnnxNode *node) {
     IrList shape = onnx_shape(node, "x");
     if (shape.count < 2)
         onnx_fail(node, "the input must have a batch and channels");
-    return ONNX(
-        node,
-        "squares = R.reshape(x * x, [x.shape[0], 1, x.shape[1], $])\n"
-        "means = R.nn.avg_pool2d(squares, [size, 1], 1, [(size - 1) // 2, 0, size // 2, 0], "
-        "count_include_pad=True)\n"
-        "x / R.power(bias + alpha * R.reshape(means, x.shape), R.const(beta, x.dtype))",
-        ir_product(node->ctx, ir_list_slice(shape, 2, shape.count)));
+    return ONNX(node,
+                "squares = R.reshape(x * x, [x.shape[0], 1, x.shape[1], $])\n"
+                "padding = [(size - 1) // 2, 0, size // 2, 0]\n"
+                "means = R.nn.avg_pool2d(squares, [size, 1], 1, padding, count_include_pad=True)\n"
+                "x / R.power(bias + alpha * R.reshape(means, x.shape), R.const(beta, x.dtype))",
+                ir_product(node->ctx, ir_list_slice(shape, 2, shape.count)));
 }
 
 #define WINDOW "kernel_shape, pads = None, strides = None"

@@ -80,7 +80,7 @@ static void prepare(OnnxNode *node, const char *activations, const char *bias) {
         onnx_require(node, ir_eq(node->ctx, onnx_get(node, "hidden_size"), onnx_get(node, "units")),
                      "'hidden_size' does not fit the weights");
     if (onnx_get(node, "b")) {
-        ONNX(node, "b = R.reshape(b, [directions, 2, gates]); input_bias = R.take(b, 0, 1); "
+        ONNX(node, "b = R.reshape(b, [directions, 2, gates]); input_bias = R.take(b, 0, 1)\n"
                    "state_bias = R.take(b, 1, 1)");
         ONNX(node, "inputs = inputs + R.flatten($)", ONNX(node, bias));
     }

@@ -118,8 +118,8 @@ ONNX_FAMILY(reduce) = {
     REDUCE("ReduceL2", reduce_as_floats, "R.sqrt(R.sum(x * x, axes, keepdims))", ONNX_WIDENS),
     REDUCE("ReduceLogSum", reduce_as_floats, "R.log(R.sum(x, axes, keepdims))", ONNX_WIDENS),
     REDUCE("ReduceLogSumExp", reduce_as_floats,
-           "peak = largest(x, axes, True); peak = R.where(R.isfinite(peak), peak, R.const(0, "
-           "x.dtype))\n"
+           "peak = largest(x, axes, True)\n"
+           "peak = R.where(R.isfinite(peak), peak, R.const(0, x.dtype))\n"
            "y = R.log(R.sum(R.exp(x - peak), axes, True)) + peak\n"
            "y if keepdims else R.squeeze(y, axes)",
            ONNX_WIDENS),

@@ -229,8 +229,8 @@ static const IrNode *mel_filters(OnnxNode *node) {
     const IrNode *length = onnx_size(node, onnx_one_integer(node, "length"));
     ONNX(node,
          "bands = $; bins = R.expand_dims(R.astype(R.arange($), 'float64'), 1)\n"
-         "low = R.log1p(R.astype(low, 'float64') / 700); high = R.log1p(R.astype(high, 'float64') "
-         "/ 700)",
+         "low = R.log1p(R.astype(low, 'float64') / 700)\n"
+         "high = R.log1p(R.astype(high, 'float64') / 700)",
          onnx_size(node, onnx_one_integer(node, "bands")), half_spectrum(node, length));
     ONNX(node,
          "mels = R.astype(R.arange(bands + 2), 'float64') * ((high - low) / R.full([], bands + 2, "

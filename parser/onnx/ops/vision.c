@@ -13,8 +13,8 @@ static const IrNode *grid_sample(OnnxNode *node) {
     if (!dtype_is_float(dtype))
         ONNX(node, "x = R.astype(x, $)", dtype.bits < 32 ? DTYPE_FLOAT32 : DTYPE_FLOAT64);
     if (rank == 1)
-        ONNX(node, "x = R.expand_dims(x, 2); grid = R.expand_dims(R.concat([grid, "
-                   "R.zeros_like(grid)], 2), 1)");
+        ONNX(node, "x = R.expand_dims(x, 2)\n"
+                   "grid = R.expand_dims(R.concat([grid, R.zeros_like(grid)], 2), 1)");
     ONNX(node,
          "y = R.image.grid_sample(x, R.permute_dims(grid, [0, -1] + $), $, $, padding_mode, "
          "align_corners)",
