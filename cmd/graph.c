@@ -35,13 +35,13 @@ const Command command_graph = {
     .summary = "draw a function with its shapes and fused groups",
     .description =
         "Prints Graphviz's DOT, or has Graphviz draw the picture that -o names.\n"
-        "The function is drawn after the pipeline 'group', or after --passes; --passes= draws\n"
-        "it as it is written.\n"
+        "The function is drawn with the groups that compile fuses, or after --passes; --passes=\n"
+        "draws it as it is written.\n"
         "\n"
         "  irc graph model.ir -o model.svg\n",
     .option_groups =
         OPTIONS_OUTPUT | OPTIONS_PASS_LIST | OPTIONS_PASSES | OPTIONS_ENTRY | OPTIONS_INPUTS,
-    .default_passes = "group",
+    .default_passes = "rewrite, group",
     .check_usage = check_usage,
     .run = graph,
 };

@@ -180,6 +180,7 @@ static const IrNode *random_argument(Chooser *chooser, const StepInfo *step, IrL
         return random_block(chooser);
     case STEP_BLOCKS:
         return ir_array(ctx, IR_LIST(ctx, random_block(chooser), random_block(chooser)));
+    case STEP_VALUES:
     case STEP_SIZES:
         node = ir_int64(ctx, 1 + below(chooser, 4));
         return ir_array(ctx,

@@ -1,7 +1,8 @@
 /* TensorIR statements and functions.
  *
  * A statement that opens a scope (a let, an allocation) is written flat, as `x = ...`, when its
- * body runs to the end of the suite, and as `with ... as x:` otherwise. */
+ * body runs to the end of the suite, and as `with ... as x:` otherwise. The newer spelling lacks
+ * most of those, so there `if True:` gives the statement a suite of its own. */
 #include "ir/print/printer.h"
 
 #include "ir/range.h"
@@ -67,7 +68,7 @@ static void print_let(Printer *printer, const IrLet *let, bool is_last) {
 static void print_allocate(Printer *printer, const IrAllocate *allocate, bool is_last) {
     const char *name = print_define_buffer(printer, allocate->buffer);
     open_scoped(printer, name, is_last);
-    print_text(printer, print_is_recent(printer) && is_last ? "T.alloc_buffer(" : "T.decl_buffer(");
+    print_text(printer, print_is_recent(printer) ? "T.alloc_buffer(" : "T.decl_buffer(");
     print_buffer_arguments(printer, allocate->buffer, NULL);
     print_annotations(printer, allocate->attributes);
     close_scoped(printer, name, allocate->body, is_last);
@@ -343,8 +344,32 @@ static void print_sequence(Printer *printer, IrList statements, bool is_last) {
         print_rest(printer, statements.items[i], is_last && i == statements.count - 1);
 }
 
+/* TVM takes the suite of `if True:` for a part of the one around it. */
+static void keep_names_taken(Printer *printer, const IrNode *node) {
+    if (ir_as_let(node)) {
+        print_new_name(printer, ir_as_let(node)->var->name);
+        keep_names_taken(printer, ir_as_let(node)->body);
+    } else if (ir_as_allocate(node)) {
+        print_new_name(printer, ir_as_allocate(node)->buffer->name);
+        keep_names_taken(printer, ir_as_allocate(node)->body);
+    } else if (ir_as_declare(node)) {
+        print_new_name(printer, ir_as_declare(node)->buffer->name);
+        keep_names_taken(printer, ir_as_declare(node)->body);
+    } else if (ir_as_sequence(node)) {
+        IR_EACH (IrNode, statement, ir_as_sequence(node)->statements)
+            keep_names_taken(printer, statement);
+    }
+}
+
 /* With `is_last`, nothing follows `node` in its suite. */
 static void print_rest(Printer *printer, const IrNode *node, bool is_last) {
+    if (!is_last && print_is_recent(printer) &&
+        (ir_as_let(node) || ir_as_allocate(node) || ir_as_declare(node))) {
+        print_text(printer, "if True");
+        print_suite(printer, node);
+        keep_names_taken(printer, node);
+        return;
+    }
     int scope = print_enter_scope(printer);
     switch (node->kind) {
     case IR_STORE:

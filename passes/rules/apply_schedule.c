@@ -1,12 +1,12 @@
 /* Applies a schedule file (passes/schedule/file.h), which is what --schedule runs. A step that is
  * not a primitive names an automatic rule, and its arguments are the decisions that it wants. */
-#include <inttypes.h>
-
 #include "ir/analysis/gpu_proof.h"
 #include "ir/attribute.h"
 #include "ir/expression.h"
 #include "ir/graph.h"
+#include "ir/print.h"
 #include "passes/rules/auto_schedule.h"
+#include "passes/rules/choice_names.h"
 #include "passes/schedule/file.h"
 #include "passes/schedule/steps.h"
 #include "support/text.h"
@@ -23,8 +23,10 @@ static Decisions wanted_by(IrContext *ctx, ScheduleRuleSettings settings) {
         if (setting->parameter && decisions_find(wanted, setting->block, name))
             ir_fail(ctx, setting->span, "'%s' is already set for '%s'", setting->parameter,
                     setting->block);
-        VECTOR_PUSH(ctx->arena, &wanted,
-                    (Decision){.block = setting->block, .name = name, .value = setting->value});
+        Decision decision = {.block = setting->block, .name = name, .value = setting->value};
+        if (setting->word)
+            decision.value = choice_value_of(ctx, &decision, setting->word);
+        VECTOR_PUSH(ctx->arena, &wanted, decision);
     }
     return wanted;
 }
@@ -85,15 +87,19 @@ static void report_unasked(IrContext *ctx, Decisions made, const Decision *wante
 static void check_setting(IrContext *ctx, Decisions made, const Decision *wanted,
                           const ScheduleRuleSetting *setting) {
     const Decision *decision = decisions_find(made, wanted->block, wanted->name);
-    if (!decision)
+    if (!decision) {
         report_unasked(ctx, made, wanted, setting);
-    else if (decision->value != wanted->value)
-        report_mismatch(
-            ctx, setting,
-            arena_format(ctx->arena, "%s is refused: here '%s' takes one of %s, not %" PRId64 "%s",
-                         setting->step, setting->parameter,
-                         candidates_show(ctx, decision->candidates), wanted->value, options_hint),
-            "the nearest value is used");
+        return;
+    }
+    if (decision->value == wanted->value)
+        return;
+    const char *given = setting->word ? ir_show(ctx, ir_string(ctx, setting->word))
+                                      : choice_show(ctx, decision, wanted->value);
+    report_mismatch(ctx, setting,
+                    arena_format(ctx->arena, "%s is refused: here '%s' takes one of %s, not %s%s",
+                                 setting->step, setting->parameter,
+                                 choice_show_candidates(ctx, decision), given, options_hint),
+                    "the nearest value is used");
 }
 
 /* The rules would write over loops that the file has shaped. */

@@ -1,11 +1,12 @@
 /* Writes what the automatic rules decide as a schedule file:
+ *     # The rows of the register tile: 4
  *     rows = sch.sample_categorical(candidates=[1, 2, 3, 4], decision=3)
  *     sch.tile_contraction("matmul", rows=rows) */
-#include <inttypes.h>
-
-#include "ir/attribute.h"
 #include "ir/print.h"
+#include "ir/attribute.h"
 #include "passes/rules/auto_schedule.h"
+#include "passes/rules/choice_names.h"
+#include "passes/rules/outline.h"
 #include "passes/schedule/file.h"
 #include "support/text.h"
 
@@ -13,8 +14,11 @@ static void print_sampling(IrContext *ctx, Text *text, const Decision *decision)
     int chosen = 0;
     while (decision->candidates.items[chosen] != decision->value)
         chosen++;
+    if (choice_meaning(decision))
+        text_format(text, "# %s: %s\n", choice_meaning(decision),
+                    choice_show(ctx, decision, decision->value));
     text_format(text, "%s = sch.sample_categorical(candidates=%s, decision=%d)\n",
-                decision_parameter(decision), candidates_show(ctx, decision->candidates), chosen);
+                decision_parameter(decision), choice_show_candidates(ctx, decision), chosen);
 }
 
 /* Prints the step of `first`, with all the decisions that belong to it. */
@@ -27,7 +31,8 @@ static void print_rule(IrContext *ctx, Text *text, Decisions decisions, const De
         map_add(ctx->arena, printed, decision);
         const char *parameter = decision_parameter(decision);
         if (decision->candidates.count == 1) {
-            text_format(&settings, ", %s=%" PRId64, parameter, decision->value);
+            text_format(&settings, ", %s=%s", parameter,
+                        choice_show(ctx, decision, decision->value));
         } else {
             print_sampling(ctx, text, decision);
             text_format(&settings, ", %s=%s", parameter, parameter);
@@ -56,6 +61,7 @@ const char *auto_schedule_print(const PassContext *pass) {
         VECTOR_EACH (const Decision, decision, trace.choices.made)
             if (!map_has(&printed, decision))
                 print_rule(ctx, &text, trace.choices.made, decision, &printed);
+        text_format(&text, "%s", outline_loops(ctx, ir_as_prim_func(trace.result)));
     }
     ctx->messages = messages;
     return text_string(&text);

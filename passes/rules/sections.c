@@ -2,6 +2,7 @@
 #include "passes/rules/rules.h"
 
 #include "ir/attribute.h"
+#include "passes/rules/index_casts.h"
 
 /* Rules reuse an axis in several loops, and each loop needs a variable of its own. */
 void rule_emit(Scheduler *scheduler, const IrNode *statement) {
@@ -58,7 +59,7 @@ const IrNode *rule_close_kernel(const Scheduler *scheduler, const IrPrimFunc *ke
     Section ahead = *scheduler->ahead;
     append_section(ctx, &ahead, *scheduler->section);
     IrPrimFunc result = *kernel;
-    result.body = rule_close(ctx, ahead);
+    result.body = without_narrowing_casts(ctx, rule_close(ctx, ahead));
     result.attributes =
         ir_with_attribute(ctx, kernel->attributes, IR_KEY_IS_SCHEDULED, ir_bool(ctx, true));
     return ir_commit(ctx, &result.node);

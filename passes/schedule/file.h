@@ -17,6 +17,7 @@ enum { SCHEDULE_FILE_VERSION = 1 };
 typedef struct {
     const char *step, *block, *parameter;
     int64_t value;
+    const char *word; /* Stands for the value, if it is not NULL. */
     IrSpan span;
     bool may_be_stale; /* See `schedule_file_mismatch`. */
 } ScheduleRuleSetting;

@@ -250,6 +250,7 @@ static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *v
         [STEP_BLOCKS] = {IR_ARRAY, IR_ARRAY, "a list of blocks"},
         [STEP_TARGET] = {IR_VAR, IR_STRING, "a block or a loop"},
         [STEP_LOCATION] = {IR_VAR, IR_INT, "a loop"},
+        [STEP_VALUES] = {IR_ARRAY, IR_ARRAY, "a list"},
         [STEP_SIZES] = {IR_ARRAY, IR_ARRAY, "a list of sizes"},
         [STEP_INTEGER] = {IR_INT, IR_INT, "an integer"},
         [STEP_FLAG] = {IR_INT, IR_INT, "True or False"},
@@ -314,7 +315,7 @@ static void bind_value(Runner *runner, const StepInfo *step, Binding *binding, c
 static IrList bind_arguments(Runner *runner, const StepInfo *step, const Syntax *call,
                              IrSpan *decision) {
     IrContext *ctx = runner->ctx;
-    uint32_t end = call->items.count ? call->items.items[call->items.count - 1]->span.end : 0;
+    uint32_t end = call->span.end - 1; /* Before the closing parenthesis. */
     Binding binding = {.decision = {end, end}};
     SYNTAX_EACH (item, call->items)
         IR_EACH (IrNode, value,
@@ -355,7 +356,10 @@ static void note_rule(Runner *runner, const Syntax *call, const char *block) {
         if (item != call->items.items[0]) {
             const IrNode *value = evaluate(runner, item->left);
             setting.parameter = item->text;
-            setting.value = ir_int_or(convert(runner, STEP_INTEGER, value, item->span), 0);
+            if (ir_as_string(value))
+                setting.word = ir_as_string(value)->text;
+            else
+                setting.value = ir_int_or(convert(runner, STEP_INTEGER, value, item->span), 0);
             setting.span = item->span;
         }
         VECTOR_PUSH(runner->ctx->arena, &runner->settings, setting);

@@ -142,15 +142,24 @@ static void drop_other_sketches(IrContext *ctx, File file, int kept, Edits *edit
     }
 }
 
+/* What gives a call its decision, just before the parenthesis at `end`. */
+static const char *new_keyword(const char *end) {
+    while (strchr(" \t\r\n", end[-1]))
+        end--;
+    return end[-1] == ',' ? "decision=" : ", decision=";
+}
+
 const char *schedule_file_decided(IrContext *ctx, File file, const ScheduleSampler *sampler) {
     Edits edits = {0};
     drop_other_sketches(ctx, file, sampler->sketch, &edits);
-    VECTOR_EACH (const ScheduleSample, sample, sampler->samples)
+    VECTOR_EACH (const ScheduleSample, sample, sampler->samples) {
+        const char *keyword = sample->span.begin == sample->span.end
+                                  ? new_keyword(file.data + sample->span.end - base_of(ctx, file))
+                                  : "";
         VECTOR_PUSH(ctx->arena, &edits,
-                    (Edit){sample->span,
-                           arena_format(ctx->arena, "%s%s",
-                                        sample->span.begin == sample->span.end ? ", decision=" : "",
-                                        show_decision(ctx, sample->decision))});
+                    (Edit){sample->span, arena_format(ctx->arena, "%s%s", keyword,
+                                                      show_decision(ctx, sample->decision))});
+    }
     if (edits.count)
         qsort(edits.items, (size_t)edits.count, sizeof(Edit), earlier_first);
     Text text = {.arena = ctx->arena};

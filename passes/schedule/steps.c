@@ -283,7 +283,7 @@ const StepInfo schedule_step_table[] = {
     ROW(get_producers, BLOCK),
     ROW(get_consumers, BLOCK),
     ROW(get_output_blocks, {"scope_block", STEP_BLOCK, false, "block"}),
-    ROW(sample_categorical, NEEDED("candidates", SIZES), OPTION("probs", ANY), OPTION("decision", INTEGER)),
+    ROW(sample_categorical, NEEDED("candidates", VALUES), OPTION("probs", ANY), OPTION("decision", INTEGER)),
     ROW(sample_perfect_tile, LOOP, NEEDED("n", INTEGER), OPTION("max_innermost_factor", INTEGER), OPTION("decision", SIZES)),
     ROW(sample_partitioned_tile, LOOP, NEEDED("n", INTEGER), OPTION("partition_pos", INTEGER), OPTION("innerpart_factor", INTEGER), OPTION("decision", SIZES)),
     ROW(sample_compute_location, BLOCK, OPTION("decision", INTEGER)),

@@ -12,6 +12,7 @@ typedef enum {
     STEP_TARGET,   /* A loop or a block. */
     STEP_LOCATION, /* A loop, or one of the integers in sample.h. */
     STEP_SIZES,    /* IrArray of indices and IrNone */
+    STEP_VALUES,   /* IrArray of anything */
     STEP_INTEGER,
     STEP_FLAG,
     STEP_TEXT,

@@ -18,7 +18,7 @@ typedef struct {
     bool is_paired;
 } GpuTile;
 
-/* Schedule files name a tile by its position here. */
+/* Databases name a tile by its position here, and schedule files by its sizes. */
 extern const GpuTile gpu_tiles[GPU_TILE_COUNT];
 
 typedef struct {
