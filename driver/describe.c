@@ -147,10 +147,10 @@ const char *describe_build(IrContext *ctx, const Build *build) {
     const char *prefix = build->codegen.prefix;
     const char *symbol = abi_symbol(ctx, build->module, prefix, function, abi_whole_call(&entry));
     json_t *json = json_pack(
-        "{s:s, s:s, s:o, s:o, s:o, s:o}", "prefix", prefix, "function",
-        symbol + strlen(prefix) + strlen("_"), "inputs", slots_json(ctx, &entry, &entry.inputs),
-        "weights", slots_json(ctx, &entry, &entry.weights), "results",
-        slots_json(ctx, &entry, &entry.results), "files", files_json(ctx, build));
+        "{s:s, s:s, s:b, s:o, s:o, s:o, s:o}", "prefix", prefix, "function",
+        symbol + strlen(prefix) + strlen("_"), "has_state", entry.states.count > 0, "inputs",
+        slots_json(ctx, &entry, &entry.inputs), "weights", slots_json(ctx, &entry, &entry.weights),
+        "results", slots_json(ctx, &entry, &entry.results), "files", files_json(ctx, build));
     char *text = json_dumps(json, JSON_INDENT(2));
     json_decref(json);
     if (!text)

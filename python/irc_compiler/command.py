@@ -31,6 +31,6 @@ def run(*arguments: StrPath) -> str:
     messages = done.stderr.removesuffix("Try 'irc compile --help'.\n").rstrip()
     if done.returncode:
         raise CompileError(messages or f"irc ended with the status {done.returncode}")
-    if messages:
+    if "warning: " in messages:
         warnings.warn(messages, CompileWarning, stacklevel=2)
     return done.stdout

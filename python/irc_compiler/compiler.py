@@ -21,6 +21,7 @@ def compile(
     dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
     params: StrPath | Sequence[StrPath] = (),
     quantize: Literal["int8", "int4", "float16", "bfloat16"] | None = None,
+    state: Mapping[str, str] | Sequence[str] | str = (),
     target: str | None = None,
     threads: int | None = None,
     dims: Mapping[str, int] | None = None,
@@ -34,7 +35,8 @@ def compile(
 
     `source` is the path of an ONNX or TVMScript file, TVMScript itself, or a PyTorch module. A
     module needs `example_inputs`, and `dynamic_axes` names the axes whose size may vary, as in
-    {"tokens": {1: "length"}}. The other arguments are the options of `irc compile`.
+    {"tokens": {1: "length"}}. `state` pairs inputs with results, as {"past.*": "present.*"} or
+    "past.*=present.*". The other arguments are the options of `irc compile`.
 
     Raises CompileError, with irc's message, if the model cannot be compiled.
     """
@@ -42,6 +44,7 @@ def compile(
     options = [f"--name={name}", *["--strict-float"] * strict_float]
     options += [f"--{option}={value}" for option, value in values.items() if value is not None]
     options += [f"--dim={dimension}={size}" for dimension, size in (dims or {}).items()]
+    options += [f"--state={pair}" for pair in state_pairs(state)]
     weights = [params] if isinstance(params, str | os.PathLike) else params
     named = [
         *(("params", path) for path in weights),
@@ -54,7 +57,13 @@ def compile(
     inputs = [path for option, path in files if option != "params" or path.is_dir()]
     with tempfile.TemporaryDirectory() as folder:
         path = source_file(source, example_inputs, dynamic_axes, Path(folder))
-        return Model._load(cache.compiled(path, options, inputs))
+        return Model(cache.compiled(path, options, inputs))
+
+
+def state_pairs(state: Mapping[str, str] | Sequence[str] | str) -> Sequence[str]:
+    if isinstance(state, Mapping):
+        return [f"{parameter}={result}" for parameter, result in state.items()]
+    return [state] if isinstance(state, str) else state
 
 
 def source_file(

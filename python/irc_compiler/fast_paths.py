@@ -46,7 +46,8 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     activation = functional.gelu if uses_gelu else functional.relu
 
     def attend(x: Tensor) -> Tensor:
-        return attention(*[x, x, x, width, heads, *projections, mask, False, False, mask_kind])[0]
+        settings = (*projections, mask, False, False, mask_kind)
+        return attention(x, x, x, width, heads, *settings)[0]
 
     def feed(x: Tensor) -> Tensor:
         return functional.linear(activation(functional.linear(x, *linear1)), *linear2)

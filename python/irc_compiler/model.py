@@ -1,5 +1,6 @@
 """A compiled library as a Python function."""
 
+import copy
 import ctypes
 import json
 import os
@@ -7,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -94,38 +95,34 @@ def replace_file(source: Path, target: Path) -> None:
         os.replace(shutil.copy(source, folder), target)
 
 
-@dataclass(frozen=True)
 class Model:
     """Call it with its inputs and then any weights, by position or by name.
 
     It returns one array, or a tuple of them. They are PyTorch's if an argument is, and otherwise
-    NumPy's. A call releases the GIL, and several threads may call at once.
+    NumPy's. A call releases the GIL. Several threads may call at once, unless it has a state.
     """
 
-    inputs: tuple[Slot, ...]
-    weights: tuple[Slot, ...]  # Those that are not embedded or prepared.
-    results: tuple[Slot, ...]
-    _folder: Path = field(repr=False)
-    _entry: Callable[[str], Callable[..., Any]] = field(repr=False)  # From a suffix of its name.
-    _call: Callable[..., Any] = field(repr=False)
-
-    @classmethod
-    def _load(cls, folder: Path) -> "Model":
-        signature = json.loads((folder / cache.SIGNATURE).read_bytes())
+    def __init__(self, folder: Path) -> None:
+        """Loads an entry of the cache. `irc_compiler.compile` calls this."""
+        self._folder = folder
+        self._signature = json.loads((folder / cache.SIGNATURE).read_bytes())
+        self.inputs = tuple(Slot(**slot) for slot in self._signature["inputs"])
+        self.weights = tuple(Slot(**slot) for slot in self._signature["weights"])
+        self.results = tuple(Slot(**slot) for slot in self._signature["results"])
         load_openmp()
-        library = tvm_ffi.load_module(folder / cache.LIBRARY)
+        self._library = tvm_ffi.load_module(folder / cache.LIBRARY)
+        self._function: Callable[..., Any] = self._export("")
+        self.reset()
 
-        def entry(suffix: str) -> Callable[..., Any]:
-            return library[signature["function"] + suffix]
+    def __repr__(self) -> str:
+        return f"<Model from {list(self.inputs + self.weights)} to {list(self.results)}>"
 
-        def slots(role: str) -> tuple[Slot, ...]:
-            return tuple(Slot(**slot) for slot in signature[role])
-
-        return cls(slots("inputs"), slots("weights"), slots("results"), folder, entry, entry(""))
+    def _export(self, suffix: str) -> tvm_ffi.Function:
+        return self._library[self._signature["function"] + suffix]
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         arguments = arguments_for(self.inputs + self.weights, given, named)
-        result = self._call(*arguments)
+        result = self._function(*self._state, *arguments)
         if isinstance(result, tvm_ffi.Tensor):
             return numpy.from_dlpack(result)
         if not isinstance(result, tvm_ffi.Array):
@@ -137,9 +134,20 @@ class Model:
         """Returns a model that holds a prepared copy of the weights, and takes only inputs."""
         if not self.weights:
             raise TypeError("the model has no weights to prepare")
-        prepared = self._entry("_prepare")(*arguments_for(self.weights, given, named))
-        run = partial(self._entry("_run"), prepared)
-        return Model(self.inputs, (), self.results, self._folder, self._entry, run)
+        prepared = self._export("_prepare")(*arguments_for(self.weights, given, named))
+        model = self.fresh()
+        model.weights, model._function = (), partial(self._export("_run"), prepared)
+        return model
+
+    def reset(self) -> None:
+        """Empties the state, if the model has one."""
+        self._state = [self._library["state_create"]()] if self._signature["has_state"] else []
+
+    def fresh(self) -> "Model":
+        """Returns a model with the same code and weights, and an empty state of its own."""
+        model = copy.copy(self)
+        model.reset()
+        return model
 
     def save(self, path: StrPath) -> None:
         """Writes the shared library to NAME.so, and its C header to NAME.h."""

@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 import unittest
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -86,6 +87,31 @@ class PackageTest(unittest.TestCase):
             assert_array_equal(embedded(X), X * w * factor)
         w[:] = 0
         assert_array_equal(prepared(X), X * [1, 10])
+
+    def test_each_model_has_its_own_state(self):
+        source = """
+@R.function
+def main(x: R.Tensor(("n", 2), "float32"), past: R.Tensor(("m", 2), "float32"), w: R.Tensor((2,), "float32")):
+    R.func_attr({"num_input": 2})
+    present = R.concat((past, x))
+    return R.multiply(R.sum(present, axis=0), w), present
+"""  # noqa: E501
+        model = irc_compiler.compile(source, state={"past": "out1"})
+        first = irc_compiler.compile(source, state="past=out1").prepare([1, 10])
+        assert_array_equal([model(X, [1, 1]), model(X, [1, 1])], [[4, 6], [8, 12]])
+        assert_array_equal(first(X), [4, 60])
+        assert_array_equal(first.fresh()(X[:1]), [1, 20])
+        assert_array_equal(first(X[:1]), [5, 80])
+        first.reset()
+        assert_array_equal(first(X), [4, 60])
+
+    def test_weights_are_quantised_on_request(self):
+        source = (
+            SCALE.replace('"n", 2', '"n", 64').replace("2,", "64, 64").replace("multiply", "matmul")
+        )
+        x, w = numpy.eye(1, 64, dtype="float32"), numpy.full((64, 64), 1.001, "float32")
+        with warnings.catch_warnings(action="error"):
+            self.assertEqual(irc_compiler.compile(source, quantize="bfloat16")(x, w)[0, 0], 1)
 
     def test_a_kernel_fills_its_buffer(self):
         fill = irc_compiler.compile("""
