@@ -46,7 +46,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     activation = functional.gelu if uses_gelu else functional.relu
 
     def attend(x: Tensor) -> Tensor:
-        settings = (*projections, mask, False, False, mask_kind)
+        settings: Any = (*projections, mask, False, False, mask_kind)
         return attention(x, x, x, width, heads, *settings)[0]
 
     def feed(x: Tensor) -> Tensor:
