@@ -3,18 +3,26 @@
 #include "ir/arith/polynomial.h"
 #include "support/integer.h"
 
-/* The operands of a term that is a multiple of one quotient or remainder by a positive divisor. */
+/* The operands of a term that is a multiple of one quotient or remainder. */
 typedef struct {
     const Polynomial *dividend, *divisor;
 } Division;
 
-static bool match_atom(Arith *arith, const IrNode *atom, IrOperator op, Division *division) {
+static bool match_any_sign(Arith *arith, const IrNode *atom, IrOperator op, Division *division) {
     const IrBinary *binary = ir_as_operation(atom, op);
     if (!binary || !ir_is_pure(atom))
         return false;
     *division = (Division){polynomial_of(arith, binary->left), polynomial_of(arith, binary->right)};
-    ArithBounds bounds = polynomial_bounds(arith, division->divisor);
+    return !polynomial_is_constant(division->divisor) || division->divisor->constant;
+}
+
+static bool is_positive(Arith *arith, Division division) {
+    ArithBounds bounds = polynomial_bounds(arith, division.divisor);
     return bounds.min >= 0 && bounds.max > 0;
+}
+
+static bool match_atom(Arith *arith, const IrNode *atom, IrOperator op, Division *division) {
+    return match_any_sign(arith, atom, op, division) && is_positive(arith, *division);
 }
 
 static bool match_term(Arith *arith, const Term *term, IrOperator op, Division *division) {
@@ -183,13 +191,15 @@ static const Polynomial *try_identity(Arith *arith, const Polynomial *a, const T
 static const Polynomial *rejoin_at(Arith *arith, const Polynomial *a, const Term *term,
                                    int position) {
     Division low;
-    if (!match_atom(arith, term->factors.items[position], IR_FLOOR_MOD, &low))
+    if (!match_any_sign(arith, term->factors.items[position], IR_FLOOR_MOD, &low))
         return NULL;
     const Polynomial *scale = polynomial_term(arith, term->coefficient,
                                               ir_list_without(arith->ctx, term->factors, position));
     const Polynomial *quotient = polynomial_floor_div(arith, low.dividend, low.divisor);
     const Polynomial *result = try_identity(
         arith, a, term, scale, polynomial_multiply(arith, quotient, low.divisor), low.dividend);
+    if (result || !is_positive(arith, low))
+        return result;
     /* x // 4 % 8 * 4 + x % 4 is x % 32. */
     VECTOR_EACH (const Term, other, *a)
         IR_EACH (IrNode, factor, other->factors) {

@@ -166,36 +166,68 @@ static const IrType *group_norm_type(Op *op) {
     return norm_type(op, channel_axis(op, "channel_axis"));
 }
 
-/* `list` with two items in the place of the one at `axis`. */
-static IrList split_item(IrContext *ctx, IrList list, int axis, const IrNode *outer,
-                         const IrNode *inner) {
-    return ir_list_insert(ctx, ir_list_with(ctx, list, axis, inner), axis, outer);
+/* The channels of a group norm, among the axes that are not normalised. */
+typedef struct {
+    Op *op;
+    int axis;
+    const IrNode *size; /* Of a group. */
+} Groups;
+
+static IrList with_channel(Groups groups, IrList list, const IrNode *channel) {
+    return ir_list_with(groups.op->ctx, list, groups.axis, channel);
 }
 
+static const IrNode *group_of(Groups groups, IrList index) {
+    return ir_floor_div(groups.op->ctx, index.items[groups.axis], groups.size);
+}
+
+static const IrNode *read_member(Groups groups, const OpTensor *tensor, IrList index,
+                                 const IrNode *group, const IrNode *member) {
+    IrContext *ctx = groups.op->ctx;
+    return op_read(
+        groups.op, tensor,
+        with_channel(groups, index, ir_add(ctx, ir_mul(ctx, group, groups.size), member)));
+}
+
+/* Gives each channel the mean over its group. That is measured from the group's first channel, so
+ * it is exact where all are equal. */
+static const OpTensor *average_groups(Groups groups, const OpTensor *tensor, const char *name) {
+    Op *op = groups.op;
+    IrContext *ctx = op->ctx;
+    const IrNode *zero = ir_int64(ctx, 0);
+    OpStage *sum =
+        op_stage(op, "group_sum",
+                 with_channel(groups, tensor->shape, ir_int64(ctx, op_int(op, "num_groups"))));
+    const IrNode *group = sum->index.items[groups.axis], *member = op_reduce_axis(sum, groups.size);
+    const OpTensor *sums =
+        op_reduce(sum, IR_ADD,
+                  ir_sub(ctx, read_member(groups, tensor, sum->index, group, member),
+                         read_member(groups, tensor, sum->index, group, zero)));
+    OpStage *stage = op_stage(op, name, tensor->shape);
+    group = group_of(groups, stage->index);
+    const IrNode *distance =
+        op_average(ctx, op_read(op, sums, with_channel(groups, stage->index, group)), groups.size);
+    return op_compute(
+        stage, ir_add(ctx, read_member(groups, tensor, stage->index, group, zero), distance));
+}
+
+/* The passes over the data work channel by channel, which suits any layout. */
 static void group_norm_kernel(Op *op) {
     IrContext *ctx = op->ctx;
-    IrList shape = op->inputs[0].shape;
-    int axis = op_axis(op, "channel_axis", shape.count);
-    const IrNode *groups = ir_int64(ctx, op_int(op, "num_groups"));
-    const IrNode *size = op_simplify(op, ir_floor_div(ctx, shape.items[axis], groups));
-
-    OpStage *split = op_stage(op, "grouped", split_item(ctx, shape, axis, groups, size));
-    const IrNode *const *at = split->index.items + axis;
-    IrList source = ir_list_with(ctx, ir_list_without(ctx, split->index, axis), axis,
-                                 ir_add(ctx, ir_mul(ctx, at[0], size), at[1]));
-    const OpTensor *grouped = op_compute(split, op_read(op, &op->inputs[0], source));
-    bool *is_reduced = ARENA_ARRAY(ctx->arena, bool, shape.count + 1);
-    for (int i = 0; i < shape.count; i++)
-        is_reduced[i + (i >= axis)] = i == axis || normalized_axes(op)[i];
-    OpAxes axes = op_axes(op, grouped, is_reduced);
-    Moments moments = measure(&axes);
-
+    OpAxes axes = op_axes(op, &op->inputs[0], normalized_axes(op));
+    int axis = op_axis(op, "channel_axis", axes.tensor->shape.count);
+    const IrNode *size =
+        ir_binary_int(ctx, IR_FLOOR_DIV, axes.tensor->shape.items[axis], op_int(op, "num_groups"));
+    Groups groups = {op, op_kept_index(&axes, ir_list_slice(axes.tensor->shape, 0, axis)).count,
+                     op_simplify(op, size)};
+    const OpTensor *mean = average_groups(groups, op_center(&axes), "group_mean");
+    const OpTensor *squares = op_mean(&axes, op_square, mean, op_stage(op, "squares", axes.kept));
+    const OpTensor *variance = average_groups(groups, squares, "variance");
+    Moments moments = {mean, variance, inverse_deviation(op, variance)};
     OpStage *stage = op_output_stage(op, 0);
-    const IrNode *channel = stage->index.items[axis];
-    IrList group = op_kept_index(
-        &axes, split_item(ctx, stage->index, axis, ir_floor_div(ctx, channel, size), channel));
-    const IrNode *value = standardize(op, moments, stage->index, group);
-    op_compute(stage, scale_and_center(op, value, IR_LIST(ctx, channel)));
+    const IrNode *value =
+        standardize(op, moments, stage->index, op_kept_index(&axes, stage->index));
+    op_compute(stage, scale_and_center(op, value, ir_list_slice(stage->index, axis, axis + 1)));
 }
 
 /* ---- Softmax ---- */

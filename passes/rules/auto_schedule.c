@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "ir/analysis/access.h"
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/traversal/walk.h"
@@ -28,28 +29,36 @@ static bool has_views(IrContext *ctx, const IrPrimFunc *kernel) {
            ir_contains_kind(ctx, kernel->body, IR_MATCH);
 }
 
-/* Whether all the block's stores move through neighbouring elements with the loop. */
-static bool stores_along(IrContext *ctx, const IrBlock *block, const IrFor *loop) {
-    const IrNode *index = NULL;
-    IR_EACH (IrAxis, axis, block->axes)
-        index = axis->value == &loop->var->node ? axis_var(axis) : index;
+/* The dimension that the loop indexes in the block's store of the highest rank, where -1 is the
+ * last. A loop that indexes none counts as the one before the last. */
+static int stored_dimension(IrContext *ctx, const IrBlock *block, const IrNode *loop) {
+    const IrStore *widest = NULL;
     IR_EACH (IrStore, store, ir_collect(ctx, block->body, IR_STORE))
-        if (!store->indices.count || ir_list_last(store->indices) != index)
-            return false;
-    return true;
+        widest = !widest || store->indices.count > widest->indices.count ? store : widest;
+    IR_EACH (IrAxis, axis, widest ? block->axes : IR_EMPTY)
+        if (axis->value == &ir_as_for(loop)->var->node &&
+            ir_list_find(widest->indices, axis_var(axis)) >= 0)
+            return ir_list_find(widest->indices, axis_var(axis)) - widest->indices.count;
+    return -2;
 }
 
-/* A scan down the columns has its steps innermost. Vectors can run along the loop around those. */
-static void move_columns_inside(Schedule *schedule, const IrNode *statement) {
+/* A scan down the columns has its steps innermost. They move out past the loops over later
+ * dimensions, which then run through memory in order, and in vectors. */
+static void move_steps_outward(Schedule *schedule, const IrNode *statement) {
     IrContext *ctx = schedule->ctx;
-    IR_EACH (IrFor, columns, ir_collect(ctx, statement, IR_FOR)) {
-        const IrFor *steps = ir_as_for(columns->body);
-        const IrBlock *block = steps ? ir_as_block(steps->body) : NULL;
-        if (block && ir_int_or(columns->extent, INT32_MAX) >= FEWEST_LANES &&
-            !ir_contains_kind(ctx, &block->node, IR_FOR) && stores_along(ctx, block, columns))
-            SCHEDULE_TAKE(schedule, "reorder",
-                          ir_array(ctx, IR_LIST(ctx, &steps->var->node, &columns->var->node)));
-    }
+    IrList loops = IR_EMPTY;
+    for (; ir_as_for(statement); statement = ir_as_for(statement)->body)
+        loops = ir_list_append(ctx, loops, statement);
+    const IrBlock *block = ir_as_block(statement);
+    if (!block || loops.count < 2 || ir_contains_kind(ctx, statement, IR_FOR) ||
+        ir_int_or(ir_as_for(loops.items[loops.count - 2])->extent, INT32_MAX) < FEWEST_LANES)
+        return;
+    int first = loops.count - 1, steps = stored_dimension(ctx, block, loops.items[first]);
+    while (first > 0 && stored_dimension(ctx, block, loops.items[first - 1]) > steps)
+        first--;
+    IrList vars = ir_loop_vars(ctx, ir_list_slice(loops, first, loops.count));
+    if (vars.count > 1)
+        SCHEDULE_TAKE(schedule, "reorder", ir_array(ctx, axes_move_back(ctx, vars, 0)));
 }
 
 /* Returns the steps that it took. */
@@ -66,7 +75,7 @@ static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc
     }
     Schedule schedule = schedule_create(ctx, ir_as_prim_func(ir_commit(ctx, &alone.node)));
     schedule.strict_float = scheduler->strict_float;
-    move_columns_inside(&schedule, statement);
+    move_steps_outward(&schedule, statement);
     statement = schedule.function->body;
     const IrFor *outer = ir_as_for(statement);
     while (ir_is_int(outer->extent, 1) && ir_as_for(outer->body))

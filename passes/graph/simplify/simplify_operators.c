@@ -3,7 +3,8 @@
  *     R.nn.conv2d(R.nn.pad(x, ...), w)     =>    R.nn.conv2d(x, w, padding=...)
  *     R.power(x, R.const(2.0))             =>    R.multiply(x, x)
  *     R.divide(x, R.const(4.0))            =>    R.multiply(x, R.const(0.25))
- * None of them changes a result. */
+ * None of them changes a result, but a group norm that is put together rounds its sums differently.
+ */
 #include <math.h>
 #include <string.h>
 
@@ -76,6 +77,40 @@ static const IrNode *simplify_regrouping(GraphRewriter *rewriter, const IrBindin
     return is_undone ? graph_permute(rewriter, first_operand(reshape), ir_finish(widened)) : NULL;
 }
 
+/* PyTorch exports a group norm as an instance norm between two reshapes, which would pin the layout
+ * of the channels. */
+static const IrNode *restore_group_norm(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    const IrNode *normalized = first_operand(ir_as_call(binding->value));
+    const IrCall *norm = graph_producer(rewriter, normalized, "R.nn.instance_norm"),
+                 *reshape =
+                     norm ? graph_producer(rewriter, first_operand(norm), "R.reshape") : NULL;
+    if (!reshape || normalized->type->rank != 3 || !graph_has_one_use(rewriter, normalized))
+        return NULL;
+    IrList shape = binding->value->type->shape, grouped = normalized->type->shape,
+           axes = ir_list_attribute(norm->attributes, "axes");
+    int64_t groups = ir_int_or(grouped.items[1], 0),
+            channels = shape.count > 2 ? ir_int_or(shape.items[1], 0) : 0;
+    if (!groups || !channels || channels % groups || shape.items[0] != grouped.items[0] ||
+        ir_int_attribute(norm->attributes, "channel_axis", 0) != 1 || axes.count != 1 ||
+        !ir_is_int(axes.items[0], 2) ||
+        !graph_shapes_agree(ctx, IR_LIST(ctx, ir_product(ctx, shape)),
+                            IR_LIST(ctx, ir_product(ctx, grouped))) ||
+        !graph_may_change_rounding(rewriter))
+        return NULL;
+    IrList operands = IR_LIST(
+        ctx, graph_atom(rewriter, "image", graph_reshape(rewriter, first_operand(norm), shape)));
+    IR_EACH (IrNode, factor, ir_list_slice(norm->arguments, 1, norm->arguments.count))
+        operands = ir_list_append(ctx, operands,
+                                  GRAPH_EMIT_CALL(rewriter, "repeated", "R.repeat", factor,
+                                                  ir_int64(ctx, channels / groups)));
+    for (int axis = 3; axis < shape.count; axis++)
+        axes = ir_list_append(ctx, axes, ir_int64(ctx, axis));
+    IrList keywords = ir_with_attribute(ctx, norm->attributes, "axes", ir_array(ctx, axes));
+    return op_call(ctx, "R.nn.group_norm", operands,
+                   ir_with_attribute(ctx, keywords, "num_groups", ir_int64(ctx, groups)));
+}
+
 static const IrNode *simplify_power(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     const IrCall *call = ir_as_call(binding->value);
@@ -139,7 +174,7 @@ static const struct {
     {"R.permute_dims", simplify_permutation}, {"R.power", simplify_power},
     {"R.divide", simplify_division},          {"R.nn.conv1d", absorb_padding},
     {"R.reshape", simplify_regrouping},       {"R.nn.conv2d", absorb_padding},
-    {"R.nn.conv3d", absorb_padding},
+    {"R.nn.conv3d", absorb_padding},          {"R.reshape", restore_group_norm},
 };
 
 static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding) {

@@ -172,9 +172,7 @@ static void copy_operand(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     const IrLoad *load = operand_largest(ctx, stage->value);
     const IrAxis *along = axes_last(stage->spatial);
-    if (!load || !ir_as_int(ir_product(ctx, load->buffer->shape)) ||
-        !ir_as_int(axes_count(ctx, stage->spatial)) ||
-        size_estimate(ctx, stage->spatial) < size_estimate(ctx, load->buffer->shape))
+    if (!load || size_estimate(ctx, stage->spatial) < size_estimate(ctx, load->buffer->shape))
         return;
     for (int i = 0; i < load->indices.count - 1; i++) {
         const IrNode *stride, *rest;
