@@ -45,6 +45,8 @@ static struct {
     int (*set_stream)(void *stream);
     int (*synchronize)(void);
     const char *(*last_error)(void);
+    int (*create_state)(void **state);
+    void (*free_state)(void *state);
     void (*free)(DLTensor *result);
     void (*free_weights)(void *prepared);
     void (*free_workspace)(void);
@@ -73,14 +75,16 @@ static Jit *load_with_file(const char *text, WeightsFile *file) {
     Jit *jit = jit_load(ctx, &options, codegen_compile(ctx, module, &options, CODEGEN_OBJECT));
     simulator = jit_simulator(jit);
     FIND(main, "main");
-    FIND(prepare, "main_prepare");
-    FIND(run, "main_run");
     FIND(set_stream, "set_stream");
     FIND(synchronize, "synchronize");
     FIND(last_error, "last_error");
     FIND(free, "free");
-    FIND(free_weights, "free_weights");
     FIND(free_workspace, "free_workspace");
+    if (strstr(text, "num_input")) {
+        FIND(prepare, "main_prepare");
+        FIND(run, "main_run");
+        FIND(free_weights, "free_weights");
+    }
     return jit;
 }
 
@@ -406,8 +410,43 @@ START_TEST(a_bad_index_in_a_captured_call_is_reported_by_a_wait) {
     SUCCEEDS(model.synchronize());
 }
 
+/* One state collects rows, and the other their running sums. */
+static const char state_source[] =
+    "@R.function\n"
+    "def main(x: R.Tensor((64,), 'float32'), at: R.Tensor((1,), 'int64'),\n"
+    "         a: R.Tensor(('m', 64), 'float32'), b: R.Tensor(('m', 64), 'float32')):\n"
+    "    R.func_attr({'irc.state': 2})\n"
+    "    more_a = R.builtin.append(a, R.reshape(x * R.take(x, at), (1, 64)))\n"
+    "    more_b = R.builtin.append(b, R.sum(more_a, axis=0, keepdims=True))\n"
+    "    return R.sum(more_b, axis=0), more_a, more_b\n";
+
+START_TEST(a_state_grows_on_the_gpu_and_outlives_failed_calls) {
+    Jit *jit = load_with_file(state_source, NULL);
+    int (*step)(void *state, const DLTensor *x, const DLTensor *at, DLTensor *out);
+    *(JitFunction **)&step = jit_find(jit, "model_main");
+    FIND(create_state, "state_create");
+    FIND(free_state, "state_free");
+    void *state;
+    SUCCEEDS(model.create_state(&state));
+    int64_t index, one = 1;
+    DLTensor at = {&index, DL_DEVICE_CPU, 0, 1, {DTYPE_CODE_INT, 64, 1}, &one};
+    for (int rows = 1; rows <= 20; rows++) {
+        DLTensor out = {0};
+        index = COUNT;
+        FAILS(step(state, &on_cpu, &at, &out), "out of bounds");
+        index = 2;
+        SUCCEEDS(step(state, &on_cpu, &at, &out));
+        for (int i = 0; i < COUNT; i++)
+            ck_assert_float_eq(((float *)out.data)[i], (float)(i * rows * (rows + 1)));
+        model.free(&out);
+    }
+    model.free_state(state);
+    assert_no_leak();
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, launches_are_replayed_as_a_graph_with_each_calls_tensors);
+    tcase_add_test(tests, a_state_grows_on_the_gpu_and_outlives_failed_calls);
     tcase_add_test(tests, a_call_can_be_captured_in_the_callers_graph);
     tcase_add_test(tests, a_bad_index_in_a_captured_call_is_reported_by_a_wait);
     tcase_add_test(tests, without_a_driver_a_call_says_so);

@@ -2,7 +2,7 @@
  * the host's code launches them. The emitter calls these where the two targets differ.
  *
  *   kernel.c  threads, memory and failed checks;  warp.c  barriers and shuffles;  matrix.c  wmma
- *   warp_matrices.c  ldmatrix and mma;  copy.c  cp.async
+ *   warp_matrices.c  ldmatrix and mma;  copy.c  cp.async;  copier.c  a kernel of the runtime's
  *   launch.c  the host's side;  ptx.c  libdevice and LLVM's back end */
 #ifndef IRC_CODEGEN_CUDA_DEVICE_H
 #define IRC_CODEGEN_CUDA_DEVICE_H
@@ -61,6 +61,9 @@ LLVMValueRef cuda_emit_is_sound(Emitter *emitter);
 /* The symbol of a PrimFunc that a kernel calls. */
 const char *cuda_callee_symbol(Emitter *emitter, const IrPrimFunc *callee);
 LLVMValueRef cuda_intrinsic(Emitter *emitter, const char *name, LlvmValues arguments);
+
+/* copier.c. NULL if the module needs none. It takes the target, the source and their bytes. */
+const IrPrimFunc *cuda_copier(IrContext *ctx, const IrModule *module);
 
 /* warp.c */
 void cuda_emit_barrier(Emitter *emitter);

@@ -334,7 +334,11 @@ static DeviceKernel *add_kernel(Device *device, const IrPrimFunc *function) {
 }
 
 void cuda_emit_kernels(Device *device, const IrModule *module) {
-    IR_EACH (IrNode, member, module->functions) {
+    IrContext *ctx = device->module.emitter.ctx;
+    const IrPrimFunc *copier = cuda_copier(ctx, module);
+    IR_EACH (IrNode, member,
+             copier ? ir_list_insert(ctx, module->functions, COPIER_KERNEL, &copier->node)
+                    : module->functions) {
         const IrPrimFunc *function = ir_as_prim_func(member);
         if (!function || !ir_is_device_kernel(function))
             continue;

@@ -112,6 +112,9 @@ typedef struct {
     int64_t kernel_count, constant_count, constant_bytes;
 } Image;
 
+/* In a module that appends rows, this kernel copies a byte with each thread. */
+enum { COPIER_KERNEL = 0, COPIER_THREADS = 256 };
+
 /* The first parameter of a GPU kernel. The first thread to fail a check fills it in. */
 enum { FAILURE_NUMBERS = 3 };
 typedef struct {

@@ -163,10 +163,14 @@ void irc_fill_destination(Worker *worker, Destination *place, int64_t bytes) {
     place->is_lent = is_on_gpu && worker->lender;
     place->data = place->is_lent ? worker->lender->allocate(worker->lender, worker,
                                                             place - worker->destinations, bytes)
-                  : is_on_gpu    ? irc_gpu_allocate(worker, bytes)
-                                 : irc_system_allocate(worker, bytes);
+                                 : irc_lasting_allocate(worker, bytes, is_on_gpu);
     place->bytes = bytes;
     place->is_ours = true;
+}
+
+void *irc_lasting_allocate(Worker *worker, int64_t bytes, bool is_on_gpu) {
+    return HAS_GPU && is_on_gpu ? irc_gpu_allocate(worker, bytes)
+                                : irc_system_allocate(worker, bytes);
 }
 
 void irc_lasting_free(void *data, bool is_on_gpu, void *context) {

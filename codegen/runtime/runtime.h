@@ -151,6 +151,7 @@ void *irc_system_allocate(Worker *worker, int64_t bytes);
 void *irc_zeroed_allocate(Worker *worker, size_t bytes);
 /* Gives a destination memory of its own, and frees such memory. */
 void irc_fill_destination(Worker *worker, Destination *place, int64_t bytes);
+void *irc_lasting_allocate(Worker *worker, int64_t bytes, bool is_on_gpu);
 void irc_lasting_free(void *data, bool is_on_gpu, void *context);
 void irc_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides sides);
 void *irc_region_allocate(Worker *worker, Region *region, int64_t bytes);
@@ -234,6 +235,8 @@ void *irc_gpu_allocate(Worker *worker, int64_t bytes);
 /* A NULL context is the current one. */
 void irc_gpu_free(void *context, void *memory);
 void irc_gpu_copy(Worker *worker, void *to, const void *from, int64_t bytes, Sides sides);
+/* A copy for `irc_append` that may wait among the launches, and is dropped if the call fails. */
+void irc_gpu_append(Worker *worker, void *to, void *from, int64_t bytes);
 Region *irc_gpu_values(Worker *worker);
 void *irc_push_gpu_scratch(Worker *worker, int64_t bytes);
 void irc_pop_gpu_scratch(Worker *worker, const char *memory);

@@ -3,10 +3,15 @@
 #include "codegen/runtime/entry.h"
 
 typedef struct {
+    void *data;
+    int64_t bytes;
+} Block;
+
+typedef struct {
     Value tensor;
     int64_t *shape;
-    Destination block, spare; /* The first holds the tensor, and may have room for more. */
-    bool has_grown;           /* In this call. The spare may then be a block that it outgrew. */
+    Block block, spare; /* The first holds the tensor, and may have room for more. */
+    bool has_grown;     /* In this call. The spare may then be a block that it outgrew. */
 } Slot;
 
 struct State {
@@ -22,22 +27,21 @@ struct State {
 
 static const Sides WITHIN = HAS_GPU ? WITHIN_GPU : WITHIN_HOST;
 
-static void release(const State *state, Destination *block) {
+static void release(const State *state, Block *block) {
     if (block->data)
         irc_lasting_free(block->data, HAS_GPU, state->context);
-    *block = (Destination){0};
+    *block = (Block){0};
 }
 
-static void reserve(Worker *worker, Destination *block, int64_t bytes) {
+static void reserve(Worker *worker, Block *block, int64_t bytes) {
     if (block->data && block->bytes >= bytes)
         return;
     release(worker->state, block);
-    block->is_on_gpu = HAS_GPU;
-    irc_fill_destination(worker, block, bytes ? bytes : 1);
+    *block = (Block){irc_lasting_allocate(worker, bytes ? bytes : 1, HAS_GPU), bytes};
 }
 
 static void swap_blocks(Slot *slot) {
-    Destination block = slot->block;
+    Block block = slot->block;
     slot->block = slot->spare;
     slot->spare = block;
     slot->tensor.data = slot->block.data;
@@ -159,7 +163,10 @@ Value *irc_append(Worker *worker, const Value *rows, const Value *more) {
         slot->has_grown = true;
     else
         irc_copy(worker, data, rows->data, old_bytes, WITHIN);
-    irc_copy(worker, data + old_bytes, more->data, bytes - old_bytes, WITHIN);
+    if (HAS_GPU)
+        irc_gpu_append(worker, data + old_bytes, more->data, bytes - old_bytes);
+    else
+        irc_copy(worker, data + old_bytes, more->data, bytes - old_bytes, WITHIN);
     Value *all = irc_box(worker, VALUE_TENSOR, rows->dtype, rows->count, data, rows->shape);
     *(int64_t *)all->shape += more->shape[0];
     return all;

@@ -10,7 +10,7 @@
 static const ArithBounds NIBBLE = {0, 15};
 
 bool plan_sums_integers(const Scheduler *scheduler, const Stage *stage, QuantizedProduct *out) {
-    return !scheduler->target->gpu && stage->init && plan_may_reorder(scheduler, stage) &&
+    return stage->init && plan_may_reorder(scheduler, stage) &&
            quantized_match_product(scheduler->arith, stage, NULL, out);
 }
 
@@ -88,11 +88,46 @@ static IrList order_terms(const Scheduler *scheduler, const Stage *stage, const 
     return axes_move_last(ctx, terms, best);
 }
 
+/* Tensor cores take bytes of either sign. A zero point costs nothing where the levels can take it
+ * in, and groups, which they scale one instruction at a time, must have none. */
+static bool store_as_bytes(Scheduler *scheduler, Quantized *operand, bool has_groups) {
+    Arith *arith = scheduler->arith;
+    ArithBounds zero = arith_bounds(arith, operand->zero),
+                steps = {operand->range.min - zero.max, operand->range.max - zero.min};
+    if (!ir_is_int(operand->zero, 0) &&
+        arith_bounds_within(steps, arith_dtype_bounds(DTYPE_INT8)) &&
+        (has_groups ||
+         plan_reads_only_weights(scheduler, quantized_steps(scheduler->ctx, *operand)))) {
+        const IrNode *level =
+            ir_cast(scheduler->ctx, DTYPE_INT8, quantized_steps(scheduler->ctx, *operand));
+        *operand =
+            (Quantized){level, ir_int(scheduler->ctx, DTYPE_INT32, 0), operand->scale, steps};
+    }
+    DType dtype = operand->range.min < 0 ? DTYPE_INT8 : DTYPE_UINT8;
+    return store_as(arith, operand, dtype, arith_dtype_bounds(dtype)) &&
+           (!has_groups || ir_is_int(operand->zero, 0));
+}
+
+static bool fit_tensor_cores(Scheduler *scheduler, QuantizedProduct *product) {
+    if (scheduler->is_in_parallel || !store_as_bytes(scheduler, &product->left, product->group) ||
+        !store_as_bytes(scheduler, &product->right, product->group))
+        return false;
+    const GpuMultiply *instruction =
+        target_gpu_multiply(scheduler->target->gpu, ir_dtype(product->left.level),
+                            ir_dtype(product->right.level), DTYPE_INT32);
+    return instruction && product->group % instruction->depth == 0;
+}
+
 bool plan_integer_tiles(Scheduler *scheduler, Stage stage, Contraction contraction, Group *out) {
     PlannedIntegers general = {contraction}, best = {0};
     if (contraction.term || !plan_sums_integers(scheduler, &stage, &general.product))
         return false;
     quantized_match_product(scheduler->arith, &stage, contraction.left, &general.product);
+    if (scheduler->target->gpu) {
+        bool fits = fit_tensor_cores(scheduler, &general.product);
+        *out = (Group){METHOD_INTEGER_TILES, stage, .integers = general};
+        return fits;
+    }
     stage.reduce = order_terms(scheduler, &stage, general.product.left.level);
     IrList words = IR_LIST(scheduler->ctx, ir_list_last(stage.reduce));
     if (!axes_appear_in(scheduler->ctx, general.product.left.level, words) ||

@@ -184,7 +184,7 @@ Group plan_stage(Scheduler *scheduler, Stage stage) {
     plan_channel_groups(scheduler, &tiles.stage);
     bool is_tiled = plan_is_tiled(scheduler, &tiles.stage, &tiles.contraction);
     if (!is_tiled)
-        plan_integer_total(scheduler, &tiles.stage);
+        plan_integer_total(scheduler, scheduler->target->gpu ? &stage : &tiles.stage);
     if ((is_tiled && plan_integer_tiles(scheduler, tiles.stage, tiles.contraction, &other)) ||
         plan_dots(scheduler, tiles.stage, is_tiled ? &tiles.contraction : NULL, &other) ||
         (is_tiled && plan_winograd(scheduler, &tiles.stage, &other)))

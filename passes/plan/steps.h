@@ -42,9 +42,7 @@ Plan plan_each(Scheduler *scheduler, const Pipeline *pipeline);
  * should hold several. */
 void plan_channel_groups(Scheduler *scheduler, Stage *stage);
 /* integers.c */
-/* Whether the stage is a product of quantised operands that a CPU will sum as integers. */
-bool plan_sums_integers(const Scheduler *scheduler, const Stage *stage, QuantizedProduct *out);
-/* For a tiled stage. Returns false unless it is such a product. */
+/* For a tiled stage. Returns false unless `plan_sums_integers` holds. */
 bool plan_integer_tiles(Scheduler *scheduler, Stage stage, Contraction contraction, Group *out);
 /* For any other, gives such a product an integer total. */
 void plan_integer_total(const Scheduler *scheduler, Stage *stage);

@@ -69,6 +69,18 @@ void irc_launch(Worker *worker, int64_t index, const int64_t *extents, Operand *
     irc_pop_gpu_scratch(worker, copies);
 }
 
+/* Beside a longer copy, a break in the graph costs little. */
+void irc_gpu_append(Worker *worker, void *to, void *from, int64_t bytes) {
+    enum { LONGEST_BY_KERNEL = 1 << 20 };
+    int64_t extents[] = {(bytes + COPIER_THREADS - 1) / COPIER_THREADS, 1, 1, COPIER_THREADS, 1, 1};
+    Operand operands[] = {{to}, {from}, {0}};
+    __builtin_memcpy((void *)&operands[2].value, &bytes, sizeof bytes);
+    if (bytes > LONGEST_BY_KERNEL)
+        irc_copy(worker, to, from, bytes, WITHIN_GPU);
+    else
+        irc_launch(worker, COPIER_KERNEL, extents, operands, 3);
+}
+
 void irc_bring_to_host(Worker *worker, Operand *operands, int64_t count) {
     for (int64_t i = 0; i < count; i++)
         if (operands[i].bytes > 0 && !shares_copy(operands, i))

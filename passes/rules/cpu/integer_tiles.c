@@ -7,6 +7,7 @@
  * totals. With them, a step is a group, whose own totals are scaled and added to the tile's. */
 #include "ir/traversal/walk.h"
 #include "passes/plan/strips.h"
+#include "passes/rules/algorithms/zero_points.h"
 #include "passes/rules/cpu/tiler.h"
 
 /* The one dimension of `load` that `axis` indexes, if it steps through it one element at a time. Or
@@ -76,41 +77,6 @@ static const IrNode *load_left(Scheduler *scheduler, const Stage *stage, const I
     return ir_substitute(ctx, level, axis_var(longer), axis_var(term));
 }
 
-/* `factor` times the sum of `value` over `terms`. It is stored for each value of the other `axes`.
- */
-static const IrNode *scaled_sum(Scheduler *scheduler, const IrNode *factor, const IrNode *value,
-                                IrList axes, IrList terms) {
-    IrContext *ctx = scheduler->ctx;
-    if (ir_is_int(factor, 0))
-        return factor;
-    const IrNode *total = IR_NODE(ir_scalar_var(ctx, "total", DTYPE_INT32));
-    Stage sums = {.name = "sums",
-                  .span = ctx->span,
-                  .spatial = axes_used_by(ctx, value, axes),
-                  .reduce = terms,
-                  .value = value,
-                  .init = ir_int(ctx, DTYPE_INT32, 0),
-                  .total = total,
-                  .finish = ir_as_int(factor) ? ir_mul(ctx, total, factor) : total,
-                  .reduction = {.combiner = IR_ADD}};
-    stage_add_output(ctx, &sums);
-    Scheduler writer =
-        plan_reads_only_weights(scheduler, value) ? rule_ahead(scheduler) : *scheduler;
-    const IrNode *stored = rule_add_stage(&writer, sums);
-    return ir_as_int(factor) ? stored : ir_mul(ctx, stored, factor);
-}
-
-/* What the zero points add to a sum of products of levels over `terms`. */
-static const IrNode *correction_of(Scheduler *scheduler, const QuantizedProduct *product,
-                                   IrList axes, IrList terms) {
-    IrContext *ctx = scheduler->ctx;
-    const IrNode *rows = scaled_sum(scheduler, ir_mul_int(ctx, product->right.zero, -1),
-                                    ir_cast(ctx, DTYPE_INT32, product->left.level), axes, terms),
-                 *columns = scaled_sum(scheduler, ir_mul_int(ctx, product->left.zero, -1),
-                                       quantized_steps(ctx, product->right), axes, terms);
-    return ir_add(ctx, rows, columns);
-}
-
 static void substitute_term(Arith *arith, Quantized *operand, const IrAxis *term,
                             const IrNode *position) {
     IrRewriter widener = operand_widener(arith);
@@ -134,8 +100,8 @@ static void step_by_groups(Scheduler *scheduler, Stage *stage, TilerIntegers *in
     substitute_term(scheduler->arith, &product->right, axes_last(stage->reduce), position);
     /* The sums of a column's groups lie as a tile reads them, once they are packed. */
     integers->correction =
-        correction_of(scheduler, product, ir_list_append(ctx, stage->spatial, &step->node),
-                      IR_LIST(ctx, &member->node));
+        zero_points_correction(scheduler, product, ir_list_append(ctx, stage->spatial, &step->node),
+                               IR_LIST(ctx, &member->node));
     stage_defer_init(ctx, stage);
 }
 
@@ -149,8 +115,9 @@ static void finish_in_epilogue(Scheduler *scheduler, Stage *stage, QuantizedProd
         product.left.scale = NULL;
         product.right.scale = rule_pack(scheduler, "scales", both, stage->spatial);
     }
-    quantized_sum_in_integers(ctx, stage, &product, quantized_steps(ctx, product.left),
-                              correction_of(scheduler, &product, stage->spatial, stage->reduce));
+    quantized_sum_in_integers(
+        ctx, stage, &product, quantized_steps(ctx, product.left),
+        zero_points_correction(scheduler, &product, stage->spatial, stage->reduce));
 }
 
 /* A group's totals take as many registers as the tile's. An instruction with no total of its own

@@ -203,9 +203,11 @@ int gpu_lanes(Scheduler *scheduler, const IrNode *node, IrList axes, int most) {
         const IrNode *stride = operand_stride(scheduler->arith, load, axis);
         if (ir_is_int(stride, 0))
             continue;
-        /* Neighbouring threads do a scattered access better than the lanes of one. */
-        if (!ir_is_int(stride, 1))
-            return 1;
+        /* Lanes may share an element, but neighbouring threads do a scattered access better. */
+        if (!ir_is_int(stride, 1)) {
+            lanes = (int)int_gcd(lanes, operand_sharing(scheduler->arith, &load->node, axis));
+            continue;
+        }
         while (lanes * dtype_bytes(load->buffer->dtype) > GPU_VECTOR_BYTES)
             lanes /= 2;
     }

@@ -52,6 +52,12 @@ void gpu_pack_operand(Scheduler *scheduler, Operand *operand, IrList batch, bool
     const IrLoad *load = ir_as_load(operand->value);
     bool is_weight = plan_reads_only_weights(scheduler, operand->value);
     int bytes = dtype_bytes(ir_dtype(operand->value));
+    IrList axes = for_tensor_cores ? ir_list_concat(ctx, operand->side, operand->depth)
+                                   : ir_list_concat(ctx, operand->depth, operand->side);
+    if (gpu_pack_encoded(scheduler, &operand->value, ir_list_concat(ctx, batch, axes))) {
+        operand->runs_deep = for_tensor_cores;
+        return;
+    }
     if (!for_tensor_cores) {
         if (is_weight && (!load || gpu_lanes(scheduler, operand->value, operand->side,
                                              FEWEST_LANES) < FEWEST_LANES))

@@ -26,4 +26,11 @@ int gpu_operand_lanes(Scheduler *scheduler, const Operand *operand);
 /* Whether asynchronous copies can bring it in, so that it never passes through registers. */
 bool gpu_is_copied(Scheduler *scheduler, const Operand *operand);
 
+/* encoded.c */
+/* Packs the stored values of a formula of weights in the order of `axes`, and returns the formula.
+ */
+const IrNode *gpu_pack_stored(Scheduler *scheduler, const IrNode *weight, IrList axes);
+/* Does that if the operand is a weight that should be decoded where it is used. */
+bool gpu_pack_encoded(Scheduler *scheduler, const IrNode **operand, IrList axes);
+
 #endif

@@ -9,6 +9,7 @@
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/gpu/allreduce.h"
+#include "passes/rules/gpu/operand.h"
 #include "passes/rules/gpu/rules.h"
 
 enum {
@@ -231,7 +232,7 @@ static Reducer start(Launch *launch, Stage stage) {
     stage.spatial = stage_merge_axes(scheduler->arith, &stage, stage.spatial);
     const IrAxis *inner = axes_last(stage.reduce), *last = axes_last(stage.spatial);
     bool may_reorder = plan_may_reorder(scheduler, &stage);
-    bool runs_along = operand && ir_is_int(operand_stride(scheduler->arith, operand, inner), 1) &&
+    bool runs_along = operand && operand_runs_along(scheduler->arith, operand, inner) &&
                       ir_int_or(inner->extent, SHORTEST_RUN) >= SHORTEST_RUN;
     bool runs_across =
         last && operand && ir_is_int(operand_stride(scheduler->arith, operand, last), 1);
@@ -288,16 +289,31 @@ static BlockWork write_reduction(Reducer *reducer) {
 static void pack_weights(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     const IrLoad *largest = operand_largest(ctx, stage->value);
-    if (!ir_as_operation(stage->value, IR_MUL) || !largest || !stage->spatial.count ||
-        !plan_may_reorder(scheduler, stage))
+    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
+    if (!product || !largest || !stage->spatial.count || !plan_may_reorder(scheduler, stage))
         return;
     bool is_matrix =
         size_estimate(ctx, stage->reduce) >= IR_WARP_SIZE &&
         (plan_reads_only_weights(scheduler, &largest->node) ||
          ir_is_int(operand_stride(scheduler->arith, largest, axes_last(stage->reduce)), 1));
-    rule_pack_weights(
-        scheduler, stage,
-        is_matrix ? stage_axes(ctx, stage) : ir_list_concat(ctx, stage->reduce, stage->spatial), 2);
+    IrList terms = plan_order_terms(scheduler, stage->reduce, largest),
+           axes = is_matrix ? ir_list_concat(ctx, stage->spatial, terms)
+                            : ir_list_concat(ctx, terms, stage->spatial);
+    const IrNode *left = product->left, *right = product->right;
+    if (gpu_pack_encoded(scheduler, &right, axes) || gpu_pack_encoded(scheduler, &left, axes))
+        stage->value = ir_mul(ctx, left, right);
+    else
+        rule_pack_weights(scheduler, stage, axes, 2);
+}
+
+/* A product of levels in groups takes one conversion for each term, and not one for each factor. */
+static void multiply_levels(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    QuantizedProduct product;
+    if (plan_sums_integers(scheduler, stage, &product) && product.group)
+        stage->value = quantized_rescale(
+            ctx, stage, &product,
+            ir_mul(ctx, quantized_steps(ctx, product.left), quantized_steps(ctx, product.right)));
 }
 
 /* The blocks that share the terms of each result. */
@@ -318,6 +334,7 @@ static int64_t choose_parts(const Reducer *reducer) {
 void gpu_rule_reduce(Scheduler *scheduler, const Group *group) {
     Stage stage = group->stage;
     pack_weights(scheduler, &stage);
+    multiply_levels(scheduler, &stage);
     Launch launch = gpu_launch(scheduler);
     Reducer reducer = start(&launch, stage);
     int64_t parts = choose_parts(&reducer);

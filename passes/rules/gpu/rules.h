@@ -5,8 +5,8 @@
 
 #include "passes/rules/gpu/launch.h"
 
-Rule gpu_rule_map, gpu_rule_reduce, gpu_rule_tiles, gpu_rule_winograd, gpu_rule_shared_loop,
-    gpu_rule_flash_attention, gpu_rule_stencil;
+Rule gpu_rule_map, gpu_rule_reduce, gpu_rule_tiles, gpu_rule_integer_tiles, gpu_rule_winograd,
+    gpu_rule_shared_loop, gpu_rule_flash_attention, gpu_rule_stencil;
 
 /* reduce.c. Makes `stage` store a total for each value of `part`, whose terms are the caller's to
  * select. Returns the group that combines those. */

@@ -20,6 +20,7 @@ typedef struct {
     const IrNode *starts[2];    /* Where the warp's part lies in the tile. */
     const IrBuffer *factors[2]; /* The fragments of two rounds. */
     const IrBuffer *totals;
+    const IrBuffer *sums; /* With scales, the integer totals of two fragments in one round. */
 } WarpTile;
 
 static WarpTile lay_out(Tiler *tiler) {
@@ -45,6 +46,8 @@ static WarpTile lay_out(Tiler *tiler) {
     tile.totals = warps_registers(
         &tile.warps, "totals", ir_dtype(tiler->stage.total),
         (int64_t[]){shape->parts[ROWS] / FRAGMENT, shape->parts[COLUMNS] / HALF_FRAGMENT, QUAD, 0});
+    if (tiler->scales.count)
+        tile.sums = warps_registers(&tile.warps, "sums", DTYPE_INT32, (int64_t[]){1, 2, QUAD, 0});
     return tile;
 }
 
@@ -92,22 +95,78 @@ static const IrNode *load_round(const WarpTile *tile, const IrNode *step, int ro
     return ir_sequence(ctx, ir_finish(loops));
 }
 
+/* `value` at a position along `axes`, or at their end if that is past it. */
+static const IrNode *at_or_last(Scheduler *scheduler, const IrNode *value, IrList axes,
+                                const IrNode *position) {
+    IrContext *ctx = scheduler->ctx;
+    position = ir_min(ctx, position, ir_add_int(ctx, axes_count(ctx, axes), -1));
+    return axes_at(ctx, value, axes, arith_simplify(scheduler->arith, position));
+}
+
+/* The operand's scale in a round of the step, at `offset` within the fragment. */
+static const IrNode *scale_at(const WarpTile *tile, int side, int round, const IrNode *offset) {
+    const Tiler *tiler = tile->tiler;
+    Scheduler *scheduler = tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *place = gpu_within(ctx, axis_var(tile->fragments[side]), FRAGMENT,
+                                     ir_add(ctx, tile->starts[side], offset)),
+                 *slab = axes_position(ctx, IR_LIST(ctx, &tiler->part->node, &tiler->step->node)),
+                 *term = ir_int64(ctx, (int64_t)round * warps_terms(&tiler->operands[side]));
+    const IrNode *scale =
+        at_or_last(scheduler, tiler->scales.items[side], tiler->sides[side],
+                   gpu_within(ctx, axis_var(tiler->tiles[side]), tiler->shape.sizes[side], place));
+    return at_or_last(scheduler, scale, tiler->stage.reduce,
+                      gpu_within(ctx, slab, tiler->shape.depth, term));
+}
+
+/* The terms of a round lie within one group. */
+static const IrNode *multiply_and_scale(const WarpTile *tile, int round) {
+    Scheduler *scheduler = tile->tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *block = axis_fixed(scheduler->arith, "block", 2),
+                 *half = axis_fixed(scheduler->arith, "half", 2),
+                 *lane = axis_fixed(scheduler->arith, "lane", PAIR);
+    const IrNode *first = ir_int64(ctx, 0),
+                 *own = gpu_within(ctx, axis_var(half), PAIR, axis_var(lane)),
+                 *row = gpu_within(ctx, axis_var(half), HALF_FRAGMENT, warps_own_row(&tile->warps)),
+                 *column = gpu_within(ctx, axis_var(block), HALF_FRAGMENT,
+                                      ir_add(ctx, warps_own_column(&tile->warps), axis_var(lane)));
+    const IrNode *sum = ir_load(ctx, tile->sums, IR_LIST(ctx, first, axis_var(block), own)),
+                 *scale = ir_mul(ctx, scale_at(tile, ROWS, round, row),
+                                 scale_at(tile, COLUMNS, round, column));
+    const IrNode *total = ir_load(
+        ctx, tile->totals,
+        IR_LIST(ctx, axis_var(tile->fragments[ROWS]),
+                gpu_within(ctx, axis_var(tile->fragments[COLUMNS]), 2, axis_var(block)), own));
+    const IrNode *add = gpu_assign(
+        ctx, total, ir_add(ctx, total, ir_mul(ctx, ir_cast(ctx, DTYPE_FLOAT32, sum), scale)));
+    return ir_sequence(
+        ctx, IR_LIST(ctx, warps_set_all(&tile->warps, tile->sums, ir_int(ctx, DTYPE_INT32, 0)),
+                     warps_multiply(ctx, tile->sums, first, first, factor(tile, ROWS, round),
+                                    factor(tile, COLUMNS, round)),
+                     rule_nest(scheduler, IR_LOOP_UNROLLED,
+                               IR_LIST(ctx, &block->node, &half->node, &lane->node), add)));
+}
+
 static const IrNode *multiply_round(const WarpTile *tile, int round) {
     Scheduler *scheduler = tile->tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrAxis *row = tile->fragments[ROWS], *column = tile->fragments[COLUMNS];
     return rule_nest(scheduler, IR_LOOP_UNROLLED, IR_LIST(ctx, &column->node, &row->node),
-                     warps_multiply(ctx, tile->totals, axis_var(row), axis_var(column),
-                                    factor(tile, ROWS, round), factor(tile, COLUMNS, round)));
+                     tile->sums
+                         ? multiply_and_scale(tile, round)
+                         : warps_multiply(ctx, tile->totals, axis_var(row), axis_var(column),
+                                          factor(tile, ROWS, round), factor(tile, COLUMNS, round)));
 }
 
-/* A long loop is unrolled over the copies of the slabs, whose addresses are then constants. */
+/* A long loop is unrolled over the copies of the slabs, whose addresses are then constants. With
+ * scales, it has no registers to spare for the loads that would then move ahead. */
 static const IrNode *in_cycles(const Tiler *tiler, const IrNode *body) {
     enum { FEWEST_CYCLES = 8 };
     Scheduler *scheduler = tiler->launch->scheduler;
     IrContext *ctx = scheduler->ctx;
     int64_t stages = tiler->shape.stages, steps = ir_int_or(tiler->step->extent, 0);
-    if (steps % stages || steps < FEWEST_CYCLES * stages)
+    if (tiler->scales.count || steps % stages || steps < FEWEST_CYCLES * stages)
         return rule_loop(scheduler, IR_LOOP_SERIAL, tiler->step, body);
     const IrAxis *cycle = axis_fixed(scheduler->arith, "cycle", steps / stages);
     IrVector copies = {0};

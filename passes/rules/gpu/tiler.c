@@ -24,15 +24,16 @@ static double size_of(Scheduler *scheduler, IrList axes, double unknown) {
 }
 
 static bool suits_tensor_cores(const Tiler *tiler) {
-    return !tiler->is_deep &&
-           plan_has_tensor_cores(tiler->launch->scheduler, &tiler->stage, &tiler->contraction);
+    return tiler->scales.count ||
+           (!tiler->is_deep &&
+            plan_has_tensor_cores(tiler->launch->scheduler, &tiler->stage, &tiler->contraction));
 }
 
 static bool is_plain(const Tiler *tiler) {
     Scheduler *scheduler = tiler->launch->scheduler;
     const Operand *operands = tiler->operands;
     if (suits_tensor_cores(tiler))
-        return gpu_is_copied(scheduler, &operands[ROWS]) &&
+        return !tiler->scales.count && gpu_is_copied(scheduler, &operands[ROWS]) &&
                gpu_is_copied(scheduler, &operands[COLUMNS]);
     return tiler->launch->is_whole && ir_as_load(operands[ROWS].value) &&
            ir_as_load(operands[COLUMNS].value) &&
@@ -96,33 +97,48 @@ static IrList order_terms(Scheduler *scheduler, const Stage *stage,
 }
 
 /* The same contraction, with neighbouring axes merged wherever that keeps strides even. */
-static void merge_axes(Scheduler *scheduler, Stage *stage, Contraction *contraction) {
+static void merge_axes(Scheduler *scheduler, Tiler *tiler) {
     IrContext *ctx = scheduler->ctx;
-    stage->value = ir_array(ctx, IR_LIST(ctx, contraction->left, contraction->right));
+    Stage *stage = &tiler->stage;
+    Contraction *contraction = &tiler->contraction;
+    stage->value =
+        ir_array(ctx, ir_list_concat(ctx, IR_LIST(ctx, contraction->left, contraction->right),
+                                     tiler->scales));
     stage->reduce = stage_merge_axes(scheduler->arith, stage, stage->reduce);
     contraction->rows = stage_merge_axes(scheduler->arith, stage, contraction->rows);
     contraction->columns = stage_merge_axes(scheduler->arith, stage, contraction->columns);
-    contraction->left = ir_as_array(stage->value)->items.items[0];
-    contraction->right = ir_as_array(stage->value)->items.items[1];
+    IrList merged = ir_as_array(stage->value)->items;
+    contraction->left = merged.items[0];
+    contraction->right = merged.items[1];
+    tiler->scales = ir_list_slice(merged, 2, merged.count);
     stage->value = contraction_term(ctx, contraction, contraction->left, contraction->right);
     stage->spatial = ir_list_concat(ctx, contraction->batch,
                                     ir_list_concat(ctx, contraction->rows, contraction->columns));
 }
 
-static Tiler start(Launch *launch, Stage stage, Contraction contraction) {
-    Scheduler *scheduler = launch->scheduler;
-    stage.reduce = order_terms(scheduler, &stage, &contraction);
-    merge_axes(scheduler, &stage, &contraction);
-    if (plan_may_reorder(scheduler, &stage))
-        stage_defer_init(scheduler->ctx, &stage);
-    Tiler tiler = {
-        launch, stage, contraction, contraction.batch, {contraction.rows, contraction.columns}};
+static void start(Tiler *tiler) {
+    Scheduler *scheduler = tiler->launch->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Stage *stage = &tiler->stage;
+    const Contraction *contraction = &tiler->contraction;
+    stage->reduce = order_terms(scheduler, stage, contraction);
+    merge_axes(scheduler, tiler);
+    if (plan_may_reorder(scheduler, stage))
+        stage_defer_init(ctx, stage);
+    tiler->batch = contraction->batch;
     for (int i = ROWS; i <= COLUMNS; i++) {
-        tiler.operands[i] = gpu_operand(scheduler, i == ROWS ? contraction.left : contraction.right,
-                                        tiler.sides[i], stage.reduce);
-        gpu_pack_operand(scheduler, &tiler.operands[i], tiler.batch, suits_tensor_cores(&tiler));
+        tiler->sides[i] = i == ROWS ? contraction->rows : contraction->columns;
+        tiler->operands[i] =
+            gpu_operand(scheduler, i == ROWS ? contraction->left : contraction->right,
+                        tiler->sides[i], stage->reduce);
+        gpu_pack_operand(scheduler, &tiler->operands[i], tiler->batch, suits_tensor_cores(tiler));
+        if (tiler->scales.count && plan_reads_only_weights(scheduler, tiler->scales.items[i])) {
+            IrList axes = ir_list_concat(ctx, ir_list_concat(ctx, tiler->batch, stage->reduce),
+                                         tiler->sides[i]);
+            tiler->scales = ir_list_with(ctx, tiler->scales, i,
+                                         gpu_pack_stored(scheduler, tiler->scales.items[i], axes));
+        }
     }
-    return tiler;
 }
 
 static BlockWork in_bands(const Tiler *tiler, BlockWork work) {
@@ -196,13 +212,15 @@ static void emit_tiles(Scheduler *scheduler, Tiler tiler) {
     rule_append(scheduler, sections[0], is_small, rule_close(ctx, sections[1]));
 }
 
-void gpu_rule_tiles(Scheduler *scheduler, const Group *group) {
+void tiler_launch(Scheduler *scheduler, Tiler tiler) {
     IrContext *ctx = scheduler->ctx;
     Launch launch = gpu_launch(scheduler);
-    Tiler tiler = start(&launch, group->stage, group->contraction);
+    tiler.launch = &launch;
+    start(&tiler);
+    bool sums_floats = dtype_is_float(ir_dtype(tiler.stage.total)) && !tiler.scales.count;
     const IrNode *is_deep = arith_simplify(
-        scheduler->arith, ir_and(ctx, ir_bool(ctx, dtype_is_float(ir_dtype(group->stage.total))),
-                                 ir_binary_int(ctx, IR_GT, axes_count(ctx, group->stage.reduce),
+        scheduler->arith, ir_and(ctx, ir_bool(ctx, sums_floats),
+                                 ir_binary_int(ctx, IR_GT, axes_count(ctx, tiler.stage.reduce),
                                                DEEPEST_ON_TENSOR_CORES)));
     tiler.is_deep = ir_is_int(is_deep, true);
     if (ir_as_int(is_deep) || !suits_tensor_cores(&tiler)) {
@@ -220,4 +238,8 @@ void gpu_rule_tiles(Scheduler *scheduler, const Group *group) {
     tiler.is_deep = true;
     emit_tiling(&inner, tiler, choose_tiling(&tiler, SMALL_SIDE));
     rule_append(scheduler, usual, ir_not(ctx, is_deep), rule_close(ctx, deep));
+}
+
+void gpu_rule_tiles(Scheduler *scheduler, const Group *group) {
+    tiler_launch(scheduler, (Tiler){.stage = group->stage, .contraction = group->contraction});
 }

@@ -22,6 +22,7 @@ typedef struct {
     Launch *launch;
     Stage stage;
     Contraction contraction;
+    IrList scales; /* Of each operand, where its levels have one for each group of terms. */
     IrList batch, sides[2];
     Operand operands[2];
     const IrAxis *tiles[2];
@@ -30,6 +31,9 @@ typedef struct {
     const IrAxis *part; /* The blocks that share the terms of a tile. */
     const IrAxis *step; /* The slabs of one block. */
 } Tiler;
+
+/* tiler.c. Takes a tiler with only its stage, its contraction and any scales. */
+void tiler_launch(Scheduler *scheduler, Tiler tiler);
 
 /* slabs.c */
 /* Gives the operands their slabs, which are [term, side]. */
