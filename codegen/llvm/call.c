@@ -157,6 +157,7 @@ static void call_c(Emitter *emitter, const char *symbol, HostValues values) {
     LLVMValueRef known = LLVMGetNamedFunction(emitter->module, identifier);
     if (known && !LLVMIsDeclaration(known))
         host_fail_symbol_clash(emitter, identifier);
+    host_runtime(emitter, "release_threads", emitter->nothing, (LlvmValues){0});
     LLVMValueRef status = emit_call(emitter, identifier, emitter->int32, arguments);
     for (int i = 0; emitter->compilation->device && i < boxes.count; i++)
         if (boxes.items[i])

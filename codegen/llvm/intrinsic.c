@@ -248,6 +248,11 @@ static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call
     if (!kernel && emitter->frame.is_launcher)
         emit_runtime_call(emitter, "gpu_flush", emitter->nothing,
                           emit_after_worker(emitter, (LlvmValues){0}));
+    /* The function may want OpenMP's threads for itself. */
+    if (!kernel && call->intrinsic == IR_INTRINSIC_CALL_EXTERN && !emitter->is_on_device &&
+        !emitter->frame.is_in_parallel && emitter->options->target->threads != 1)
+        emit_runtime_call(emitter, "release_threads", emitter->nothing,
+                          emit_after_worker(emitter, (LlvmValues){0}));
     if (!kernel)
         return widen_arguments(emitter,
                                emit_call(emitter, c_symbol(emitter, symbol->text), type,

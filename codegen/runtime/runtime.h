@@ -93,6 +93,7 @@ typedef struct Lender {
 typedef struct Workspace Workspace;
 typedef struct Upload Upload;
 typedef struct State State;
+typedef struct Team Team;
 
 /* One thread's part in one call. */
 struct Worker {
@@ -104,10 +105,10 @@ struct Worker {
     int64_t destination_count;
     Mapping mapping; /* A weights file that is being loaded. The end of the call unmaps it. */
     State *state;    /* The one that the call has opened, or NULL. */
-    Worker *team;    /* The workers of parallel loops. */
-    int team_size;
+    Team *team; /* The workers of parallel loops. */
+    /* Set while their parallel region is open. Only a module with such loops links to OpenMP. */
+    void (*end_region)(Worker *worker);
     bool is_in_team, has_failed;
-    int64_t taken; /* The iterations of its share of a parallel loop that threads have started. */
     Worker *next_idle;
     char message[MESSAGE_BYTES];
     /* The rest is for a GPU. The worker has a workspace in each context that it has run in. */
@@ -174,7 +175,6 @@ int64_t irc_count_bytes(Worker *worker, const char *place, int64_t element_bytes
 /* Runs `action` with a worker, and returns 0, or 1 with the message kept for this thread. */
 int irc_with_worker(void (*action)(Worker *, const Entry *, void **), const Entry *entry,
                     void **arguments);
-void irc_free_team(Worker *worker);
 /* Whether this thread came through a fork that may have left its OpenMP threads behind. */
 bool irc_has_lost_threads(void);
 /* Keeps the message for this thread, and returns 1. */
@@ -185,6 +185,11 @@ void *irc_slot_get(ThreadSlot *slot);
 bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *));
 /* A process has few keys, so a library that is unloaded gives its own back. */
 void irc_slot_close(ThreadSlot *slot);
+
+/* parallel.c */
+/* Closes the call's parallel region, if it is open. Other code may then use OpenMP's threads. */
+void irc_release_threads(Worker *worker);
+void irc_free_team(Worker *worker);
 
 /* value.c */
 Value *irc_box(Worker *worker, int64_t kind, int64_t dtype, int64_t count, void *data,

@@ -61,6 +61,7 @@ static void make_idle(Worker *worker) {
 }
 
 static void put_back(Worker *worker) {
+    irc_release_threads(worker);
     for (int64_t i = 0; i < worker->destination_count; i++) {
         const Destination *place = &worker->destinations[i];
         if (place->is_ours) {
@@ -106,14 +107,6 @@ void irc_check_stack(Worker *worker) {
         worker->stack_base - (const char *)__builtin_frame_address(0) > STACK_LIMIT)
         irc_fail(worker, "functions call each other too deeply, past %d MiB of stack",
                  STACK_LIMIT >> 20);
-}
-
-void irc_free_team(Worker *worker) {
-    for (int i = 0; i < worker->team_size; i++)
-        irc_region_free(&worker->team[i].scratch);
-    free(worker->team);
-    worker->team = NULL;
-    worker->team_size = 0;
 }
 
 static void free_workers(bool is_last_chance) {
