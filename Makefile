@@ -114,6 +114,17 @@ test-exports: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/exports/requirements.txt
 	$(BUILD)/bench-venv/bin/python -m bench.exports --irc $(BUILD)/irc --cache $(BUILD)/exports $(EXPORTS)
 
+.PHONY: bench-quantized
+bench-quantized: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/exports/requirements.txt
+	$(BUILD)/bench-venv/bin/python -m bench.quantized --irc $(BUILD)/irc --cache $(BUILD)/bench \
+		--exports $(BUILD)/exports $(BENCH)
+
+.PHONY: bench-decoders
+bench-decoders: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/decoders/requirements.txt
+	$(BUILD)/bench-venv/bin/python -m bench.decoders --irc $(BUILD)/irc --cache $(BUILD)/decoders $(BENCH)
+
 .PHONY: gpu-kit
 gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench.gpu_kit.pack --irc $(BUILD)/irc \
@@ -278,6 +289,12 @@ $(PRETRAINED:=.o): $(BUILD)/examples/model.h
 $(BUILD)/examples/model.h: $(BUILD)/irc
 	@mkdir -p $(@D)
 	printf '@R.function\ndef main(x: R.Tensor((1,), "int8")):\n    return x\n' | $< compile - -o $@
+$(BUILD)/examples/generate.o $(BUILD)/examples/generate.tidy: private CPPFLAGS += -I$(BUILD)/examples
+$(BUILD)/examples/generate.o: $(BUILD)/examples/decoder.h
+$(BUILD)/examples/decoder.h: $(BUILD)/irc
+	@mkdir -p $(@D)
+	printf '@R.function\ndef main(x: R.Tensor((1,), "int8"), past: R.Tensor((1,), "int8")):\n    return x, past\n' | \
+		$< compile - --state past=out1 -o $@
 
 docs: $(BUILD)/irc
 	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md

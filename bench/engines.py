@@ -1,6 +1,7 @@
 """Loads an exported workload into one engine. Each imports only its own runtime."""
 
 import ctypes
+import os
 import re
 import subprocess
 import sys
@@ -102,6 +103,13 @@ def load_irc(job: Job, is_baseline: bool = False) -> Loaded:
         lambda: [result.to_array() for result in results],
         compile_seconds,
     )
+
+
+def run_onnxruntime(path: Path, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return list(onnxruntime.InferenceSession(path).run(None, inputs))
 
 
 def load_onnxruntime(job: Job) -> Loaded:

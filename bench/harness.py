@@ -23,12 +23,14 @@ from bench.worker import EngineError, Pool, Worker
 from bench.workload import Workload, export
 
 # A group's name, to its workloads by name. Each is built only if it is chosen.
-Groups = Mapping[str, Mapping[str, Callable[[], Workload]]]
+Groups = Mapping[str, Mapping[str, Callable[[], Workload | OnnxFile]]]
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
 # Thread pools spin for a while after their last call, and must not slow the next engine.
 SETTLE_SECONDS = 0.06
+# On a quantised file, an engine is wrong if its error is this many times that of the best peer.
+ERROR_LIMIT = 2
 
 
 def choose(
@@ -47,7 +49,7 @@ def choose(
     }
 
 
-def parse_options(groups: Groups) -> argparse.Namespace:
+def parse_options(groups: Groups, arguments: list[str] | None) -> argparse.Namespace:
     listing = "\n".join(f"{group}: {' '.join(names)}" for group, names in groups.items())
     parser = argparse.ArgumentParser(
         description="Times irc beside other engines, and checks that their results agree.",
@@ -78,7 +80,7 @@ def parse_options(groups: Groups) -> argparse.Namespace:
     add("--json", type=Path, help="also write the measurements to this file")
     add("--document", type=Path, help="replace the table in this page, and draw its chart")
     add("--export-only", action="store_true", help="fill the cache, and time nothing")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
 
     builds = {"irc": options.irc} | ({BASELINE: options.baseline} if options.baseline else {})
     options.engines = list(dict.fromkeys([*builds, *options.peers.split(",")]))
@@ -119,6 +121,18 @@ def difference(actual: list[np.ndarray], expected: list[np.ndarray], bound: floa
     return None
 
 
+def mean_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """Over the mean magnitude, in the result where that is largest."""
+    pairs = zip(actual, expected, strict=True)
+    return max(float(abs(got - wanted).mean() / abs(wanted).mean()) for got, wanted in pairs)
+
+
+def quantization_errors(workers: list[Worker], workload: Workload | OnnxFile) -> dict[str, float]:
+    if not isinstance(workload, OnnxFile) or not workload.unquantized:
+        return {}
+    return {worker.engine: mean_error(worker.results, workload.unquantized) for worker in workers}
+
+
 def start_workers(
     workload: Workload | OnnxFile, job: Job, pool: Pool, engines: list[str]
 ) -> list[Worker]:
@@ -138,13 +152,20 @@ def start_workers(
     return workers
 
 
-def agreeing(workers: list[Worker], job: Job, tolerance: float) -> list[Worker]:
+def agreeing(workers: list[Worker], job: Job, workload: Workload | OnnxFile) -> list[Worker]:
     """The reference is PyTorch, or else the first peer. Other peers that differ are left out."""
     peers = {worker.engine: worker for worker in workers if worker.engine in report.PEERS}
     reference = peers.get("pytorch") or next(iter(peers.values()))
+    errors = quantization_errors(workers, workload)
+    if errors:
+        reference = min(peers.values(), key=lambda peer: errors[peer.engine])
     kept = []
     for worker in workers:
-        fault = difference(worker.results, reference.results, tolerance)
+        if errors:
+            error, least = errors[worker.engine], errors[reference.engine]
+            fault = None if error <= ERROR_LIMIT * least else f"errors of {error:.3g} and {least:.3g}"
+        else:
+            fault = difference(worker.results, reference.results, workload.tolerance)
         message = f"{worker.engine} and {reference.engine} disagree: {fault}"
         if not fault:
             kept.append(worker)
@@ -157,9 +178,9 @@ def agreeing(workers: list[Worker], job: Job, tolerance: float) -> list[Worker]:
 
 def time_engines(
     workload: Workload | OnnxFile, job: Job, pool: Pool, options: argparse.Namespace
-) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
-    """Each engine's usual call, fastest call and compile time. Fails unless irc is right."""
-    workers = agreeing(start_workers(workload, job, pool, options.engines), job, workload.tolerance)
+) -> tuple[dict[str, float], dict[str, float], dict[str, float], dict[str, float]]:
+    """Each engine's usual call, fastest call, compile time and error. Fails unless irc is right."""
+    workers = agreeing(start_workers(workload, job, pool, options.engines), job, workload)
     rounds: dict[str, list[list[float]]] = {worker.engine: [] for worker in workers}
     for _ in range(options.rounds):
         for worker in workers:
@@ -169,7 +190,7 @@ def time_engines(
     # Untuned TVM uses one thread and is many times slower, so one round of it is enough.
     if "tvm" in options.engines and job.threads == options.threads[0]:
         try:
-            workers = agreeing([*workers, pool.load("tvm", job)], job, workload.tolerance)
+            workers = agreeing([*workers, pool.load("tvm", job)], job, workload)
             rounds["tvm"] = [workers[-1].time_round(options.seconds)]
         except EngineError as error:
             print(f"{job.folder.name}: note: {error}", file=sys.stderr, flush=True)
@@ -177,6 +198,7 @@ def time_engines(
         {name: statistics.median(map(statistics.median, times)) for name, times in rounds.items()},
         {name: min(map(min, times)) for name, times in rounds.items()},
         {w.engine: w.compile_seconds for w in workers if w.compile_seconds is not None},
+        quantization_errors(workers, workload),
     )
 
 
@@ -223,9 +245,9 @@ def measure(pool: Pool, options: argparse.Namespace) -> tuple[list[report.Measur
     return results, succeeded
 
 
-def main(groups: Groups) -> int:
+def main(groups: Groups, arguments: list[str] | None = None) -> int:
     """Runs the workloads that the command line chooses. Returns 1 if any failed, or else 0."""
-    options = parse_options(groups)
+    options = parse_options(groups, arguments)
     with contextlib.closing(Pool()) as pool:
         results, succeeded = measure(pool, options)
     if results:

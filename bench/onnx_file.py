@@ -15,12 +15,14 @@ class OnnxFile:
     """Its inputs are those of INPUTS in the same folder, or else made up.
 
     sizes: the named dimensions of made-up inputs. The others are 1.
+    unquantized: for a quantised file, the results of the float model that it was made from.
     """
 
     path: Path
     sizes: dict[str, int]
     tolerance: float = 1e-3
     flops: float | None = None
+    unquantized: list[np.ndarray] | None = None
 
     @property
     def name(self) -> str:

@@ -19,6 +19,7 @@ class Measurement:
     seconds: dict[str, float]
     fastest_seconds: dict[str, float]
     compile_seconds: dict[str, float]
+    errors: dict[str, float]  # Against the float model, for a quantised file.
     flops: float | None
 
     @property
@@ -80,10 +81,19 @@ def worst_table(results: list[Measurement]) -> str:
     return "\n".join(lines)
 
 
+def error_table(results: list[Measurement]) -> str:
+    errors = {result.workload: result.errors for result in results if result.errors}
+    engines = list(dict.fromkeys(engine for found in errors.values() for engine in found))
+    rows = [line(name, [cell(found, e) for e in engines]) for name, found in errors.items()]
+    return "\n".join([line("error against the float model", engines), *rows])
+
+
 def summary(results: list[Measurement]) -> str:
     text = ratio_table("ratios", results, lambda result: result.ratio)
     if len(results) > 2 * WORST_SHOWN:
         text = worst_table(results) + "\n\n" + text
+    if any(result.errors for result in results):
+        text = error_table(results) + "\n\n" + text
     if BASELINE in results[0].seconds:
         text += "\n\n" + ratio_table(
             "over the baseline", results, lambda r: r.seconds["irc"] / r.seconds[BASELINE]

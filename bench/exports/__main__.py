@@ -2,7 +2,6 @@
 
 import argparse
 import fnmatch
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-import torch
 
-from bench.engines import ONNX
+from bench.engines import run_onnxruntime
 from bench.exports.catalog import MODELS
 from bench.exports.sources import Model
-from bench.harness import BUILD, difference
+from bench.harness import BUILD, difference, mean_error
 from bench.onnx_file import INPUTS
 
 TOLERANCE = 1e-3
@@ -30,31 +28,17 @@ def run_irc(irc: Path, path: Path, inputs: dict[str, np.ndarray]) -> list[np.nda
     return [results[f"out{i}"] for i in range(len(results))]
 
 
-def run_onnxruntime(path: Path, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    return list(onnxruntime.InferenceSession(path).run(None, inputs))
-
-
 def judge(model: Model, results: list[np.ndarray], expected: list[np.ndarray]) -> str | None:
     if model.mean_error is None:
         return difference(results, expected, TOLERANCE)
-    error = max(abs(a - b).mean() / abs(b).mean() for a, b in zip(results, expected, strict=True))
+    error = mean_error(results, expected)
     return None if error <= model.mean_error else f"the mean error is {error:.3g}"
 
 
 def check(model: Model, folder: Path, irc: Path) -> str | None:
     """Leaves the file in `folder`, with the inputs to time it on. Returns the fault, if any."""
-    torch.manual_seed(0)
-    other, timed = model.inputs(*model.other), model.inputs(*model.timed)
-    path = folder / ONNX
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        model.source.write(folder / f"partial-{ONNX}", other)
-        (folder / f"partial-{ONNX}").rename(path)
-    for tensors in (other, timed):
-        inputs = {name: tensor.numpy() for name, tensor in tensors.items()}
+    path = model.file(folder)
+    for inputs in map(model.arrays, (model.other, model.timed)):
         try:
             fault = judge(model, run_irc(irc, path, inputs), run_onnxruntime(path, inputs))
         except subprocess.CalledProcessError:

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 from huggingface_hub import hf_hub_download
 from torch import nn
+
+from bench.engines import ONNX
 
 Tensors = dict[str, torch.Tensor]
 
@@ -90,3 +93,17 @@ class Model:
     timed: tuple[int, ...]
     other: tuple[int, ...]
     mean_error: float | None = field(default=None, kw_only=True)
+
+    def file(self, folder: Path) -> Path:
+        """Writes the ONNX file, unless the folder has it."""
+        path = folder / ONNX
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            torch.manual_seed(0)
+            self.source.write(folder / f"partial-{ONNX}", self.inputs(*self.other))
+            (folder / f"partial-{ONNX}").rename(path)
+        return path
+
+    def arrays(self, sizes: tuple[int, ...]) -> dict[str, np.ndarray]:
+        torch.manual_seed(0)
+        return {name: tensor.numpy() for name, tensor in self.inputs(*sizes).items()}

@@ -1,25 +1,10 @@
 """Calls Hugging Face's models with plain tensors, which is all that an ONNX file can take."""
 
-from collections.abc import Sequence
-
 import torch
 import transformers
 from torch import nn
 
-
-def cache_of(tensors: Sequence[torch.Tensor]) -> transformers.DynamicCache:
-    """The tensors are each layer's keys, then its values."""
-    cache = transformers.DynamicCache()
-    for keys, values in zip(tensors[::2], tensors[1::2], strict=True):
-        layer = transformers.cache_utils.DynamicLayer()
-        layer.lazy_initialization(keys, values)
-        layer.keys, layer.values = keys, values
-        cache.layers.append(layer)
-    return cache
-
-
-def tensors_of(cache: transformers.DynamicCache) -> list[torch.Tensor]:
-    return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+from examples.export_decoder import cache_of, load, tensors_of
 
 
 class Fields(nn.Module):
@@ -39,7 +24,7 @@ class CachedDecoder(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.net = load(name)
 
     def forward(
         self, tokens: torch.Tensor, mask: torch.Tensor, places: torch.Tensor, *past: torch.Tensor

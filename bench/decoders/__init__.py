@@ -1,0 +1,1 @@
+"""Language models, quantised and with their cache as state, beside llama.cpp."""

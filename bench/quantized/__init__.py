@@ -1,0 +1,1 @@
+"""Real models, quantised by ONNX Runtime's own tools."""

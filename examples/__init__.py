@@ -1,0 +1,1 @@
+"""Programs that use irc, and the scripts that export their models."""
