@@ -163,7 +163,9 @@ def agreeing(workers: list[Worker], job: Job, workload: Workload | OnnxFile) -> 
     for worker in workers:
         if errors:
             error, least = errors[worker.engine], errors[reference.engine]
-            fault = None if error <= ERROR_LIMIT * least else f"errors of {error:.3g} and {least:.3g}"
+            fault = (
+                None if error <= ERROR_LIMIT * least else f"errors of {error:.3g} and {least:.3g}"
+            )
         else:
             fault = difference(worker.results, reference.results, workload.tolerance)
         message = f"{worker.engine} and {reference.engine} disagree: {fault}"

@@ -35,7 +35,11 @@ def measure(
     files: Files, kind: str, thread_counts: list[int], rounds: int
 ) -> dict[tuple[str, int], tuple[float, float]]:
     """For each task and number of threads, irc's time and that of llama.cpp's better mode."""
-    tokens, library, gguf = files.tokens(), files.quantized_library(kind), files.quantized_gguf(kind)
+    tokens, library, gguf = (
+        files.tokens(),
+        files.quantized_library(kind),
+        files.quantized_gguf(kind),
+    )
     capacities = (PROMPT + STEPS, LONG + LONG_STEPS * rounds * len(thread_counts))
     engines: dict[str, list[Sequence]] = {
         "irc": [Irc(library), Irc(library)],

@@ -1,8 +1,8 @@
 /* Parallel loops, on OpenMP's threads. A module that has none does not link to OpenMP.
  *
- * A call's first loop opens one parallel region, and the call's end closes it. In between, the other
- * threads watch a counter for the next loop. That costs a third of what OpenMP's two barriers do,
- * and no loop waits for a thread that has taken no part in it. */
+ * A call's first loop opens one parallel region, and the call's end closes it. In between, the
+ * other threads watch a counter for the next loop. That costs a third of what OpenMP's two barriers
+ * do, and no loop waits for a thread that has taken no part in it. */
 #include "codegen/runtime/runtime.h"
 
 void GOMP_parallel_start(void (*run)(void *), void *state, unsigned threads);
@@ -24,7 +24,7 @@ enum {
 
 typedef struct {
     _Alignas(CACHE_LINE) uint64_t taken;
-    bool is_busy;   /* The thread may be running a piece, of any share. */
+    bool is_busy; /* The thread may be running a piece, of any share. */
     bool has_failed;
     _Alignas(CACHE_LINE) Worker worker;
 } Member;
@@ -55,7 +55,8 @@ static void wait_a_little(int64_t *waits) {
 
 /* The number of the next piece of a share, or -1. A count from an earlier loop stands for none. */
 static int64_t take_piece(Member *owner, uint64_t loop, int64_t pieces) {
-    uint64_t first = loop << PIECE_BITS, seen = __atomic_load_n(&owner->taken, __ATOMIC_RELAXED), next;
+    uint64_t first = loop << PIECE_BITS, seen = __atomic_load_n(&owner->taken, __ATOMIC_RELAXED),
+             next;
     do {
         next = seen < first ? first : seen;
         if (next - first >= (uint64_t)pieces)

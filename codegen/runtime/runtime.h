@@ -105,7 +105,7 @@ struct Worker {
     int64_t destination_count;
     Mapping mapping; /* A weights file that is being loaded. The end of the call unmaps it. */
     State *state;    /* The one that the call has opened, or NULL. */
-    Team *team; /* The workers of parallel loops. */
+    Team *team;      /* The workers of parallel loops. */
     /* Set while their parallel region is open. Only a module with such loops links to OpenMP. */
     void (*end_region)(Worker *worker);
     bool is_in_team, has_failed;

@@ -104,7 +104,7 @@ Result capture_end(Driver *driver, Stream *stream, Graph **graph) {
     stream->capture = NULL;
     driver->capturing = NULL;
     return (*graph)->is_spoiled
-               ? driver_refuse(driver, RESULT_CAPTURE_UNSUPPORTED, "the capture was spoiled")
+               ? driver_refuse(driver, RESULT_STREAM_CAPTURE_UNSUPPORTED, "the capture was spoiled")
                : RESULT_SUCCESS;
 }
 
@@ -127,7 +127,8 @@ Result capture_forbid(Driver *driver, const Stream *stream, const char *action) 
     if (!driver->capturing || (stream && stream != driver->capturing))
         return RESULT_SUCCESS;
     driver->capturing->capture->is_spoiled = true;
-    return driver_refuse(driver, RESULT_CAPTURE_UNSUPPORTED, "a capture does not allow %s", action);
+    return driver_refuse(driver, RESULT_STREAM_CAPTURE_UNSUPPORTED, "a capture does not allow %s",
+                         action);
 }
 
 Result capture_allow_allocation(Driver *driver) {

@@ -16,7 +16,8 @@
     X(attention) \
     X(reduce) \
     X(slice) \
-    X(padding) X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) \
+    X(padding) \
+    X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) \
         X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);

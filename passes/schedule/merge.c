@@ -88,7 +88,7 @@ static const IrSequence *find_chains(Schedule *schedule, IrList vars, Map *chain
 const IrVar *schedule_merge(Schedule *schedule, IrList vars) {
     IrContext *ctx = schedule->ctx;
     Map chains = {0};
-    IrList model;
+    IrList model = IR_EMPTY;
     const IrSequence *parent = find_chains(schedule, vars, &chains, &model);
     if (!parent)
         return NULL;
