@@ -35,7 +35,8 @@ const PassPipeline pass_pipelines[] = {
          "SplitWeightStages, EliminateCommonSubexpr, LiftConstants, LiftTransformParams, "
          "DeadCodeElimination",
      .gpu_passes = "ChooseLayouts, RewriteDataflowReshape, AnnotateConcatenations, AutoScheduleGPU,"
-                   "SplitWeightStages, LiftConstants, LiftTransformParams, DeadCodeElimination"},
+                   "SplitWeightStages, EliminateCommonSubexpr, LiftConstants, LiftTransformParams, "
+                   "DeadCodeElimination"},
     {.name = "plan",
      .summary = "Makes allocations explicit, and shares memory between them.",
      /* Each weight is then prepared in full before the next, so that few temporaries are alive. */

@@ -316,6 +316,7 @@ START_TEST(a_call_can_be_captured_in_the_callers_graph) {
         SUCCEEDS(model.main(&zeros, &x, &other));
         assert_result(&out, DL_DEVICE_CUDA, stream);
     }
+    model.free(&out);
 }
 
 /* Returns false if the calls were too few for one to fail. */

@@ -83,7 +83,9 @@ static const char *make_call(Maker *maker, const OpInfo *op) {
     VECTOR_EACH (const char *, parameter, parameters) {
         Words parts = words_split(ctx->arena, *parameter, ": ");
         const char *annotation = strchr(*parameter, ':') ? parts.items[1] : "tensor";
-        if (!strchr(*parameter, '=') || draw(maker, strcmp(annotation, "str") ? 2 : 8) == 0)
+        if (strcmp(parts.items[0], "boundaries") == 0) /* They must be in order. */
+            text_format(&call, "boundaries=R.sort(%s), ", make_tensor(maker));
+        else if (!strchr(*parameter, '=') || draw(maker, strcmp(annotation, "str") ? 2 : 8) == 0)
             text_format(&call, "%s=%s, ", parts.items[0], make_argument(maker, annotation));
     }
     return FORMAT("%s)", text_string(&call));

@@ -18,10 +18,11 @@
 
 enum { DEFAULT_COUNT = 150, COMPILED_ONE_IN = 5, SIMULATED_ONE_IN = 8 };
 
-/* Those left out need options, or change the parameters of `main`. */
+/* Those left out need options, change the parameters of `main`, or round on purpose. */
 static bool takes_part(const PassInfo *pass, bool is_graph) {
     return pass != &pass_bind_params && pass != &pass_bind_symbolic_vars &&
-           pass != &pass_bundle_model_params && (is_graph || !pass->on_function);
+           pass != &pass_bundle_model_params && pass != &pass_to_mixed_precision &&
+           pass != &pass_quantize_weights && (is_graph || !pass->on_function);
 }
 
 static const char *random_pass(uint64_t *seed, bool is_graph) {

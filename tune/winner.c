@@ -72,30 +72,26 @@ TuneWinner tune_winner(const TuneDatabase *database, const AutoScheduler *schedu
 
 /* How far the sizes of a record lie from those that --dim gives. A size that it does not give
  * counts as large, and a record with no sizes comes last. */
-static double distance(Arena *arena, const char *sizes, Words dimensions) {
-    Words entries = words_split(arena, sizes, ",");
+static double distance(IrContext *ctx, const char *sizes) {
+    Words entries = words_split(ctx->arena, sizes, ",");
     double sum = entries.count ? 0 : INFINITY;
     VECTOR_EACH (const char *, entry, entries) {
-        size_t length = strcspn(*entry, "=") + 1;
-        if (length > strlen(*entry))
+        Words parts = words_split(ctx->arena, *entry, "=");
+        if (parts.count != 2)
             return INFINITY;
-        double wanted = INT32_MAX;
-        VECTOR_EACH (const char *, dimension, dimensions)
-            if (strncmp(*dimension, *entry, length) == 0)
-                wanted = strtod(*dimension + length, NULL);
-        sum += fabs(log(fmax(wanted, 1) / fmax(strtod(*entry + length, NULL), 1)));
+        double wanted = size_asked(ctx, parts.items[0]);
+        sum += fabs(log(fmax(wanted, 1) / fmax(strtod(parts.items[1], NULL), 1)));
     }
     return sum;
 }
 
 /* A schedule that wins at one size may lose at another. There must be records. */
-static const char *nearest_sizes(Arena *arena, TuneRecords records, Words dimensions) {
+static const char *nearest_sizes(IrContext *ctx, TuneRecords records) {
     const char *nearest = records.items[0].sizes;
     VECTOR_EACH (const TuneRecord, record, records) {
         if (record->sizes == nearest)
             continue;
-        double own = distance(arena, record->sizes, dimensions),
-               least = distance(arena, nearest, dimensions);
+        double own = distance(ctx, record->sizes), least = distance(ctx, nearest);
         if (own < least || (own == least && strcmp(record->sizes, nearest) < 0))
             nearest = record->sizes;
     }
@@ -105,8 +101,7 @@ static const char *nearest_sizes(Arena *arena, TuneRecords records, Words dimens
 static const IrNode *with_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
                                  const IrPrimFunc *kernel, TuneRecords records) {
     IrContext *ctx = database->ctx;
-    Words dimensions = scheduler->pass->ctx->size_hints;
-    const char *sizes = nearest_sizes(ctx->arena, records, dimensions);
+    const char *sizes = nearest_sizes(ctx, records);
     TuneWinner winner = tune_winner(database, scheduler, kernel, sizes);
     if (winner.is_stale)
         ir_report(ctx, IR_NO_SPAN, "warning", "'%s' %s the one in '%s'%s%s", kernel->name,

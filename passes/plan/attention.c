@@ -66,13 +66,11 @@ static bool has_products(const Attention *attention) {
 /* How many neighbouring values of a shared axis read the same keys and values; 0 for all of them.
  */
 static int64_t sharing_of(const Attention *attention, IrList axes) {
-    Scheduler *scheduler = attention->scheduler;
     int64_t sharing = 0;
     for (int i = 0; i < axes.count; i++)
-        IR_EACH (IrNode, load, keyed_operands(attention, i))
-            if (ir_contains(scheduler->ctx, load, axis_var(ir_as_axis(axes.items[i]))))
-                sharing = int_gcd(
-                    sharing, operand_sharing(scheduler->arith, load, ir_as_axis(axes.items[i])));
+        sharing = int_gcd(sharing, operands_sharing(attention->scheduler->arith,
+                                                    keyed_operands(attention, i),
+                                                    ir_as_axis(axes.items[i])));
     return sharing;
 }
 
@@ -252,8 +250,9 @@ static void plan_for_cpu(const Attention *attention, Group *out) {
 
 /* With few queries or keys the scores are small, and the usual launches fill the GPU better. */
 static bool plan_for_gpu(const Attention *attention, Group *out) {
-    if (ir_int_or(query_count(attention), INT32_MAX) < GPU_BLOCK_ROWS ||
-        ir_int_or(key_count(attention), INT32_MAX) <= 4 * GPU_BLOCK_KEYS)
+    IrContext *ctx = attention->scheduler->ctx;
+    if (size_estimate(ctx, IR_LIST(ctx, query_count(attention))) < GPU_BLOCK_ROWS ||
+        size_estimate(ctx, IR_LIST(ctx, key_count(attention))) <= 4 * GPU_BLOCK_KEYS)
         return false;
     for (int64_t queries = GPU_BLOCK_ROWS / attention->members; queries > 1; queries /= 2)
         if (plan_tasks(attention->scheduler, attention, queries, GPU_BLOCK_KEYS, out))

@@ -40,11 +40,8 @@ static bool suits_tensor_cores(const Scheduler *scheduler, const AttentionFormul
 /* How many neighbouring values of `axis` read the same keys and values; 0 for all of them. */
 static int64_t sharing_of(Scheduler *scheduler, const AttentionFormula *formula,
                           const IrAxis *axis) {
-    IrContext *ctx = scheduler->ctx;
-    int64_t sharing = 0;
-    IR_EACH (IrNode, operand, IR_LIST(ctx, formula->keys, formula->values))
-        if (ir_contains(ctx, operand, axis_var(axis)))
-            sharing = int_gcd(sharing, operand_sharing(scheduler->arith, operand, axis));
+    int64_t sharing = operands_sharing(
+        scheduler->arith, IR_LIST(scheduler->ctx, formula->keys, formula->values), axis);
     return sharing ? int_gcd(sharing, ir_int_or(axis->extent, 1)) : 0;
 }
 

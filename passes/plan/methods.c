@@ -174,12 +174,54 @@ static Stage with_true_extents(Scheduler *scheduler, Stage stage) {
     return stage;
 }
 
+/* Whether no sum of products of the two can overflow the total. */
+static bool are_float16(ScaledProduct product) {
+    return dtype_equal(ir_dtype(operand_narrow(product.left)), DTYPE_FLOAT16) &&
+           dtype_equal(ir_dtype(operand_narrow(product.right)), DTYPE_FLOAT16) &&
+           ir_dtype(product.left).bits > 16;
+}
+
+/* Makes a scaled product a plain one, which every method takes. The factor goes on the total,
+ * unless the sum could then overflow where the scaled one does not. In that case it goes on an
+ * operand. */
+static Stage with_plain_product(const Scheduler *scheduler, Stage stage) {
+    IrContext *ctx = scheduler->ctx;
+    ScaledProduct product;
+    if (!plan_may_reorder(scheduler, &stage) || !contraction_match_scaled(ctx, &stage, &product) ||
+        (dtype_is_float(ir_dtype(stage.total)) &&
+         plan_sums_integers(scheduler, &stage, &(QuantizedProduct){0})))
+        return stage;
+    const IrFloat *literal = ir_as_float(product.factor);
+    double size = literal ? fabs(literal->value) : 1;
+    if ((!literal && !ir_as_int(product.factor)) || !isnormal(size) ||
+        (size != 1 && (scheduler->leads_to_jump || ir_dtype(stage.total).bits < 32)))
+        return stage;
+    if (size < 1 && !are_float16(product)) {
+        if (contraction_product(&stage, stage.value))
+            return stage;
+        bool is_left = plan_reads_only_weights(scheduler, product.left) ||
+                       (stage.spatial.count && !plan_reads_only_weights(scheduler, product.right) &&
+                        ir_contains(ctx, product.left, axis_var(axes_last(stage.spatial))));
+        const IrNode **operand = is_left ? &product.left : &product.right;
+        *operand = ir_mul(ctx, *operand, product.factor);
+    } else {
+        /* Adding the init last also keeps the sign of a zero. */
+        stage.finish =
+            ir_substitute(ctx, stage.finish, stage.total,
+                          ir_add(ctx, stage.init, ir_mul(ctx, stage.total, product.factor)));
+        stage.init = ir_int(ctx, ir_dtype(stage.total), 0);
+    }
+    stage.value = ir_mul(ctx, product.left, product.right);
+    return stage;
+}
+
 Group plan_stage(Scheduler *scheduler, Stage stage) {
     scheduler->ctx->span = stage.span;
     if (scheduler->target->gpu)
         stage = with_true_extents(scheduler, stage);
     if (!stage.init)
         return (Group){METHOD_MAP, stage};
+    stage = with_plain_product(scheduler, stage);
     Group tiles = {METHOD_TILES, stage}, other;
     plan_channel_groups(scheduler, &tiles.stage);
     bool is_tiled = plan_is_tiled(scheduler, &tiles.stage, &tiles.contraction);

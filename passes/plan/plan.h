@@ -1,8 +1,9 @@
 /* The planner. It decides which stages of a kernel share loops, where each is stored, and by which
  * method each is computed. It writes no loops: the result is a tree of groups, for passes/rules.
  *
- *     max[i]; exp[i, j]; sum[i]; out[i, j]    =>    shared loop over i, with buffers max, exp[j],
- * sum: reduce max; map exp; reduce sum; map out */
+ *     max[i]; exp[i, j]; sum[i]; out[i, j]
+ *         =>    shared loop over i, with buffers max, exp[j] and sum:
+ *                   reduce max; map exp; reduce sum; map out */
 #ifndef IRC_PASSES_PLAN_PLAN_H
 #define IRC_PASSES_PLAN_PLAN_H
 

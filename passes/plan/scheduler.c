@@ -8,6 +8,10 @@
 /* For code that leaves the number to OpenMP. */
 enum { ASSUMED_THREADS = 4 };
 
+Scheduler plan_scheduler(const PassContext *pass, Arith *arith) {
+    return (Scheduler){pass->ctx, arith, pass->target, pass->strict_float};
+}
+
 int64_t plan_choose(const Scheduler *scheduler, const Stage *stage, const char *name,
                     int64_t preferred, Candidates candidates) {
     return choices_ask(scheduler->choices, stage->name, name, preferred, candidates);

@@ -2,6 +2,7 @@
 #ifndef IRC_PASSES_PLAN_SCHEDULER_H
 #define IRC_PASSES_PLAN_SCHEDULER_H
 
+#include "passes/pass.h"
 #include "passes/plan/choices.h"
 #include "passes/stage/contraction.h"
 #include "passes/stage/operands.h"
@@ -26,6 +27,9 @@ typedef struct {
     Section *ahead;      /* Work on `weights` alone. */
     Section *section;    /* Where a rule puts its result. */
 } Scheduler;
+
+/* One that knows only the pass's settings, and cannot write loops. */
+Scheduler plan_scheduler(const PassContext *pass, Arith *arith);
 
 /* `choices_ask` for a stage: see choices.h. */
 int64_t plan_choose(const Scheduler *scheduler, const Stage *stage, const char *name,

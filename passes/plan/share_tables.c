@@ -83,8 +83,8 @@ static void note_product(GraphRewriter *rewriter, const Call *call, Stage stage,
     IR_EACH (IrLoad, load, stage_loads(ctx, &stage, NULL))
         if (map_has(tables, argument_for(call, load->buffer)))
             map_add(ctx->arena, &weights, load->buffer);
-    Scheduler scheduler = {ctx, call->arith, rewriter->pass->target, rewriter->pass->strict_float,
-                           .weights = &weights};
+    Scheduler scheduler = plan_scheduler(rewriter->pass, call->arith);
+    scheduler.weights = &weights;
     Group group = plan_stage(&scheduler, stage);
     bool has_integers = group.method == METHOD_INTEGER_TILES;
     if (!has_integers && group.method != METHOD_TILES)
@@ -136,13 +136,12 @@ static const IrNode *emit_strips(GraphRewriter *rewriter, const Table *table,
     Arith *arith = arith_create(ctx);
     const IrBuffer *whole = ir_buffer(ctx, "table", ir_dtype(tensor), tensor->type->shape, NULL);
     Stage copy = stage_over(ctx, arith, "strips", in_strips(ctx, table, whole).buffer);
-    const IrNode *place = copy.indices.items[2], *indices[2], *is_inside = NULL;
-    indices[table->column_dimension] =
-        ir_add(ctx, ir_mul_int(ctx, copy.indices.items[0], table->width),
-               ir_binary_int(ctx, IR_FLOOR_DIV, place, table->members));
+    StripPlace origin = strip_origin(ctx, copy.indices.items[0], copy.indices.items[2],
+                                     table->width, table->members);
+    const IrNode *indices[2], *is_inside = NULL;
+    indices[table->column_dimension] = origin.column;
     indices[!table->column_dimension] =
-        ir_add(ctx, ir_mul_int(ctx, copy.indices.items[1], table->members),
-               ir_binary_int(ctx, IR_FLOOR_MOD, place, table->members));
+        ir_add(ctx, ir_mul_int(ctx, copy.indices.items[1], table->members), origin.member);
     for (int i = 0; i < 2; i++)
         is_inside = ir_and(ctx, is_inside, ir_lt(ctx, indices[i], whole->shape.items[i]));
     copy.value = ir_if_then_else(ctx, arith_simplify(arith, is_inside),

@@ -33,16 +33,13 @@ static IrList tile_axes(Scheduler *scheduler, const Convolution *convolution, in
     return axes;
 }
 
-/* Large tiles on few pixels are the costly mistake, so a symbolic batch is taken to be 1,
- * except on a GPU. */
 static Sizes likely_sizes(const Scheduler *scheduler, const Convolution *convolution, int results) {
     IrContext *ctx = scheduler->ctx;
     IrList rows = convolution->contraction.rows;
     int64_t channels = ir_int_or(convolution->channel->extent, 0),
             side = results + CONVOLUTION_WINDOW - 1;
     IrList batch = ir_list_slice(rows, 0, rows.count - 2);
-    bool is_one = !scheduler->target->gpu && !size_is_known(ctx, axes_count(ctx, batch));
-    double tiles = is_one ? 1 : size_estimate(ctx, batch);
+    double tiles = size_of_batch(ctx, batch, scheduler->target->gpu);
     for (int i = 0; i < 2; i++) {
         int64_t dilation = results > 1 ? convolution->dilations[i] : 1;
         int64_t extent = size_of_image_side(ctx, convolution->sides[i]->extent, channels);

@@ -148,27 +148,31 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoEx
     }
 }
 
+Scheduler auto_schedule_begin(const AutoScheduler *automatic, const IrPrimFunc *kernel,
+                              const Target *target, Choices *choices) {
+    IrContext *ctx = automatic->pass->ctx;
+    Scheduler scheduler = plan_scheduler(automatic->pass, arith_create(ctx));
+    scheduler.target = target;
+    scheduler.leads_to_jump = graph_kernel_leads_to_jump(automatic->jumps, kernel->name);
+    scheduler.choices = choices;
+    scheduler.ahead = ARENA_ARRAY(ctx->arena, Section, 1);
+    scheduler.section = ARENA_ARRAY(ctx->arena, Section, 1);
+    arith_enter(scheduler.arith, &kernel->node);
+    return scheduler;
+}
+
 /* `trace` may be NULL for AUTO_EVERYTHING, which spares a kernel of many stages the records. */
 static const IrNode *schedule_kernel(const AutoScheduler *automatic, const IrPrimFunc *kernel,
                                      AutoExtent extent, AutoTrace *trace) {
     const PassContext *pass = automatic->pass;
     IrContext *ctx = pass->ctx;
     ctx->span = kernel->node.span;
-    Section ahead = {0}, rest = {0};
     /* The pass may be named for a target that has a GPU. */
     Target target = *pass->target;
     target.gpu = NULL;
-    Scheduler scheduler = {.ctx = ctx,
-                           .arith = arith_create(ctx),
-                           .target = &target,
-                           .strict_float = pass->strict_float,
-                           .leads_to_jump =
-                               graph_kernel_leads_to_jump(automatic->jumps, kernel->name),
-                           .weights = &automatic->weights,
-                           .ahead = &ahead,
-                           .section = &rest,
-                           .choices = trace ? &trace->choices : NULL};
-    arith_enter(scheduler.arith, &kernel->node);
+    Scheduler scheduler =
+        auto_schedule_begin(automatic, kernel, &target, trace ? &trace->choices : NULL);
+    scheduler.weights = &automatic->weights;
     Pipeline pipeline;
     if (extent != AUTO_NAMED_STAGES && pipeline_read(ctx, scheduler.arith, kernel, &pipeline)) {
         VECTOR_EACH (const Stage, stage, pipeline.stages)

@@ -4,7 +4,7 @@
 
 #include "passes/graph/jumps.h"
 #include "passes/pass.h"
-#include "passes/plan/choices.h"
+#include "passes/plan/scheduler.h"
 #include "passes/schedule/schedule.h"
 
 /* What the calls in a module say about its kernels. */
@@ -19,6 +19,11 @@ AutoScheduler auto_scheduler_create(const PassContext *pass);
 bool auto_schedule_is_safe(const AutoScheduler *scheduler, const IrPrimFunc *kernel);
 /* Whether AutoSchedule takes it: it is safe, and has no schedule yet. */
 bool auto_schedule_applies(const AutoScheduler *scheduler, const IrPrimFunc *kernel);
+
+/* For the rules on that kernel, with `target` in the place of the pass's. It knows no weights yet.
+ */
+Scheduler auto_schedule_begin(const AutoScheduler *automatic, const IrPrimFunc *kernel,
+                              const Target *target, Choices *choices);
 
 /* What the rules did to a kernel. */
 typedef struct {

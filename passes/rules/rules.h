@@ -26,6 +26,24 @@ const IrNode *rule_add_stage(Scheduler *scheduler, Stage stage);
 /* Computes `value` into a buffer whose dimensions are those of `axes` that it depends on, and
  * returns the load that stands for it. That happens ahead of time if it reads only weights. */
 const IrNode *rule_pack(Scheduler *scheduler, const char *name, const IrNode *value, IrList axes);
+/* The scheduler that should compute `value`: `rule_ahead` if it reads only weights. */
+Scheduler rule_when_known(const Scheduler *scheduler, const IrNode *value);
+/* An element that neighbours share, such as the scale of a group, is kept once. Puts `*value` in
+ * terms of new axes that count such groups, and returns those. `*positions` gets their values. */
+IrList rule_distinct_axes(Scheduler *scheduler, const IrNode **value, IrList axes,
+                          IrList *positions);
+
+/* Values of `bits` bits that are neighbours along an axis, side by side in an int32. */
+typedef struct {
+    const IrAxis *along, *words;
+    int bits;
+    const IrNode *word; /* In terms of `words`. */
+} Fields;
+/* `value` must not be negative, and the axis must fill whole words. */
+Fields rule_join_fields(Scheduler *scheduler, const IrNode *value, const IrAxis *along, int bits);
+/* `packed` stands for `fields.word`. Returns it shifted so that the value is in its low bits. */
+const IrNode *rule_pick_field(IrContext *ctx, Fields fields, const IrNode *packed);
+
 /* Packs each weight of the stage's terms in the order of `axes`, unless its elements lie side by
  * side for `run_length` steps along the last of those. */
 void rule_pack_weights(Scheduler *scheduler, Stage *stage, IrList axes, int64_t run_length);

@@ -7,10 +7,10 @@
 #include "passes/schedule/lookup.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/primitives.h"
+#include "passes/stage/sizes.h"
 #include "support/integer.h"
 
-/* A symbolic extent is tiled as if it were SYMBOLIC_EXTENT, whose divisors are the usual sizes. */
-enum { USUAL_LAST_FACTOR = 16, MOST_FACTORS = 64, SYMBOLIC_EXTENT = 768 };
+enum { USUAL_LAST_FACTOR = 16, MOST_FACTORS = 64 };
 
 /* Asks for one part of the current step's decision. Steps are only numbered, so that sketches which
  * start alike share what a search has learnt. */
@@ -157,7 +157,7 @@ const IrNode *schedule_sample_tile(Schedule *schedule, const IrVar *loop, Schedu
         decision = usual_factors(ctx, found->extent, tiling);
     if (!check_factors(schedule, found->extent, tiling, decision))
         return NULL;
-    int64_t extent = ir_int_or(found->extent, SYMBOLIC_EXTENT);
+    int64_t extent = size_to_factor(ctx, found->extent);
     if (schedule->sampler && extent > 0) {
         decision = choose_factors(schedule, extent, tiling, decision);
         note_decision(schedule, ir_array(ctx, decision));

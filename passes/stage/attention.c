@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/traversal/walk.h"
+#include "passes/stage/contraction.h"
 #include "passes/stage/operands.h"
 
 typedef struct {
@@ -95,9 +96,9 @@ static bool read_scores(Reader *reader) {
                                            reader->weight->indices)};
     IrList indices = ir_as_load(stage_loads(ctx, &weight, scores->output).items[0])->indices;
     const IrBinary *product =
-        ir_as_operation(at_element(ctx, scores, scores->value, indices), IR_MUL);
-    if (!product || scores->reduce.count != 1 || scores->reduction.combiner != IR_ADD ||
-        !ir_as_float(scores->init) || ir_as_float(scores->init)->value != 0)
+        contraction_product(scores, at_element(ctx, scores, scores->value, indices));
+    if (!product || scores->reduce.count != 1 || !ir_as_float(scores->init) ||
+        ir_as_float(scores->init)->value != 0)
         return false;
     bool is_left = ir_contains(ctx, product->left, axis_var(out->key));
     out->keys = is_left ? product->left : product->right;

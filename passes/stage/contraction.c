@@ -3,12 +3,37 @@
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 
-static const IrBinary *as_product(const Stage *stage, const IrNode *term) {
+const IrBinary *contraction_product(const Stage *stage, const IrNode *term) {
     const IrBinary *product = ir_as_operation(term, IR_MUL);
     return stage->init && stage->reduction.combiner == IR_ADD && product &&
                    !ir_is_pure(product->left) && !ir_is_pure(product->right)
                ? product
                : NULL;
+}
+
+/* Takes a literal factor out of `*node`, and multiplies `*factor` by it. */
+static void take_literal(IrContext *ctx, const IrNode **node, const IrNode **factor) {
+    const IrBinary *product = ir_as_operation(*node, IR_MUL);
+    for (int side = 0; product && side < 2; side++) {
+        const IrNode *literal = side ? product->left : product->right;
+        if (ir_as_int(literal) || ir_as_float(literal)) {
+            *factor = *factor ? ir_mul(ctx, *factor, literal) : literal;
+            *node = side ? product->right : product->left;
+            return;
+        }
+    }
+}
+
+bool contraction_match_scaled(IrContext *ctx, const Stage *stage, ScaledProduct *out) {
+    const IrNode *term = stage->value, *factor = NULL;
+    take_literal(ctx, &term, &factor);
+    const IrBinary *product = contraction_product(stage, term);
+    if (!product)
+        return false;
+    *out = (ScaledProduct){product->left, product->right, factor};
+    take_literal(ctx, &out->left, &out->factor);
+    take_literal(ctx, &out->right, &out->factor);
+    return out->factor;
 }
 
 /* Gives each spatial axis its role, by the operands that depend on it. */
@@ -27,7 +52,7 @@ static bool sort_axes(IrContext *ctx, const Stage *stage, Contraction *out) {
 }
 
 bool contraction_match(IrContext *ctx, const Stage *stage, Contraction *out) {
-    const IrBinary *product = as_product(stage, stage->value);
+    const IrBinary *product = contraction_product(stage, stage->value);
     if (!product || !stage->spatial.count || dtype_is_bool(ir_dtype(stage->value)))
         return false;
     bool swaps = ir_contains(ctx, product->left, IR_NODE(axes_last(stage->spatial)->var));
@@ -125,7 +150,7 @@ bool contraction_combines_operands(IrContext *ctx, const Stage *stage) {
     const IrNode *term = stage->value;
     while (ir_as_cast(term))
         term = ir_as_cast(term)->value;
-    const IrBinary *product = as_product(stage, term);
+    const IrBinary *product = contraction_product(stage, term);
     return (product && product->left != product->right) ||
            match_formula(ctx, stage, &(Contraction){0});
 }

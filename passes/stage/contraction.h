@@ -14,6 +14,15 @@ typedef struct {
     const IrNode *term, *operands[2];
 } Contraction;
 
+/* `term` if the stage is a sum, and that is a product of two things that it loads. Or else NULL. */
+const IrBinary *contraction_product(const Stage *stage, const IrNode *term);
+
+typedef struct {
+    const IrNode *left, *right, *factor;
+} ScaledProduct;
+/* Matches such a product with literal factors, on the whole or on an operand. */
+bool contraction_match_scaled(IrContext *ctx, const Stage *stage, ScaledProduct *out);
+
 /* Matches a sum of products. */
 bool contraction_match(IrContext *ctx, const Stage *stage, Contraction *out);
 /* Also matches any other formula of the two operands, under any combiner: a scaled product, a

@@ -4,6 +4,7 @@
 
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
+#include "support/integer.h"
 
 const IrNode *operand_stride(Arith *arith, const IrLoad *load, const IrAxis *axis) {
     const IrNode *stride, *rest;
@@ -187,6 +188,14 @@ int64_t operand_sharing(Arith *arith, const IrNode *node, const IrAxis *axis) {
             most = size;
     }
     return most;
+}
+
+int64_t operands_sharing(Arith *arith, IrList operands, const IrAxis *axis) {
+    int64_t sharing = 0;
+    IR_EACH (IrNode, operand, operands)
+        if (ir_contains(arith_context(arith), operand, axis_var(axis)))
+            sharing = int_gcd(sharing, operand_sharing(arith, operand, axis));
+    return sharing;
 }
 
 const IrNode *operand_narrow(const IrNode *node) {

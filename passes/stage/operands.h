@@ -31,6 +31,8 @@ IrRewriter operand_widener(Arith *arith);
 /* How many neighbouring values of `axis` load the same element: 32 for scale[k // 32], or else 1.
  */
 int64_t operand_sharing(Arith *arith, const IrNode *node, const IrAxis *axis);
+/* The same for all of `operands`; 0 if none depends on the axis. */
+int64_t operands_sharing(Arith *arith, IrList operands, const IrAxis *axis);
 /* `node` without a cast that widens it, since a narrow operand should stay narrow in memory. */
 const IrNode *operand_narrow(const IrNode *node);
 

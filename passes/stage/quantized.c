@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/traversal/walk.h"
+#include "passes/stage/contraction.h"
 #include "passes/stage/operands.h"
 #include "support/integer.h"
 
@@ -115,8 +116,8 @@ static double largest_steps(Arith *arith, Quantized operand) {
 bool quantized_match_product(Arith *arith, const Stage *stage, const IrNode *left,
                              QuantizedProduct *out) {
     IrContext *ctx = arith_context(arith);
-    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
-    if (!product || !stage->init || stage->reduction.combiner != IR_ADD)
+    const IrBinary *product = contraction_product(stage, stage->value);
+    if (!product)
         return false;
     bool swaps = left && left != product->left;
     *out = (QuantizedProduct){0};

@@ -1,5 +1,6 @@
 #include "passes/stage/sizes.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,16 +10,23 @@
 
 /* The guesses. The large one is about a thousand, and a multiple of most tiles. */
 enum { LARGE_SIZE = 960, SMALL_SIZE = 4, IMAGE_ROW_ELEMENTS = 4096, SHORTEST_IMAGE_SIDE = 8 };
+/* Its divisors are the usual sizes of tiles. */
+enum { DIVISIBLE_SIZE = 768 };
 /* No choice changes beyond this size, and a product of four such sizes does not overflow. */
 enum { LARGEST_HINT = INT16_MAX };
 
-/* The size that --dim gives a symbol, or else `guess`. */
-static int64_t hint_for(const IrContext *ctx, const char *name, int64_t guess) {
+double size_asked(const IrContext *ctx, const char *name) {
     size_t length = strlen(name);
+    double size = INT32_MAX;
     VECTOR_EACH (const char *, text, ctx->size_hints)
         if (strncmp(*text, name, length) == 0 && (*text)[length] == '=')
-            guess = int_max(0, int_min(strtoll(*text + length + 1, NULL, 10), LARGEST_HINT));
-    return guess;
+            size = fmin(strtod(*text + length + 1, NULL), INT32_MAX - 1);
+    return size;
+}
+
+static int64_t hint_for(const IrContext *ctx, const char *name, int64_t guess) {
+    double size = size_asked(ctx, name);
+    return size == INT32_MAX ? guess : (int64_t)fmax(0, fmin(size, LARGEST_HINT));
 }
 
 /* A negative `guess` leaves the symbols that have no hint. */
@@ -61,6 +69,14 @@ double size_estimate(IrContext *ctx, IrList extents) {
 
 double size_low_estimate(IrContext *ctx, IrList extents) {
     return estimate_product(ctx, extents, SMALL_SIZE);
+}
+
+double size_of_batch(IrContext *ctx, IrList extents, bool is_for_gpu) {
+    return estimate_product(ctx, extents, is_for_gpu ? LARGE_SIZE : 1);
+}
+
+int64_t size_to_factor(IrContext *ctx, const IrNode *extent) {
+    return size_is_known(ctx, extent) ? estimate_extent(ctx, extent, 1) : DIVISIBLE_SIZE;
 }
 
 int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels) {

@@ -12,6 +12,12 @@ double size_estimate(IrContext *ctx, IrList extents);
 double size_bytes(IrContext *ctx, const IrBuffer *buffer);
 /* The same with an unknown size taken to be small, as batches and windows are. */
 double size_low_estimate(IrContext *ctx, IrList extents);
+/* The likely number of images in a batch. A CPU mostly gets one at a time, and a GPU many. */
+double size_of_batch(IrContext *ctx, IrList extents, bool is_for_gpu);
+/* A likely extent that has many divisors, for a search among exact tilings. */
+int64_t size_to_factor(IrContext *ctx, const IrNode *extent);
+/* The size that --dim gives a symbol, or else one larger than any. */
+double size_asked(const IrContext *ctx, const char *name);
 /* The likely height or width of an image within a network, which shrinks it as it adds channels. */
 int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels);
 /* Whether the extent is a literal, or --dim gives all its symbols. */

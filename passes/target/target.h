@@ -45,8 +45,10 @@ const GpuMultiply *target_gpu_multiply(const Gpu *gpu, DType left, DType right, 
 /* The speed of one multiprocessor, while all of them work. Rates are for one cycle. */
 typedef struct {
     double launch_cycles, barrier_cycles, memory_latency;
-    double memory_rate;    /* Bytes. */
-    double operation_rate; /* Of elementwise code, with its indexing. */
+    double memory_rate;       /* Bytes. */
+    double shared_fetch_rate; /* Bytes that other blocks also fetch, partly from the cache. */
+    double store_rate;        /* Bytes of one tile's results, which the cache takes in. */
+    double operation_rate;    /* Of elementwise code, with its indexing. */
     double multiply_add_rate, tensor_core_rate;
 } GpuRates;
 extern const GpuRates gpu_rates;

@@ -2,6 +2,7 @@
 
 #include "ir/traversal/walk.h"
 #include "passes/graph/kernel_call.h"
+#include "passes/graph/operators.h"
 #include "passes/plan/weights.h"
 #include "passes/stage/kernel_pattern.h"
 #include "passes/stage/operands.h"
@@ -75,17 +76,17 @@ static const IrNode *as_map(Decoders *decoders, const IrBinding *binding) {
         return NULL;
     const IrCall *call = graph_match(rewriter, binding, NULL);
     KernelBinding bound;
-    bool is_map =
-        call ? op_is_elementwise(call->op) ||
-                   OP_IS_ANY(&call->node, "R.dequantize", "R.dequantize_blocks", "R.unpack_bits",
-                             "R.reshape", "R.permute_dims", "R.expand_dims", "R.squeeze",
-                             "R.strided_slice", "R.concat", "R.repeat", "R.broadcast_to")
-             : ir_as_kernel_call(binding->value) &&
-                   graph_is_movable(rewriter->ctx, rewriter->pass->module, &rewriter->overwritten,
-                                    binding) &&
-                   bind(decoders, binding->value, &bound) &&
-                   kernel_pattern(rewriter->ctx, bound.kernel) <= KERNEL_INJECTIVE &&
-                   !looks_up(rewriter->ctx, bound.kernel);
+    bool is_map = call ? op_is_elementwise(call->op) ||
+                             graph_reshaped_operand(rewriter->ctx, call) ||
+                             OP_IS_ANY(&call->node, "R.dequantize", "R.dequantize_blocks",
+                                       "R.unpack_bits", "R.permute_dims", "R.strided_slice",
+                                       "R.concat", "R.repeat", "R.broadcast_to")
+                       : ir_as_kernel_call(binding->value) &&
+                             graph_is_movable(rewriter->ctx, rewriter->pass->module,
+                                              &rewriter->overwritten, binding) &&
+                             bind(decoders, binding->value, &bound) &&
+                             kernel_pattern(rewriter->ctx, bound.kernel) <= KERNEL_INJECTIVE &&
+                             !looks_up(rewriter->ctx, bound.kernel);
     return is_map ? binding->value : NULL;
 }
 

@@ -1,25 +1,16 @@
-/* Moves the widening of a narrow tensor into the product or the lookup that reads it:
- *     w = R.dequantize(q, scale, zero); y = R.matmul(x, w)    =>    y = R.call_tir(cls.matmul, (x,
- * q, scale, zero)) It runs before work on weights is lifted or folded, which would store `w` in
- * full.
- *
- * A weight's decoder always moves. That of an input would run again for each use of an element, so
- * it moves only into a product that is then one of integers, or a kernel that reads elements about
- * once. Quantised tensors then stay narrow between kernels. */
+/* Moves the widening of a narrow tensor into the product or the lookup that reads it, where the
+ * planner wants that:
+ *     w = R.dequantize(q, scale, zero); y = R.matmul(x, w)
+ *         =>    y = R.call_tir(cls.matmul, (x, q, scale, zero))
+ * It runs before work on weights is lifted or folded, which would store `w` in full. */
 #include <string.h>
 
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/graph/fusion/decoders.h"
-#include "passes/plan/cost/cost.h"
-#include "passes/stage/operands.h"
+#include "passes/plan/decoding.h"
 #include "passes/stage/quantized.h"
 #include "passes/stage/window.h"
-
-/* A smaller weight saves too few bytes to repay its decoding. */
-enum { SMALLEST_NARROW_WEIGHT = 1 << 12 };
-/* A norm or a softmax reads each element this often. */
-enum { MOST_READS = 3 };
 
 /* Makes a stage that pads the decoded tensor with zeros pad its levels with the zero point, and has
  * its readers decode those. */
@@ -64,60 +55,6 @@ static Pipeline with_decoders(Arith *arith, const Pipeline *original, Stages dec
     VECTOR_EACH (Stage, stage, pipeline.stages)
         stage_simplify_loads(arith, stage);
     return pipeline;
-}
-
-/* The pipeline's one reduction, if that combines two operands. Or else NULL. */
-static const Stage *only_product(IrContext *ctx, const Pipeline *pipeline) {
-    const Stage *product = NULL;
-    VECTOR_EACH (const Stage, stage, pipeline->stages) {
-        if (stage->init && (product || !contraction_combines_operands(ctx, stage)))
-            return NULL;
-        product = stage->init ? stage : product;
-    }
-    return product;
-}
-
-/* Whether the pipeline reads the buffer only as a product's operand, or at indices from memory. */
-static bool multiplies_or_looks_up(IrContext *ctx, const Pipeline *pipeline,
-                                   const IrBuffer *buffer) {
-    const Stage *product = only_product(ctx, pipeline);
-    VECTOR_EACH (const Stage, stage, pipeline->stages)
-        IR_EACH (IrLoad, load, stage_loads(ctx, stage, buffer))
-            if (stage != product && ir_is_pure(ir_array(ctx, load->indices)))
-                return false;
-    return true;
-}
-
-static bool reads_sparingly(IrContext *ctx, const Pipeline *pipeline, const Stage *decoder) {
-    double reads = 0;
-    VECTOR_EACH (const Stage, stage, pipeline->stages) {
-        if (window_is_padding(stage) || (stage->init && contraction_combines_operands(ctx, stage)))
-            return false;
-        reads += stage_loads(ctx, stage, decoder->output).count * cost_evaluations(ctx, stage);
-    }
-    return reads <= MOST_READS * size_estimate(ctx, decoder->spatial);
-}
-
-/* A product converts narrow floats as it loads or packs them. A window would do so for each tap. */
-static bool takes_narrow_floats(IrContext *ctx, const Pipeline *pipeline, const Stage *decoder) {
-    const IrNode *stored = operand_narrow(decoder->value);
-    bool has_product = false;
-    VECTOR_EACH (const Stage, stage, pipeline->stages) {
-        if (window_slides(ctx, stage, stage->value, stage->spatial))
-            return false;
-        has_product |= stage->init && contraction_combines_operands(ctx, stage);
-    }
-    return has_product && ir_as_load(stored) && dtype_is_float(ir_dtype(stored));
-}
-
-static bool is_worth_moving(GraphRewriter *rewriter, const Pipeline *pipeline,
-                            const IrNode *operand, const Stage *decoder) {
-    IrContext *ctx = rewriter->ctx;
-    if (!graph_is_known_ahead(rewriter, operand))
-        return reads_sparingly(ctx, pipeline, decoder) ||
-               takes_narrow_floats(ctx, pipeline, decoder);
-    return size_estimate(ctx, decoder->spatial) >= SMALLEST_NARROW_WEIGHT &&
-           multiplies_or_looks_up(ctx, pipeline, decoder->output);
 }
 
 static const IrNode *call_pipeline(Decoders *decoders, const IrNode *original,
@@ -168,14 +105,12 @@ static const IrNode *fuse(GraphRewriter *rewriter, const IrBinding *binding) {
         if (!map_has(&decoders->buffers, operand) || !decoders_read(decoders, operand, &decoder))
             continue;
         VECTOR_PUSH(ctx->arena, &all, decoder);
-        if (is_worth_moving(rewriter, &original, operand, &decoder))
+        if (plan_takes_decoder(ctx, &original, &decoder, graph_is_known_ahead(rewriter, operand)))
             VECTOR_PUSH(ctx->arena, &worthy, decoder);
     }
     Pipeline fused = with_decoders(decoders->arith, &original, all);
-    const Stage *product = only_product(ctx, &fused);
-    if (all.count && product &&
-        !(rewriter->pass->strict_float && dtype_is_float(ir_dtype(product->total))) &&
-        quantized_match_product(decoders->arith, product, NULL, &(QuantizedProduct){0}))
+    Scheduler scheduler = plan_scheduler(rewriter->pass, decoders->arith);
+    if (all.count && plan_is_integer_product(&scheduler, &fused))
         return call_pipeline(decoders, binding->value, &fused, outputs);
     fused = with_decoders(decoders->arith, &original, worthy);
     return worthy.count ? call_pipeline(decoders, binding->value, &fused, outputs) : NULL;

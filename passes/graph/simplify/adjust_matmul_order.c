@@ -5,7 +5,6 @@
 #include "passes/graph/operators.h"
 #include "passes/stage/sizes.h"
 
-/* What a symbolic extent is taken to be. */
 typedef struct {
     IrList shape;
     bool is_known_ahead;

@@ -134,6 +134,22 @@ static const IrNode *simplify_division(GraphRewriter *rewriter, const IrBinding 
     return op_call(ctx, "R.multiply", IR_LIST(ctx, first_operand(call), reciprocal), IR_EMPTY);
 }
 
+/* A weight that has other readers, as a tied embedding table has, would be stored again transposed.
+ */
+static const IrNode *read_shared_weight(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    const IrCall *call = ir_as_call(binding->value),
+                 *permute = graph_producer(rewriter, call->arguments.items[1], "R.permute_dims");
+    if (!permute || permute->node.type->rank != 2 ||
+        !ir_is_int(graph_permutation(ctx, permute).items[0], 1))
+        return NULL;
+    const IrNode *weight = first_operand(permute);
+    if (!graph_is_known_ahead(rewriter, weight) || !ir_as_var(weight) ||
+        graph_has_one_use(rewriter, weight))
+        return NULL;
+    return op_call(ctx, "R.linear", IR_LIST(ctx, first_operand(call), weight), call->attributes);
+}
+
 static bool pads_with_zeros(const IrCall *pad) {
     const IrFloat *value = ir_as_float(ir_attribute(pad->attributes, "pad_value"));
     IR_EACH (IrNode, width, ir_list_attribute(pad->attributes, "pad_width"))
@@ -175,6 +191,7 @@ static const struct {
     {"R.divide", simplify_division},          {"R.nn.conv1d", absorb_padding},
     {"R.reshape", simplify_regrouping},       {"R.nn.conv2d", absorb_padding},
     {"R.nn.conv3d", absorb_padding},          {"R.reshape", restore_group_norm},
+    {"R.matmul", read_shared_weight},
 };
 
 static const IrNode *simplify(GraphRewriter *rewriter, const IrBinding *binding) {

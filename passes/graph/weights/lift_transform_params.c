@@ -12,6 +12,7 @@
 #include "passes/graph/rewriter.h"
 #include "passes/graph/weights/transform.h"
 #include "passes/graph/weights/weights.h"
+#include "passes/stage/pipeline.h"
 
 typedef struct {
     IrContext *ctx;
@@ -21,19 +22,17 @@ typedef struct {
     Map repeated; /* Those among them that only repeat smaller values, and are cheap to remake. */
 } Lifting;
 
-/* Whether the kernel's only store writes a literal, or a load that ignores one of its indices. */
+/* Whether the kernel is one map that writes a literal, or a load that ignores one of its axes. */
 static bool kernel_repeats(IrContext *ctx, const IrPrimFunc *kernel) {
-    IrList stores = ir_collect(ctx, kernel->body, IR_STORE);
-    if (stores.count != 1)
+    Arith *arith = arith_create(ctx);
+    arith_enter(arith, &kernel->node);
+    Pipeline pipeline;
+    if (!pipeline_read(ctx, arith, kernel, &pipeline) || pipeline.stages.count != 1)
         return false;
-    const IrStore *store = ir_as_store(stores.items[0]);
-    if (!ir_as_load(store->value))
-        return ir_as_int(store->value) || ir_as_float(store->value);
-    IR_EACH (IrNode, index, store->indices)
-        IR_EACH (IrNode, var, ir_free_variables(ctx, index))
-            if (!ir_contains(ctx, store->value, var))
-                return true;
-    return false;
+    const Stage *map = pipeline_last(&pipeline);
+    if (!ir_as_load(map->value))
+        return ir_as_int(map->value) || ir_as_float(map->value);
+    return !map->init && axes_used_by(ctx, map->value, map->spatial).count < map->spatial.count;
 }
 
 /* Whether `value` does nothing but copy or fill in elements. */

@@ -3,7 +3,7 @@
 #include "ir/traversal/walk.h"
 
 /* In additions. A function such as exp is a range reduction and a polynomial. */
-enum { FUNCTION_COST = 16, DIVISION_COST = 4, STORE_COST = 2 };
+enum { FUNCTION_COST = 16, DIVISION_COST = 4 };
 
 static double cost_of_node(const IrNode *node) {
     if (ir_as_intrinsic(node) && ir_as_intrinsic(node)->intrinsic < IR_INTRINSIC_COPYSIGN)

@@ -6,6 +6,9 @@
 #include "passes/stage/stage.h"
 #include "passes/target/target.h"
 
+/* The operations that a store counts as. */
+enum { STORE_COST = 2 };
+
 /* A rough count of the operations in one evaluation of `node`, with each load as one. */
 double cost_of_formula(IrContext *ctx, const IrNode *node);
 /* The same without the loads, and without indices and the conditions on them. */

@@ -63,10 +63,9 @@ static double estimate_cycles(const GpuProduct *product, const GpuTile *shape, i
     double products = rows * columns * shape->depth / rate *
                       (1 + load_cost / shape->parts[ROWS] + load_cost / shape->parts[COLUMNS]),
            fetching = (rows + columns) * shape->depth * (shape->stages ? 2 : 4) /
-                      (1.5 * gpu_rates.memory_rate);
+                      gpu_rates.shared_fetch_rate;
     double slab = fmax(products, fetching) + 0.2 * fetching + (shape->is_paired ? 0 : 100),
-           finishing =
-               4 * rows * columns / gpu_rates.memory_rate / 2 + (teams_of(shape) > 1 ? 300 : 0);
+           finishing = 4 * rows * columns / gpu_rates.store_rate + (teams_of(shape) > 1 ? 300 : 0);
     double depth = shape->stages ? shape->depth * 2. / product->term_bytes : shape->depth,
            latency = gpu_rates.memory_latency / (shape->stages ? shape->stages - 1 : 1);
     double cycles =

@@ -49,10 +49,10 @@ static IrWalkStep add_operations(const IrNode *node, void *state) {
         count = combine(ctx, IR_MUL, count_iterations(counter, ir_as_for(node)),
                         count_operations(*counter, ir_as_for(node)->body));
     else if (store || is_unbounded)
-        count =
-            ir_float(ctx, DTYPE_FLOAT64,
-                     store ? ir_dtype(store->value).lanes * (2 + cost_of_formula(ctx, store->value))
-                           : enough_work());
+        count = ir_float(ctx, DTYPE_FLOAT64,
+                         store ? ir_dtype(store->value).lanes *
+                                     (STORE_COST + cost_of_formula(ctx, store->value))
+                               : enough_work());
     else
         return ir_is_statement(node) ? IR_WALK_ENTER : IR_WALK_SKIP;
     counter->total = counter->total ? combine(ctx, IR_ADD, counter->total, count) : count;

@@ -18,8 +18,7 @@ static const IrNode *scaled_sum(Scheduler *scheduler, const IrNode *factor, cons
                   .finish = ir_as_int(factor) ? ir_mul(ctx, total, factor) : total,
                   .reduction = {.combiner = IR_ADD}};
     stage_add_output(ctx, &sums);
-    Scheduler writer =
-        plan_reads_only_weights(scheduler, value) ? rule_ahead(scheduler) : *scheduler;
+    Scheduler writer = rule_when_known(scheduler, value);
     const IrNode *stored = rule_add_stage(&writer, sums);
     return ir_as_int(factor) ? stored : ir_mul(ctx, stored, factor);
 }

@@ -1,8 +1,8 @@
 /* Brings the right operand into the order that tiles read it in. It is one of:
- *   a weight                in strips, ahead of time. That form suits every tile, so all the
- * products of a weight share one copy. A narrow weight is packed as it is stored. short contiguous
- * rows   read where they are anything else           in panels, for the whole product or by the
- * task that needs each */
+ * - A weight. It goes into strips ahead of time. That form suits every tile, so all the products of
+ *   a weight share one copy. A narrow weight is packed as it is stored.
+ * - Short contiguous rows, which are read where they are.
+ * - Anything else. It goes into panels, for the whole product or by the task that needs each. */
 #include "ir/traversal/walk.h"
 #include "passes/plan/strips.h"
 #include "passes/plan/weights.h"
@@ -68,7 +68,6 @@ static bool is_in_order(const Tiler *tiler, const IrNode *value, IrList axes) {
                              axes_position(ctx, axes));
 }
 
-/* An element that several terms share, such as the scale of a group, is kept once. */
 const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList terms,
                                 const IrAxis *member) {
     Scheduler *scheduler = tiler->scheduler;
@@ -81,27 +80,18 @@ const IrNode *tiler_pack_strips(const Tiler *tiler, const IrNode *value, IrList 
                  *vector = ir_add(ctx, first_vector(tiler), axis_var(tiler->vector));
     const IrAxis *strip = axis_cut(scheduler->arith, covered, width, "strip", "column").outer,
                  *place = axis_fixed(scheduler->arith, "column", width * members);
-    IrList axes = IR_LIST(ctx, &strip->node),
-           indices = IR_LIST(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, vector, vectors));
-    IR_EACH (IrAxis, term, terms) {
-        int64_t sharing = operand_sharing(scheduler->arith, value, term);
-        const IrAxis *kept =
-            axis_cut(scheduler->arith, term->extent, sharing, term->var->name, "member").outer;
-        value = ir_substitute(ctx, value, axis_var(term), ir_mul_int(ctx, axis_var(kept), sharing));
-        axes = ir_list_append(ctx, axes, &kept->node);
-        indices =
-            ir_list_append(ctx, indices, ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), sharing));
-    }
+    IrList indices, axes = rule_distinct_axes(scheduler, &value, terms, &indices);
+    axes = ir_list_insert(ctx, axes, 0, &strip->node);
+    indices = ir_list_insert(ctx, indices, 0, ir_binary_int(ctx, IR_FLOOR_DIV, vector, vectors));
     const IrNode *column = ir_add(
         ctx, ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, vector, vectors), tiler->lanes),
         axis_var(tiler->lane));
     axes = ir_list_append(ctx, axes, &place->node);
     indices = ir_list_append(ctx, indices, ir_mul_int(ctx, column, members));
+    StripPlace origin = strip_origin(ctx, axis_var(strip), axis_var(place), width, members);
     if (member)
-        value = ir_substitute(ctx, value, axis_var(member),
-                              ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(place), members));
-    column = ir_add(ctx, ir_mul_int(ctx, axis_var(strip), width),
-                    ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(place), members));
+        value = ir_substitute(ctx, value, axis_var(member), origin.member);
+    column = origin.column;
     const IrNode *stored =
         arith_simplify(scheduler->arith, axes_at(ctx, value, tiler->contraction.columns, column));
     value = is_in_order(tiler, stored, axes)
@@ -162,24 +152,12 @@ static const IrNode *pack_nibbles(const Tiler *tiler, const IrNode *operand) {
         !axes_appear_in(ctx, parts.level, tiler->contraction.columns))
         return NULL;
     parts = quantized_shift(tiler->scheduler->arith, parts, -parts.range.min, DTYPE_INT32);
-    const IrAxis *words =
-        axis_cut(tiler->scheduler->arith, term->extent, PER_WORD, "word", "term").outer;
-    const IrNode *first = ir_mul_int(ctx, axis_var(words), PER_WORD),
-                 *word = ir_int(ctx, DTYPE_INT32, 0);
-    for (int i = 0; i < PER_WORD; i++) {
-        const IrNode *level =
-            ir_substitute(ctx, parts.level, axis_var(term), ir_add_int(ctx, first, i));
-        word = ir_binary(ctx, IR_BIT_OR, word, ir_binary_int(ctx, IR_SHIFT_LEFT, level, BITS * i));
-    }
-    word = tiler_pack_strips(
-        tiler, word, ir_list_with(ctx, tiler->terms, tiler->terms.count - 1, &words->node), NULL);
-    word = ir_substitute(ctx, word, axis_var(words),
-                         ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(term), PER_WORD));
-    const IrNode *shift =
-        ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_MOD, axis_var(term), PER_WORD), BITS);
-    const IrNode *level = ir_binary_int(
-        ctx, IR_BIT_AND, ir_binary(ctx, IR_SHIFT_RIGHT, word, ir_cast(ctx, DTYPE_INT32, shift)),
-        LARGEST);
+    Fields fields = rule_join_fields(tiler->scheduler, parts.level, term, BITS);
+    const IrNode *packed = tiler_pack_strips(
+        tiler, fields.word,
+        ir_list_with(ctx, tiler->terms, tiler->terms.count - 1, &fields.words->node), NULL);
+    const IrNode *level =
+        ir_binary_int(ctx, IR_BIT_AND, rule_pick_field(ctx, fields, packed), LARGEST);
     const IrNode *steps = ir_sub(ctx, ir_cast(ctx, DTYPE_FLOAT32, level),
                                  tiler_pack_stored(tiler, ir_cast(ctx, DTYPE_FLOAT32, parts.zero)));
     return ir_mul(ctx, steps, tiler_pack_stored(tiler, parts.scale));

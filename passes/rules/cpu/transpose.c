@@ -1,5 +1,6 @@
 /* Maps that read an operand across its rows. They load squares of it in vectors, and transpose
  * those in registers. */
+#include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/rules/cpu/rules.h"
 
@@ -172,7 +173,9 @@ static void copy_operand(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     const IrLoad *load = operand_largest(ctx, stage->value);
     const IrAxis *along = axes_last(stage->spatial);
-    if (!load || size_estimate(ctx, stage->spatial) < size_estimate(ctx, load->buffer->shape))
+    /* A table that is looked up may be shared, and few of its rows are read. */
+    if (!load || !ir_is_pure(ir_array(ctx, load->indices)) ||
+        size_estimate(ctx, stage->spatial) < size_estimate(ctx, load->buffer->shape))
         return;
     for (int i = 0; i < load->indices.count - 1; i++) {
         const IrNode *stride, *rest;

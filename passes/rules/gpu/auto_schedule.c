@@ -76,21 +76,11 @@ const IrNode *gpu_schedule_kernel(const AutoScheduler *automatic, const IrPrimFu
         return leave_on_host(ctx, kernel, obstacle);
     const IrPrimFunc *prepared =
         gpu_with_global_temporaries(ctx, with_private_temporaries(pass, kernel));
-    Section ahead = {0}, rest = {0};
     /* The pass may be named for a target that has no GPU. */
     Gpu gpu = target_gpu(pass->target);
     Target target = *pass->target;
     target.gpu = &gpu;
-    Scheduler scheduler = {.ctx = ctx,
-                           .arith = arith_create(ctx),
-                           .target = &target,
-                           .strict_float = pass->strict_float,
-                           .leads_to_jump =
-                               graph_kernel_leads_to_jump(automatic->jumps, kernel->name),
-                           .ahead = &ahead,
-                           .section = &rest,
-                           .choices = choices};
-    arith_enter(scheduler.arith, &prepared->node);
+    Scheduler scheduler = auto_schedule_begin(automatic, prepared, &target, choices);
     Pipeline pipeline;
     int mark = arith_mark(scheduler.arith);
     if (!may_overlap && pipeline_read(ctx, scheduler.arith, prepared, &pipeline)) {

@@ -289,7 +289,7 @@ static BlockWork write_reduction(Reducer *reducer) {
 static void pack_weights(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     const IrLoad *largest = operand_largest(ctx, stage->value);
-    const IrBinary *product = ir_as_operation(stage->value, IR_MUL);
+    const IrBinary *product = contraction_product(stage, stage->value);
     if (!product || !largest || !stage->spatial.count || !plan_may_reorder(scheduler, stage))
         return;
     bool is_matrix =
