@@ -44,7 +44,8 @@ const PassPipeline pass_pipelines[] = {
                "PlaceConcatenations, CallTIRRewrite, LiftKernelTemporaries, StaticPlanBlockMemory"},
     {.name = "lower",
      .summary = "Turns blocks into plain loops over flat buffers.",
-     .passes = "LowerInitBlock, PlanAndUpdateBufferAllocationLocation, ConvertBlocksToOpaque,"
+     .passes = "NameExtents, LowerInitBlock, PlanAndUpdateBufferAllocationLocation, "
+               "ConvertBlocksToOpaque,"
                "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock, FlattenBuffer,"
                "Simplify, VectorizeLoop, Simplify, SplitLongSums, FuseMultiplyAdd, UnrollLoop,"
                "RemoveNoOp",

@@ -98,7 +98,11 @@ static const IrNode *redirect_within(IrRewriter *rewriter, const IrNode *node) {
         node = ir_commit(ctx, &block.node);
     }
     int mark = arith_mark(redirection->arith), depth = redirection->loops.count;
-    arith_enter(redirection->arith, node);
+    /* Only the strides of vectors matter in a schedule, and facts about its other loops are costly.
+     */
+    if (!redirection->is_scheduled || !ir_as_for(node) ||
+        ir_as_for(node)->loop_kind == IR_LOOP_VECTORIZED)
+        arith_enter(redirection->arith, node);
     ir_push_all(ctx, &redirection->loops,
                 ir_as_block(node) ? ir_as_block(node)->axes : IR_LIST(ctx, node));
     node = ir_rewrite_children(rewriter, node);
