@@ -47,7 +47,8 @@ const PassPipeline pass_pipelines[] = {
      .passes = "NameExtents, LowerInitBlock, PlanAndUpdateBufferAllocationLocation, "
                "ConvertBlocksToOpaque,"
                "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock, FlattenBuffer,"
-               "Simplify, VectorizeLoop, Simplify, SplitLongSums, FuseMultiplyAdd, UnrollLoop,"
+               "Simplify, LowerQuantization, VectorizeLoop, Simplify, SplitLongSums, "
+               "FuseMultiplyAdd, UnrollLoop,"
                "RemoveNoOp",
      .gpu_passes = "LowerCrossThreadReduction, LowerInitBlock, ConvertBlocksToOpaque,"
                    "UnifyThreadBinding, PlanAndUpdateBufferAllocationLocation,"

@@ -47,11 +47,15 @@ static const IrNode *quantize_element(Op *op, IrList index) {
     return ir_min(ctx, level, ir_cast(ctx, dtype, ir_highest(ctx, result)));
 }
 
+static bool is_narrow_integer(DType dtype) { return dtype_is_integer(dtype) && dtype.bits <= 16; }
+
 static const IrNode *dequantize_element(Op *op, IrList index) {
     IrContext *ctx = op->ctx;
     DType real = op->result->dtype.bits > 32 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
-    bool is_wide = op->inputs[0].dtype.bits > 16 && dtype_is_integer(op->inputs[0].dtype);
-    DType exact = is_wide && dtype_is_integer(op->inputs[2].dtype) ? DTYPE_INT64 : real;
+    DType level = op->inputs[0].dtype, zero = op->inputs[2].dtype;
+    DType exact = is_narrow_integer(level) && is_narrow_integer(zero) ? DTYPE_INT32
+                  : dtype_is_integer(level) && dtype_is_integer(zero) ? DTYPE_INT64
+                                                                      : real;
     const IrNode *steps = ir_sub(ctx, ir_cast(ctx, exact, op_read(op, &op->inputs[0], index)),
                                  quantized_operand(op, 2, exact, index));
     return ir_mul(ctx, ir_cast(ctx, real, steps), quantized_operand(op, 1, real, index));

@@ -19,6 +19,7 @@ struct GraphJumps {
     Map formulas; /* Such a scalar to its value, if an elementwise operator computes it. */
     Map sources;  /* Each vertex that is in use to an IrVector of those that flow into it. */
     Map totals;   /* The pointer of each buffer that holds a sum, to the name of its kernel. */
+    Map scales;   /* The set of the results of R.block_scales. */
     Map leading;  /* The set of the vertices, and of the kernels' names, that lead to a jump. */
     /* Stand for every jump, and for the result of every function that is called indirectly. */
     const IrNode *jump, *closures;
@@ -171,12 +172,21 @@ static const IrNode *formula_of(GraphJumps *jumps, const IrCall *call) {
     return has_numbers(&call->node) ? op_formula(ctx, call, ir_finish(elements)) : NULL;
 }
 
+/* Levels with scales of their own only approximate a product's operand, so none of them is the one
+ * right answer. */
+static bool approximates(const GraphJumps *jumps, const IrCall *call) {
+    return OP_IS_ANY(&call->node, "R.quantize_blocks") &&
+           map_has(&jumps->scales, call->arguments.items[1]);
+}
+
 static void read_operator_call(GraphJumps *jumps, const IrCall *call, const IrNode *result) {
     const IrNode *value = &call->node;
     const IrNode *formula = op_is_elementwise(call->op) ? formula_of(jumps, call) : NULL;
+    if (OP_IS_ANY(value, "R.block_scales"))
+        map_add(jumps->ctx->arena, &jumps->scales, result);
     if (formula)
         map_put(jumps->ctx->arena, &jumps->formulas, vertex_of(jumps, result), formula);
-    else if (op_is_any(value, path_ends))
+    else if (op_is_any(value, path_ends) || approximates(jumps, call))
         flow_operands(jumps, value, NULL);
     else if (takes_function(jumps, call))
         read_unknown_call(jumps, value, result);
