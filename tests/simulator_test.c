@@ -142,7 +142,7 @@ static const struct {
     {{"step", {1, 1, 1}, {1, 1, 1}}, 2048, true, "reads a buffer out of bounds"},
     {{"number", {1, 1, 1}, {64, 1, 1}, 252}, 0, true, "writes a buffer out of bounds"},
     {{"tile", {1, 1, 1}, {32, 1, 1}, .stride = 16}, 16, false, "not a multiple of 32"},
-    {{"tile", {1, 1, 1}, {32, 1, 1}, .stride = 18}, 0, false, "not a multiple of 16 bytes"},
+    {{"tile", {1, 1, 1}, {32, 1, 1}, .stride = 20}, 0, false, "a stride that is not a multiple"},
     {{"tile", {1, 1, 1}, {31, 1, 1}, .stride = 16}, 0, false, "lane 31, which never comes"},
     {{"tile", {1, 1, 1}, {32, 1, 1}, .stride = 64}, 0, true, "out of bounds"},
 };

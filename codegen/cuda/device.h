@@ -3,6 +3,7 @@
  *
  *   kernel.c  threads, memory and failed checks;  warp.c  barriers and shuffles;  matrix.c  wmma
  *   warp_matrices.c  ldmatrix and mma;  copy.c  cp.async;  copier.c  a kernel of the runtime's
+ *   staging.c  matrices that wmma cannot reach where they lie
  *   launch.c  the host's side;  ptx.c  libdevice and LLVM's back end */
 #ifndef IRC_CODEGEN_CUDA_DEVICE_H
 #define IRC_CODEGEN_CUDA_DEVICE_H
@@ -19,6 +20,8 @@ typedef struct {
     const IrFor *loops[IR_NO_DIMENSION]; /* NULL where the extent is 1. */
     IrList intrinsics;
     int64_t shared_bytes;
+    bool needs_staging;
+    int64_t staging_offset; /* Of the warps' tiles in shared memory, or -1 if they do not fit. */
     KernelChecks checks;
     Map buffers;    /* The `data` of each parameter and allocation whose alignment can be relied on,
                        to its buffer. */
@@ -45,6 +48,11 @@ void cuda_emit_kernels(Device *device, const IrModule *module);
 void cuda_emit_thread_loop(Emitter *emitter, const IrFor *loop);
 /* `bytes` is the most that the buffer can need. */
 LLVMValueRef cuda_allocate(Emitter *emitter, const IrBuffer *buffer, int64_t bytes);
+/* Reserves shared memory for the whole kernel. Returns its offset, or -1 if there is no room. */
+int64_t cuda_reserve_shared(Emitter *emitter, int64_t bytes);
+LLVMValueRef cuda_shared_address(Emitter *emitter, int64_t offset);
+LLVMValueRef cuda_read_register(Emitter *emitter, const char *name, IrDimension dimension,
+                                DType dtype);
 /* The alignment that an access of `bytes` at `offset`, which counts elements, may state. */
 unsigned cuda_alignment(Emitter *emitter, const IrBuffer *buffer, const IrNode *offset,
                         unsigned bytes);
@@ -67,6 +75,7 @@ const IrPrimFunc *cuda_copier(IrContext *ctx, const IrModule *module);
 
 /* warp.c */
 void cuda_emit_barrier(Emitter *emitter);
+void cuda_emit_warp_barrier(Emitter *emitter);
 LLVMValueRef cuda_emit_operation(Emitter *emitter, const IrIntrinsic *call);
 
 /* Marks a call that a whole warp must run as one, and returns it. */
@@ -88,6 +97,20 @@ void cuda_emit_copy_group(Emitter *emitter, const IrIntrinsic *call);
 /* matrix.c */
 LLVMValueRef cuda_allocate_fragments(Emitter *emitter, const IrBuffer *buffer, int64_t bytes);
 void cuda_emit_matrix_operation(Emitter *emitter, const IrIntrinsic *call);
+
+/* staging.c */
+/* A matrix in memory. Its lines are its rows, or its columns if it is column-major. */
+typedef struct {
+    LLVMValueRef address, stride; /* The stride counts elements. */
+    int lines, line_length, element_bytes;
+    const char *name;
+} MatrixPlace;
+/* Reserves the tiles, once for each kernel. Warns and returns false if they do not fit. */
+bool cuda_reserve_staging(Emitter *emitter);
+/* A place of the same shape in this warp's own shared memory, whose stride suits every fragment. */
+MatrixPlace cuda_staging_tile(Emitter *emitter, MatrixPlace like);
+/* The lanes of the warp copy the matrix together, with a warp barrier before and after. */
+void cuda_emit_matrix_copy(Emitter *emitter, MatrixPlace to, MatrixPlace from);
 
 /* launch.c */
 /* Whether this PrimFunc runs on the host with its buffers left on the GPU, rather than copied. */

@@ -22,8 +22,8 @@ LLVMValueRef cuda_intrinsic(Emitter *emitter, const char *name, LlvmValues argum
     return call;
 }
 
-static LLVMValueRef read_register(Emitter *emitter, const char *name, IrDimension dimension,
-                                  DType dtype) {
+LLVMValueRef cuda_read_register(Emitter *emitter, const char *name, IrDimension dimension,
+                                DType dtype) {
     name = arena_format(emitter->ctx->arena, "read.ptx.sreg.%s.%c", name, "xyz"[dimension % 3]);
     return emit_conversion(emitter, cuda_intrinsic(emitter, name, (LlvmValues){0}),
                            (DType){DTYPE_CODE_UINT, 32, 1}, dtype);
@@ -45,8 +45,8 @@ static void emit_turn(Emitter *emitter, const IrFor *loop, LLVMValueRef index) {
 /* The host launches no more blocks than a grid may have, so each takes several turns. */
 static void emit_strided_turns(Emitter *emitter, const IrFor *loop, IrDimension dimension) {
     LLVMBuilderRef builder = emitter->builder;
-    LLVMValueRef first = read_register(emitter, "ctaid", dimension, DTYPE_INT64),
-                 step = read_register(emitter, "nctaid", dimension, DTYPE_INT64),
+    LLVMValueRef first = cuda_read_register(emitter, "ctaid", dimension, DTYPE_INT64),
+                 step = cuda_read_register(emitter, "nctaid", dimension, DTYPE_INT64),
                  extent = emit_size(emitter, loop->extent);
     LLVMBasicBlockRef from = LLVMGetInsertBlock(builder), body = emit_block(emitter, "turn"),
                       again = emit_block(emitter, "again"), done = emit_block(emitter, "done");
@@ -73,21 +73,23 @@ void cuda_emit_thread_loop(Emitter *emitter, const IrFor *loop) {
     int64_t most = dtype.bits < 64 && dtype_is_signed(dtype) ? INT32_MAX : INT64_MAX,
             bound = arith_bounds(emitter->frame.arith, loop->extent).max;
     if (dimension >= IR_THREAD_X)
-        emit_turn(emitter, loop, read_register(emitter, "tid", dimension, dtype));
+        emit_turn(emitter, loop, cuda_read_register(emitter, "tid", dimension, dtype));
     else if ((bound < most ? bound : most) <= grid_limit(dimension))
-        emit_turn(emitter, loop, read_register(emitter, "ctaid", dimension, dtype));
+        emit_turn(emitter, loop, cuda_read_register(emitter, "ctaid", dimension, dtype));
     else
         emit_strided_turns(emitter, loop, dimension);
 }
 
-static LLVMValueRef allocate_shared(Emitter *emitter, const IrBuffer *buffer, int64_t bytes) {
+int64_t cuda_reserve_shared(Emitter *emitter, int64_t bytes) {
     DeviceKernel *kernel = device_of(emitter)->kernel;
     int64_t offset = (kernel->shared_bytes + SHARED_ALIGNMENT - 1) & -SHARED_ALIGNMENT;
-    int limit = emitter->options->target->gpu->shared_bytes;
-    if (bytes > limit - offset)
-        ir_fail(emitter->ctx, IR_NO_SPAN,
-                "'%s' does not fit in a block's %d bytes of shared memory", buffer->name, limit);
+    if (bytes > emitter->options->target->gpu->shared_bytes - offset)
+        return -1;
     kernel->shared_bytes = offset + bytes;
+    return offset;
+}
+
+LLVMValueRef cuda_shared_address(Emitter *emitter, int64_t offset) {
     LLVMValueRef all = LLVMGetNamedGlobal(emitter->module, "irc_shared");
     if (!all) {
         all = LLVMAddGlobalInAddressSpace(emitter->module, LLVMArrayType2(emitter->int8, 0),
@@ -96,6 +98,15 @@ static LLVMValueRef allocate_shared(Emitter *emitter, const IrBuffer *buffer, in
     }
     return emit_offset(emitter, LLVMBuildAddrSpaceCast(emitter->builder, all, emitter->pointer, ""),
                        emit_int64(emitter, offset));
+}
+
+static LLVMValueRef allocate_shared(Emitter *emitter, const IrBuffer *buffer, int64_t bytes) {
+    int64_t offset = cuda_reserve_shared(emitter, bytes);
+    if (offset < 0)
+        ir_fail(emitter->ctx, IR_NO_SPAN,
+                "'%s' does not fit in a block's %d bytes of shared memory", buffer->name,
+                emitter->options->target->gpu->shared_bytes);
+    return cuda_shared_address(emitter, offset);
 }
 
 LLVMValueRef cuda_allocate(Emitter *emitter, const IrBuffer *buffer, int64_t bytes) {

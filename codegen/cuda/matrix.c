@@ -123,6 +123,10 @@ static Fragment find_fragment(Emitter *emitter, const IrIntrinsic *call, int dat
     return fragment;
 }
 
+static int size_in_shape(const Fragment *fragment, char dimension) {
+    return (int)strtol(strchr(fragment->shape, dimension) + 1, NULL, 10);
+}
+
 /* Only accumulators, and float16 operands, which the lanes hold twice, have other counts. */
 static int count_words(const Fragment *fragment) {
     int bytes = dtype_bytes(fragment->buffer->dtype);
@@ -130,8 +134,8 @@ static int count_words(const Fragment *fragment) {
         return 2 * bytes;
     if (strcmp(fragment->type, "f16") == 0)
         return FRAGMENT_WORDS;
-    const char *size = strchr(fragment->shape, fragment->role == 'a' ? 'm' : 'n') + 1;
-    return (int)strtol(size, NULL, 10) * 16 * bytes / (4 * IR_WARP_SIZE);
+    return size_in_shape(fragment, fragment->role == 'a' ? 'm' : 'n') * 16 * bytes /
+           (4 * IR_WARP_SIZE);
 }
 
 static LLVMValueRef word_address(Emitter *emitter, const Fragment *fragment, int64_t index) {
@@ -182,44 +186,95 @@ static const IrNode *data_of(const IrNode *pointer) {
     return ir_as_var(pointer) ? pointer : NULL;
 }
 
-static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_load) {
+/* The buffer behind the pointer of a load or a store, or NULL if the kernel does not know it. */
+static const IrBuffer *find_memory(Emitter *emitter, const IrIntrinsic *call) {
     IrContext *ctx = emitter->ctx;
-    Fragment fragment = find_fragment(emitter, call, DATA, INDEX, is_load ? "abc" : "c");
+    DeviceKernel *kernel = emitter->compilation->device->kernel;
     const IrNode *pointer = call->arguments.items[POINTER], *data = data_of(pointer);
     if (!data || !dtype_is_handle(ir_dtype(pointer)))
         ir_fail(ctx, IR_NO_SPAN, "T.%s needs a pointer into a buffer", call->name);
-    int multiple = STRIDE_ALIGNMENT / dtype_bytes(fragment.buffer->dtype);
+    map_put_int(ctx->arena, &kernel->alignments, data, MATRIX_ALIGNMENT);
+    const IrBuffer *memory = map_get(&kernel->buffers, data);
+    if (memory && strncmp(memory->scope, "local", 5) == 0)
+        ir_fail(ctx, IR_NO_SPAN, "T.%s needs shared or global memory, but '%s' is local",
+                call->name, memory->name);
+    return memory;
+}
+
+static MatrixPlace emit_place_of(Emitter *emitter, const IrIntrinsic *call,
+                                 const Fragment *fragment) {
+    IrContext *ctx = emitter->ctx;
+    int bytes = dtype_bytes(fragment->buffer->dtype), multiple = STRIDE_ALIGNMENT / bytes;
     if (ir_int_or(call->arguments.items[STRIDE], 0) % multiple)
         ir_fail(ctx, IR_NO_SPAN, "the stride of T.%s must be a multiple of %d elements, not %s",
                 call->name, multiple, ir_show(ctx, call->arguments.items[STRIDE]));
-    map_put_int(ctx->arena, &emitter->compilation->device->kernel->alignments, data,
-                MATRIX_ALIGNMENT);
-    LlvmValues arguments = {0};
-    LLVMValueRef address = emit_expression(emitter, pointer),
+    int rows = size_in_shape(fragment, fragment->role == 'b' ? 'k' : 'm'),
+        columns = size_in_shape(fragment, fragment->role == 'a' ? 'k' : 'n');
+    bool is_row_major = strcmp(layout_of(ctx, call), "row") == 0;
+    LLVMValueRef address = emit_expression(emitter, call->arguments.items[POINTER]),
                  stride = emit_integer_argument(emitter, call, STRIDE);
+    return (MatrixPlace){.address = address,
+                         .stride = stride,
+                         .lines = is_row_major ? rows : columns,
+                         .line_length = is_row_major ? columns : rows,
+                         .element_bytes = bytes,
+                         .name = ir_name(data_of(call->arguments.items[POINTER]))};
+}
+
+/* The PTX ISA wants each line aligned to the bytes of a thread's fragment. A program promises only
+ * the 16 bytes of CUDA C++, and TVM's schedules pad their lines to odd multiples of that. */
+static bool stride_suits_wmma(Emitter *emitter, const IrIntrinsic *call, const Fragment *fragment) {
+    int bytes = count_words(fragment) * (int)sizeof(uint32_t);
+    const IrNode *excess = ir_binary_int(emitter->ctx, IR_FLOOR_MOD, call->arguments.items[STRIDE],
+                                         bytes / dtype_bytes(fragment->buffer->dtype));
+    return bytes <= STRIDE_ALIGNMENT || ir_is_int(arith_simplify(emitter->frame.arith, excess), 0);
+}
+
+static void emit_instruction(Emitter *emitter, const IrIntrinsic *call, const Fragment *fragment,
+                             MatrixPlace place, bool is_shared) {
+    IrContext *ctx = emitter->ctx;
+    bool is_load = ir_gpu_operation(&call->node) == IR_GPU_LOAD_MATRIX;
     /* Only a pointer that is known to be shared gets the instruction that loads whole matrices. */
-    const IrBuffer *source = map_get(&emitter->compilation->device->kernel->buffers, data);
-    if (source && strncmp(source->scope, "local", 5) == 0)
-        ir_fail(ctx, IR_NO_SPAN, "T.%s needs shared or global memory, but '%s' is local",
-                call->name, source->name);
-    if (source && ir_is_shared(source) && !emitter->options->target->gpu->is_simulated)
-        address = LLVMBuildAddrSpaceCast(emitter->builder, address,
-                                         LLVMPointerTypeInContext(emitter->llvm, SHARED_SPACE), "");
-    LLVMTypeRef pointer_type = LLVMTypeOf(address);
-    VECTOR_PUSH(ctx->arena, &arguments, address);
+    if (is_shared && !emitter->options->target->gpu->is_simulated)
+        place.address =
+            LLVMBuildAddrSpaceCast(emitter->builder, place.address,
+                                   LLVMPointerTypeInContext(emitter->llvm, SHARED_SPACE), "");
+    LLVMTypeRef pointer_type = LLVMTypeOf(place.address);
+    LlvmValues arguments = {0};
+    VECTOR_PUSH(ctx->arena, &arguments, place.address);
     if (!is_load)
-        read_words(emitter, &fragment, &arguments);
+        read_words(emitter, fragment, &arguments);
     VECTOR_PUSH(ctx->arena, &arguments,
-                LLVMBuildTrunc(emitter->builder, stride, emitter->int32, ""));
+                LLVMBuildTrunc(emitter->builder, place.stride, emitter->int32, ""));
     const char *name =
-        arena_format(ctx->arena, "llvm.nvvm.wmma.%s.%s.%c.%s.stride.%s", fragment.shape,
-                     is_load ? "load" : "store", is_load ? fragment.role : 'd',
-                     layout_of(ctx, call), fragment.type);
+        arena_format(ctx->arena, "llvm.nvvm.wmma.%s.%s.%c.%s.stride.%s", fragment->shape,
+                     is_load ? "load" : "store", is_load ? fragment->role : 'd',
+                     layout_of(ctx, call), fragment->type);
     LLVMValueRef result = cuda_keep_together(
         emitter, emit_llvm_intrinsic(emitter, name, &pointer_type, 1, arguments));
-    cuda_label_access(emitter, result, ir_name(data));
+    cuda_label_access(emitter, result, place.name);
     if (is_load)
-        write_words(emitter, &fragment, result);
+        write_words(emitter, fragment, result);
+}
+
+static void emit_transfer(Emitter *emitter, const IrIntrinsic *call, bool is_load) {
+    Fragment fragment = find_fragment(emitter, call, DATA, INDEX, is_load ? "abc" : "c");
+    const IrBuffer *memory = find_memory(emitter, call);
+    MatrixPlace place = emit_place_of(emitter, call, &fragment);
+    /* A kernel with no room for the tiles gets the instruction that CUDA C++ would give it. */
+    if (stride_suits_wmma(emitter, call, &fragment) || !cuda_reserve_staging(emitter)) {
+        emit_instruction(emitter, call, &fragment, place, memory && ir_is_shared(memory));
+        return;
+    }
+    MatrixPlace tile = cuda_staging_tile(emitter, place);
+    if (is_load) {
+        cuda_emit_matrix_copy(emitter, tile, place);
+        emit_instruction(emitter, call, &fragment, tile, true);
+    } else {
+        cuda_emit_warp_barrier(emitter); /* Other lanes may still be reading the tile. */
+        emit_instruction(emitter, call, &fragment, tile, true);
+        cuda_emit_matrix_copy(emitter, place, tile);
+    }
 }
 
 static void emit_multiply(Emitter *emitter, const IrIntrinsic *call) {

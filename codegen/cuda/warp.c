@@ -13,6 +13,10 @@ void cuda_emit_barrier(Emitter *emitter) {
                        LLVM_VALUES(LLVMConstNull(emitter->int32)));
 }
 
+void cuda_emit_warp_barrier(Emitter *emitter) {
+    cuda_intrinsic(emitter, "bar.warp.sync", LLVM_VALUES(LLVMConstAllOnes(emitter->int32)));
+}
+
 /* LLVM's declarations do not say that a whole warp must run one and the same instruction, and it
  * would copy them into both arms of a branch on the thread. */
 LLVMValueRef cuda_keep_together(Emitter *emitter, LLVMValueRef call) {
@@ -28,7 +32,7 @@ static void emit_scoped_barrier(Emitter *emitter, const IrIntrinsic *call) {
             "T.%s takes \"shared\", \"shared.dyn\" or \"warp\": blocks cannot wait for each other",
             call->name);
     if (strcmp(scope->text, "warp") == 0)
-        cuda_intrinsic(emitter, "bar.warp.sync", LLVM_VALUES(LLVMConstAllOnes(emitter->int32)));
+        cuda_emit_warp_barrier(emitter);
     else
         cuda_emit_barrier(emitter);
 }

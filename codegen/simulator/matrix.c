@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { ADDRESS_ALIGNMENT = 32, STRIDE_ALIGNMENT = 16, ELEMENT_LIMIT = 32 * 16 };
+enum { ADDRESS_ALIGNMENT = 32, ELEMENT_LIMIT = 32 * 16 };
 
 static int elements_in_lane(const Fragment *fragment) {
     return fragment->rows * fragment->columns / IR_WARP_SIZE;
@@ -54,8 +54,8 @@ static bool check_tile(Block *block, const Thread *thread, Tile first) {
         fault = "another address or stride than the rest of its warp";
     else if ((uintptr_t)tile.address % ADDRESS_ALIGNMENT)
         fault = "an address that is not a multiple of 32";
-    else if ((int64_t)tile.stride * site->bytes % STRIDE_ALIGNMENT)
-        fault = "a stride that is not a multiple of 16 bytes";
+    else if ((int64_t)tile.stride * site->bytes % register_bytes(&site->a))
+        fault = "a stride that is not a multiple of a thread's bytes of the fragment";
     return !fault ||
            block_fail(block, RESULT_MISALIGNED_ADDRESS, site, "%s gives a matrix in %s %s",
                       block_name_own_thread(block, thread->index).text, site->buffer, fault);
