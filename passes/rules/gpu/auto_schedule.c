@@ -8,6 +8,7 @@
 #include "passes/lower/place_allocations.h"
 #include "passes/rules/gpu/loops.h"
 #include "passes/rules/gpu/rules.h"
+#include "passes/rules/gpu/shared_weights.h"
 
 static bool has_threads(IrContext *ctx, const IrPrimFunc *kernel) {
     IR_EACH (IrFor, loop, ir_collect(ctx, kernel->body, IR_FOR))
@@ -85,7 +86,7 @@ const IrNode *gpu_schedule_kernel(const AutoScheduler *automatic, const IrPrimFu
     int mark = arith_mark(scheduler.arith);
     if (!may_overlap && pipeline_read(ctx, scheduler.arith, prepared, &pipeline)) {
         if (!writes_weights(&pipeline, &automatic->weights))
-            scheduler.weights = &automatic->weights;
+            scheduler.weights = gpu_weights_to_pack(automatic, &target, prepared, &pipeline);
         prepared = with_distinct_buffers(&scheduler, prepared, &pipeline);
         gpu_schedule_stages(&scheduler, pipeline, prepared->body);
     } else {
