@@ -17,7 +17,7 @@ import torch
 from bench import catalog
 from bench.engines import TVMSCRIPT
 from bench.gpu_kit.large import LARGE, Case
-from bench.gpu_kit.tensors import Packer
+from bench.gpu_kit.tensors import Packer, read_safetensors
 from bench.gpu_kit.trials import WORKLOAD, Counterpart
 from bench.workload import export
 
@@ -72,12 +72,18 @@ def add_workloads(cases: Path, options: argparse.Namespace) -> Iterator[tuple[st
             yield f"{group}/{name}/model", source
 
 
+def has_results(folder: Path) -> bool:
+    """Results with no elements would pass any check."""
+    path = folder / "expected.safetensors"
+    return path.exists() and any(result.numel() for result in read_safetensors(path).values())
+
+
 def add_corpus(cases: Path, options: argparse.Namespace) -> Iterator[tuple[str, Path]]:
     other_target = "cpu-" if options.device == "cuda" else "gpu-"
     for source in sorted(options.corpus.glob("*/*/*.ir")):
         name = f"corpus/{source.relative_to(options.corpus).with_suffix('')}"
-        has_results = (source.parent / "expected.safetensors").exists()
-        if has_results and is_chosen(name, options) and not source.name.startswith(other_target):
+        is_wanted = is_chosen(name, options) and not source.name.startswith(other_target)
+        if is_wanted and has_results(source.parent):
             (cases / name).parent.mkdir(parents=True, exist_ok=True)
             for path in [*source.parent.glob("*.safetensors"), *source.parent.glob("case.json")]:
                 shutil.copyfile(path, (cases / name).parent / path.name)

@@ -5,6 +5,9 @@ import dataclasses
 import fnmatch
 import json
 import multiprocessing
+import os
+import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,7 +23,8 @@ from bench.gpu_kit.trials import PEERS, Outcome, Settings, try_case
 KIT = Path(__file__).resolve().parent
 # The most valuable comes first. Each has the seconds that one case may take.
 STAGES = {"check": 60, "time": 60, "compile": 150, "sanitize": 90}
-SANITIZER = ["compute-sanitizer", "--error-exitcode=1", "--kernel-name", "regex=^k[0-9]+_"]
+SANITIZER = "compute-sanitizer"
+SANITIZER_OPTIONS = ["--error-exitcode=1", "--kernel-name", "regex=^k[0-9]+_"]
 
 
 def serve(pipe: Connection, names: list[str], settings: Settings) -> None:
@@ -56,25 +60,45 @@ def try_in_process(names: list[str], settings: Settings, deadline: float) -> Ite
         process.join()
 
 
+def find_sanitizer() -> str | None:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return shutil.which(SANITIZER) or shutil.which(SANITIZER, path=toolkit / "bin")
+
+
+def sanitize(name: str, seconds: float) -> str | None:
+    """Returns the report of a failure. Raises TimeoutExpired."""
+    command = [str(find_sanitizer()), *SANITIZER_OPTIONS, sys.executable, __file__, name]
+    # PyTorch's cache puts many tensors in one allocation, where an overrun would go unnoticed.
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    with subprocess.Popen(
+        [*command, "--in-this-process"],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            report = process.communicate(timeout=seconds)[0][:2000]
+        finally:
+            if process.returncode is None:  # Its child would go on using the GPU.
+                os.killpg(process.pid, signal.SIGKILL)
+    return (report or f"it ended with status {process.returncode}") if process.returncode else None
+
+
 def try_under_sanitizer(names: list[str], deadline: float) -> Iterator[Outcome]:
-    name, limit = names[0], min(STAGES["sanitize"], deadline - time.monotonic())
-    command = [*SANITIZER, sys.executable, __file__, name, "--in-this-process"]
+    limit, left = STAGES["sanitize"], deadline - time.monotonic()
     try:
-        run = subprocess.run(command, capture_output=True, text=True, timeout=limit)
-        yield Outcome(
-            name, "sanitize", (run.stdout + run.stderr)[:2000] if run.returncode else None
-        )
+        yield Outcome(names[0], "sanitize", sanitize(names[0], min(limit, left)))
     except subprocess.TimeoutExpired:
-        if limit == STAGES["sanitize"]:
-            yield Outcome(name, "sanitize", note="it is too slow under the sanitizer")
-    except OSError as error:
-        yield Outcome(name, "sanitize", f"{SANITIZER[0]} does not start: {error.strerror}")
+        if limit <= left:
+            yield Outcome(names[0], "sanitize", f"it took more than {limit} seconds")
 
 
 def show(outcome: Outcome) -> None:
     name, times = outcome.name.removesuffix("/model"), outcome.seconds
-    if outcome.error or outcome.note:
-        print(f"{name}: {'error' if outcome.error else 'note'}: {outcome.error or outcome.note}")
+    if outcome.error:
+        print(f"{name}: error: {outcome.error}")
     if times:
         cells = [f"{times['irc'] * 1e3:9.4f} ms"]
         cells += [
@@ -133,6 +157,19 @@ def run_stage(stage: str, options: argparse.Namespace) -> bool:
     return not waiting and not any(outcome.error for outcome in outcomes)
 
 
+def run_stages(options: argparse.Namespace) -> bool:
+    has_passed = True
+    for stage in options.stage or [
+        s for s in STAGES if s != "sanitize" or options.device == "cuda"
+    ]:
+        if stage == "sanitize" and not find_sanitizer():
+            print(f"{stage}: skipped, since {SANITIZER} is not installed")
+            has_passed &= not options.stage
+        else:
+            has_passed &= run_stage(stage, options)
+    return has_passed
+
+
 def parse_options(manifest: dict) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -169,9 +206,7 @@ def main() -> int:
         for outcome in outcomes:
             show(outcome)
         return int(any(outcome.error for outcome in outcomes))
-    stages = options.stage or [s for s in STAGES if s != "sanitize" or options.device == "cuda"]
-    have_passed = [run_stage(stage, options) for stage in stages]
-    return int(not all(have_passed))
+    return int(not run_stages(options))
 
 
 if __name__ == "__main__":

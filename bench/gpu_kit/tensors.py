@@ -111,6 +111,14 @@ def wrong_elements(
     return ~torch.isclose(actual.double(), wide, bound, bound * scale, equal_nan=True)
 
 
+def unlike(expected: torch.Tensor, device: str) -> torch.Tensor:
+    """As `spoiled`, but with zeros where NaN or an integer of all ones is the right result."""
+    result = spoiled(expected, "cpu")
+    elements = result.flatten().view(torch.uint8).view(result.numel(), result.element_size())
+    elements[~wrong_elements(result, expected, None)] = 0
+    return result.to(device)
+
+
 def difference(actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None) -> str | None:
     wrong = wrong_elements(actual, expected, tolerance)
     if not wrong.any():

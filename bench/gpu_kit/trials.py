@@ -19,6 +19,7 @@ from bench.gpu_kit.tensors import (
     draw_uniform,
     read_safetensors,
     spoiled,
+    unlike,
     wrong_elements,
 )
 
@@ -45,7 +46,6 @@ class Outcome:
     name: str
     stage: str
     error: str | None = None
-    note: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # Of one call, by engine.
     flops: float | None = None
 
@@ -79,20 +79,18 @@ def check_recorded(library: Library, folder: Path, settings: Settings, outcome: 
         inputs[name] = draw_uniform(seed, *recipe)
     recorded = read_safetensors(folder / "expected.safetensors")
     expected = [recorded[f"out{index}"] for index in range(len(recorded))]
-    if not any(difference(spoiled(like, "cpu"), like, None) for like in expected):
-        outcome.note = "its check would also pass if nothing were written"
-    entry = case.get("entry", "main")
+    entry, tolerance = case.get("entry", "main"), case.get("tolerance")
     parameters = library.parameters(entry) or {}
     # A Relax function has its results last, and may also write an input in place.
     written = [name for name in parameters if parameters[name]][-len(expected) :]
     for device in dict.fromkeys([settings.device, "cpu"]):
-        tensors = {
-            name: spoiled(like, device) for name, like in zip(written, expected, strict=True)
-        }
+        tensors = {name: unlike(like, device) for name, like in zip(written, expected, strict=True)}
         tensors |= {name: tensor.to(device, copy=True) for name, tensor in inputs.items()}
-        library.bind(entry, [tensors[name] for name in parameters])()
         results = [tensors[name] for name in written]
-        compare(results, expected, case.get("tolerance"), f"with tensors on {device}")
+        if not any(map(difference, results, expected, [tolerance] * len(expected))):
+            raise CallError("its check also passes if nothing is written, so it proves nothing")
+        library.bind(entry, [tensors[name] for name in parameters])()
+        compare(results, expected, tolerance, f"with tensors on {device}")
 
 
 def time_calls(call: Call, count: int, device: str) -> float:
