@@ -87,6 +87,24 @@ static const IrNode *multiply_keys(Flash *flash, const Operand *queries, const O
     return ir_sequence(ctx, IR_LIST(ctx, clear, multiply(flash, flash->scores, left, keys)));
 }
 
+/* The tensor cores sum the weights too. The sum is then that of the rounded weights which mix the
+ * values, so that their quotient is a true average. */
+static const IrNode *mix_and_sum(Flash *flash, LeftFactor weights, const Operand *values) {
+    IrContext *ctx = flash->scheduler->ctx;
+    const IrBuffer *gains = add_totals(flash, "gains", HALF_FRAGMENT);
+    const IrNode *strip = axis_var(flash->strip), *zero = ir_int64(ctx, 0),
+                 *sum = flash_of_row(flash, flash->sums),
+                 *gain = ir_load(
+                     ctx, gains,
+                     IR_LIST(ctx, strip, zero, ir_mul_int(ctx, axis_var(flash->half), PAIR)));
+    weights.load = ir_sequence(
+        ctx, IR_LIST(ctx, weights.load, warps_sum_terms(ctx, gains, strip, weights.registers)));
+    return ir_sequence(
+        ctx, IR_LIST(ctx, warps_set_all(&flash->warps, gains, zero),
+                     multiply(flash, flash->mixed, weights, values),
+                     flash_over_rows(flash, gpu_assign(ctx, sum, ir_add(ctx, sum, gain)))));
+}
+
 static const IrNode *multiply_values(Flash *flash, const Operand *values) {
     Scheduler *scheduler = flash->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -104,7 +122,7 @@ static const IrNode *multiply_values(Flash *flash, const Operand *values) {
                      weight);
     left.load = rule_loop(scheduler, IR_LOOP_UNROLLED, block,
                           rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, store));
-    return multiply(flash, flash->mixed, left, values);
+    return mix_and_sum(flash, left, values);
 }
 
 /* An axis over the part's blocks of keys, of which `*first` is the first. */
@@ -309,7 +327,6 @@ void gpu_rule_flash_attention(Scheduler *scheduler, const Group *group) {
     ir_push(ctx, &steps, warps_set_all(&flash.warps, flash.sums, ir_int64(ctx, 0)));
     ir_push(ctx, &steps, warps_set_all(&flash.warps, flash.mixed, ir_int64(ctx, 0)));
     ir_push(ctx, &steps, over_keys(&flash));
-    ir_push(ctx, &steps, flash_join_sums(&flash));
     ir_push(ctx, &steps, plan->parts > 1 ? finish_part(&flash, parts) : finish(&flash));
     gpu_emit(&launch, (BlockWork){ir_list_concat(ctx, plan->tasks,
                                                  IR_LIST(ctx, &flash.part->node, &row_block->node)),

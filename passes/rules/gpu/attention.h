@@ -4,8 +4,9 @@
  *     fill the queries, and the first keys
  *     for block of keys:
  *         fill the values;     scores = queries * keys
- *         fill the next keys;  weights = exp(scores - peak);  mixed = mixed * rescaling + weights *
- * values result = formula(mixed, sum of the weights)
+ *         fill the next keys;  weights = exp(scores - peak)
+ *         mixed = mixed * rescaling + weights * values
+ *     result = formula(mixed, sum of the weights)
  *
  * A thread's totals of the first product are just its part of the left operand of the second. */
 #ifndef IRC_PASSES_RULES_GPU_ATTENTION_H
@@ -22,7 +23,7 @@ typedef struct {
     const IrNode *first_row;           /* Of the block. */
     const IrNode *strip_row;           /* The first row of the strip, within the block. */
     const IrBuffer *scores, *mixed;
-    const IrBuffer *peaks, *sums; /* For each row. A sum has only the thread's own weights. */
+    const IrBuffer *peaks, *sums; /* For each row. */
 } Flash;
 
 /* attention_softmax.c */
@@ -30,8 +31,6 @@ typedef struct {
 KeyRange flash_visible_keys(const Flash *flash);
 /* Turns the products for the keys from `first_key` into weights, and rescales the totals. */
 const IrNode *flash_weigh(Flash *flash, const IrNode *first_key);
-/* Gives each thread the whole sums of its rows. */
-const IrNode *flash_join_sums(const Flash *flash);
 /* The thread's row, among all of them, and its element of `peaks` or `sums`. */
 const IrNode *flash_own_row(const Flash *flash);
 const IrNode *flash_of_row(const Flash *flash, const IrBuffer *registers);

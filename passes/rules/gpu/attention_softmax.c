@@ -124,17 +124,15 @@ static const IrNode *larger(IrContext *ctx, const IrNode *x, const IrNode *y) {
     return on_floats(ctx, IR_GPU_LARGER, IR_LIST(ctx, x, y));
 }
 
-/* Combines `own` among the four threads that share a row. */
-static const IrNode *
-across_row(IrContext *ctx, const IrNode *(*combine)(IrContext *, const IrNode *, const IrNode *),
-           const IrNode *own) {
+/* Gives the four threads that share a row the largest of their `own`. */
+static const IrNode *largest_across_row(IrContext *ctx, const IrNode *own) {
     IrVector steps = {0};
     for (int distance = 1; distance <= 2; distance++) {
         const IrNode *size = ir_int(ctx, DTYPE_INT32, IR_WARP_SIZE),
                      *other = ir_gpu_call(ctx, IR_GPU_SHUFFLE_XOR,
                                           IR_LIST(ctx, ir_int(ctx, DTYPE_INT32, -1), own,
                                                   ir_int(ctx, DTYPE_INT32, distance), size, size));
-        ir_push(ctx, &steps, gpu_assign(ctx, own, combine(ctx, own, other)));
+        ir_push(ctx, &steps, gpu_assign(ctx, own, larger(ctx, own, other)));
     }
     return ir_sequence(ctx, ir_finish(steps));
 }
@@ -155,15 +153,13 @@ const IrNode *flash_weigh(Flash *flash, const IrNode *first_key) {
                      ctx,
                      warps_registers(&flash->warps, "rescaling", ir_dtype(peak), (int64_t[]){1, 0}),
                      IR_LIST(ctx, ir_int64(ctx, 0)));
-    IrList weigh = IR_LIST(ctx, gpu_assign(ctx, scores.total, exponential(ctx, scores.total, peak)),
-                           gpu_assign(ctx, sum, ir_add(ctx, sum, scores.total)));
+    const IrNode *weigh = gpu_assign(ctx, scores.total, exponential(ctx, scores.total, peak));
     IrList steps =
         IR_LIST(ctx, gpu_assign(ctx, rescaling, peak),
                 along(flash, scores, gpu_assign(ctx, peak, larger(ctx, scores.total, peak))),
-                across_row(ctx, larger, peak),
+                largest_across_row(ctx, peak),
                 gpu_assign(ctx, rescaling, exponential(ctx, rescaling, peak)),
-                gpu_assign(ctx, sum, ir_mul(ctx, sum, rescaling)),
-                along(flash, scores, ir_sequence(ctx, weigh)),
+                gpu_assign(ctx, sum, ir_mul(ctx, sum, rescaling)), along(flash, scores, weigh),
                 /* After the first few blocks, a peak seldom rises. */
                 ir_if(ctx, ir_binary_int(ctx, IR_NE, rescaling, 1),
                       along(flash, mixed,
@@ -171,9 +167,4 @@ const IrNode *flash_weigh(Flash *flash, const IrNode *first_key) {
                       NULL));
     return ir_sequence(ctx, IR_LIST(ctx, find_scores(flash, first_key),
                                     flash_over_rows(flash, ir_sequence(ctx, steps))));
-}
-
-const IrNode *flash_join_sums(const Flash *flash) {
-    return flash_over_rows(
-        flash, across_row(flash->scheduler->ctx, ir_add, flash_of_row(flash, flash->sums)));
 }

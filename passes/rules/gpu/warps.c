@@ -193,24 +193,37 @@ const IrNode *warps_load(const Warps *warps, IrPlace registers, const Operand *o
                                 IR_LIST(ctx, dtype_of(ctx, row), row, ir_bool(ctx, !is_deep))));
 }
 
+/* One instruction, which adds to the four totals in the row `index` of `totals`. */
+static const IrNode *add_product(IrContext *ctx, const IrBuffer *totals, IrList index, IrPlace left,
+                                 const IrNode *right) {
+    int lanes = GPU_VECTOR_BYTES / dtype_bytes(left.buffer->dtype);
+    index = with_vector(ctx, index, 0, 2 * PAIR);
+    const IrNode *total = ir_load(ctx, totals, index);
+    IrList arguments =
+        IR_LIST(ctx, dtype_of(ctx, total),
+                ir_load(ctx, left.buffer, with_vector(ctx, left.indices, 0, lanes)), right, total);
+    return ir_store(ctx, totals, index, ir_gpu_call(ctx, IR_GPU_WARP_PRODUCT, arguments));
+}
+
 const IrNode *warps_multiply(IrContext *ctx, const IrBuffer *totals, const IrNode *row,
                              const IrNode *column, IrPlace left, IrPlace right) {
-    int lanes = GPU_VECTOR_BYTES / dtype_bytes(left.buffer->dtype);
+    int lanes = GPU_VECTOR_BYTES / dtype_bytes(left.buffer->dtype) / 2;
     IrVector halves = {0};
     for (int half = 0; half < 2; half++) {
-        IrList index = with_vector(
-            ctx, IR_LIST(ctx, row, gpu_within(ctx, column, 2, ir_int64(ctx, half))), 0, 2 * PAIR);
-        const IrNode *total = ir_load(ctx, totals, index);
-        IrList arguments =
-            IR_LIST(ctx, dtype_of(ctx, total),
-                    ir_load(ctx, left.buffer, with_vector(ctx, left.indices, 0, lanes)),
-                    ir_load(ctx, right.buffer,
-                            with_vector(ctx, right.indices, half * lanes / 2, lanes / 2)),
-                    total);
-        ir_push(ctx, &halves,
-                ir_store(ctx, totals, index, ir_gpu_call(ctx, IR_GPU_WARP_PRODUCT, arguments)));
+        IrList index = IR_LIST(ctx, row, gpu_within(ctx, column, 2, ir_int64(ctx, half)));
+        const IrNode *columns =
+            ir_load(ctx, right.buffer, with_vector(ctx, right.indices, half * lanes, lanes));
+        ir_push(ctx, &halves, add_product(ctx, totals, index, left, columns));
     }
     return ir_sequence(ctx, ir_finish(halves));
+}
+
+const IrNode *warps_sum_terms(IrContext *ctx, const IrBuffer *totals, const IrNode *row,
+                              IrPlace left) {
+    DType dtype = left.buffer->dtype;
+    const IrNode *ones =
+        ir_broadcast(ctx, ir_float(ctx, dtype, 1), GPU_VECTOR_BYTES / dtype_bytes(dtype) / 2);
+    return add_product(ctx, totals, IR_LIST(ctx, row, ir_int64(ctx, 0)), left, ones);
 }
 
 const IrNode *warps_own_row(const Warps *warps) {

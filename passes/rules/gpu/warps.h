@@ -54,6 +54,10 @@ const IrNode *warps_load(const Warps *warps, IrPlace registers, const Operand *o
  * have the dimensions [rows / 16, columns / 8, 4]. */
 const IrNode *warps_multiply(IrContext *ctx, const IrBuffer *totals, const IrNode *row,
                              const IrNode *column, IrPlace left, IrPlace right);
+/* The same for a float fragment times eight columns of ones, so that each pair of totals[row, 0]
+ * gains the sum of a row's terms. */
+const IrNode *warps_sum_terms(IrContext *ctx, const IrBuffer *totals, const IrNode *row,
+                              IrPlace left);
 /* Where the thread's totals start within 16 by 8. */
 const IrNode *warps_own_row(const Warps *warps);
 const IrNode *warps_own_column(const Warps *warps);
