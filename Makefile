@@ -130,6 +130,19 @@ gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench.gpu_kit.pack --irc $(BUILD)/irc \
 		--cache $(BUILD)/bench --output $(BUILD)/gpu-kit.tar.gz $(KIT)
 
+.PHONY: test-gpu-kit bench-gpu-instructions
+# The kit's libraries find the simulator under the driver's name, which takes code built with -fPIC.
+test-gpu-kit: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	@$(MAKE) $(AFRESH) $(BUILD)/pic/libcuda.so.1 BUILD=$(BUILD)/pic OPTIMIZE='-O1 -fPIC'
+	$(BUILD)/bench-venv/bin/python -B tests/gpu_kit/kit_test.py $(BUILD) $(KIT)
+
+$(BUILD)/libcuda.so.1: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/gpu_kit/*.c)) $(BUILD)/libirc.a
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),--exclude-libs,ALL $^ $(LDLIBS) -o $@
+
+bench-gpu-instructions: $(BUILD)/irc $(BUILD)/nvdisasm-venv/installed
+	PATH="$$PATH:$$(echo $(BUILD)/nvdisasm-venv/lib/*/site-packages/nvidia/cu13/bin)" \
+		$(PYTHON) -m bench.gpu_kit.count --irc $<
+
 .PHONY: bench-images
 bench-images: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench.images --irc $(BUILD)/irc $(BENCH)
@@ -307,6 +320,7 @@ format: $(BUILD)/venv/installed
 
 $(BUILD)/bench-venv/installed: bench/requirements.txt
 $(BUILD)/interop-venv/installed: examples/requirements.txt
+$(BUILD)/nvdisasm-venv/installed: bench/gpu_kit/requirements.txt
 $(BUILD)/onnx-venv/installed: tests/onnx-requirements.txt
 $(BUILD)/wheel-venv/installed: packaging/requirements.txt
 $(BUILD)/venv/installed: .ci/requirements.txt
