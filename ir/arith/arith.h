@@ -19,6 +19,8 @@ int arith_mark(const Arith *arith);
 void arith_restore(Arith *arith, int mark);
 /* `var` lies in [min, min + extent). */
 void arith_bind_range(Arith *arith, const IrVar *var, const IrNode *min, const IrNode *extent);
+/* The same without assuming that the range holds anything, for facts that outlive the loop. */
+void arith_bind_index(Arith *arith, const IrVar *var, const IrNode *min, const IrNode *extent);
 /* `var` has the bounds of `value`; it is not replaced by it. */
 void arith_bind_value(Arith *arith, const IrVar *var, const IrNode *value);
 void arith_assume(Arith *arith, const IrNode *condition);

@@ -114,12 +114,15 @@ static void relate(Arith *arith, const IrVar *var, const IrNode *least, const Ir
         assume_order(arith, &var->node, gap, end);
 }
 
-void arith_bind_range(Arith *arith, const IrVar *var, const IrNode *min, const IrNode *extent) {
-    if (!arith_is_index(ir_dtype(&var->node))) {
+void arith_bind_index(Arith *arith, const IrVar *var, const IrNode *min, const IrNode *extent) {
+    if (arith_is_index(ir_dtype(&var->node)))
+        relate(arith, var, min, ir_add(arith->ctx, min, extent), 1);
+    else
         define(arith, var, ARITH_UNBOUNDED);
-        return;
-    }
-    relate(arith, var, min, ir_add(arith->ctx, min, extent), 1);
+}
+
+void arith_bind_range(Arith *arith, const IrVar *var, const IrNode *min, const IrNode *extent) {
+    arith_bind_index(arith, var, min, extent);
     if (ir_as_var(extent))
         assume_order(arith, ir_int(arith->ctx, ir_dtype(extent), 0), 1, extent);
 }

@@ -11,7 +11,7 @@ const IrAxis *axis_create(Arith *arith, const char *name, const IrNode *extent) 
     extent = arith_simplify(arith, ir_cast(ctx, DTYPE_INT64, extent));
     IrAxis axis = {
         .min = ir_int64(ctx, 0), .extent = extent, .var = ir_scalar_var(ctx, name, DTYPE_INT64)};
-    arith_bind_range(arith, axis.var, axis.min, extent);
+    arith_bind_index(arith, axis.var, axis.min, extent);
     return ir_as_axis(ir_new_axis(ctx, ctx->span, axis));
 }
 
