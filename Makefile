@@ -200,13 +200,17 @@ bench-torch: $(BUILD)/irc $(BUILD)/interop-venv/installed
 	$(INTEROP_PYTHON) -m bench.torch_compile $(BENCH)
 
 CROSS_CALLERS := $(BUILD)/tests/cross/caller-x86_64 $(BUILD)/tests/cross/caller-aarch64
+AARCH64 := llvm -mtriple=aarch64-linux-gnu
 # CORPUS is a folder of acceptance cases, with their driver in ../tools.
-test-cross: export IRC_BUILD = $(BUILD)
+test-cross: export IRC_BUILD = $(abspath $(BUILD))
+test-cross: export IRC_TEST_TARGETS = $(AARCH64);$(AARCH64) -mattr=+dotprod;$(AARCH64) -mattr=+i8mm
 test-cross: $(BUILD)/irc $(CROSS_CALLERS) $(if $(CORPUS),$(BUILD)/venv/installed)
 	$(PYTHON) -B tests/cross/check.py tests/cross/kernels.ir examples/cnn.ir
 	$(MANUAL_TEST) --needing cross
+	cd $(BUILD)/tests/cross && for kind in matmul groups convolution winograd; do \
+		$(WITH_TOOLS) $(PYTHON) $(CURDIR)/testdata/quantize/inputs/products.py $$kind 0 12 || exit; done
 	$(if $(CORPUS),$(BUILD)/venv/bin/python $(CORPUS)/../tools/conform run ops kernels --corpus $(CORPUS) \
-		--irc tests/cross/emulate.py -t 'llvm -mtriple=aarch64-linux-gnu' --flags=--qemu-cpu=cortex-a53)
+		--irc tests/cross/emulate.py -t '$(AARCH64)' --flags=--qemu-cpu=cortex-a53)
 
 # SUITE is a program that runs the node tests of the onnx package, and ONNX_TESTS its arguments.
 .PHONY: test-onnx

@@ -227,8 +227,11 @@ Group plan_stage(Scheduler *scheduler, Stage stage) {
     bool is_tiled = plan_is_tiled(scheduler, &tiles.stage, &tiles.contraction);
     if (!is_tiled)
         plan_integer_total(scheduler, scheduler->target->gpu ? &stage : &tiles.stage);
-    if ((is_tiled && plan_integer_tiles(scheduler, tiles.stage, tiles.contraction, &other)) ||
-        plan_dots(scheduler, tiles.stage, is_tiled ? &tiles.contraction : NULL, &other) ||
+    if (is_tiled && plan_integer_tiles(scheduler, tiles.stage, tiles.contraction, &other)) {
+        plan_integer_winograd(scheduler, &other);
+        return other;
+    }
+    if (plan_dots(scheduler, tiles.stage, is_tiled ? &tiles.contraction : NULL, &other) ||
         (is_tiled && plan_winograd(scheduler, &tiles.stage, &other)))
         return other;
     /* A GPU's vectors cross groups, which only whole axes allow. */

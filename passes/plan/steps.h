@@ -48,6 +48,8 @@ bool plan_integer_tiles(Scheduler *scheduler, Stage stage, Contraction contracti
 void plan_integer_total(const Scheduler *scheduler, Stage *stage);
 /* winograd.c. Returns false unless the stage is a 3x3 convolution that gains from the algorithm. */
 bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out);
+/* The same in exact integers. It replaces `group`, which has integer tiles. */
+void plan_integer_winograd(Scheduler *scheduler, Group *group);
 /* prefetching.c. In a loop over `row`, lets each costly map fetch the next row. */
 void plan_prefetching(Scheduler *scheduler, Plan *body, const IrAxis *row);
 

@@ -116,20 +116,66 @@ static Candidate best_candidate(Scheduler *scheduler, const Convolution *convolu
     return best;
 }
 
+static bool has_large_convolution(Scheduler *scheduler, const Stage *stage, Convolution *out) {
+    return window_match_convolution(scheduler->arith, stage, out) &&
+           plan_reads_only_weights(scheduler, out->contraction.right) &&
+           size_estimate(scheduler->ctx, out->contraction.rows) >= 1 &&
+           ir_int_or(out->channel->extent, 0) >= FEWEST_CHANNELS &&
+           ir_int_or(out->filter->extent, 0) >= FEWEST_CHANNELS;
+}
+
 /* A widened input has tensor cores for the direct sum, which are faster. */
 static bool is_eligible(Scheduler *scheduler, const Stage *stage, Convolution *out) {
     if (scheduler->strict_float || scheduler->leads_to_jump ||
         !dtype_equal(ir_dtype(stage->total), DTYPE_FLOAT32) ||
-        !window_match_convolution(scheduler->arith, stage, out))
+        !has_large_convolution(scheduler, stage, out))
         return false;
     const IrSelect *padded = ir_as_select(out->input);
-    bool is_plain = scheduler->target->gpu
-                        ? !ir_as_cast(out->input)
-                        : ir_as_load(padded ? padded->if_true : out->input) != NULL;
-    return is_plain && plan_reads_only_weights(scheduler, out->contraction.right) &&
-           size_estimate(scheduler->ctx, out->contraction.rows) >= 1 &&
-           ir_int_or(out->channel->extent, 0) >= FEWEST_CHANNELS &&
-           ir_int_or(out->filter->extent, 0) >= FEWEST_CHANNELS;
+    return scheduler->target->gpu ? !ir_as_cast(out->input)
+                                  : ir_as_load(padded ? padded->if_true : out->input) != NULL;
+}
+
+static void choose_blocks(Scheduler *scheduler, Group *group) {
+    PlannedWinograd *winograd = &group->winograd;
+    winograd->block_tiles =
+        plan_choose(scheduler, &group->stage, "winograd.block_tiles", winograd->block_tiles,
+                    block_sizes(scheduler->ctx, winograd->tile_axes));
+}
+
+/* The transforms make an input up to 4 times and a weight up to 9 times as large, and the total 4
+ * times. */
+static bool fits_integers(Arith *arith, const QuantizedProduct *product,
+                          const Convolution *convolution) {
+    double left = quantized_largest_steps(arith, product->left),
+           right = quantized_largest_steps(arith, product->right),
+           terms = CONVOLUTION_WINDOW * CONVOLUTION_WINDOW *
+                   (double)ir_int_or(convolution->channel->extent, INT32_MAX);
+    return 4 * left <= INT16_MAX && 9 * right <= INT16_MAX && 4 * terms * left * right <= INT32_MAX;
+}
+
+/* Its operands have 16 bits, so it gains only where the direct sum's would too. */
+void plan_integer_winograd(Scheduler *scheduler, Group *group) {
+    /* The cost model is for float32, whose products take twice as long beside the same transforms.
+     */
+    const double least_gain = 1.2;
+    Stage stage = group->stage;
+    QuantizedProduct product = group->integers.product;
+    Convolution convolution;
+    if (scheduler->target->gpu || product.group || group->integers.right_dtype.bits < 16)
+        return;
+    plan_sums_integers(scheduler, &stage, &product);
+    plan_integer_total(scheduler, &stage);
+    if (!has_large_convolution(scheduler, &stage, &convolution) ||
+        !fits_integers(scheduler->arith, &product, &convolution))
+        return;
+    Candidate best = best_candidate(scheduler, &convolution, 2);
+    bool gains = least_gain * best.cycles <
+                 direct_cycles(scheduler->target, likely_sizes(scheduler, &convolution, 1));
+    if (!plan_choose(scheduler, &stage, "choose_algorithm.winograd", gains ? 2 : 0,
+                     CANDIDATES(0, 2)))
+        return;
+    *group = (Group){METHOD_WINOGRAD, stage, .winograd = best.winograd};
+    choose_blocks(scheduler, group);
 }
 
 bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out) {
@@ -154,8 +200,6 @@ bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out) {
                                   gains ? best->winograd.results : 0, CANDIDATES(0, 2, 4));
     out->winograd = (results == 4 ? large : small).winograd;
     if (results && !scheduler->target->gpu)
-        out->winograd.block_tiles =
-            plan_choose(scheduler, stage, "winograd.block_tiles", out->winograd.block_tiles,
-                        block_sizes(ctx, out->winograd.tile_axes));
+        choose_blocks(scheduler, out);
     return results != 0;
 }

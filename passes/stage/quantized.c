@@ -108,7 +108,7 @@ static bool share(Arith *arith, const Stage *stage, const IrNode *parameter, int
            ir_int_or(term->extent, 1) % *group == 0;
 }
 
-static double largest_steps(Arith *arith, Quantized operand) {
+double quantized_largest_steps(Arith *arith, Quantized operand) {
     ArithBounds range = steps_range(arith, operand);
     return (double)int_max(-range.min, range.max);
 }
@@ -133,7 +133,8 @@ bool quantized_match_product(Arith *arith, const Stage *stage, const IrNode *lef
     /* A float total never wraps, so the integers that stand for it must not. */
     int64_t terms = out->group ? out->group : ir_int_or(axes_count(ctx, stage->reduce), INT32_MAX);
     return dtype_equal(ir_dtype(stage->total), DTYPE_FLOAT32) &&
-           (double)terms * largest_steps(arith, out->left) * largest_steps(arith, out->right) <=
+           (double)terms * quantized_largest_steps(arith, out->left) *
+                   quantized_largest_steps(arith, out->right) <=
                INT32_MAX;
 }
 

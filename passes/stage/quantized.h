@@ -22,6 +22,8 @@ static inline bool quantized_has_nibbles(Quantized operand) {
 }
 /* level - zero, in int32. */
 const IrNode *quantized_steps(IrContext *ctx, Quantized operand);
+/* The largest magnitude of those. */
+double quantized_largest_steps(Arith *arith, Quantized operand);
 /* The same value, with `offset` added to the level and to the zero. The level gets that dtype. */
 Quantized quantized_shift(Arith *arith, Quantized operand, int64_t offset, DType dtype);
 

@@ -21,7 +21,7 @@ X86 = "llvm -mtriple=x86_64-linux-gnu"
 # No row is tuned for a CPU with fast gathers, which qemu 7.2 gets wrong.
 CPUS = [
     (ARM, "cortex-a53", None),
-    (f"{ARM} -mcpu=neoverse-v2", "neoverse-n1", "cortex-a53"),
+    (f"{ARM} -mcpu=neoverse-v2", "max", "neoverse-n1"),
     (f"{ARM} -mattr=+sve", "max", "neoverse-n1"),
     (X86, "qemu64,-sse3", None),
     (f"{X86} -mcpu=x86-64-v2", "Nehalem", "qemu64"),

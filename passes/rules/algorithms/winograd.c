@@ -1,7 +1,10 @@
 /* Winograd's convolution for 3x3 windows of stride 1. For each tile of 2x2 or 4x4 results,
  *     result = A ((G weights Gt) . (B input Bt)) At
  * where the elementwise product, summed over the channels, is a batch of matrix products for the
- * tiler. That is 2.25 or 4 times fewer multiplications, for weights 1.8 or 4 times as large. */
+ * tiler. That is 2.25 or 4 times fewer multiplications, for weights 1.8 or 4 times as large.
+ *
+ * With tiles of 2x2 the algorithm is exact in integers, if G is doubled and the result divided
+ * by 4. */
 #include "passes/rules/algorithms/winograd.h"
 
 #include <math.h>
@@ -40,6 +43,18 @@ Winograd winograd_start(Scheduler *scheduler, const Group *group) {
                       group->winograd.tile_axes};
 }
 
+static bool has_integers(const Winograd *winograd) {
+    return dtype_is_integer(ir_dtype(winograd->stage.total));
+}
+
+DType winograd_dtype(const Winograd *winograd, bool is_input) {
+    return is_input && has_integers(winograd) ? DTYPE_INT16 : ir_dtype(winograd->stage.total);
+}
+
+static const IrNode *number(IrContext *ctx, DType dtype, double value) {
+    return dtype_is_float(dtype) ? ir_float(ctx, dtype, value) : ir_int(ctx, dtype, (int64_t)value);
+}
+
 /* sum + factor * value, where `sum` may be NULL. */
 static const IrNode *add_multiple(const Scheduler *scheduler, const IrNode *sum, double factor,
                                   const IrNode *value) {
@@ -48,8 +63,8 @@ static const IrNode *add_multiple(const Scheduler *scheduler, const IrNode *sum,
         return sum;
     if (fabs(factor) == 1 && (sum || factor > 0))
         return sum ? ir_binary(ctx, factor > 0 ? IR_ADD : IR_SUB, sum, value) : value;
-    const IrNode *literal = ir_float(ctx, DTYPE_FLOAT32, factor);
-    if (sum && target_has_fma(scheduler->target))
+    const IrNode *literal = number(ctx, ir_dtype(value), factor);
+    if (sum && ir_as_float(literal) && target_has_fma(scheduler->target))
         return ir_intrinsic(ctx, IR_INTRINSIC_FMA, IR_LIST(ctx, value, literal, sum));
     value = ir_mul(ctx, value, literal);
     return sum ? ir_add(ctx, sum, value) : value;
@@ -85,7 +100,7 @@ const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass p
     const Algorithm *algorithm = winograd->algorithm;
     IrVector values = {0}, stores = {0};
     for (int i = 0; i < algorithm->points; i++)
-        ir_push(ctx, &values, IR_NODE(ir_scalar_var(ctx, "x", DTYPE_FLOAT32)));
+        ir_push(ctx, &values, IR_NODE(ir_scalar_var(ctx, "x", winograd_dtype(winograd, is_input))));
     for (int i = 0; i < (is_input ? algorithm->points : algorithm->results); i++) {
         const IrNode *value =
             is_input ? input_row(winograd->scheduler, algorithm->input[i], ir_finish(values))
@@ -101,14 +116,17 @@ const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass p
     return body;
 }
 
-static Point new_point(Winograd *winograd, const IrAxis *channel, int rows) {
+static Point new_point(Winograd *winograd, bool is_input) {
     Scheduler *scheduler = winograd->scheduler;
-    return (Point){axis_create(scheduler->arith, "tile",
-                               winograd->tile_count ? winograd->tile_count
-                                                    : winograd->transformed->shape.items[2]),
-                   axis_fixed(scheduler->arith, "down", rows),
-                   axis_fixed(scheduler->arith, "across", winograd->algorithm->points), channel,
-                   IR_NODE(ir_scalar_var(scheduler->ctx, "result", DTYPE_FLOAT32))};
+    const IrAxis *channel = is_input ? winograd->convolution.channel : winograd->convolution.filter;
+    int rows = is_input ? winograd->algorithm->points : winograd->algorithm->results;
+    return (Point){
+        axis_create(scheduler->arith, "tile",
+                    winograd->tile_count ? winograd->tile_count
+                                         : winograd->transformed->shape.items[2]),
+        axis_fixed(scheduler->arith, "down", rows),
+        axis_fixed(scheduler->arith, "across", winograd->algorithm->points), channel,
+        IR_NODE(ir_scalar_var(scheduler->ctx, "result", winograd_dtype(winograd, is_input)))};
 }
 
 static IrList point_index(IrContext *ctx, const Point *point) {
@@ -161,14 +179,16 @@ const IrNode *winograd_pixel(const Winograd *winograd, IrList position) {
     IrContext *ctx = winograd->scheduler->ctx;
     const IrNode *exists = ir_and(ctx, is_within(winograd, position, 0, WINDOW - 1),
                                   is_within(winograd, position, 1, WINDOW - 1));
-    return ir_if_then_else(ctx, exists,
-                           winograd_at(winograd, winograd->convolution.input, position),
-                           ir_float(ctx, DTYPE_FLOAT32, 0));
+    DType dtype = winograd_dtype(winograd, true);
+    return ir_if_then_else(
+        ctx, exists,
+        ir_cast(ctx, dtype, winograd_at(winograd, winograd->convolution.input, position)),
+        number(ctx, dtype, 0));
 }
 
 WinogradSide winograd_input_side(Winograd *winograd) {
     IrContext *ctx = winograd->scheduler->ctx;
-    Point point = new_point(winograd, winograd->convolution.channel, winograd->algorithm->points);
+    Point point = new_point(winograd, true);
     const IrNode *source =
         winograd_pixel(winograd, winograd_position(winograd, point.down, point.across));
     return (WinogradSide){
@@ -180,14 +200,13 @@ WinogradSide winograd_output_side(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &winograd->stage;
-    Point point = new_point(winograd, winograd->convolution.filter, winograd->algorithm->results);
+    Point point = new_point(winograd, false);
     IrList position = winograd_position(winograd, point.down, point.across);
-    bool starts_at_zero = ir_as_float(stage->init) && ir_as_float(stage->init)->value == 0;
-    const IrNode *store = winograd_at(
-        winograd,
-        rule_finish(scheduler, stage,
-                    starts_at_zero ? point.result : ir_add(ctx, point.result, stage->init)),
-        position);
+    const IrNode *total =
+        has_integers(winograd) ? ir_binary_int(ctx, IR_SHIFT_RIGHT, point.result, 2) : point.result;
+    if (stage->init != number(ctx, ir_dtype(total), 0))
+        total = ir_add(ctx, total, stage->init);
+    const IrNode *store = winograd_at(winograd, rule_finish(scheduler, stage, total), position);
     store = ir_if(ctx, is_within(winograd, position, 1, 0), store, NULL);
     return (WinogradSide){point, false, ir_load(ctx, winograd->products, point_index(ctx, &point)),
                           store, is_within(winograd, position, 0, 0)};
@@ -196,18 +215,22 @@ WinogradSide winograd_output_side(Winograd *winograd) {
 /* The entry of G in the row `point`. */
 static const IrNode *weight_factor(const Winograd *winograd, const IrAxis *point, int column) {
     IrContext *ctx = winograd->scheduler->ctx;
-    const IrNode *factor = ir_float(ctx, DTYPE_FLOAT32, winograd->algorithm->weight[0][column]);
-    for (int row = 1; row < winograd->algorithm->points; row++)
-        factor = ir_select(ctx, ir_binary_int(ctx, IR_EQ, axis_var(point), row),
-                           ir_float(ctx, DTYPE_FLOAT32, winograd->algorithm->weight[row][column]),
-                           factor);
+    const IrNode *factor = NULL;
+    for (int row = 0; row < winograd->algorithm->points; row++) {
+        const IrNode *entry =
+            number(ctx, ir_dtype(winograd->stage.total),
+                   winograd->algorithm->weight[row][column] * (has_integers(winograd) ? 2 : 1));
+        factor =
+            factor ? ir_select(ctx, ir_binary_int(ctx, IR_EQ, axis_var(point), row), entry, factor)
+                   : entry;
+    }
     return factor;
 }
 
 Group winograd_products(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
-    Point point = new_point(winograd, winograd->convolution.channel, winograd->algorithm->points);
+    Point point = new_point(winograd, true);
     const IrNode *weight = NULL;
     for (int i = 0; i < WINDOW; i++) {
         const IrNode *row = NULL;
@@ -234,7 +257,11 @@ Group winograd_products(Winograd *winograd) {
                        IR_LIST(ctx, &point.tile->node, &winograd->convolution.filter->node));
     stage.indices = ir_axis_vars(ctx, stage.spatial);
     stage.reduce = IR_LIST(ctx, &winograd->convolution.channel->node);
-    stage.init = ir_float(ctx, DTYPE_FLOAT32, 0);
+    stage.init = number(ctx, ir_dtype(stage.total), 0);
     stage.finish = stage.total;
-    return (Group){METHOD_TILES, stage, .contraction = contraction};
+    if (!has_integers(winograd))
+        return (Group){METHOD_TILES, stage, .contraction = contraction};
+    stage.value = ir_mul(ctx, ir_cast(ctx, DTYPE_INT32, contraction.left),
+                         ir_cast(ctx, DTYPE_INT32, ir_cast(ctx, DTYPE_INT16, weight)));
+    return plan_stage(scheduler, stage);
 }

@@ -26,6 +26,9 @@ typedef struct {
 /* The rule then adds the buffers. */
 Winograd winograd_start(Scheduler *scheduler, const Group *group);
 
+/* That of the transformed input, or else of the products. */
+DType winograd_dtype(const Winograd *winograd, bool is_input);
+
 /* Where a pixel of the tile that `tile_axes` name lies in the image, down and across. */
 IrList winograd_position(const Winograd *winograd, const IrAxis *down, const IrAxis *across);
 /* `node`, a part of the stage, for the result at that position. */

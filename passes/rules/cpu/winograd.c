@@ -24,7 +24,7 @@ static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side
         scheduler->arith, "lane",
         ir_binary_int(ctx, IR_MIN, ir_sub(ctx, point->channel->extent, start), channels));
     const IrBuffer *halfway = rule_buffer(
-        scheduler, "halfway", DTYPE_FLOAT32,
+        scheduler, "halfway", ir_dtype(point->result),
         (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, channels, 0});
     IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(lane));
     const IrNode *first =
@@ -111,8 +111,9 @@ static void transform_output(Winograd *winograd, const IrNode *first_tile) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     WinogradSide side = winograd_output_side(winograd);
-    const IrNode *transform = transform_tile(winograd, &side),
-                 *body = winograd_guard(winograd, transform, compute_directly(winograd, &side));
+    const IrNode *body = transform_tile(winograd, &side);
+    if (winograd->pixel_peaks)
+        body = winograd_guard(winograd, body, compute_directly(winograd, &side));
     const IrNode *number = ir_add(ctx, first_tile, axis_var(side.point.tile));
     body = ir_if(ctx, ir_lt(ctx, number, axes_count(ctx, winograd->tile_axes)),
                  axes_at(ctx, body, winograd->tile_axes, number), NULL);
@@ -131,11 +132,12 @@ static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input)
 }
 
 static const IrBuffer *add_points(Winograd *winograd, const char *name, int64_t tiles,
-                                  const IrAxis *channel) {
+                                  bool is_input) {
     Scheduler *scheduler = winograd->scheduler;
+    const IrAxis *channel = is_input ? winograd->convolution.channel : winograd->convolution.filter;
     int64_t points = winograd->algorithm->points;
     const IrBuffer *buffer =
-        rule_buffer(scheduler, name, DTYPE_FLOAT32,
+        rule_buffer(scheduler, name, winograd_dtype(winograd, is_input),
                     (int64_t[]){points, points, tiles, ir_int_or(channel->extent, 0), 0});
     ir_push(scheduler->ctx, &scheduler->section->buffers, &buffer->node);
     return buffer;
@@ -145,7 +147,8 @@ void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     IrContext *ctx = scheduler->ctx;
     Winograd winograd = winograd_start(scheduler, group);
     winograd.convolution.input = with_channels_last(&winograd, winograd.convolution.input);
-    winograd_measure(&winograd);
+    if (dtype_is_float(ir_dtype(winograd.stage.total)))
+        winograd_measure(&winograd);
 
     const IrNode *tiles = axes_count(ctx, winograd.tile_axes);
     bool has_blocks = group->winograd.block_tiles > 0;
@@ -154,8 +157,8 @@ void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     Section section = {0};
     Scheduler inner = rule_enter(scheduler, &section, scheduler->is_in_parallel || has_blocks);
     winograd.scheduler = &inner;
-    winograd.transformed = add_points(&winograd, "transformed", size, winograd.convolution.channel);
-    winograd.products = add_points(&winograd, "products", size, winograd.convolution.filter);
+    winograd.transformed = add_points(&winograd, "transformed", size, true);
+    winograd.products = add_points(&winograd, "products", size, false);
     winograd.tile_count = ir_as_int(tiles) ? NULL : blocks.inner->extent;
     const IrNode *first_tile = ir_mul_int(ctx, axis_var(blocks.outer), size);
     transform_input(&winograd, first_tile);

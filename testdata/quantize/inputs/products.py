@@ -21,6 +21,7 @@ DTYPES = {
     "float16": ("F16", "e", -4, 4),
 }
 BYTES = ["int8", "uint8"]
+EMULATOR = Path(__file__).resolve().parents[3] / "tests/cross/emulate.py"
 
 
 class Case:
@@ -117,13 +118,21 @@ class Case:
         image = (self.pick(1, 2), groups * channels, *sides)
         weight = (groups * filters, channels, *[window] * len(sides))
         options = f"strides={self.pick(1, 2)}, padding={self.pick(0, 1)}, groups={groups}"
+        return self.convolve(image, weight, options)
+
+    def winograd(self):
+        channels, filters = self.pick((27, 48), (28, 64))
+        image = (self.pick(1, 2), channels, *self.pick((10, 12), (9, 11)))
+        return self.convolve(image, (filters, channels, 3, 3), "padding=1")
+
+    def convolve(self, image, weight, options):
         if self.pick(True, False):
             operands = self.dequantized(image, None, False), self.dequantized(weight, 0, True)
         else:
             each_filter = (weight[0], *[1] * (len(weight) - 1))
             operands = self.centered(image, (), False), self.centered(weight, each_filter, True)
             options += ', out_dtype="int32"'
-        return f"R.nn.conv{len(sides)}d({operands[0]}, {operands[1]}, {options})"
+        return f"R.nn.conv{len(image) - 2}d({operands[0]}, {operands[1]}, {options})"
 
     def write(self, formula):
         tensors = self.inputs | self.weights
@@ -146,12 +155,14 @@ class Case:
         Path("case.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + body)
 
 
-def result(*options):
-    command = ["irc", "run", "case.ir", "-i", "case.safetensors", "-o", "out.npy", *options]
-    subprocess.run(command, check=True)
-    data = Path("out.npy").read_bytes()
-    start = data.index(b"\n") + 1
-    return list(memoryview(data[start:]).cast("f" if b"<f4" in data[:start] else "i"))
+def result(target, *options):
+    is_foreign = "aarch64" in target and platform.machine() != "aarch64"
+    program = EMULATOR if is_foreign else "irc"
+    files = ["case.ir", "-i", "case.safetensors", "-o", "out.safetensors"]
+    subprocess.run([program, "run", *files, "-t", target, *options], check=True)
+    data = Path("out.safetensors").read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    return list(memoryview(data[start:]).cast("f" if b'"F32"' in data[:start] else "i"))
 
 
 def targets():
@@ -168,5 +179,5 @@ for seed in range(int(sys.argv[2]), int(sys.argv[3])):
     case = Case(seed)
     case.write(getattr(case, sys.argv[1])())
     target = targets()[seed % len(targets())]
-    is_same = result("-t", "interp") == result("-t", target, "--check-bounds")
+    is_same = result("interp") == result(target, "--check-bounds")
     assert is_same, f"seed {seed}, {target}:\n{Path('case.ir').read_text()}"
