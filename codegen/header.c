@@ -261,6 +261,7 @@ const char *header_write(IrContext *ctx, const IrModule *module, const CodegenOp
         if (!ir_is_entry_point(function) || map_has(&transforms, ir_name(function)))
             continue;
         IrEntryPoint entry = ir_entry_point(ctx, module, function);
+        ir_mark_updated_inputs(ctx, &entry);
         if (abi_whole_call(&entry) == ABI_RESULT) {
             IrEntryPoint plain = abi_plain_entry(entry);
             declare(&writer, &plain, ABI_CALL, "Calls %s, and drops what it returns.");

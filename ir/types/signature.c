@@ -7,17 +7,23 @@
 #include "ir/traversal/walk.h"
 #include "ir/types/relation.h"
 
-/* Finds the memory that a PrimFunc may write, through views, pointers and calls. The answer is the
+/* Finds the memory that a function may write, through views, pointers and calls. The answer is the
  * same before and after lowering. */
 typedef struct {
     IrContext *ctx;
     const IrModule *module;
-    Map *by_callee; /* PrimFunc to its `written`, so that each is walked once. */
+    Map *by_callee; /* A function to its `written`, so that each is walked once. */
     Map *written;   /* The set of pointer variables. */
     Map sources;    /* A pointer variable to the expression that it was made from. */
+    bool is_in_graph;
 } WriteFinder;
 
-static const Map *written_pointers(WriteFinder finder, const IrPrimFunc *function);
+static const Map *written_pointers(WriteFinder finder, const IrNode *function);
+
+static IrList parameters_of(const IrNode *function) {
+    return ir_as_prim_func(function) ? ir_as_prim_func(function)->parameters
+                                     : ir_as_function(function)->parameters;
+}
 
 /* Marks whatever `value` may point into. */
 static void mark_written(WriteFinder *finder, const IrNode *value) {
@@ -32,6 +38,12 @@ static void mark_written(WriteFinder *finder, const IrNode *value) {
     } else if (select && dtype_is_handle(ir_dtype(value))) {
         mark_written(finder, select->if_true);
         mark_written(finder, select->if_false);
+    } else if (ir_as_call(value) || ir_as_tuple(value)) {
+        IR_EACH (IrNode, part,
+                 ir_as_call(value) ? ir_as_call(value)->arguments : ir_as_tuple(value)->fields)
+            mark_written(finder, part);
+    } else if (ir_as_field(value)) {
+        mark_written(finder, ir_as_field(value)->tuple);
     } else if (ir_as_buffer(value)) {
         mark_written(finder, ir_identity_of(value));
     } else if (ir_as_var(value) && map_add(finder->ctx->arena, finder->written, value)) {
@@ -41,13 +53,17 @@ static void mark_written(WriteFinder *finder, const IrNode *value) {
 
 static void mark_call(WriteFinder *finder, const IrCall *call) {
     const IrGlobal *global = ir_as_global(call->callee);
-    const IrPrimFunc *callee =
-        global ? ir_as_prim_func(ir_find_function(finder->ctx, finder->module, global->name))
-               : NULL;
-    const Map *written = callee ? written_pointers(*finder, callee) : NULL;
+    const IrNode *callee =
+        global ? ir_find_function(finder->ctx, finder->module, global->name) : NULL;
+    const Map *written = ir_as_prim_func(callee) || ir_as_function(callee)
+                             ? written_pointers(*finder, callee)
+                             : NULL;
+    /* An external function of a graph gets tensors, and is taken to respect its arguments. */
+    if (!written && finder->is_in_graph)
+        return;
     for (int i = 0; i < call->arguments.count; i++)
-        if (!written || i >= callee->parameters.count ||
-            map_has(written, ir_identity_of(callee->parameters.items[i])))
+        if (!written || i >= parameters_of(callee).count ||
+            map_has(written, ir_identity_of(parameters_of(callee).items[i])))
             mark_written(finder, call->arguments.items[i]);
 }
 
@@ -68,6 +84,9 @@ static IrWalkStep find_writes(const IrNode *node, void *state) {
         map_put(finder->ctx->arena, &finder->sources, match->buffer->data, match->source->buffer);
     else if (let && dtype_is_handle(ir_dtype(IR_NODE(let->var))))
         map_put(finder->ctx->arena, &finder->sources, let->var, let->value);
+    else if (ir_as_binding(node) && ir_as_binding(node)->var->node.type->type_kind != IR_TYPE_SHAPE)
+        map_put(finder->ctx->arena, &finder->sources, ir_as_binding(node)->var,
+                ir_as_binding(node)->value);
     else if (ir_as_store(node))
         mark_written(finder, IR_NODE(ir_as_store(node)->buffer));
     else if (ir_as_call(node))
@@ -77,17 +96,18 @@ static IrWalkStep find_writes(const IrNode *node, void *state) {
     return IR_WALK_ENTER;
 }
 
-static const Map *written_pointers(WriteFinder finder, const IrPrimFunc *function) {
+static const Map *written_pointers(WriteFinder finder, const IrNode *function) {
     finder.written = map_get(finder.by_callee, function);
     if (finder.written)
         return finder.written;
     finder.written = ARENA_NEW(finder.ctx->arena, Map);
     finder.sources = (Map){0};
+    finder.is_in_graph = ir_as_function(function);
     map_put(finder.ctx->arena, finder.by_callee, function, finder.written);
     /* A recursive call may pass on a pointer that is only later found to be written. */
     for (int known = -1; known != finder.written->count;) {
         known = finder.written->count;
-        ir_walk(finder.ctx, function->body, find_writes, &finder);
+        ir_walk(finder.ctx, function, find_writes, &finder);
     }
     return finder.written;
 }
@@ -96,7 +116,7 @@ static IrEntryPoint kernel_entry_point(IrContext *ctx, const IrModule *module,
                                        const IrPrimFunc *function) {
     Map by_callee = {0};
     const Map *written = written_pointers(
-        (WriteFinder){.ctx = ctx, .module = module, .by_callee = &by_callee}, function);
+        (WriteFinder){.ctx = ctx, .module = module, .by_callee = &by_callee}, &function->node);
     IrEntryPoint entry = {.function = &function->node};
     IrVector types = {0};
     IR_EACH (IrNode, parameter, function->parameters) {
@@ -130,6 +150,21 @@ static IrList flatten_parameters(IrContext *ctx, IrList parameters, IrSlots *slo
     IR_EACH (IrNode, parameter, parameters)
         flatten(ctx, ir_name(parameter), parameter->type, slots);
     return ir_types_of(ctx, parameters);
+}
+
+void ir_mark_updated_inputs(IrContext *ctx, IrEntryPoint *entry) {
+    const Map *written =
+        written_pointers((WriteFinder){.ctx = ctx, .module = entry->module, .by_callee = &(Map){0}},
+                         entry->function);
+    IR_EACH (IrNode, parameter, parameters_of(entry->function)) {
+        IrSlots parts = {0};
+        if (ir_as_function(entry->function) && map_has(written, parameter))
+            flatten(ctx, ir_name(parameter), parameter->type, &parts);
+        VECTOR_EACH (const IrSlot, part, parts)
+            VECTOR_EACH (IrSlot, input, entry->inputs)
+                input->is_written |=
+                    input->name == part->name && input->type->type_kind == IR_TYPE_TENSOR;
+    }
 }
 
 /* The transform that `function` names, or NULL. */

@@ -41,6 +41,9 @@ typedef struct {
 IrEntryPoint ir_entry_point(IrContext *ctx, const IrModule *module, const IrNode *function);
 /* The inputs and then the weights. */
 IrSlots ir_entry_arguments(IrContext *ctx, const IrEntryPoint *entry);
+/* Sets `is_written` also for the inputs that the kernels of a lowered Relax function write. Those
+ * are no results, so this is only for describing the function. */
+void ir_mark_updated_inputs(IrContext *ctx, IrEntryPoint *entry);
 /* The number of tensors that a run gives: the buffers that a PrimFunc writes, and the results. */
 int ir_entry_result_count(const IrEntryPoint *entry);
 

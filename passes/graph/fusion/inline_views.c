@@ -4,6 +4,7 @@
  * The copy is left for any use that cannot do so. A plain reshape is not inlined, since
  * RewriteDataflowReshape makes it free; one of a slice becomes part of that slice. */
 #include "ir/statement.h"
+#include "ir/traversal/walk.h"
 #include "passes/graph/fusion/kernel_view.h"
 #include "passes/graph/rewriter.h"
 #include "passes/stage/kernel_pattern.h"
@@ -13,9 +14,11 @@
 enum { MOST_VARIANTS = 4 };
 
 typedef struct {
-    Map views;    /* A variable to an array with a KernelView for each of its tensors. */
-    Map refused;  /* The kernels that do more than copy. */
-    Map variants; /* A kernel to the set of those that have taken its place. */
+    Map views;         /* A variable to an array with a KernelView for each of its tensors. */
+    Map refused;       /* The kernels that do more than copy. */
+    Map variants;      /* A kernel to the set of those that have taken its place. */
+    IrVector fleeting; /* The views of tensors that are overwritten. They last until a write. */
+    bool has_closures; /* A closure's body may run after any write. */
     bool has_changed;
 } Inlining;
 
@@ -118,13 +121,39 @@ static bool admit_variant(IrContext *ctx, Inlining *inlining, const IrGlobal *ke
     return map_has(variants, variant);
 }
 
+static void start_function(GraphRewriter *rewriter) {
+    Inlining *inlining = rewriter->state;
+    inlining->has_closures =
+        ir_contains_kind(rewriter->ctx, &rewriter->function->body->node, IR_FUNCTION);
+}
+
+/* Whether the binding may give or take views. It ends those that it may spoil. */
+static bool takes_part(GraphRewriter *rewriter, const IrBinding *binding) {
+    IrContext *ctx = rewriter->ctx;
+    Inlining *inlining = rewriter->state;
+    if (graph_is_movable(ctx, rewriter->pass->module, &rewriter->overwritten, binding) &&
+        !inlining->fleeting.count)
+        return true;
+    if (!graph_is_pure(ctx, rewriter->pass->module, binding->value) ||
+        graph_may_write(binding->value)) {
+        VECTOR_EACH (const IrNode *, var, inlining->fleeting)
+            map_put(ctx->arena, &inlining->views, *var, NULL);
+        inlining->fleeting.count = 0;
+        return false;
+    }
+    if (inlining->has_closures || map_has(&rewriter->overwritten, binding->var))
+        return false;
+    ir_push(ctx, &inlining->fleeting, &binding->var->node);
+    return true;
+}
+
 static const IrNode *inline_views(GraphRewriter *rewriter, const IrBinding *binding) {
     IrContext *ctx = rewriter->ctx;
     Inlining *inlining = rewriter->state;
     const IrField *field = ir_as_field(binding->value);
     const IrKernelCall *call = ir_as_kernel_call(binding->value);
-    if ((!field && !call) || binding->var->node.type != binding->value->type ||
-        !graph_is_movable(ctx, rewriter->pass->module, &rewriter->overwritten, binding))
+    if (!takes_part(rewriter, binding) || (!field && !call) ||
+        binding->var->node.type != binding->value->type)
         return NULL;
     if (field) {
         const KernelView *parts = map_get(&inlining->views, field->tuple);
@@ -141,7 +170,9 @@ static const IrNode *inline_views(GraphRewriter *rewriter, const IrBinding *bind
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     Inlining inlining = {0};
-    module = graph_rewrite(pass, module, (GraphRules){.rule = inline_views, .state = &inlining});
+    module = graph_rewrite(
+        pass, module,
+        (GraphRules){.rule = inline_views, .prepare = start_function, .state = &inlining});
     if (!inlining.has_changed)
         return module;
     IrModuleEditor editor = ir_edit_module(pass->ctx, module);
