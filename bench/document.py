@@ -70,7 +70,7 @@ def group_table(results: list[Measurement]) -> str:
 
 
 def peak_table(results: list[Measurement], peak: float) -> str:
-    engines = [engine for engine in results[0].seconds if engine != "tvm"]
+    engines = [engine for engine in engines_of(results) if engine != "tvm"]
     rows = [[r.workload, *(r.peak_share(engine, peak) for engine in engines)] for r in results]
     return (
         f"One core's peak is {peak:.1f} GFLOP/s. These are the shares of it that the median call "

@@ -31,7 +31,8 @@ CpuTile cpu_tile_best(const Target *target, DType dtype, double rows, double col
                       int most) {
     CpuTile best = {1, fewest, INFINITY};
     int64_t total = (int64_t)ceil(fmin(columns, INT32_MAX) / target_lanes(target, dtype));
-    for (int vectors = fewest; vectors <= most; vectors++)
+    /* Of equals the widest is kept, since it reads fewer rows at once. */
+    for (int vectors = most; vectors >= fewest; vectors--)
         for (int height = 1; height <= cpu_tile_most_rows(target, vectors); height++) {
             int edge = cpu_tile_edge_vectors(total, vectors);
             double cycles =
