@@ -144,8 +144,10 @@ static const IrNode *read_shared_weight(GraphRewriter *rewriter, const IrBinding
         !ir_is_int(graph_permutation(ctx, permute).items[0], 1))
         return NULL;
     const IrNode *weight = first_operand(permute);
-    if (!graph_is_known_ahead(rewriter, weight) || !ir_as_var(weight) ||
-        graph_has_one_use(rewriter, weight))
+    /* A parameter's place in the signature counts as a use. */
+    int readers = (int)map_get_int(&rewriter->uses, weight) -
+                  (ir_list_find(rewriter->function->parameters, weight) >= 0);
+    if (!graph_is_known_ahead(rewriter, weight) || readers < 2)
         return NULL;
     return op_call(ctx, "R.linear", IR_LIST(ctx, first_operand(call), weight), call->attributes);
 }
