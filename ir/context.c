@@ -158,14 +158,27 @@ void ir_report(IrContext *ctx, IrSpan span, const char *severity, const char *fo
     fputs(ir_diagnostic(ctx, span, severity, message), ctx->messages);
 }
 
+void ir_open_scratch(IrContext *ctx) { VECTOR_PUSH(ctx->arena, &ctx->scratches, arena_create()); }
+
+void ir_close_scratch(IrContext *ctx) {
+    arena_destroy(ctx->scratches.items[--ctx->scratches.count]);
+}
+
+Arena *ir_scratch(const IrContext *ctx) {
+    return ctx->scratches.count ? ctx->scratches.items[ctx->scratches.count - 1] : ctx->arena;
+}
+
 bool ir_try(IrContext *ctx, void (*action)(IrContext *, void *), void *state) {
     jmp_buf landing, *outer = ctx->landing;
     IrSpan span = ctx->span;
+    int open = ctx->scratches.count;
     ctx->landing = &landing;
     if (setjmp(landing) == 0) {
         action(ctx, state);
         ctx->error = NULL; /* An inner failure may have been caught. */
     }
+    while (ctx->scratches.count > open)
+        ir_close_scratch(ctx);
     ctx->landing = outer;
     ctx->span = span;
     return ctx->error == NULL;

@@ -35,6 +35,7 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
+    VECTOR(Arena *) scratches; /* See `ir_open_scratch`. */
     /* Where an error points when it has no span of its own, as in an interned expression. */
     IrSpan span;
     const char *error; /* The finished diagnostic of the last failure, with its final newline. */
@@ -46,6 +47,12 @@ typedef struct {
     const struct IrType *scalar_types[64];
     uint32_t last_id;
 } IrContext;
+
+/* Memory for analyses whose results no node points to. It lasts until the innermost open scope is
+ * closed, or a failure leaves it. Outside any scope it is the context's arena. */
+void ir_open_scratch(IrContext *ctx);
+void ir_close_scratch(IrContext *ctx);
+Arena *ir_scratch(const IrContext *ctx);
 
 IrContext *ir_context_create(void);
 void ir_context_destroy(IrContext *ctx);

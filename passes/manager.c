@@ -25,7 +25,9 @@ static const IrModule *run_step(PassManager *manager) {
     IR_EACH (IrNode, function, module->functions) {
         manager->function = ir_name(function);
         ctx->span = function->span;
+        ir_open_scratch(ctx);
         ir_push(ctx, &functions, run_on_function(info, &pass, function));
+        ir_close_scratch(ctx);
     }
     manager->function = NULL;
     if (ir_list_same(ir_finish(functions), module->functions))
@@ -41,11 +43,13 @@ const IrModule *pass_manager_run(PassManager *manager, PassList passes, const Ir
         manager->input = module;
         if (manager->before)
             manager->before(manager);
+        ir_open_scratch(manager->ctx);
         module = run_step(manager);
         manager->is_verifying = true;
         if (module != manager->input)
             ir_verify(manager->ctx, module);
         manager->is_verifying = false;
+        ir_close_scratch(manager->ctx);
         manager->ctx->span = IR_NO_SPAN;
         if (manager->after)
             manager->after(manager, module);

@@ -10,6 +10,7 @@
 typedef struct Arith Arith;
 
 /* Returns an analyser that knows nothing yet. */
+/* It lives in `ir_scratch`, so one that a pass creates ends with that pass. */
 Arith *arith_create(IrContext *ctx);
 IrContext *arith_context(const Arith *arith);
 

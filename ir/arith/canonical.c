@@ -15,7 +15,7 @@ const Polynomial *polynomial_atom(Arith *arith, const IrNode *atom) {
     if (bounds.min == bounds.max && bounds.min != INT64_MIN && bounds.max != INT64_MAX &&
         !(atom->effects & IR_HAS_EFFECT))
         return polynomial_constant(arith, bounds.min);
-    return polynomial_term(arith, 1, IR_LIST(arith->ctx, atom));
+    return polynomial_term(arith, 1, (IrList){arena_copy(arith->arena, &atom, sizeof atom), 1});
 }
 
 const Polynomial *polynomial_operation(Arith *arith, IrOperator op, const Polynomial *a,

@@ -3,8 +3,8 @@
 #include "ir/traversal/layout.h"
 
 Arith *arith_create(IrContext *ctx) {
-    Arith *arith = ARENA_NEW(ctx->arena, Arith);
-    *arith = (Arith){.ctx = ctx, .dtype = DTYPE_INT64};
+    Arith *arith = ARENA_NEW(ir_scratch(ctx), Arith);
+    *arith = (Arith){.ctx = ctx, .arena = ir_scratch(ctx), .dtype = DTYPE_INT64};
     return arith;
 }
 
@@ -14,8 +14,8 @@ Memo *arith_memo(Arith *arith, const IrNode *node) {
     int stamp = arith->facts.count ? arith->facts.items[arith->facts.count - 1]->stamp : 0;
     Memo *memo = map_get(&arith->memos, node);
     if (!memo) {
-        memo = ARENA_NEW(arith->ctx->arena, Memo);
-        map_put(arith->ctx->arena, &arith->memos, node, memo);
+        memo = ARENA_NEW(arith->arena, Memo);
+        map_put(arith->arena, &arith->memos, node, memo);
     }
     if (memo->stamp != stamp)
         *memo = (Memo){.stamp = stamp};
@@ -44,12 +44,12 @@ int arith_mark(const Arith *arith) { return arith->facts.count; }
 void arith_restore(Arith *arith, int mark) {
     while (arith->facts.count > mark) {
         const Fact *fact = arith->facts.items[--arith->facts.count];
-        map_put(arith->ctx->arena, &arith->latest, fact->subject, fact->previous);
+        map_put(arith->arena, &arith->latest, fact->subject, fact->previous);
     }
 }
 
 static Fact *push_fact(Arith *arith, const IrNode *subject, ArithBounds bounds) {
-    Arena *arena = arith->ctx->arena;
+    Arena *arena = arith->arena;
     Fact *fact = ARENA_NEW(arena, Fact);
     const Fact *previous = map_get(&arith->latest, subject);
     *fact = (Fact){

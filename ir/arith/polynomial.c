@@ -4,7 +4,7 @@
 enum { TERM_LIMIT = 32, DEGREE_LIMIT = 8 };
 
 static const Polynomial *finish(Arith *arith, const Term *terms, int count, int64_t constant) {
-    Arena *arena = arith->ctx->arena;
+    Arena *arena = arith->arena;
     Polynomial result = {count ? arena_copy(arena, terms, (size_t)count * sizeof *terms) : NULL,
                          count, constant};
     return arena_copy(arena, &result, sizeof result);

@@ -42,6 +42,7 @@ typedef struct {
 
 struct Arith {
     IrContext *ctx;
+    Arena *arena; /* The scratch memory that was open when it was created. */
     VECTOR(const Fact *) facts;
     Map latest; /* Subject to its newest fact. */
     Map memos;
