@@ -18,6 +18,7 @@
 #include "ir/traversal/walk.h"
 #include "passes/plan/cost/work.h"
 #include "passes/schedule/file.h"
+#include "passes/schedule/primitives.h"
 #include "passes/schedule/steps.h"
 #include "support/file.h"
 #include "support/integer.h"
@@ -337,6 +338,7 @@ START_TEST(random_schedule_keeps_results) {
     for (int i = 0; i < ATTEMPTS && chooser.schedule.steps.count < MOST_STEPS; i++)
         try_step(&chooser);
     Replay job = {module, schedule_file_print(&chooser.schedule, function)};
+    ck_assert(schedule_implement_intrinsics(&chooser.schedule));
     if (getenv("IRC_FIRST_SEED"))
         fprintf(stderr, "# seed %d\n%s\n%s\n", _i, job.text,
                 ir_show(ctx, &chooser.schedule.function->node));

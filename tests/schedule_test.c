@@ -18,6 +18,8 @@ typedef struct {
 } Outcome;
 
 // clang-format off
+#define TILED "a, x = sch.split($i, [2, 3]); b, y = sch.split($j, [2, 4]); c, z = sch.split($k, [2, 5]);" \
+              "sch.reorder(a, b, c, x, y, z); sch.blockize(x);"
 static const Outcome outcomes[] = {
     {"matmul", "sch.split($j, [None, 4])", "i:6{j_0:2{j_1:4{k:10{C}}}}", "j_0 * 4 + j_1"},
     {"matmul", "sch.split($k, [2, None, 3])", "k_0:2{k_1:2{k_2:3{C?}}}", NULL},
@@ -66,6 +68,14 @@ static const Outcome outcomes[] = {
      "j:8{[B_local]ax0:10{B_local} k:10{C}}", NULL},
     {"matmul", "sch.cache_read(block='C', read_buffer_index=1, storage_scope='local')", "[B_local]", NULL},
     {"matmul", "sch.cache_write('D', 0, 'global')", "[D_global]", NULL},
+    {"matmul", TILED "sch.cache_write('C_o', 0, 'local')", "{C_o}}} v0:6{v1:8{C_local}}", NULL},
+    {"matmul", TILED "sch.annotate('C_o', 'note', 1); sch.unannotate(sch.decompose_reduction('C_o', c), 'note')",
+     "j_0:2{C_o_init k_0:2{C_o}}", NULL},
+    {"matmul", TILED "rows = 3; sch.transform_layout('C', lambda i, j: (i // rows, j // 4, i % rows, j % 4));"
+     "sch.reverse_compute_at(sch.cache_write('C_o', 0, 'local'), a)", "{C_o}} ax1:2{ax2:3{ax3:4{C_local}}}", NULL},
+    {"matmul", "sch.reverse_compute_at('D', $i); sch.compute_at('C', sch.get_loops('D')[1])", "i:6{ax1:8{[C]ax2:10{C} D}}", NULL},
+    {"matmul", "sch.pad_einsum('C', [4, 1, 1]); sch.cache_write('C', 0, 'local');"
+     "sch.transform_layout('C_pad', lambda i, j: (i // 4, j, i % 4)); sch.reverse_compute_inline('C_pad')", "{C_pad_local}", "< 6:"},
     {"matmul", "sch.parallel(sch.fuse(*sch.get_loops('C')[:-1]))", "parallel i_j_fused:48{", NULL},
     {"matmul", "*a, b = sch.get_loops('C'); sch.reorder(b, *a[1:9], a[0])", "k:10{j:8{i:6{C}}}", NULL},
     {"matmul", "a, *b, c, d = sch.get_loops('C'); sch.reorder(d, *b, c, a)", "k:10{j:8{i:6{C}}}", NULL},
@@ -168,6 +178,7 @@ static const struct {
     {"in_place", "sch.reverse_compute_at('new', $p)", "may reverse a dependence"},
     {"matmul", "sch.cache_read('C', 'C', 'local')", "does not only read"},
     {"in_place", "sch.cache_write('count', 'Out', 'local')", "before it reads"},
+    {"matmul", TILED "sch.decompose_reduction('C_o', c); sch.cache_write('C_o', 0, 'local')", "before it reads"},
     {"matmul", "sch.decompose_reduction('D', $x)", "has no init"},
     {"matmul", "sch.reorder($k, $j); sch.decompose_reduction('C', $j)", "loops of their own"},
     {"matmul", "sch.rfactor($j, 0)", "does not run a sum"},

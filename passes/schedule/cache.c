@@ -182,20 +182,53 @@ IrList schedule_cache_inplace(Schedule *schedule, const char *block, const IrBuf
     return IR_LIST(ctx, ir_string(ctx, in), ir_string(ctx, out));
 }
 
-/* The block's first access to the buffer, if that is a write and every other one is to the same
- * element and comes after it. Then nothing that the buffer held before is read. */
+/* Whether `access`, in the body of a block that holds others, stays within the tile that `start`
+ * has written in that block's init. */
+static bool is_in_tile(const Caching *caching, const IrAccess *start, const IrAccess *access) {
+    IrContext *ctx = caching->schedule->ctx;
+    Arith *arith = schedule_facts(caching->schedule, &caching->nest.block->node);
+    int depth = ir_common_depth(start, access);
+    IrSweep tile;
+    if (!start->is_init || access->is_init ||
+        !ir_sweep(ctx, arith, ir_list_slice(start->loops, depth, start->loops.count),
+                  start->indices, IR_EMPTY, &tile))
+        return false;
+    IR_EACH (IrNode, index, access->indices) {
+        ArithInterval used = ir_index_interval(ctx, arith, access, index, ir_first_loops(depth));
+        const IrRange *range = ir_as_range(tile.box.items[0]);
+        if (!used.min || !used.max || schedule_clamp(ctx, arith, NULL, used.min, range) ||
+            schedule_clamp(ctx, arith, NULL, used.max, range))
+            return false;
+        tile.box = ir_list_slice(tile.box, 1, tile.box.count);
+    }
+    return true;
+}
+
+/* The block's first access to the buffer, if that is a write and every other one is to an element
+ * that it has written. Then nothing that the buffer held before is read. */
 static const IrAccess *first_write(Caching *caching, const IrAccesses *accesses) {
     const IrAccess *first = NULL;
     VECTOR_EACH (const IrAccess, access, *accesses) {
         if (access->buffer != caching->buffer)
             continue;
         first = first ? first : access;
+        bool is_same = ir_list_same(access->indices, first->indices) &&
+                       ir_list_same(access->loops, first->loops);
         if (first->is_read || !first->is_certain ||
-            !ir_list_same(access->indices, first->indices) ||
-            !ir_list_same(access->loops, first->loops))
+            !(is_same || is_in_tile(caching, first, access)))
             return NULL;
     }
     return first;
+}
+
+/* Whether `statement` is one store, or a tile of it as blockize makes: loops and a block around it,
+ * with no condition. */
+static bool always_stores(const IrNode *statement) {
+    const IrBlock *block = ir_as_block(statement);
+    if (block)
+        return !block->predicate && !block->init && always_stores(block->body);
+    return ir_as_for(statement) ? always_stores(ir_as_for(statement)->body)
+                                : statement->kind == IR_STORE;
 }
 
 /* Finds the elements that the block writes, and the condition under which it writes any. */
@@ -203,8 +236,8 @@ static bool find_written(Caching *caching, const IrAccess *write, IrList *box,
                          const IrNode **condition) {
     IrContext *ctx = caching->schedule->ctx;
     const IrBlock *block = caching->nest.block;
-    const IrNode *first = block->init ? block->init : block->body;
-    if (write->block != block || first->kind != IR_STORE || write->is_init != (block->init != NULL))
+    if (!always_stores(block->init ? block->init : block->body) ||
+        write->is_init != (block->init != NULL))
         return false;
     Arith *arith = schedule_facts(caching->schedule, caching->top);
     IrVector values = {0}, starts = {0};
@@ -215,7 +248,7 @@ static bool find_written(Caching *caching, const IrAccess *write, IrList *box,
             ir_push(ctx, &starts, axis->min);
         }
     IrSweep sweep;
-    if (!ir_sweep(ctx, arith, write->loops, ir_finish(values),
+    if (!schedule_sweep(ctx, arith, write->loops, ir_finish(values),
                   schedule_conjuncts(ctx, block->predicate), &sweep) ||
         sweep.other.count || sweep.used != ir_first_loops(write->loops.count))
         return false;

@@ -253,7 +253,7 @@ static const IrNode *follow_tiles(Move *move, const IrAccess *write, const IrLoa
     IrList inner = ir_list_slice(write->loops, move->depth, write->loops.count);
     if (!ir_sweep(ctx, move->around, write->loops, write->indices, write->conditions, &whole) ||
         ir_first_loops(move->depth) & ~whole.used ||
-        !ir_sweep(ctx, move->inside, inner, whole.values, whole.absorbed, &tile) ||
+        !schedule_sweep(ctx, move->inside, inner, whole.values, whole.absorbed, &tile) ||
         tile.other.count)
         return NULL;
     IrList outer = ir_loop_vars(ctx, ir_list_slice(write->loops, 0, move->depth));

@@ -6,9 +6,11 @@
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/schedule/reduction.h"
+#include "support/words.h"
 
-static bool is_init_of(const IrAccess *access, const IrBlock *block) {
-    return access->is_init && access->block == block;
+static bool is_init_of(IrContext *ctx, const IrAccess *access, const IrBlock *block) {
+    return access->is_init &&
+           (access->block == block || ir_contains(ctx, block->init, &access->block->node));
 }
 
 /* Checks that whatever meets the init does so later in the same iteration of the spatial loops. */
@@ -19,8 +21,8 @@ static bool check_init_is_first(Schedule *schedule, const Reduction *reduction) 
         return false;
     IrPairs pairs = ir_conflicting_pairs(ctx, reduction->arith, &accesses);
     VECTOR_EACH (IrPair, pair, pairs) {
-        bool is_first = is_init_of(pair->a, reduction->block);
-        if (!is_first && !is_init_of(pair->b, reduction->block))
+        bool is_first = is_init_of(ctx, pair->a, reduction->block);
+        if (!is_first && !is_init_of(ctx, pair->b, reduction->block))
             continue;
         bool is_unsafe = !is_first;
         for (int i = 0; i < pair->depth && i < reduction->loops.count && !is_unsafe; i++)
@@ -36,10 +38,8 @@ static bool check_init_is_first(Schedule *schedule, const Reduction *reduction) 
 static bool check_movable_init(Schedule *schedule, const IrBlock *block) {
     if (!block->init)
         return schedule_refuse(schedule, "'%s' has no init", block->name);
-    return !(block->allocations.count || block->matches.count ||
-             ir_contains_kind(schedule->ctx, block->init, IR_BLOCK)) ||
-           schedule_refuse(schedule, "the init of '%s' has blocks, or buffers of its block",
-                           block->name);
+    return !(block->allocations.count || block->matches.count) ||
+           schedule_refuse(schedule, "the init of '%s' may use buffers of its block", block->name);
 }
 
 /* Allocates around the loop the buffers that the init writes and that live within it. The check on
@@ -89,6 +89,10 @@ const char *schedule_decompose_reduction(Schedule *schedule, const char *name, c
     IrBlock init = schedule_spatial_block(ctx, &reduction), update = *block;
     init.name = schedule_derived_name(schedule, name, "init");
     init.body = ir_rewrite(&reduction.to_start, block->init);
+    /* As in TVM, the init inherits the annotations. irc's own speak of the update alone. */
+    IR_EACH (IrEntry, entry, block->attributes)
+        if (!words_has_prefix(entry->key, "irc."))
+            init.attributes = ir_list_append(ctx, init.attributes, &entry->node);
     update.init = NULL;
     update.has_regions = false;
     update.reads = update.writes = IR_EMPTY;

@@ -51,6 +51,8 @@ static void finish_function(Runner *runner) {
     VECTOR_EACH (const ScheduleDoubt, doubt, schedule->doubts)
         if (!schedule_check_reach(schedule, doubt->data))
             ir_fail(ctx, doubt->span, "set_scope is refused: %s", schedule->refusal);
+    if (!schedule_implement_intrinsics(schedule))
+        ir_fail(ctx, ctx->span, "tensorize is refused: %s", schedule->refusal);
     ScheduleRules rules = runner->options.rules;
     const IrNode *function = runner->settings.count
                                  ? rules.apply(rules.state, schedule, runner->settings)
@@ -199,10 +201,10 @@ static const IrNode *evaluate_lambda(Runner *runner, const Syntax *syntax) {
     IrContext *ctx = runner->ctx;
     Runner inner = *runner;
     inner.names = inner.symbols = (Map){0};
-    VECTOR_EACH (MapEntry, entry, runner->symbols) {
+    VECTOR_EACH (MapEntry, entry, runner->symbols)
         map_add(ctx->arena, &inner.symbols, entry->key);
-        map_put(ctx->arena, &inner.names, ir_name(entry->key), entry->key);
-    }
+    VECTOR_EACH (MapEntry, entry, runner->names)
+        map_put(ctx->arena, &inner.names, entry->key, entry->value);
     IrVector parameters = {0}, indices = {0};
     SYNTAX_EACH (parameter, syntax->items) {
         if (!parameter->text)

@@ -1,9 +1,11 @@
 #include "passes/schedule/index_map.h"
 
 #include "ir/analysis/digit.h"
+#include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "support/integer.h"
 
 bool index_map_image(IrContext *ctx, Arith *arith, IndexMap map, IrList *box) {
     IrVector loops = {0};
@@ -21,6 +23,37 @@ bool index_map_image(IrContext *ctx, Arith *arith, IndexMap map, IrList *box) {
         return false;
     *box = sweep.box;
     return true;
+}
+
+/* The least common multiple of the literals at which the indices cut `var` into digits. */
+static int64_t tile_size(const IrSpace *space, IrList indices, const IrNode *var) {
+    int64_t size = 1;
+    IR_EACH (IrNode, part, ir_collect(space->ctx, ir_array(space->ctx, indices), IR_BINARY)) {
+        if (!ir_is_known_index(part))
+            continue;
+        IrDigit digit = ir_digit(space, part);
+        int64_t cut = ir_int_or(digit.upper ? digit.upper : digit.lower, 1);
+        if (digit.base == var && cut > 1 && cut <= INT32_MAX / size)
+            size *= cut / int_gcd(size, cut);
+    }
+    return size;
+}
+
+IndexMap index_map_on_whole_tiles(IrContext *ctx, Arith *arith, IndexMap map) {
+    IrSpace space = {ctx, arith, {0}};
+    IR_EACH (IrNode, var, map.vars)
+        map_add(ctx->arena, &space.varying, var);
+    for (int i = 0; i < map.vars.count; i++) {
+        const IrRange *range = ir_as_range(map.domain.items[i]);
+        int64_t extent = ir_int_or(range->extent, 0);
+        if (extent < 1 || extent > INT32_MAX)
+            continue;
+        extent = int_round_up(extent, tile_size(&space, map.indices, map.vars.items[i]));
+        const IrNode *rounded = ir_int(ctx, ir_dtype(range->extent), extent);
+        if (extent <= INT32_MAX)
+            map.domain = ir_list_with(ctx, map.domain, i, &ir_range(ctx, range->min, rounded)->node);
+    }
+    return map;
 }
 
 typedef struct {

@@ -12,6 +12,9 @@ typedef struct {
 
 /* Finds the box that the indices fill, if they visit each of its points once. */
 bool index_map_image(IrContext *ctx, Arith *arith, IndexMap map, IrList *box);
+/* The map with each literal extent rounded up to whole tiles: [0, 10) becomes [0, 12) under
+ * (i // 4, i % 4). */
+IndexMap index_map_on_whole_tiles(IrContext *ctx, Arith *arith, IndexMap map);
 /* The int64 value of each variable at which the indices are `point`. The map must have an image,
  * and that must hold the point. Returns false for a map of another form. */
 bool index_map_invert(IrContext *ctx, Arith *arith, IndexMap map, IrList point, IrList *values);

@@ -236,6 +236,9 @@ bool schedule_reverse_compute_inline(Schedule *schedule, const char *block) {
         return false;
     IndexMap map = {ir_axis_vars(ctx, nest.block->axes), sweep.box, producer.load->indices};
     IrList image;
+    /* A consumer that cuts padding off a tiled buffer ends within a tile. */
+    if (!index_map_image(ctx, arith, map, &image))
+        map = index_map_on_whole_tiles(ctx, arith, map);
     if (!check_indices(schedule, arith, nest.block, map, buffer, &image))
         return false;
     const IrNode *guard = schedule_conjunction(ctx, sweep.fixed);
@@ -246,6 +249,10 @@ bool schedule_reverse_compute_inline(Schedule *schedule, const char *block) {
     if (guard)
         arith_assume(inside, guard);
     bind_axes(&merger, inside, map, producer.store->indices);
+    for (int i = 0; i < map.vars.count; i++)
+        if (map.domain.items[i] != sweep.box.items[i])
+            guard = schedule_clamp(ctx, inside, guard, ir_rewrite(&merger, map.vars.items[i]),
+                                   ir_as_range(sweep.box.items[i]));
     ir_replace(&merger, &producer.load->node, producer.store->value);
     const IrNode *merged = ir_if(ctx, guard, ir_rewrite(&merger, &store->node), NULL);
     schedule_edit(schedule, IR_LIST(ctx, &producer.store->node, nest.top),

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "ir/analysis/axes.h"
+#include "ir/analysis/dependence.h"
 #include "ir/analysis/digit.h"
 #include "ir/attribute.h"
 #include "ir/traversal/walk.h"
@@ -54,6 +55,20 @@ bool schedule_need_accesses(Schedule *schedule, const IrNode *statement, IrAcces
     if (out->is_incomplete)
         return refuse_effects(schedule);
     return check_no_alias_above(schedule, schedule_path(schedule, statement));
+}
+
+bool schedule_sweep(IrContext *ctx, Arith *arith, IrList loops, IrList values, IrList conditions,
+                    IrSweep *out) {
+    if (ir_sweep(ctx, arith, loops, values, conditions, out))
+        return true;
+    int mark = arith_mark(arith);
+    IR_EACH (IrNode, loop, loops)
+        arith_enter(arith, loop);
+    IrVector simplified = {0};
+    IR_EACH (IrNode, value, values)
+        ir_push(ctx, &simplified, ir_is_known_index(value) ? arith_simplify(arith, value) : value);
+    arith_restore(arith, mark);
+    return ir_sweep(ctx, arith, loops, ir_finish(simplified), conditions, out);
 }
 
 bool schedule_find_nest(Schedule *schedule, const char *block, ScheduleNest *out) {
@@ -137,17 +152,41 @@ static bool allocates(const IrNode *statement, const IrBuffer *buffer) {
                     : block && ir_list_find(block->allocations, &buffer->node) >= 0;
 }
 
+/* Whether each run of the nest and its siblings could have a `buffer` of its own. `loops` lie
+ * between them and its allocation, outermost first. */
+static bool is_private_to_siblings(Schedule *schedule, const ScheduleNest *nest, IrList loops,
+                                   const IrBuffer *buffer) {
+    IrContext *ctx = schedule->ctx;
+    IrFootprint others = ir_footprint_except(ctx, schedule->function->body, nest->siblings);
+    IrAccesses accesses = ir_accesses(ctx, loops.items[0]), own = {0};
+    VECTOR_EACH (const IrAccess, access, accesses)
+        if (access->buffer->data == buffer->data)
+            VECTOR_PUSH(ctx->arena, &own, *access);
+    Arith *arith = schedule_facts(schedule, loops.items[0]);
+    IrPairs pairs = ir_conflicting_pairs(ctx, arith, &own);
+    VECTOR_EACH (IrPair, pair, pairs)
+        for (int i = 0; i < loops.count && i < pair->depth; i++)
+            if ((pair->a->is_read || pair->b->is_read) &&
+                ir_may_differ(ctx, arith, *pair, ir_first_loops(i), i))
+                return false;
+    return !accesses.is_incomplete && !ir_touches(&others, buffer->data);
+}
+
 bool schedule_check_temporary(Schedule *schedule, const ScheduleNest *nest, const IrBuffer *buffer,
                               const IrFootprint *outside) {
     if (map_has(&outside->writes, buffer->data))
         return schedule_refuse(schedule, "'%s' is not the only writer of '%s'", nest->block->name,
                                buffer->name);
+    IrList loops = IR_EMPTY;
     for (int i = ir_list_find(nest->path, nest->top) - 1; i >= 0; i--) {
         const IrNode *node = nest->path.items[i];
-        if (allocates(node, buffer))
+        if (allocates(node, buffer) &&
+            (!loops.count || is_private_to_siblings(schedule, nest, loops, buffer)))
             return true;
-        if (node->kind == IR_FOR || node->kind == IR_WHILE)
+        if (node->kind == IR_WHILE)
             break;
+        if (node->kind == IR_FOR)
+            loops = ir_list_insert(schedule->ctx, loops, 0, node);
     }
     return schedule_refuse(schedule, "'%s' outlives the statements around '%s'", buffer->name,
                            nest->block->name);

@@ -14,6 +14,11 @@ bool schedule_need_scope(Schedule *schedule, const char *scope);
 /* Lists the accesses of `statement`, unless it does more than they show. */
 bool schedule_need_accesses(Schedule *schedule, const IrNode *statement, IrAccesses *out);
 
+/* `ir_sweep`, which also tries the values simplified. After transform_layout an index may be
+ * (o * 4 + i) // 4, which is no digit of a tile's own loops until it is seen to be o. */
+bool schedule_sweep(IrContext *ctx, Arith *arith, IrList loops, IrList values, IrList conditions,
+                    IrSweep *out);
+
 /* A block with the loops that hold nothing else. */
 typedef struct {
     const IrBlock *block;
@@ -29,8 +34,8 @@ bool schedule_find_nest(Schedule *schedule, const char *block, ScheduleNest *out
 /* Finds the box of axis values that the nest runs, and checks that it may be run by other loops:
  * spatial axes in any order, the others in the order of their declaration. */
 bool schedule_sweep_nest(Schedule *schedule, Arith *arith, const ScheduleNest *nest, IrSweep *out);
-/* Checks that `buffer` is a temporary with no other view, that lives for one run of the nest and
- * its siblings, and that only the nest writes. `outside` is the footprint of the rest of the
+/* Checks that `buffer` is a temporary with no other view, whose values live for one run of the
+ * nest and its siblings, and that only the nest writes. `outside` is the footprint of the rest of the
  * function. */
 bool schedule_check_temporary(Schedule *schedule, const ScheduleNest *nest, const IrBuffer *buffer,
                               const IrFootprint *outside);

@@ -110,5 +110,9 @@ bool schedule_pad_einsum(Schedule *schedule, const char *block, IrList multiples
 const char *schedule_blockize(Schedule *schedule, const IrVar *loop);
 /* `target` is a loop, or the IrString of a block that `schedule_blockize` gave. */
 bool schedule_tensorize(Schedule *schedule, const IrNode *target, const char *intrinsic);
+/* Ends a schedule: puts in the implementations that `schedule_tensorize` has left waiting. */
+bool schedule_implement_intrinsics(Schedule *schedule);
+/* Whether that would succeed. */
+bool schedule_check_intrinsics(Schedule *schedule);
 
 #endif

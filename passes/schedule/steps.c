@@ -365,7 +365,7 @@ const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrLi
     if (result && schedule->function == before.function)
         return result;
     /* A function that came with threads of its own making may never have passed their check. */
-    if (!result || !check_sizes(schedule, before.function) ||
+    if (!result || !check_sizes(schedule, before.function) || !schedule_check_intrinsics(schedule) ||
         (!schedule_check_threads(schedule) && schedule_check_threads(&before))) {
         schedule->function = before.function;
         return NULL;

@@ -1,7 +1,11 @@
 /* Replaces a tile's loops with the implementation of an intrinsic whose description they match:
  *     for i, j: C[y + i, x + j] = 0    =>    C_1 = T.match_buffer(C[y:y + 16, x:x + 16], ...)
  *                                            T.tvm_fill_fragment(C_1.data, ...)
- * That the implementation does what its description says is taken on trust. */
+ * That the implementation does what its description says is taken on trust.
+ *
+ * No analysis sees through a call, so one would stop later steps on the blocks around it. An
+ * implementation with no loops or blocks for those steps to name therefore waits: the tile keeps its
+ * loops, and only names its intrinsic until the schedule ends. */
 #include "passes/schedule/primitives.h"
 
 #include "ir/analysis/digit.h"
@@ -13,6 +17,8 @@
 #include "ir/traversal/walk.h"
 #include "passes/schedule/nest.h"
 #include "passes/schedule/wmma.h"
+
+#define WAITING_KEY "irc.waiting_intrinsic"
 
 /* Loops around one store, which is written in their variables. Loops that run once are left out. */
 typedef struct {
@@ -227,6 +233,7 @@ static bool implement(Matching *matching, const IrBlock *block) {
     IrContext *ctx = schedule->ctx;
     const IrPrimFunc *instance = instantiate(ctx, matching->implementation);
     IrBlock result = *block;
+    result.attributes = ir_with_attribute(ctx, block->attributes, WAITING_KEY, NULL);
     for (int i = 0; i < instance->parameters.count; i++) {
         IrBuffer view = *ir_as_buffer(instance->parameters.items[i]);
         const IrRegion *region =
@@ -253,7 +260,7 @@ static bool implement(Matching *matching, const IrBlock *block) {
 
 static bool tensorize_block(Matching *matching, const char *name) {
     Schedule *schedule = matching->schedule;
-    const IrBlock *block = name ? schedule_need_block(schedule, name) : NULL;
+    const IrBlock *block = schedule_need_block(schedule, name);
     if (!block)
         return false;
     IrAccesses accesses;
@@ -262,14 +269,58 @@ static bool tensorize_block(Matching *matching, const char *name) {
            schedule_need_accesses(schedule, &block->node, &accesses) && implement(matching, block);
 }
 
+static bool can_wait(IrContext *ctx, const IrPrimFunc *implementation) {
+    return !ir_contains_kind(ctx, implementation->body, IR_FOR) &&
+           !ir_contains_kind(ctx, implementation->body, IR_BLOCK);
+}
+
+static bool is_waiting(const IrNode *statement) {
+    return ir_as_block(statement) && ir_attribute(ir_as_block(statement)->attributes, WAITING_KEY);
+}
+
+/* schedule_apply_step then checks that the tile matches, as it does after every later step. */
+static bool make_wait(Schedule *schedule, const char *name, const char *intrinsic) {
+    IrContext *ctx = schedule->ctx;
+    const IrBlock *block = schedule_need_block(schedule, name);
+    if (!block)
+        return false;
+    IrBlock draft = *block;
+    draft.attributes =
+        ir_with_attribute(ctx, block->attributes, WAITING_KEY, ir_string(ctx, intrinsic));
+    schedule_replace(schedule, &block->node, ir_commit(ctx, &draft.node));
+    return true;
+}
+
 bool schedule_tensorize(Schedule *schedule, const IrNode *target, const char *intrinsic) {
     Matching matching = {.schedule = schedule};
-    Schedule original = *schedule;
-    bool is_done = find_intrinsic(&matching, intrinsic) &&
-                   tensorize_block(&matching, ir_as_var(target)
-                                                  ? schedule_blockize(schedule, ir_as_var(target))
-                                                  : ir_as_string(target)->text);
-    if (!is_done)
-        schedule->function = original.function;
-    return is_done;
+    if (!find_intrinsic(&matching, intrinsic))
+        return false;
+    const char *name = ir_as_var(target) ? schedule_blockize(schedule, ir_as_var(target))
+                                         : ir_as_string(target)->text;
+    const IrBlock *block = name ? schedule_need_block(schedule, name) : NULL;
+    if (!block)
+        return false;
+    IR_EACH (IrNode, statement,
+             ir_list_concat(schedule->ctx, schedule_path(schedule, &block->node),
+                            ir_collect(schedule->ctx, block->body, IR_BLOCK)))
+        if (is_waiting(statement))
+            return schedule_refuse(schedule, "'%s' already has an intrinsic", ir_name(statement));
+    return can_wait(schedule->ctx, matching.implementation) ? make_wait(schedule, name, intrinsic)
+                                                            : tensorize_block(&matching, name);
+}
+
+bool schedule_implement_intrinsics(Schedule *schedule) {
+    IR_EACH (IrBlock, block, schedule_blocks(schedule)) {
+        const IrString *intrinsic = ir_as_string(ir_attribute(block->attributes, WAITING_KEY));
+        Matching matching = {.schedule = schedule};
+        if (intrinsic && !(find_intrinsic(&matching, intrinsic->text) &&
+                           tensorize_block(&matching, block->name)))
+            return false;
+    }
+    return true;
+}
+
+bool schedule_check_intrinsics(Schedule *schedule) {
+    Schedule trial = *schedule;
+    return schedule_implement_intrinsics(&trial) || schedule_refuse(schedule, "%s", trial.refusal);
 }

@@ -64,9 +64,47 @@ KERNELS = {
 }
 
 
-def make_module(formula, *shapes):
-    inputs = [te.placeholder(shape, name=f"x{i}") for i, shape in enumerate(shapes)]
+def product(x, w, total, transposes=True):
+    k = te.reduce_axis((0, x.shape[-1]), "k")
+
+    def element(*index):
+        *batch, i, j = index
+        right = w[(*batch, j, k) if transposes else (*batch, k, j)]
+        return te.sum(x[(*batch, i, k)].astype(total) * right.astype(total), k)
+
+    return te.compute((*x.shape[:-1], w.shape[-2 if transposes else -1]), element, "product")
+
+
+def half_layer(x, w, bias):
+    return topi.nn.relu(product(x, w, "float32") + bias.astype("float32"))
+
+
+# These take tensor cores. Each row starts with the dtype of its inputs.
+NARROW_KERNELS = {
+    "half": ("float16", lambda x, w: product(x, w, "float16"), (128, 128), (128, 128)),
+    "half_rows": ("float16", lambda x, w: product(x, w, "float32", False), (64, 128), (128, 128)),
+    "half_padded": ("float16", half_layer, (100, 136), (130, 136), (130,)),
+    "half_batched": ("float16", lambda x, w: product(x, w, "float32"), (2, 64, 64), (2, 96, 64)),
+    "half_convolution": (
+        "float16",
+        lambda x, w: topi.nn.conv2d_nhwc(x, w, 1, 1, 1, "float32"),
+        (1, 8, 8, 16),
+        (3, 3, 16, 32),
+    ),
+    "bytes": ("int8", lambda x, w: product(x, w, "int32"), (128, 128), (128, 128)),
+}
+
+
+def make_module(dtype, formula, *shapes):
+    inputs = [te.placeholder(shape, dtype, f"x{i}") for i, shape in enumerate(shapes)]
     return tvm.IRModule({"main": te.create_prim_func([*inputs, formula(*inputs)])})
+
+
+def make_input(random, shape, dtype):
+    """Narrow inputs are small integers, whose sums are exact in any order."""
+    if dtype == "float32":
+        return random.standard_normal(shape, dtype)
+    return random.integers(-3, 4, shape).astype(dtype)
 
 
 def run_in_tvm(module, inputs):
@@ -107,12 +145,16 @@ def dlight_traces(module, target):
 def cases(seeds):
     """Yields a name, a target, a module's text, a trace, inputs and the expected result."""
     random = np.random.default_rng(0)
-    for kernel, (formula, *shapes) in KERNELS.items():
-        module = make_module(formula, *shapes)
-        inputs = [random.standard_normal(shape, "float32") for shape in shapes]
+    kernels = {name: ("float32", *row) for name, row in KERNELS.items()} | NARROW_KERNELS
+    for kernel, (dtype, formula, *shapes) in kernels.items():
+        module = make_module(dtype, formula, *shapes)
+        inputs = [make_input(random, shape, dtype) for shape in shapes]
         expected = run_in_tvm(module, inputs)
-        for kind, target in TARGETS.items():
-            traces = list(meta_schedule_traces(module, target, seeds))
+        for kind in TARGETS if kernel in KERNELS else ["cuda-sim"]:
+            target = TARGETS[kind]
+            # MetaSchedule starts tiles of int8 at multiples of 16 bytes. CUDA's guide asks for 32,
+            # and so does the simulator.
+            traces = [] if dtype == "int8" else list(meta_schedule_traces(module, target, seeds))
             if kind != "llvm":
                 traces += dlight_traces(module, target)
             for name, trace in traces:
@@ -134,16 +176,17 @@ def replay(irc, folder, target, text, trace, inputs, expected):
 
 
 def main(irc, seeds="4"):
-    count = failures = 0
+    count = failures = on_tensor_cores = 0
     with tempfile.TemporaryDirectory() as folder:
         for name, *case in cases(int(seeds)):
             problem = replay(Path(irc).resolve(), folder, *case)
             count += 1
+            on_tensor_cores += "wmma_sync" in case[2]
             if problem:
                 failures += 1
                 print(f"{name}: {problem}\n{case[2]}")
-    print(f"{count - failures} of {count} traces replayed")
-    return failures > 0
+    print(f"{count - failures} of {count} traces replayed; {on_tensor_cores} use tensor cores")
+    return failures > 0 or not on_tensor_cores
 
 
 if __name__ == "__main__":
