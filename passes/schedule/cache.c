@@ -249,7 +249,7 @@ static bool find_written(Caching *caching, const IrAccess *write, IrList *box,
         }
     IrSweep sweep;
     if (!schedule_sweep(ctx, arith, write->loops, ir_finish(values),
-                  schedule_conjuncts(ctx, block->predicate), &sweep) ||
+                        schedule_conjuncts(ctx, block->predicate), &sweep) ||
         sweep.other.count || sweep.used != ir_first_loops(write->loops.count))
         return false;
     *box = ir_list_slice(sweep.box, 0, write->indices.count);

@@ -17,7 +17,7 @@
 #include "support/words.h"
 
 /* Far above any useful size, and low enough that no arithmetic on two of them overflows. */
-enum { LITERAL_LIMIT = INT32_MAX, RANGE_LIMIT = 1 << 16 };
+enum { LITERAL_LIMIT = INT32_MAX, LIST_LIMIT = 1 << 16 };
 
 typedef struct {
     IrContext *ctx;
@@ -146,10 +146,53 @@ static const IrNode *evaluate_literal(IrContext *ctx, const Token *token) {
     return ir_int64(ctx, value);
 }
 
-static const IrNode *evaluate_binary(Runner *runner, const Syntax *syntax) {
+static void check_length(IrContext *ctx, int64_t length, IrSpan span) {
+    if (length > LIST_LIMIT)
+        ir_fail(ctx, span, "a list may have at most %d items", LIST_LIMIT);
+}
+
+/* Python's list + list, and list * count either way round. */
+static const IrNode *combine_lists(IrContext *ctx, const Syntax *syntax, const IrNode *left,
+                                   const IrNode *right) {
+    IrList items = ir_as_array(ir_as_array(left) ? left : right)->items;
+    const IrNode *other = ir_as_array(left) ? right : left;
+    if (is_spelt(syntax->token, "+") && ir_as_array(other)) {
+        check_length(ctx, items.count + ir_as_array(other)->items.count, syntax->span);
+        return ir_array(ctx, ir_list_concat(ctx, items, ir_as_array(other)->items));
+    }
+    if (!is_spelt(syntax->token, "*") || !ir_as_int(other))
+        ir_fail(ctx, syntax->span, "a list can only be added to a list or multiplied by an integer");
+    int64_t length = items.count * ir_int_or(other, 0);
+    check_length(ctx, length, syntax->span);
+    IrVector repeated = {0};
+    while (repeated.count < length)
+        ir_push_all(ctx, &repeated, items);
+    return ir_array(ctx, ir_finish(repeated));
+}
+
+static double need_number(IrContext *ctx, const IrNode *value, const Syntax *syntax) {
+    if (!ir_as_float(value) && !ir_as_int(value))
+        ir_fail(ctx, syntax->span, "expected a number; to divide an index, use //");
+    return ir_as_float(value) ? ir_as_float(value)->value : (double)ir_int_or(value, 0);
+}
+
+static const IrNode *combine_floats(IrContext *ctx, const Syntax *syntax, double left,
+                                    double right) {
+    const Token *token = syntax->token;
+    if (token_length(token) != 1 || !strchr("+-*/", token->text[0]))
+        ir_fail(ctx, token->span, "a float may use only + - * and /");
+    if (is_spelt(token, "/") && right == 0)
+        ir_fail(ctx, syntax->span, "division by zero");
+    return ir_float(ctx, DTYPE_FLOAT64,
+                    is_spelt(token, "+")   ? left + right
+                    : is_spelt(token, "-") ? left - right
+                    : is_spelt(token, "*") ? left * right
+                                           : left / right);
+}
+
+static const IrNode *combine_indices(Runner *runner, const Syntax *syntax, const IrNode *left,
+                                     const IrNode *right) {
     static const IrOperator operators[] = {IR_ADD, IR_SUB, IR_MUL, IR_FLOOR_DIV, IR_FLOOR_MOD};
-    const IrNode *left = evaluate_index(runner, syntax->left);
-    const IrNode *right = evaluate_index(runner, syntax->right);
     for (int i = 0; i < COUNT_OF(operators); i++) {
         if (!is_spelt(syntax->token, ir_operator_info(operators[i])->infix))
             continue;
@@ -161,6 +204,18 @@ static const IrNode *evaluate_binary(Runner *runner, const Syntax *syntax) {
         return result;
     }
     ir_fail(runner->ctx, syntax->token->span, "an index may use only + - * // and %%");
+}
+
+static const IrNode *evaluate_binary(Runner *runner, const Syntax *syntax) {
+    IrContext *ctx = runner->ctx;
+    const IrNode *left = evaluate(runner, syntax->left), *right = evaluate(runner, syntax->right);
+    if (ir_as_array(left) || ir_as_array(right))
+        return combine_lists(ctx, syntax, left, right);
+    if (ir_as_float(left) || ir_as_float(right) || is_spelt(syntax->token, "/"))
+        return combine_floats(ctx, syntax, need_number(ctx, left, syntax->left),
+                              need_number(ctx, right, syntax->right));
+    return combine_indices(runner, syntax, need_index(runner, left, syntax->left),
+                           need_index(runner, right, syntax->right));
 }
 
 static IrList evaluate_items(Runner *runner, const Syntax *syntax) {
@@ -469,8 +524,7 @@ static const IrNode *call_range(Runner *runner, const Syntax *call) {
         bounds[2 - count + i] =
             ir_int_or(convert(runner, STEP_INTEGER, evaluate(runner, bound), bound->span), 0);
     }
-    if (bounds[1] - bounds[0] > RANGE_LIMIT)
-        ir_fail(ctx, call->span, "a range may have at most %d items", RANGE_LIMIT);
+    check_length(ctx, bounds[1] - bounds[0], call->span);
     IrVector items = {0};
     for (int64_t value = bounds[0]; value < bounds[1]; value++)
         ir_push(ctx, &items, ir_int64(ctx, value));

@@ -142,20 +142,22 @@ static void drop_other_sketches(IrContext *ctx, File file, int kept, Edits *edit
     }
 }
 
-/* What gives a call its decision, just before the parenthesis at `end`. */
-static const char *new_keyword(const char *end) {
-    while (strchr(" \t\r\n", end[-1]))
-        end--;
-    return end[-1] == ',' ? "decision=" : ", decision=";
+/* What gives a call its decision, just before the parenthesis at `end`. A comment may stand between
+ * that and a comma, so this looks at tokens. */
+static const char *new_keyword(const TokenList *scanned, uint32_t end) {
+    const Token *last = scanned->tokens.items;
+    while (last[1].span.begin < end)
+        last++;
+    return last->kind == ',' ? "decision=" : ", decision=";
 }
 
 const char *schedule_file_decided(IrContext *ctx, File file, const ScheduleSampler *sampler) {
     Edits edits = {0};
     drop_other_sketches(ctx, file, sampler->sketch, &edits);
+    TokenList scanned = token_scan(ctx, file.data, file.size, base_of(ctx, file));
     VECTOR_EACH (const ScheduleSample, sample, sampler->samples) {
-        const char *keyword = sample->span.begin == sample->span.end
-                                  ? new_keyword(file.data + sample->span.end - base_of(ctx, file))
-                                  : "";
+        const char *keyword =
+            sample->span.begin == sample->span.end ? new_keyword(&scanned, sample->span.end) : "";
         VECTOR_PUSH(ctx->arena, &edits,
                     (Edit){sample->span, arena_format(ctx->arena, "%s%s", keyword,
                                                       show_decision(ctx, sample->decision))});

@@ -51,7 +51,8 @@ IndexMap index_map_on_whole_tiles(IrContext *ctx, Arith *arith, IndexMap map) {
         extent = int_round_up(extent, tile_size(&space, map.indices, map.vars.items[i]));
         const IrNode *rounded = ir_int(ctx, ir_dtype(range->extent), extent);
         if (extent <= INT32_MAX)
-            map.domain = ir_list_with(ctx, map.domain, i, &ir_range(ctx, range->min, rounded)->node);
+            map.domain =
+                ir_list_with(ctx, map.domain, i, &ir_range(ctx, range->min, rounded)->node);
     }
     return map;
 }

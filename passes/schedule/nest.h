@@ -35,8 +35,8 @@ bool schedule_find_nest(Schedule *schedule, const char *block, ScheduleNest *out
  * spatial axes in any order, the others in the order of their declaration. */
 bool schedule_sweep_nest(Schedule *schedule, Arith *arith, const ScheduleNest *nest, IrSweep *out);
 /* Checks that `buffer` is a temporary with no other view, whose values live for one run of the
- * nest and its siblings, and that only the nest writes. `outside` is the footprint of the rest of the
- * function. */
+ * nest and its siblings, and that only the nest writes. `outside` is the footprint of the rest of
+ * the function. */
 bool schedule_check_temporary(Schedule *schedule, const ScheduleNest *nest, const IrBuffer *buffer,
                               const IrFootprint *outside);
 /* Checks that the nest can change places with statements whose footprint is `passed`. */

@@ -38,21 +38,42 @@ static bool check_position(Schedule *schedule, int64_t decision, int count) {
                            count);
 }
 
-static bool is_zero(const IrNode *weight) {
-    return ir_is_int(weight, 0) || (ir_as_float(weight) && ir_as_float(weight)->value == 0);
+/* Finds the positions whose weight is not 0. */
+static bool find_possible(Schedule *schedule, int count, IrList weights, Candidates *positions) {
+    bool is_valid = !weights.count || weights.count == count;
+    for (int i = 0; is_valid && i < count; i++) {
+        const IrNode *weight = weights.count ? weights.items[i] : ir_int64(schedule->ctx, 1);
+        double value = ir_as_float(weight) ? ir_as_float(weight)->value : (double)ir_int_or(weight, -1);
+        is_valid = value >= 0;
+        if (value > 0)
+            VECTOR_PUSH(schedule->ctx->arena, positions, i);
+    }
+    return (is_valid && positions->count) ||
+           schedule_refuse(schedule, "probs must have a number for each of the %d candidates, "
+                                     "none negative and not all 0", count);
+}
+
+/* The last of the ascending `candidates` that is at most `wanted`, or else the first. */
+static int64_t nearest_below(Candidates candidates, int64_t wanted) {
+    int64_t nearest = candidates.items[0];
+    VECTOR_EACH (const int64_t, candidate, candidates)
+        if (*candidate <= wanted)
+            nearest = *candidate;
+    return nearest;
 }
 
 const IrNode *schedule_sample_categorical(Schedule *schedule, IrList candidates, IrList weights,
-                                          int64_t decision) {
-    if (!check_position(schedule, decision, candidates.count))
-        return NULL;
+                                          const IrNode *decision) {
     Candidates positions = {0};
-    for (int i = 0; i < candidates.count; i++)
-        if (i >= weights.count || !is_zero(weights.items[i]))
-            VECTOR_PUSH(schedule->ctx->arena, &positions, i);
+    int64_t position = ir_int_or(decision, 0);
+    if (!check_position(schedule, position, candidates.count) ||
+        !find_possible(schedule, candidates.count, weights, &positions))
+        return NULL;
     if (schedule->sampler)
-        decision = choose_position(schedule, decision, positions);
-    return candidates.items[decision];
+        position = choose_position(schedule, nearest_below(positions, position), positions);
+    else if (!ir_as_int(decision))
+        position = positions.items[0];
+    return candidates.items[position];
 }
 
 static IrList usual_factors(IrContext *ctx, const IrNode *extent, ScheduleTiling tiling) {
@@ -112,10 +133,7 @@ static IrList choose_factors(Schedule *schedule, int64_t extent, ScheduleTiling 
         bool is_limited = i == factors.count - 1 && tiling.largest_last > 0;
         Candidates candidates = divisors(ctx, rest, i == tiling.inner_start ? lacking : 1,
                                          is_limited ? tiling.largest_last : rest);
-        int64_t preferred = candidates.items[0];
-        VECTOR_EACH (const int64_t, candidate, candidates)
-            if (*candidate <= ir_int_or(factors.items[i], 1))
-                preferred = *candidate;
+        int64_t preferred = nearest_below(candidates, ir_int_or(factors.items[i], 1));
         int64_t factor =
             ask(schedule, arena_format(ctx->arena, "factor%d", i), preferred, candidates);
         factors = ir_list_with(ctx, factors, i, ir_int64(ctx, factor));
@@ -201,10 +219,7 @@ const IrNode *schedule_sample_compute_location(Schedule *schedule, const char *b
         readers.count ? schedule_loops(schedule, ir_as_string(readers.items[0])->text) : IR_EMPTY;
     if (schedule->sampler) {
         Candidates places = legal_places(schedule, block, loops);
-        int64_t preferred = SCHEDULE_IN_PLACE;
-        VECTOR_EACH (const int64_t, place, places)
-            if (*place <= decision)
-                preferred = *place;
+        int64_t preferred = decision < places.items[0] ? SCHEDULE_IN_PLACE : nearest_below(places, decision);
         decision = choose_position(schedule, preferred, places);
     }
     if (decision == SCHEDULE_INLINED || decision == SCHEDULE_IN_PLACE)

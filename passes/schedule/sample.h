@@ -23,10 +23,10 @@ struct ScheduleSampler {
     int sketch; /* Which of the file's functions runs, if it has several. */
 };
 
-/* `decision` is a position among the candidates. A search leaves out those whose weight is 0;
- * `weights` may be empty. */
+/* `decision` is a position among the candidates; any other node stands for the first whose weight
+ * is not 0. A search leaves out those whose weight is 0. `weights` may be empty. */
 const IrNode *schedule_sample_categorical(Schedule *schedule, IrList candidates, IrList weights,
-                                          int64_t decision);
+                                          const IrNode *decision);
 
 typedef struct {
     int64_t count;

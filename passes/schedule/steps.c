@@ -199,7 +199,7 @@ static const IrNode *annotate(Schedule *schedule, IrList arguments) {
 /* The weights may be left out, so a second argument that is an integer is the decision. */
 static const IrNode *sample_categorical(Schedule *schedule, IrList arguments) {
     return schedule_sample_categorical(schedule, list_at(arguments, 0), list_at(arguments, 1),
-                                       int_at(arguments, is_given(arguments, 2) ? 2 : 1));
+                                       arguments.items[is_given(arguments, 2) ? 2 : 1]);
 }
 
 static const IrNode *declare_region(Schedule *schedule, IrList arguments) {
@@ -365,7 +365,8 @@ const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrLi
     if (result && schedule->function == before.function)
         return result;
     /* A function that came with threads of its own making may never have passed their check. */
-    if (!result || !check_sizes(schedule, before.function) || !schedule_check_intrinsics(schedule) ||
+    if (!result || !check_sizes(schedule, before.function) ||
+        !schedule_check_intrinsics(schedule) ||
         (!schedule_check_threads(schedule) && schedule_check_threads(&before))) {
         schedule->function = before.function;
         return NULL;

@@ -42,8 +42,8 @@ extern const StepInfo schedule_step_table[];
 const StepInfo *schedule_find_step(const char *name);
 
 /* Calls `step->apply`, and records the step if it changed the function. It also refuses a result
- * that is too large, or would break what bound loops or intrinsics rely on. Optional arguments at the end may be
- * left out. */
+ * that is too large, or would break what bound loops or intrinsics rely on. Optional arguments at
+ * the end may be left out. */
 const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrList arguments);
 /* The same, by the step's name. */
 #define SCHEDULE_TAKE(schedule, name, ...) \

@@ -4,8 +4,8 @@
  * That the implementation does what its description says is taken on trust.
  *
  * No analysis sees through a call, so one would stop later steps on the blocks around it. An
- * implementation with no loops or blocks for those steps to name therefore waits: the tile keeps its
- * loops, and only names its intrinsic until the schedule ends. */
+ * implementation with no loops or blocks for those steps to name therefore waits: the tile keeps
+ * its loops, and only names its intrinsic until the schedule ends. */
 #include "passes/schedule/primitives.h"
 
 #include "ir/analysis/digit.h"
