@@ -105,6 +105,11 @@ bench-tuning: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/tuning/requirements.txt
 	$(BUILD)/bench-venv/bin/python -m bench.tuning --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
 
+.PHONY: bench-spaces
+bench-spaces: $(BUILD)/irc $(BUILD)/bench-venv/installed
+	$(BUILD)/bench-venv/bin/pip install --quiet --disable-pip-version-check -r bench/tuning/requirements.txt
+	$(BUILD)/bench-venv/bin/python -m bench.tuning.spaces --irc $(BUILD)/irc $(BENCH)
+
 .PHONY: bench-survey
 bench-survey: $(BUILD)/irc $(BUILD)/bench-venv/installed
 	$(BUILD)/bench-venv/bin/python -m bench.survey --irc $(BUILD)/irc --cache $(BUILD)/bench $(BENCH)
