@@ -18,6 +18,7 @@
 #include "ir/traversal/walk.h"
 #include "passes/plan/cost/work.h"
 #include "passes/schedule/file.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/primitives.h"
 #include "passes/schedule/steps.h"
 #include "support/file.h"
@@ -153,6 +154,13 @@ static const IrNode *random_loop(Chooser *chooser) {
     return loop ? &ir_as_for(loop)->var->node : NULL;
 }
 
+/* A loop with several blocks is no tile, so it stands for the list of those. */
+static const IrNode *random_loop_or_blocks(Chooser *chooser) {
+    const IrFor *loop = ir_as_for(pick_kind(chooser, IR_FOR));
+    IrList blocks = loop ? schedule_child_blocks(&chooser->schedule, &loop->node) : IR_EMPTY;
+    return blocks.count > 1 ? ir_array(ctx, blocks) : loop ? &loop->var->node : NULL;
+}
+
 static const IrNode *random_loops(Chooser *chooser, const char *step) {
     const IrNode *first = random_loop(chooser);
     return !first ? NULL
@@ -172,6 +180,8 @@ static const IrNode *random_argument(Chooser *chooser, const StepInfo *step, IrL
     switch (parameter->kind) {
     case STEP_TARGET:
         return below(chooser, 4) ? random_loop(chooser) : random_block(chooser);
+    case STEP_LOOP_OR_BLOCKS:
+        return random_loop_or_blocks(chooser);
     case STEP_LOOP:
     case STEP_LOCATION:
         return random_loop(chooser);

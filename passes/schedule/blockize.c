@@ -1,7 +1,8 @@
 /* Makes one block of a loop and the block within it, whose instances are the tiles:
  *     for o, i: block B(v = o * 4 + i)    =>    for o: block B_o(v_o = o):
  *                                                   for i: block B(v_i = i), at v_o * 4 + v_i
- * An init moves to the outer block, with loops of its own. */
+ * An init moves to the outer block, with loops of its own. Several neighbouring blocks can also be
+ * put into one, which has no axes. */
 #include "passes/schedule/primitives.h"
 
 #include "ir/analysis/axes.h"
@@ -9,7 +10,9 @@
 #include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/nest.h"
+#include "support/text.h"
 
 typedef struct {
     Schedule *schedule;
@@ -146,4 +149,52 @@ const char *schedule_blockize(Schedule *schedule, const IrVar *var) {
     blocking.outer.body = schedule_wrap(ctx, blocking.loops, ir_commit(ctx, &blocking.inner.node));
     schedule_replace(schedule, &loop->node, ir_commit(ctx, &blocking.outer.node));
     return name;
+}
+
+/* The neighbouring statements that hold just the blocks `names`, in that order; or none. `parent`
+ * is on the path to the first of them. */
+static IrList find_neighbours(Schedule *schedule, const IrNode *parent, IrList path, IrList names) {
+    IrList statements = ir_as_sequence(parent) ? ir_as_sequence(parent)->statements : IR_EMPTY;
+    int first = schedule_position_on_path(statements, path);
+    IrList held = IR_EMPTY;
+    for (int i = first; i >= 0 && i < statements.count; i++) {
+        held = ir_list_concat(schedule->ctx, held,
+                              schedule_child_blocks(schedule, statements.items[i]));
+        if (ir_list_same(held, names))
+            return ir_list_slice(statements, first, i + 1);
+    }
+    return IR_EMPTY;
+}
+
+static const char *group_name(Schedule *schedule, IrList names) {
+    Text text = {.arena = schedule->ctx->arena};
+    text_append(&text, "outer_");
+    IR_EACH (IrString, name, names)
+        text_format(&text, "%s_", name->text);
+    return schedule_fresh_name(schedule, text_string(&text));
+}
+
+const char *schedule_group_blocks(Schedule *schedule, IrList names) {
+    IrContext *ctx = schedule->ctx;
+    IR_EACH (IrString, name, names)
+        if (!schedule_need_block(schedule, name->text))
+            return NULL;
+    IrList path = IR_EMPTY, members = IR_EMPTY;
+    if (names.count)
+        path = schedule_path(schedule,
+                             &schedule_block(schedule, ir_as_string(names.items[0])->text)->node);
+    for (int i = path.count - 1; i >= 0 && !members.count; i--)
+        members = find_neighbours(schedule, path.items[i], path, names);
+    if (!members.count || ir_contains_kind(ctx, ir_sequence(ctx, members), IR_JUMP)) {
+        schedule_refuse(schedule,
+                        "expected blocks that follow one another, with no jump among them");
+        return NULL;
+    }
+    IrBlock group = {.name = group_name(schedule, names), .body = ir_sequence(ctx, members)};
+    IrVector replacements = {0};
+    ir_push(ctx, &replacements, ir_new_block(ctx, members.items[0]->span, group));
+    while (replacements.count < members.count)
+        ir_push(ctx, &replacements, ir_nothing(ctx));
+    schedule_edit(schedule, members, ir_finish(replacements), IR_EMPTY);
+    return group.name;
 }

@@ -1,5 +1,5 @@
-/* Steps that give a block a copy of a buffer to work on: cache_read, cache_write and
- * cache_inplace.
+/* Steps that give a block a copy of a buffer to work on: cache_read, cache_write, cache_inplace,
+ * read_at and write_at.
  *     B[i] = A[i] * 2    =>    A_local[i] = A[i];  B[i] = A_local[i] * 2
  * The copy has the buffer's whole shape, and is made as far out as is safe. compute_at and
  * reverse_compute_at then bring it into a loop, and lowering shrinks it. */
@@ -8,6 +8,7 @@
 #include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "passes/schedule/lookup.h"
 #include "passes/schedule/nest.h"
 
 typedef struct {
@@ -155,8 +156,8 @@ static const char *first_reader(const Schedule *schedule, const char *block, IrL
     return block;
 }
 
-const char *schedule_cache_read(Schedule *schedule, const char *block, const IrBuffer *buffer,
-                                const char *scope, IrList readers) {
+static const char *cache_for_readers(Schedule *schedule, const char *block, const IrBuffer *buffer,
+                                     const char *scope, IrList readers) {
     IrContext *ctx = schedule->ctx;
     Caching caching = {.schedule = schedule, .buffer = buffer};
     if (!begin_caching(&caching, first_reader(schedule, block, readers), scope, false) ||
@@ -166,6 +167,32 @@ const char *schedule_cache_read(Schedule *schedule, const char *block, const IrB
     finish_caching(
         &caching, copy_stage(ctx, name, caching.cache, buffer, whole_box(ctx, buffer), NULL), NULL);
     return share_cache(&caching, name, readers) ? name : NULL;
+}
+
+/* The block, and each other reader with the same parent that can share a copy with those so far. */
+static IrList find_readers(const Schedule *schedule, const char *block, const IrBuffer *buffer,
+                           const char *scope) {
+    IrContext *ctx = schedule->ctx;
+    IrList readers = IR_LIST(ctx, ir_string(ctx, block));
+    IR_EACH (IrBlock, other, schedule_blocks_beside(schedule, schedule_block(schedule, block))) {
+        IrFootprint footprint = ir_footprint(ctx, &other->node);
+        IrList more = ir_list_append(ctx, readers, ir_string(ctx, other->name));
+        Schedule trial = *schedule;
+        if (map_has(&footprint.reads, buffer->data) && !map_has(&footprint.writes, buffer->data) &&
+            cache_for_readers(&trial, block, buffer, scope, more))
+            readers = more;
+    }
+    return readers;
+}
+
+const char *schedule_cache_read(Schedule *schedule, const char *block, const IrBuffer *buffer,
+                                const char *scope, IrList readers) {
+    Caching own = {.schedule = schedule, .buffer = buffer};
+    if (!readers.count && !begin_caching(&own, block, scope, false))
+        return NULL;
+    return cache_for_readers(schedule, block, buffer, scope,
+                             readers.count ? readers
+                                           : find_readers(schedule, block, buffer, scope));
 }
 
 IrList schedule_cache_inplace(Schedule *schedule, const char *block, const IrBuffer *buffer,
@@ -293,4 +320,37 @@ const char *schedule_cache_write(Schedule *schedule, const char *block, const Ir
     const char *name = schedule_fresh_name(schedule, caching.cache->name);
     finish_caching(&caching, NULL, copy_stage(ctx, name, buffer, caching.cache, box, condition));
     return share_cache(&caching, name, readers) ? name : NULL;
+}
+
+/* Moves the loops of the copy, which has just been put into a loop of another block, into it. */
+static const char *enclose_loops(Schedule *schedule, const char *copy) {
+    IrContext *ctx = schedule->ctx;
+    ScheduleNest nest;
+    if (!schedule_find_nest(schedule, copy, &nest))
+        return NULL;
+    IrRewriter to_loops = {.ctx = ctx};
+    IR_EACH (IrAxis, axis, nest.block->axes)
+        ir_replace(&to_loops, &axis->var->node,
+                   ir_cast(ctx, ir_dtype(&axis->var->node), axis->value));
+    const IrNode *body =
+        ir_if(ctx, nest.block->predicate, ir_rewrite(&to_loops, nest.block->body), NULL);
+    IrBlock whole = {.name = copy, .body = schedule_wrap(ctx, nest.loops, body)};
+    schedule_replace(schedule, nest.top, ir_new_block(ctx, nest.block->node.span, whole));
+    return copy;
+}
+
+const char *schedule_read_at(Schedule *schedule, const IrVar *loop, const char *block,
+                             const IrBuffer *buffer, const char *scope) {
+    const char *copy = cache_for_readers(schedule, block, buffer, scope, IR_EMPTY);
+    return copy && schedule_compute_at(schedule, copy, loop, SCHEDULE_USUAL_PLACEMENT)
+               ? enclose_loops(schedule, copy)
+               : NULL;
+}
+
+const char *schedule_write_at(Schedule *schedule, const IrVar *loop, const char *block,
+                              const IrBuffer *buffer, const char *scope) {
+    const char *copy = schedule_cache_write(schedule, block, buffer, scope, IR_EMPTY);
+    return copy && schedule_reverse_compute_at(schedule, copy, loop, SCHEDULE_USUAL_PLACEMENT)
+               ? enclose_loops(schedule, copy)
+               : NULL;
 }

@@ -9,6 +9,7 @@
 #include "ir/traversal/walk.h"
 #include "passes/schedule/annotate.h"
 #include "passes/schedule/lookup.h"
+#include "passes/schedule/nest.h"
 #include "passes/schedule/postprocess.h"
 #include "passes/schedule/primitives.h"
 #include "passes/schedule/sample.h"
@@ -161,7 +162,8 @@ static const IrNode *combine_lists(IrContext *ctx, const Syntax *syntax, const I
         return ir_array(ctx, ir_list_concat(ctx, items, ir_as_array(other)->items));
     }
     if (!is_spelt(syntax->token, "*") || !ir_as_int(other))
-        ir_fail(ctx, syntax->span, "a list can only be added to a list or multiplied by an integer");
+        ir_fail(ctx, syntax->span,
+                "a list can only be added to a list or multiplied by an integer");
     int64_t length = items.count * ir_int_or(other, 0);
     check_length(ctx, length, syntax->span);
     IrVector repeated = {0};
@@ -290,7 +292,9 @@ static const IrNode *convert_items(Runner *runner, StepValueKind kind, const IrA
         if (kind == STEP_SIZES && item->kind != IR_NONE && !is_index(runner, item))
             ir_fail(runner->ctx, span, "expected a list of sizes");
         ir_push(runner->ctx, &items,
-                kind == STEP_BLOCKS ? convert(runner, STEP_BLOCK, item, span) : item);
+                kind == STEP_BLOCKS || kind == STEP_LOOP_OR_BLOCKS
+                    ? convert(runner, STEP_BLOCK, item, span)
+                    : item);
     }
     return ir_array(runner->ctx, ir_finish(items));
 }
@@ -306,6 +310,7 @@ static const IrNode *convert(Runner *runner, StepValueKind kind, const IrNode *v
         [STEP_BLOCK] = {IR_STRING, IR_STRING, "a block or its name"},
         [STEP_BLOCKS] = {IR_ARRAY, IR_ARRAY, "a list of blocks"},
         [STEP_TARGET] = {IR_VAR, IR_STRING, "a block or a loop"},
+        [STEP_LOOP_OR_BLOCKS] = {IR_VAR, IR_ARRAY, "a loop or a list of blocks"},
         [STEP_LOCATION] = {IR_VAR, IR_INT, "a loop"},
         [STEP_VALUES] = {IR_ARRAY, IR_ARRAY, "a list"},
         [STEP_SIZES] = {IR_ARRAY, IR_ARRAY, "a list of sizes"},
@@ -565,6 +570,20 @@ static const IrNode *evaluate_tuple(Runner *runner, const Syntax *syntax) {
     return ir_array(runner->ctx, ir_finish(items));
 }
 
+static const IrNode *evaluate_dictionary(Runner *runner, const Syntax *syntax) {
+    IrContext *ctx = runner->ctx;
+    IrList entries = IR_EMPTY;
+    SYNTAX_EACH (pair, syntax->items) {
+        if (pair->kind != SYNTAX_PAIR)
+            ir_fail(ctx, pair->span, "expected a key and a value");
+        const IrNode *key =
+            convert(runner, STEP_TEXT, evaluate(runner, pair->left), pair->left->span);
+        entries = ir_with_attribute(ctx, entries, ir_as_string(key)->text,
+                                    schedule_narrow_literals(ctx, evaluate(runner, pair->right)));
+    }
+    return ir_new_dictionary(ctx, IR_NO_SPAN, (IrDictionary){.entries = entries});
+}
+
 static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
     IrContext *ctx = runner->ctx;
     switch (syntax->kind) {
@@ -574,6 +593,8 @@ static const IrNode *evaluate(Runner *runner, const Syntax *syntax) {
         return evaluate_literal(ctx, syntax->token);
     case SYNTAX_TUPLE:
         return evaluate_tuple(runner, syntax);
+    case SYNTAX_DICTIONARY:
+        return evaluate_dictionary(runner, syntax);
     case SYNTAX_SUBSCRIPT:
         return evaluate_subscript(runner, syntax);
     case SYNTAX_BINARY:

@@ -223,30 +223,3 @@ const IrBuffer *schedule_transform_layout(Schedule *schedule, const IrBuffer *bu
     schedule->function = ir_as_prim_func(ir_commit(ctx, &function.node));
     return layout.to;
 }
-
-bool schedule_fill_padding(Schedule *schedule, const IrBuffer *buffer, const IrNode *value) {
-    IrContext *ctx = schedule->ctx;
-    const IrArray *results = ir_as_lambda(value) ? ir_as_array(ir_as_lambda(value)->body) : NULL;
-    if (results && results->items.count == 1)
-        value = results->items.items[0];
-    if (!ir_as_int(value) && !ir_as_float(value))
-        return schedule_refuse(schedule, "pad_value must be a number");
-    IrVector axes = {0};
-    IR_EACH (IrNode, extent, buffer->shape)
-        ir_push(ctx, &axes,
-                IR_NODE(ir_stage_axis(ctx, arena_format(ctx->arena, "axis%d", axes.count),
-                                      IR_AXIS_SPATIAL, extent)));
-    const char *name =
-        schedule_fresh_name(schedule, arena_format(ctx->arena, "buffer_%s_padding", buffer->name));
-    const IrNode *fill = ir_stage(ctx, name, ir_finish(axes), NULL,
-                                  ir_store(ctx, buffer, ir_axis_vars(ctx, ir_finish(axes)), value));
-    IR_EACH (IrAllocate, allocate, ir_collect(ctx, schedule->function->body, IR_ALLOCATE))
-        if (allocate->buffer == buffer) {
-            IrKernelBody body = ir_open_body(ctx, allocate->body);
-            body.statements = ir_list_insert(ctx, body.statements, 0, fill);
-            schedule_replace(schedule, allocate->body, ir_close_body(ctx, body));
-            return true;
-        }
-    return schedule_refuse(schedule, "'%s' belongs to a block, so it cannot be filled",
-                           buffer->name);
-}

@@ -78,6 +78,11 @@ static const IrNode *scope_of(const Schedule *schedule, const IrBlock *block) {
     return path.items[start];
 }
 
+IrList schedule_blocks_beside(const Schedule *schedule, const IrBlock *block) {
+    IrList blocks = children_of(schedule->ctx, scope_of(schedule, block));
+    return ir_list_without(schedule->ctx, blocks, ir_list_find(blocks, &block->node));
+}
+
 IrList schedule_output_blocks(const Schedule *schedule, const IrNode *statement) {
     IrContext *ctx = schedule->ctx;
     IrVector outputs = {0};

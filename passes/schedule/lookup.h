@@ -21,6 +21,8 @@ IrList schedule_named(const Schedule *schedule, IrKind kind, const char *name);
 IrList schedule_child_blocks(const Schedule *schedule, const IrNode *statement);
 /* The blocks within a statement that write memory from outside their parent block. */
 IrList schedule_output_blocks(const Schedule *schedule, const IrNode *statement);
+/* The other blocks with the same parent, as nodes. */
+IrList schedule_blocks_beside(const Schedule *schedule, const IrBlock *block);
 /* Of the blocks with the same parent, the earlier ones that write what the block touches, and the
  * later ones that touch what it writes. */
 IrList schedule_producers(const Schedule *schedule, const IrBlock *block);

@@ -56,11 +56,17 @@ bool schedule_rolling_buffer(Schedule *schedule, const char *block, int64_t inde
 
 /* Stage a buffer that the block reads or writes through a new one. They return the copying block.
  * `readers` lists the IrString of each block that is to read the copy; for cache_read, none stands
- * for `block` alone. */
+ * for `block` and every other reader that one copy can serve. */
 const char *schedule_cache_read(Schedule *schedule, const char *block, const IrBuffer *buffer,
                                 const char *scope, IrList readers);
 const char *schedule_cache_write(Schedule *schedule, const char *block, const IrBuffer *buffer,
                                  const char *scope, IrList readers);
+/* The same for `block` alone, with the copy made within `loop`. The copying block has no axes, and
+ * holds its own loops. */
+const char *schedule_read_at(Schedule *schedule, const IrVar *loop, const char *block,
+                             const IrBuffer *buffer, const char *scope);
+const char *schedule_write_at(Schedule *schedule, const IrVar *loop, const char *block,
+                              const IrBuffer *buffer, const char *scope);
 /* For a buffer that the block both reads and writes. Returns the IrString of both copying blocks.
  */
 IrList schedule_cache_inplace(Schedule *schedule, const char *block, const IrBuffer *buffer,
@@ -87,9 +93,9 @@ const char *schedule_rfactor(Schedule *schedule, const IrVar *loop, int factor_a
  * changes the function's signature, and the caller must follow. */
 const IrBuffer *schedule_transform_layout(Schedule *schedule, const IrBuffer *buffer,
                                           const IrLambda *map);
-/* Stores `value`, a number or a lambda that gives one, all over a temporary before its first use.
- */
-bool schedule_fill_padding(Schedule *schedule, const IrBuffer *buffer, const IrNode *value);
+/* The same for a temporary, whose padding gets `value`: a number, or a lambda that gives one. */
+const IrBuffer *schedule_transform_padded_layout(Schedule *schedule, const IrBuffer *buffer,
+                                                 const IrLambda *map, const IrNode *value);
 /* Keeps a temporary in another dtype. Of all the steps, only this one may change results. */
 bool schedule_set_dtype(Schedule *schedule, const char *block, int64_t index, const char *dtype);
 
@@ -108,6 +114,9 @@ const char *schedule_reindex(Schedule *schedule, const char *block, const IrBuff
 bool schedule_pad_einsum(Schedule *schedule, const char *block, IrList multiples);
 /* Returns the outer block. */
 const char *schedule_blockize(Schedule *schedule, const IrVar *loop);
+/* Puts one block, which it returns, around the neighbouring nests of `blocks`, a list of IrString.
+ */
+const char *schedule_group_blocks(Schedule *schedule, IrList blocks);
 /* `target` is a loop, or the IrString of a block that `schedule_blockize` gave. */
 bool schedule_tensorize(Schedule *schedule, const IrNode *target, const char *intrinsic);
 /* Ends a schedule: puts in the implementations that `schedule_tensorize` has left waiting. */

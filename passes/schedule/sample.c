@@ -43,14 +43,17 @@ static bool find_possible(Schedule *schedule, int count, IrList weights, Candida
     bool is_valid = !weights.count || weights.count == count;
     for (int i = 0; is_valid && i < count; i++) {
         const IrNode *weight = weights.count ? weights.items[i] : ir_int64(schedule->ctx, 1);
-        double value = ir_as_float(weight) ? ir_as_float(weight)->value : (double)ir_int_or(weight, -1);
+        double value =
+            ir_as_float(weight) ? ir_as_float(weight)->value : (double)ir_int_or(weight, -1);
         is_valid = value >= 0;
         if (value > 0)
             VECTOR_PUSH(schedule->ctx->arena, positions, i);
     }
     return (is_valid && positions->count) ||
-           schedule_refuse(schedule, "probs must have a number for each of the %d candidates, "
-                                     "none negative and not all 0", count);
+           schedule_refuse(schedule,
+                           "probs must have a number for each of the %d candidates, "
+                           "none negative and not all 0",
+                           count);
 }
 
 /* The last of the ascending `candidates` that is at most `wanted`, or else the first. */
@@ -219,7 +222,8 @@ const IrNode *schedule_sample_compute_location(Schedule *schedule, const char *b
         readers.count ? schedule_loops(schedule, ir_as_string(readers.items[0])->text) : IR_EMPTY;
     if (schedule->sampler) {
         Candidates places = legal_places(schedule, block, loops);
-        int64_t preferred = decision < places.items[0] ? SCHEDULE_IN_PLACE : nearest_below(places, decision);
+        int64_t preferred =
+            decision < places.items[0] ? SCHEDULE_IN_PLACE : nearest_below(places, decision);
         decision = choose_position(schedule, preferred, places);
     }
     if (decision == SCHEDULE_INLINED || decision == SCHEDULE_IN_PLACE)

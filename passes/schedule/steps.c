@@ -96,12 +96,19 @@ static const IrBuffer *operand_at(Schedule *schedule, IrList arguments, int at, 
                : operand(schedule, arguments.items[at], arguments.items[at + 1]);
 }
 
-/* The block may be left out, since a buffer can be named alone. */
+/* The block may be left out, since a buffer can be named alone. The arguments that were given by
+ * position then stand one place early. */
+static IrList with_block_first(IrContext *ctx, IrList arguments) {
+    if (!is_given(arguments, 1))
+        return ir_list_with(ctx, arguments, 1, arguments.items[0]);
+    if (!map_at(arguments, 1))
+        return arguments;
+    return IR_LIST(ctx, ir_none(ctx), arguments.items[0], arguments.items[1],
+                   arguments.items[is_given(arguments, 2) ? 2 : 3]);
+}
+
 static const IrNode *transform_layout(Schedule *schedule, IrList arguments) {
-    IrContext *ctx = schedule->ctx;
-    if (map_at(arguments, 1) || !is_given(arguments, 1))
-        arguments = map_at(arguments, 1) ? ir_list_insert(ctx, arguments, 0, ir_none(ctx))
-                                         : ir_list_with(ctx, arguments, 1, arguments.items[0]);
+    arguments = with_block_first(schedule->ctx, arguments);
     const IrBuffer *buffer = operand(schedule, arguments.items[0], arguments.items[1]);
     if (!buffer)
         return NULL;
@@ -111,11 +118,10 @@ static const IrNode *transform_layout(Schedule *schedule, IrList arguments) {
         return done(schedule, schedule_refuse(
                                   schedule, "'%s' is a parameter, whose layout its callers choose",
                                   buffer->name));
-    buffer = schedule_transform_layout(schedule, buffer, map_at(arguments, 2));
-    return buffer && (!is_given(arguments, 3) ||
-                      schedule_fill_padding(schedule, buffer, arguments.items[3]))
-               ? &buffer->node
-               : NULL;
+    return IR_NODE(is_given(arguments, 3)
+                       ? schedule_transform_padded_layout(schedule, buffer, map_at(arguments, 2),
+                                                          arguments.items[3])
+                       : schedule_transform_layout(schedule, buffer, map_at(arguments, 2)));
 }
 
 static const IrNode *reindex(Schedule *schedule, IrList arguments) {
@@ -147,16 +153,12 @@ static const IrNode *cache_inplace(Schedule *schedule, IrList arguments) {
                   : NULL;
 }
 
-/* read_at and write_at: a cache, computed at a loop. */
 static const IrNode *cache_at(Schedule *schedule, IrList arguments, bool is_write) {
-    IrList caching = ir_list_with(schedule->ctx, arguments, 0, ir_none(schedule->ctx));
-    caching = ir_list_append(schedule->ctx, ir_list_slice(caching, 1, 4), caching.items[0]);
-    const IrNode *copy = cache(schedule, caching, is_write);
-    return copy && (is_write ? schedule_reverse_compute_at
-                             : schedule_compute_at)(schedule, ir_as_string(copy)->text,
-                                                    loop_at(arguments, 0), SCHEDULE_USUAL_PLACEMENT)
-               ? copy
-               : NULL;
+    const IrBuffer *buffer = operand_at(schedule, arguments, 1, is_write);
+    return buffer ? block(schedule, (is_write ? schedule_write_at : schedule_read_at)(
+                                        schedule, loop_at(arguments, 0), text_at(arguments, 1),
+                                        buffer, text_at(arguments, 3)))
+                  : NULL;
 }
 
 static const IrNode *move_block(Schedule *schedule, IrList arguments, bool is_consumer) {
@@ -181,7 +183,9 @@ static const IrNode *new_loops(Schedule *schedule, const IrNode *result, bool fo
 }
 
 static const IrNode *blockize(Schedule *schedule, IrList arguments) {
-    const IrNode *outer = block(schedule, schedule_blockize(schedule, loop_at(arguments, 0)));
+    const IrNode *outer = block(
+        schedule, loop_at(arguments, 0) ? schedule_blockize(schedule, loop_at(arguments, 0))
+                                        : schedule_group_blocks(schedule, list_at(arguments, 0)));
     if (outer && is_off(arguments, 1))
         schedule_forget_unit_loops(schedule, schedule_loops(schedule, ir_as_string(outer)->text));
     return outer;
@@ -191,7 +195,8 @@ static const IrNode *annotate(Schedule *schedule, IrList arguments) {
     const IrNode *value = arguments.items[2];
     if (value->kind == IR_NONE || ir_contains_kind(schedule->ctx, value, IR_VAR) ||
         ir_contains_kind(schedule->ctx, value, IR_BUFFER))
-        return done(schedule, schedule_refuse(schedule, "expected a number, a string or a list"));
+        return done(schedule, schedule_refuse(
+                                  schedule, "expected a number, a string, a list or a dictionary"));
     return done(schedule, schedule_annotate(schedule, arguments.items[0], text_at(arguments, 1),
                                             schedule_narrow_literals(schedule->ctx, value)));
 }
@@ -324,7 +329,7 @@ const StepInfo schedule_step_table[] = {
     ROW(unsafe_set_dtype, BLOCK, BUFFER_INDEX, NEEDED("dtype", TEXT)),
     ROW(storage_align, BLOCK, BUFFER_INDEX, NEEDED("axis", INTEGER), NEEDED("factor", INTEGER), NEEDED("offset", INTEGER)),
     ROW(pad_einsum, BLOCK, NEEDED("padding", SIZES)),
-    ROW(blockize, NEEDED("target", LOOP), UNIT_ITERS),
+    ROW(blockize, NEEDED("target", LOOP_OR_BLOCKS), UNIT_ITERS),
     ROW(tensorize, TARGET, NEEDED("tensor_intrin", TEXT), UNIT_ITERS),
     ROW(annotate, TARGET, NEEDED("ann_key", TEXT), NEEDED("ann_val", ANY)),
     ROW(unannotate, TARGET, NEEDED("ann_key", TEXT)),

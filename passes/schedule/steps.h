@@ -5,11 +5,12 @@
 #include "passes/schedule/schedule.h"
 
 typedef enum {
-    STEP_LOOP,     /* IrVar */
-    STEP_LOOPS,    /* IrArray of them, which a file gives as separate arguments. */
-    STEP_BLOCK,    /* IrString */
-    STEP_BLOCKS,   /* IrArray of them */
-    STEP_TARGET,   /* A loop or a block. */
+    STEP_LOOP,   /* IrVar */
+    STEP_LOOPS,  /* IrArray of them, which a file gives as separate arguments. */
+    STEP_BLOCK,  /* IrString */
+    STEP_BLOCKS, /* IrArray of them */
+    STEP_TARGET, /* A loop or a block. */
+    STEP_LOOP_OR_BLOCKS,
     STEP_LOCATION, /* A loop, or one of the integers in sample.h. */
     STEP_SIZES,    /* IrArray of indices and IrNone */
     STEP_VALUES,   /* IrArray of anything */
