@@ -30,6 +30,8 @@ static const OptionInfo option_table[] = {
     {OPTIONS_OUTPUT, 'o', "output", "OUT", TEXT, AT(output), "write to OUT; - is standard output"},
     {OPTIONS_PASS_LIST, 0, "passes", "LIST", REPEATED, AT(pass_lists),
      "run A,B,C(option=value) in order; pipelines count as passes"},
+    {OPTIONS_SPELLING, 0, "spelling", "RELEASE", TEXT, AT(spelling),
+     "print as TVM 0.21 or 0.27 does; by default, as the input is written"},
     {OPTIONS_PASS_LIST, 0, "list-passes", NULL, FLAG, AT(list_passes), "list the passes and pipelines"},
     {OPTIONS_PASS_LIST, 0, "list-operators", NULL, FLAG, AT(list_operators), "list the Relax operators"},
     {OPTIONS_PASS_LIST, 0, "list-onnx", NULL, FLAG, AT(list_onnx), "list the ONNX operators"},

@@ -18,6 +18,7 @@ typedef enum {
     OPTIONS_INTERPRETER = 1 << 9, /* It takes -t interp. */
     OPTIONS_TUNE = 1 << 10,
     OPTIONS_CHECK = 1 << 11,
+    OPTIONS_SPELLING = 1 << 12,
 } OptionGroup;
 
 typedef struct {
@@ -25,7 +26,7 @@ typedef struct {
     bool interprets;     /* The target is 'interp'. */
 
     /* As they were given. NULL, empty or zero where they were not. */
-    const char *output, *level, *name, *dump_folder, *test, *shard, *runner, *records;
+    const char *output, *level, *name, *dump_folder, *test, *shard, *runner, *records, *spelling;
     Words pass_lists, disabled, dump_before, dump_after, emit;
     int threads, runs, trials, seconds, trial_seconds;
     bool help, list_passes, list_operators, list_onnx, print_pipeline, dump_after_all, dump_diff,
