@@ -5,9 +5,11 @@
  */
 #include "passes/pass.h"
 
+#include "ir/attribute.h"
 #include "ir/traversal/walk.h"
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/rewriter.h"
+#include "passes/schedule/operands.h"
 #include "passes/stage/kernel_pattern.h"
 
 static const IrNode *rewrite_binding(GraphRewriter *rewriter, const IrBinding *binding) {
@@ -35,11 +37,36 @@ static const IrNode *rewrite_binding(GraphRewriter *rewriter, const IrBinding *b
     return NULL;
 }
 
+/* If the kernel is one block under loops that a schedule has split, fused or bound, the same with a
+ * plain loop for each axis. Otherwise `kernel`. */
+static const IrPrimFunc *unscheduled(IrContext *ctx, const IrPrimFunc *kernel) {
+    const IrNode *inner = kernel->body;
+    while (ir_as_for(inner))
+        inner = ir_as_for(inner)->body;
+    const IrBlock *block = ir_as_block(inner);
+    if (!block || !block->name || !ir_as_store(block->body) ||
+        !ir_as_load(ir_as_store(block->body)->value))
+        return kernel;
+    Schedule schedule = schedule_create(ctx, kernel);
+    ScheduleFormula copy;
+    if (!schedule_read_formula(&schedule, block->name, &copy) || block->init)
+        return kernel;
+    schedule_set_body(&schedule,
+                      schedule_copy_nest(&schedule, &copy, block->name, block->axes, block->body));
+    return schedule.function;
+}
+
+static bool is_reshape(IrContext *ctx, const IrPrimFunc *kernel) {
+    return kernel_is_reshape(ctx, kernel) ||
+           (ir_int_attribute(kernel->attributes, IR_KEY_IS_SCHEDULED, 0) &&
+            kernel_is_reshape(ctx, unscheduled(ctx, kernel)));
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
     Map reshapes = {0};
     IR_EACH (IrNode, function, module->functions)
-        if (ir_as_prim_func(function) && kernel_is_reshape(ctx, ir_as_prim_func(function)))
+        if (ir_as_prim_func(function) && is_reshape(ctx, ir_as_prim_func(function)))
             map_add(ctx->arena, &reshapes, ir_name(function));
     if (reshapes.count == 0)
         return module;
