@@ -274,6 +274,37 @@ static const IrNode *restore_form(IrContext *ctx, const IrNode *node) {
     return gpu_close_kernel(&kernel, lower_with_body(ctx, node, kernel.body));
 }
 
+static bool targets(IrContext *ctx, const IrPrimFunc *function, const char *kind) {
+    const IrNode *target = ir_attribute(function->attributes, "target");
+    return target && strstr(ir_show(ctx, target), kind);
+}
+
+static bool may_be_called_on_device(IrContext *ctx, const IrModule *module,
+                                    const IrPrimFunc *callee) {
+    IR_EACH (IrNode, node, module->functions) {
+        const IrPrimFunc *caller = ir_as_prim_func(node);
+        if (caller && ir_contains(ctx, caller->body, IR_NODE(ir_global(ctx, callee->name))) &&
+            (targets(ctx, caller, "cuda") || lower_has_launch(ctx, caller->body)))
+            return true;
+    }
+    return false;
+}
+
+/* TVM also marks a whole function for the device, by a target that has no host. It becomes a
+ * launcher, so that its callers and its exported name stay as they are. */
+static const IrPrimFunc *launch_whole(IrContext *ctx, const IrModule *module,
+                                      const IrPrimFunc *function) {
+    if (!targets(ctx, function, "cuda") || targets(ctx, function, "host") || function->result ||
+        ir_is_device_kernel(function) || !ir_contains_kind(ctx, function->body, IR_STORE) ||
+        ir_contains_kind(ctx, function->body, IR_BLOCK) ||
+        !ir_walk(ctx, function->body, stop_at_host_work, NULL) ||
+        may_be_called_on_device(ctx, module, function))
+        return function;
+    IrPrimFunc draft = *function;
+    draft.body = in_one_thread(ctx, function->body);
+    return ir_as_prim_func(ir_commit(ctx, &draft.node));
+}
+
 static const IrModule *split_host_device(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
     IrModuleEditor editor = ir_edit_module(ctx, module);
@@ -284,6 +315,7 @@ static const IrModule *split_host_device(const PassContext *pass, const IrModule
                             .on = {[IR_FOR] = keep_launch, [IR_ANNOTATE] = launch_marked}};
         if (function && ir_contains_kind(ctx, function->body, IR_ANNOTATE))
             function = ir_as_prim_func(ir_rewrite(&marks, node));
+        function = function ? launch_whole(ctx, module, function) : NULL;
         if (function && ir_is_device_kernel(function)) {
             IrPrimFunc draft = *gpu_unify_thread_binding(pass, function);
             draft.body = restore_form(ctx, draft.body);
