@@ -1,6 +1,7 @@
 /* Gathers a function's weights into one tuple parameter:
  *     def main(x, w, b)    =>    def main(x, model_params): w = model_params[0]; ...
- * Its transforms then return that tuple as the one weight. */
+ * Its transforms then return that tuple as the one weight. A function whose num_input covers all
+ * its parameters gets an empty tuple, so that callers can treat all functions alike. */
 #include "ir/attribute.h"
 #include "passes/graph/function.h"
 #include "passes/graph/weights/transform.h"
@@ -10,8 +11,7 @@
 static void bundle(GraphWeightEditor *module, const IrFunction *function, const char *name) {
     IrContext *ctx = module->editor.ctx;
     IrList weights = graph_weights(function), bindings = function->body->bindings;
-    if (!weights.count ||
-        (weights.count == 1 && weights.items[0]->type->type_kind == IR_TYPE_TUPLE))
+    if (weights.count == 1 && weights.items[0]->type->type_kind == IR_TYPE_TUPLE)
         return;
     const IrNode *tuple = ir_tuple(ctx, weights);
     IrFunction step = {
