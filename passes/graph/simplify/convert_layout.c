@@ -133,14 +133,25 @@ static const IrNode *follow_elementwise(GraphRewriter *rewriter, const IrBinding
     return restore(rewriter, binding, ir_finish(arguments), call->attributes, axes);
 }
 
+/* Permuting needs only the ranks, so a convolution's dimensions may be unknown. */
+static bool has_ranks(GraphRewriter *rewriter, const IrBinding *binding) {
+    IR_EACH (IrNode, operand, ir_as_call(binding->value)->arguments)
+        if (!ir_is_tensor(operand) || operand->type->rank < 0)
+            return false;
+    return graph_is_movable(rewriter->ctx, rewriter->pass->module, &rewriter->overwritten, binding);
+}
+
 static const IrNode *convert(GraphRewriter *rewriter, const IrBinding *binding) {
     const Conversion *conversion = rewriter->state;
-    const IrCall *call = graph_match(rewriter, binding, NULL);
-    if (!call || !ir_is_tensor(&call->node))
+    const IrCall *call = ir_as_call(binding->value);
+    if (!call || !call->op || !ir_is_tensor(&call->node))
         return NULL;
     const IrArray *wanted = map_get(&conversion->wanted, call->op);
     if (wanted)
-        return convert_convolution(rewriter, binding, wanted->items);
+        return has_ranks(rewriter, binding) ? convert_convolution(rewriter, binding, wanted->items)
+                                            : NULL;
+    if (!graph_match(rewriter, binding, NULL))
+        return NULL;
     IrList axes = restoring_axes(rewriter, call);
     if (!axes.count)
         return NULL;
