@@ -7,6 +7,7 @@
  * that still holds blocks waits until they go. */
 #include <string.h>
 
+#include "ir/analysis/access.h"
 #include "ir/attribute.h"
 #include "ir/graph.h"
 #include "ir/print.h"
@@ -87,6 +88,25 @@ typedef struct {
     bool is_scratch;
 } Sinking;
 
+/* Whether the conditions around each store to `buffer` leave only 0 for each of `indices`. */
+static bool has_one_writer(const GpuKernel *kernel, const IrBuffer *buffer, const Map *indices) {
+    IrAccesses accesses = ir_accesses(kernel->ctx, kernel->body);
+    bool is_one = !accesses.is_incomplete;
+    VECTOR_EACH (const IrAccess, access, accesses) {
+        if (!access->is_write || access->buffer->data != buffer->data)
+            continue;
+        int mark = arith_mark(kernel->arith);
+        IR_EACH (IrNode, loop, access->loops)
+            arith_enter(kernel->arith, loop);
+        IR_EACH (IrNode, condition, access->conditions)
+            arith_assume(kernel->arith, arith_simplify(kernel->arith, condition));
+        VECTOR_EACH (const MapEntry, index, *indices)
+            is_one &= arith_prove(kernel->arith, ir_binary_int(kernel->ctx, IR_LT, index->key, 1));
+        arith_restore(kernel->arith, mark);
+    }
+    return is_one;
+}
+
 /* Threads that store to the same elements of a local buffer can only mean copies of their own. */
 static const IrNode *test_for_scratch(const GpuKernel *kernel, void *state) {
     Sinking *sinking = state;
@@ -95,7 +115,7 @@ static const IrNode *test_for_scratch(const GpuKernel *kernel, void *state) {
         if (!ir_is_int(gpu_extent(kernel, i), 1) &&
             (i < IR_THREAD_X || !ir_is_shared(sinking->buffer)))
             map_add(kernel->ctx->arena, &threads, gpu_index(kernel, i));
-    bool has_several = threads.count;
+    bool has_several = threads.count && !has_one_writer(kernel, sinking->buffer, &threads);
     lower_find_varying(kernel->ctx, kernel->body, &(Map){0}, &threads);
     IR_EACH (IrStore, store, ir_collect(kernel->ctx, kernel->body, IR_STORE))
         if (has_several && store->buffer->data == sinking->buffer->data)
