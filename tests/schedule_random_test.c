@@ -16,6 +16,7 @@
 #include "ir/print.h"
 #include "ir/traversal/equal.h"
 #include "ir/traversal/walk.h"
+#include "passes/gpu/unify_thread_binding.h"
 #include "passes/plan/cost/work.h"
 #include "passes/schedule/file.h"
 #include "passes/schedule/lookup.h"
@@ -235,6 +236,13 @@ static double work_of(const IrPrimFunc *kernel) {
     return work_of_statement(ctx, ir_sequence(ctx, ir_open_body(ctx, kernel->body).statements));
 }
 
+static bool is_within_reach(Schedule schedule) {
+    VECTOR_EACH (const ScheduleDoubt, doubt, schedule.doubts)
+        if (!schedule_check_reach(&schedule, doubt))
+            return false;
+    return true;
+}
+
 static void try_step(Chooser *chooser) {
     const StepInfo *step = random_step(chooser);
     IrList arguments = IR_EMPTY;
@@ -251,7 +259,7 @@ static void try_step(Chooser *chooser) {
         /* A stage that is recomputed deep in a nest would keep the interpreter for minutes. */
         if (work_of(chooser->schedule.function) >
                 fmax(10.0 * MOST_WORK, work_of(before.function)) ||
-            chooser->schedule.doubts.count)
+            !is_within_reach(chooser->schedule))
             chooser->schedule = before;
         return;
     }
@@ -320,10 +328,24 @@ static bool has_too_many_threads(const IrModule *module, const Target *target) {
     return threads > target->gpu->threads_per_block;
 }
 
+static void check_extents(IrContext *context, void *module) {
+    IR_EACH (IrFor, loop,
+             ir_collect(context, ((const IrModule *)module)->functions.items[0], IR_FOR))
+        if (loop->thread)
+            gpu_refuse_disagreement(context, arith_create(context), &loop->node);
+}
+
+/* The loops of one launch must agree on the number of its threads. */
+static bool has_clashing_extents(const IrModule *module) {
+    return !ir_try(ctx, check_extents, (void *)module) &&
+           strstr(ctx->error, "earlier in the same kernel");
+}
+
 /* Leaves out what `irc compile` refuses as beyond a GPU. */
 static void check_on_gpu(const IrModule *module, const IrModule *scheduled) {
     Target target = target_parse(ctx, "cuda-sim");
-    if (has_too_many_threads(scheduled, &target) || !ir_try(ctx, prove_for_gpu, (void *)scheduled))
+    if (has_too_many_threads(scheduled, &target) || has_clashing_extents(scheduled) ||
+        !ir_try(ctx, prove_for_gpu, (void *)scheduled))
         return;
     CodegenOptions options = {.target = &target, .prefix = "bound", .check_bounds = true};
     const Tensor *const *inputs = test_inputs(module, "main");

@@ -97,6 +97,8 @@ bool schedule_transform_block_layout(Schedule *schedule, const char *name, const
     IndexMap map = {.vars = ir_axis_vars(ctx, block->axes)};
     if (!schedule_map_axes(schedule, block, lambda, &map.indices))
         return false;
+    if (!map.vars.count && !map.indices.count)
+        return true;
     IR_EACH (IrAxis, axis, block->axes)
         map.domain =
             ir_list_append(ctx, map.domain, IR_NODE(ir_range(ctx, axis->min, axis->extent)));

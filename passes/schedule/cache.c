@@ -103,6 +103,15 @@ static void finish_caching(Caching *caching, const IrNode *copy_in, const IrNode
     schedule_splice(caching->schedule, caching->top, ir_sequence(ctx, statements), caching->cache);
 }
 
+/* If the block's loops are bound to threads, each fills only its part of a copy of its own. */
+static void doubt_reach(const Caching *caching, const char *step) {
+    IrContext *ctx = caching->schedule->ctx;
+    if (caching->cache->scope == ir_intern(ctx, "local"))
+        VECTOR_PUSH(
+            ctx->arena, &caching->schedule->doubts,
+            (ScheduleDoubt){caching->cache->data, step, ctx->span, .may_span_launches = true});
+}
+
 /* Has more blocks read the cache, which holds all of the buffer once the block `copy` has run. */
 static bool share_cache(Caching *caching, const char *copy, IrList readers) {
     Schedule *schedule = caching->schedule;
@@ -195,12 +204,25 @@ const char *schedule_cache_read(Schedule *schedule, const char *block, const IrB
                                            : find_readers(schedule, block, buffer, scope));
 }
 
+/* Otherwise the first copy could read memory that holds nothing yet. */
+static bool check_reads_first(const Caching *caching) {
+    IrContext *ctx = caching->schedule->ctx;
+    const IrBlock *block = caching->nest.block;
+    IrFootprint own = ir_footprint(ctx, &block->node);
+    return (map_has(&own.reads, caching->buffer->data) &&
+            !ir_contains(ctx, block->init, &caching->buffer->node)) ||
+           schedule_refuse(caching->schedule, "'%s' does not read what '%s' held; use cache_write",
+                           block->name, caching->buffer->name);
+}
+
 IrList schedule_cache_inplace(Schedule *schedule, const char *block, const IrBuffer *buffer,
                               const char *scope) {
     IrContext *ctx = schedule->ctx;
     Caching caching = {.schedule = schedule, .buffer = buffer};
-    if (!begin_caching(&caching, block, scope, true) || !check_alone(&caching))
+    if (!begin_caching(&caching, block, scope, true) || !check_alone(&caching) ||
+        !check_reads_first(&caching))
         return IR_EMPTY;
+    doubt_reach(&caching, "cache_inplace");
     const IrBuffer *cache = caching.cache;
     const char *in = schedule_fresh_name(schedule, cache->name),
                *out = schedule_fresh_name(schedule, arena_format(ctx->arena, "%s_back", in));
@@ -318,6 +340,7 @@ const char *schedule_cache_write(Schedule *schedule, const char *block, const Ir
         return NULL;
     }
     const char *name = schedule_fresh_name(schedule, caching.cache->name);
+    doubt_reach(&caching, "cache_write");
     finish_caching(&caching, NULL, copy_stage(ctx, name, buffer, caching.cache, box, condition));
     return share_cache(&caching, name, readers) ? name : NULL;
 }

@@ -50,8 +50,8 @@ static void finish_function(Runner *runner) {
         ir_fail(ctx, ctx->span, "the annotations of '%s' cannot be applied: %s",
                 schedule->function->name, schedule->refusal);
     VECTOR_EACH (const ScheduleDoubt, doubt, schedule->doubts)
-        if (!schedule_check_reach(schedule, doubt->data))
-            ir_fail(ctx, doubt->span, "set_scope is refused: %s", schedule->refusal);
+        if (!schedule_check_reach(schedule, doubt))
+            ir_fail(ctx, doubt->span, "%s is refused: %s", doubt->step, schedule->refusal);
     if (!schedule_implement_intrinsics(schedule))
         ir_fail(ctx, ctx->span, "tensorize is refused: %s", schedule->refusal);
     ScheduleRules rules = runner->options.rules;

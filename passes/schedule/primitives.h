@@ -104,7 +104,7 @@ bool schedule_set_dtype(Schedule *schedule, const char *block, int64_t index, co
 bool schedule_bind(Schedule *schedule, const IrVar *loop, const char *thread);
 bool schedule_set_scope(Schedule *schedule, const char *block, int64_t index, const char *scope);
 /* Whether all the threads that share values through this memory see one copy of it. */
-bool schedule_check_reach(Schedule *schedule, const IrVar *data);
+bool schedule_check_reach(Schedule *schedule, const ScheduleDoubt *doubt);
 /* Asks lowering for a stride along `axis` that leaves `offset` when divided by `factor`. */
 bool schedule_storage_align(Schedule *schedule, const char *block, int64_t index, int64_t axis,
                             int64_t factor, int64_t offset);

@@ -19,11 +19,13 @@ typedef struct {
     const IrPrimFunc *function; /* As the step left it. */
 } ScheduleStep;
 
-/* Memory that set_scope has put where some thread cannot yet reach it. Later steps may mend that.
- */
+/* Memory that a step has put where some thread may not reach it. Later steps may bring that about
+ * or mend it, so it is checked when the schedule ends. */
 typedef struct {
     const IrVar *data;
+    const char *step;
     IrSpan span;
+    bool may_span_launches; /* Lowering then keeps it in global memory. */
 } ScheduleDoubt;
 
 typedef struct ScheduleSampler ScheduleSampler;

@@ -374,6 +374,7 @@ const IrNode *schedule_apply_step(Schedule *schedule, const StepInfo *step, IrLi
         !schedule_check_intrinsics(schedule) ||
         (!schedule_check_threads(schedule) && schedule_check_threads(&before))) {
         schedule->function = before.function;
+        schedule->doubts = before.doubts;
         return NULL;
     }
     VECTOR_PUSH(ctx->arena, &schedule->steps,

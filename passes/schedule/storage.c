@@ -68,16 +68,26 @@ static const IrFor *crossed_loop(IrContext *ctx, Arith *arith, IrPair pair) {
     return NULL;
 }
 
-bool schedule_check_reach(Schedule *schedule, const IrVar *data) {
+static bool is_in_one_launch(IrPair pair) {
+    IR_EACH (IrFor, loop, ir_list_slice(pair.a->loops, 0, pair.depth))
+        if (loop->thread)
+            return true;
+    return false;
+}
+
+bool schedule_check_reach(Schedule *schedule, const ScheduleDoubt *doubt) {
     IrContext *ctx = schedule->ctx;
     const IrNode *body = schedule->function->body;
-    IrAccesses accesses = ir_accesses(ctx, body);
+    IrAccesses all = ir_accesses(ctx, body), accesses = {0};
+    VECTOR_EACH (const IrAccess, access, all)
+        if (access->buffer->data == doubt->data)
+            VECTOR_PUSH(ctx->arena, &accesses, *access);
     Arith *arith = schedule_facts(schedule, body);
     IrPairs pairs = ir_conflicting_pairs(ctx, arith, &accesses);
     VECTOR_EACH (const IrPair, pair, pairs) {
         const IrBuffer *buffer = pair->a->buffer;
-        if (buffer->data != data || strcmp(buffer->scope, "global") == 0 ||
-            pair->a->block == pair->b->block)
+        if (strcmp(buffer->scope, "global") == 0 || pair->a->block == pair->b->block ||
+            (doubt->may_span_launches && !is_in_one_launch(*pair)))
             continue;
         const IrFor *loop = crossed_loop(ctx, arith, *pair);
         if (loop || (loop = crossed_loop(ctx, arith, ir_flip_pair(*pair))))
@@ -99,8 +109,7 @@ bool schedule_set_scope(Schedule *schedule, const char *block, int64_t index, co
     draft.data = ir_var(ctx, buffer->data->name, ir_pointer_type(ctx, buffer->dtype, scope));
     const IrNode *moved = ir_commit(ctx, &draft.node);
     schedule_set_body(schedule, ir_substitute(ctx, schedule->function->body, &buffer->node, moved));
-    if (!schedule_check_reach(schedule, draft.data))
-        VECTOR_PUSH(ctx->arena, &schedule->doubts, (ScheduleDoubt){draft.data, ctx->span});
+    VECTOR_PUSH(ctx->arena, &schedule->doubts, (ScheduleDoubt){draft.data, "set_scope", ctx->span});
     return true;
 }
 
