@@ -28,6 +28,7 @@ typedef struct {
     IrVector spatial;    /* The other loops on the path. */
     const IrNode *guard; /* The conditions on the path under which there is a result. */
     IrVector results, updates, starts, terms; /* The first are loads. */
+    IrVector inits; /* What the init stores in each result, whether or not it runs here. */
     IrAllreduce allreduce;
 } Reduction;
 
@@ -102,6 +103,7 @@ static void read_starts(Reduction *reduction) {
         read_stores(reduction, reduction->block->init, &elements, &values);
     IR_EACH (IrNode, result, reduction->results) {
         int position = ir_list_find(ir_finish(elements), result);
+        ir_push(reduction->ctx, &reduction->inits, position < 0 ? result : values.items[position]);
         ir_push(reduction->ctx, &reduction->starts,
                 position < 0 ? result
                              : ir_if_then_else(reduction->ctx, init_runs(reduction),
@@ -140,7 +142,7 @@ static const IrNode *read_update(Reduction *reduction, int i, const IrNode **ide
     } else if (select) {
         /* A choice may meet its start any number of times. */
         term = other_than(result, select->if_true, select->if_false);
-        *identity = reduction->starts.items[i];
+        *identity = reduction->inits.items[i];
     }
     if (!term || reads_results(reduction, term) ||
         !(ir_as_int(*identity) || ir_as_float(*identity) || ir_as_broadcast(*identity)))

@@ -69,9 +69,14 @@ static bool carries_nothing(Plan *plan, const LowerTemporary *temporary,
         return true;
     if (temporary->escapes)
         return false;
+    /* The threads of a launch run side by side, so one may overwrite what another has written
+     * before that one reads it back. */
+    bool may_interleave = loop->loop_kind == IR_LOOP_LAUNCH_THREAD &&
+                          lower_is_within_block(lower_dimension_of(&loop->node));
     return iterations_are_disjoint(plan, temporary, scope) ||
            (!plan->has_jumps &&
-            lower_writes_before_reading(plan->ctx, plan->arith, temporary, scope));
+            lower_writes_before_reading(plan->ctx, plan->arith, temporary, scope) &&
+            (!may_interleave || iterations_never_meet(plan, temporary, loop)));
 }
 
 /* An allocation inside a loop would keep it from being vectorized, or threads from sharing it. */
