@@ -24,8 +24,9 @@ const IrNode *ir_combine(IrContext *ctx, IrReduction reduction, const IrNode *ac
 const IrNode *ir_reduction_identity(IrContext *ctx, IrReduction reduction, DType dtype);
 
 /* An argmax or an argmin that breaks ties by position, so that its terms may come in any order:
- *     I[i] = T.Select(V[i] > x or V[i] == x and I[i] < k, I[i], k);  V[i] = T.Select(V[i] > x,
- * V[i], x) The stores have their lets substituted, and keep their meaning in this order. */
+ *     I[i] = T.Select(V[i] > x or V[i] == x and I[i] < k, I[i], k)
+ *     V[i] = T.Select(V[i] > x, V[i], x)
+ * The stores have their lets substituted, and keep their meaning in this order. */
 typedef struct {
     const IrStore *position, *extreme;
     const IrNode *position_term, *extreme_term;

@@ -3,8 +3,8 @@
  *
  *     OpStage *row = op_stage(op, "sum", rows);
  *     const IrNode *k = op_reduce_axis(row, columns);
- *     const OpTensor *sums = op_reduce(row, IR_ADD, op_read(op, x, IR_LIST(ctx,
- * row->index.items[0], k)));
+ *     const IrNode *term = op_read(op, x, IR_LIST(ctx, row->index.items[0], k));
+ *     const OpTensor *sums = op_reduce(row, IR_ADD, term);
  *
  * The automatic scheduler matches structure, so a stage is kept plain: a contraction multiplies two
  * affine loads, and any padding, scaling or division has a stage of its own. */

@@ -1,8 +1,10 @@
 /* Overlaps the iterations of a kernel's loop as its software_pipeline_* annotations ask. A
  * statement of stage s runs for iteration k - s, and a shared buffer gets a copy for each stage
- * that it spans: for k in range(n):  # stages 0, 1        for k in range(n + 1): S = A[k] => if k <
- * n: S[k % 2] = A[k] x += S                                   if k >= 1: x += S[(k - 1) % 2] The
- * annotations are hints, so a loop stays as it is unless they are seen to be safe. Runs on flat
+ * that it spans:
+ *     for k in range(n):  # stages 0, 1          for k in range(n + 1):
+ *         S = A[k]                         =>        if k < n: S[k % 2] = A[k]
+ *         x += S                                     if k >= 1: x += S[(k - 1) % 2]
+ * The annotations are hints, so a loop stays as it is unless they are seen to be safe. Runs on flat
  * buffers, before ThreadSync. */
 #include <string.h>
 

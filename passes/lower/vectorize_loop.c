@@ -1,8 +1,10 @@
 /* Cuts each T.vectorized loop, and each marked as a vector reduction, into the target's vectors:
- *     for i in T.vectorized(19):         for i in range(2): B[i * 8:i * 8 + 8] = A[i * 8:i * 8 + 8]
- *         B[i] = A[i]              =>    B[16:20] = A[16:20], with the last lane masked off
- * A loop that has no vector form becomes serial. One that still holds blocks waits until they go.
- */
+ *     for i in T.vectorized(19): B[i] = A[i]
+ * becomes
+ *     for i in range(2): B[i * 8:i * 8 + 8] = A[i * 8:i * 8 + 8]
+ *     B[16:20] = A[16:20], with the last lane masked off
+ * A loop that has no vector form becomes serial. One that still holds blocks is left as it is, for
+ * a run after they have been lowered. */
 #include "ir/analysis/access_walk.h"
 #include "ir/attribute.h"
 #include "ir/intrinsics/index_check.h"

@@ -1,6 +1,6 @@
 /* Lets a reduction finish its totals with the map that reads them, which saves a pass over memory:
- *     sum[i, j] = a[i, k] * b[k, j]; out[i, j] = max(sum[i, j], 0)    =>    out[i, j] = max(total,
- * 0) */
+ *     sum[i, j] = a[i, k] * b[k, j]; out[i, j] = max(sum[i, j], 0)
+ *     =>    out[i, j] = max(total, 0) */
 #include "passes/plan/steps.h"
 
 /* Makes `map` a reduction with an epilogue, if it reads each of the reduction's results once. */

@@ -1,6 +1,8 @@
 /* Plans the stages that a GPU should run in one launch: those that work on independent rows or
- * heads. max[i]; exp[i, j]; sum[i]; out[i, j]    =>    a block for each few i: max; exp[j]; sum;
- * out Their temporaries then live in shared memory, where they fit. */
+ * heads:
+ *     max[i]; exp[i, j]; sum[i]; out[i, j]
+ *     =>    a block for each few i: max; exp[j]; sum; out
+ * Their temporaries then live in shared memory, where they fit. */
 #include <math.h>
 
 #include "ir/intrinsics/gpu.h"

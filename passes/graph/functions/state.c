@@ -1,8 +1,10 @@
 /* A state that a concatenation extends gets that axis first. Its rows then stay where they are as
- * it grows, and attention reads the keys of all heads in one stream: present = R.concat((past,
- * new), axis=2) becomes rows = R.builtin.append(past, R.permute_dims(new, [2, 0, 1, 3])) present =
- * R.permute_dims(rows, [1, 2, 0, 3]) The function stays pure. Only its C functions treat the pairs
- * differently. */
+ * it grows, and attention reads the keys of all heads in one stream:
+ *     present = R.concat((past, new), axis=2)
+ * becomes
+ *     rows = R.builtin.append(past, R.permute_dims(new, [2, 0, 1, 3]))
+ *     present = R.permute_dims(rows, [1, 2, 0, 3])
+ * The function stays pure. Only its C functions treat the pairs differently. */
 #include "passes/graph/functions/state.h"
 
 #include "ir/attribute.h"

@@ -1,7 +1,7 @@
 /* Computes the calls whose operands are all constant:
- *     c = R.add(R.const(1), R.const(2)); y = R.multiply(x, c)    =>    y = R.multiply(x,
- * R.const(3)) The module's size and the time spent stay in proportion to the constants that it
- * already holds. */
+ *     c = R.add(R.const(1), R.const(2)); y = R.multiply(x, c)
+ *     =>    y = R.multiply(x, R.const(3))
+ * The module's size and the time spent stay in proportion to the constants that it already has. */
 #include "passes/graph/rewriter.h"
 
 #include "ir/interp/interp.h"

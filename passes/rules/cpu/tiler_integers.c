@@ -1,10 +1,9 @@
 /* The inner loop of a product of narrow integers. See integer_tiles.c. With four terms in a word:
- *     packed[strip, word, 4 * column + term] = right                ahead of time, if it is a
- * weight totals[row, :] = T.vector_dot(left[row, 4 * word : 4 * word + 4] in each lane,
+ *     packed[strip, word, 4 * column + term] = right        ahead of time, if it is a weight
+ *     totals[row, :] = T.vector_dot(left[row, 4 * word : 4 * word + 4] in each lane,
  *                                   packed[strip, word, :], totals[row, :])
  * With nibbles, the low halves of a word's bytes hold its first terms, and the high halves the
- * rest.
- */
+ * rest. */
 #include "ir/traversal/walk.h"
 #include "passes/rules/cpu/tiler.h"
 
