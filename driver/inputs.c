@@ -19,7 +19,8 @@
 enum { DEFAULT_DIMENSION = 8 };
 static const double largest_made_bytes = 0x1p36;
 
-const char *inputs_path(const char *argument) {
+/* The FILE of an argument that is FILE or NAME=FILE. */
+static const char *path_of(const char *argument) {
     const char *equals = access(argument, F_OK) == 0 ? NULL : strchr(argument, '=');
     return equals ? equals + 1 : argument;
 }
@@ -27,13 +28,13 @@ const char *inputs_path(const char *argument) {
 Words inputs_parts(Arena *arena, Words files) {
     Words parts = {0};
     VECTOR_EACH (const char *, file, files)
-        tensor_file_parts(arena, inputs_path(*file), &parts);
+        tensor_file_parts(arena, path_of(*file), &parts);
     return parts;
 }
 
 bool inputs_are_here(Words files) {
     VECTOR_EACH (const char *, file, files)
-        if (access(inputs_path(*file), F_OK) != 0)
+        if (access(path_of(*file), F_OK) != 0)
             return false;
     return true;
 }
@@ -44,14 +45,14 @@ static const char *stem_of(IrContext *ctx, const char *path) {
 
 /* The name in NAME=FILE or NAME.npy; NULL for any other argument. */
 static const char *name_of(IrContext *ctx, const char *argument) {
-    const char *path = inputs_path(argument);
+    const char *path = path_of(argument);
     if (path != argument)
         return ir_intern_bytes(ctx, argument, (size_t)(path - 1 - argument));
     return strcmp(file_ending(ctx->arena, path), "npy") == 0 ? stem_of(ctx, path) : NULL;
 }
 
 static void read_argument(IrContext *ctx, const char *argument, Map *tensors) {
-    const char *path = inputs_path(argument);
+    const char *path = path_of(argument);
     NamedTensors found = {0};
     driver_require(ctx, tensor_file_read(ctx->arena, path, &found));
     if (path != argument && found.count != 1)

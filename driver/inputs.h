@@ -13,8 +13,6 @@ typedef struct {
 
 /* Reads tensor files into a map from interned names to tensors. */
 Map inputs_read(IrContext *ctx, Words files);
-/* The FILE of an argument that is FILE or NAME=FILE. */
-const char *inputs_path(const char *argument);
 /* The paths of all the files that such arguments stand for. */
 Words inputs_parts(Arena *arena, Words files);
 /* Whether all of the files exist on this machine. */

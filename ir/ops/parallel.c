@@ -26,7 +26,8 @@ bool op_wants_threads(const Op *op, IrList lines, const IrNode *length) {
            ir_int_or(ir_product(op->ctx, lines), 1) < PLENTY_OF_LINES;
 }
 
-const IrNode *op_in_parallel(IrContext *ctx, IrList index, IrList shape, const IrNode *body) {
+/* Parallel loops of the variables `index` over `shape`. */
+static const IrNode *in_parallel(IrContext *ctx, IrList index, IrList shape, const IrNode *body) {
     for (int i = index.count - 1; i >= 0; i--)
         body = ir_loop(ctx, IR_LOOP_PARALLEL, ir_as_var(index.items[i]), shape.items[i], body);
     return body;
@@ -39,7 +40,7 @@ void op_add_steps(Op *op, const IrNode *statement) {
 
 static const IrNode *along_lines(IrContext *ctx, OpLines lines, const IrNode *position,
                                  const IrNode *body) {
-    return op_in_parallel(ctx, ir_list_append(ctx, lines.line, position),
+    return in_parallel(ctx, ir_list_append(ctx, lines.line, position),
                           ir_list_append(ctx, lines.lines, lines.length), body);
 }
 
@@ -156,7 +157,7 @@ static void scan_in_chunks(Op *op, OpLines lines, OpScan scan, int levels) {
     IrContext *ctx = op->ctx;
     const IrNode *nothing = ir_nothing(ctx), *size = ir_int64(ctx, CHUNK);
     if (!levels || ir_int_or(lines.length, INT64_MAX) <= SHORT_LINE) {
-        op_add_steps(op, op_in_parallel(ctx, lines.line, lines.lines,
+        op_add_steps(op, in_parallel(ctx, lines.line, lines.lines,
                                         scan_serially(op, scan, ir_int64(ctx, 0), lines.length,
                                                       scan.identity, nothing)));
         return;
@@ -215,7 +216,7 @@ void op_parallel_updates(Op *op, OpLines lines, const IrNode *position, const Ir
         ctx, ctx->span,
         (IrWhile){.condition = follows, .body = OP_STEPS(ctx, update, op_increment(ctx, next))});
     op_add_steps(op, along_lines(ctx, lines, rank,
-                                 op_in_parallel(ctx, inner, inner_shape,
+                                 in_parallel(ctx, inner, inner_shape,
                                                 ir_if(ctx, leads,
                                                       with_variable(ctx, next, rank, run), NULL))));
 }

@@ -15,8 +15,6 @@ typedef struct {
 OpLines op_lines(IrContext *ctx, IrList lines, const IrNode *length);
 /* Whether the machine has many threads, and one for each line would leave them waiting. */
 bool op_wants_threads(const Op *op, IrList lines, const IrNode *length);
-/* Parallel loops of the variables `index` over `shape`. */
-const IrNode *op_in_parallel(IrContext *ctx, IrList index, IrList shape, const IrNode *body);
 /* Appends a statement to the kernel. */
 void op_add_steps(Op *op, const IrNode *statement);
 

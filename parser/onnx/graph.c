@@ -35,14 +35,15 @@ static const IrNode *require_value(IrContext *ctx, const OnnxNames *names, const
 
 /* ---- Constants and weights ---- */
 
-const IrNode *onnx_hold(OnnxImporter *importer, const char *name, const Tensor *tensor,
+/* A constant or a new weight. A small tensor of floats is a weight only if `is_initializer`. */
+static const IrNode *hold(OnnxImporter *importer, const char *name, const Tensor *tensor,
                         bool is_initializer) {
     IrContext *ctx = importer->ctx;
     if (onnx_is_narrow(tensor->dtype)) {
         Tensor bytes = onnx_narrow_bytes(ctx, *tensor);
         const Tensor *kept = arena_copy(ctx->arena, &bytes, sizeof bytes);
         return onnx_stored_narrow(importer, tensor,
-                                  onnx_hold(importer, name, kept, is_initializer));
+                                  hold(importer, name, kept, is_initializer));
     }
     const IrNode *constant = ir_constant(ctx, tensor);
     IrList elements;
@@ -59,7 +60,7 @@ const IrNode *onnx_hold(OnnxImporter *importer, const char *name, const Tensor *
 }
 
 const IrNode *onnx_constant(OnnxNode *node, const Tensor *tensor) {
-    return onnx_hold(node->importer, node->label, tensor, false);
+    return hold(node->importer, node->label, tensor, false);
 }
 
 const Tensor *onnx_tensor(const OnnxNode *node, const IrNode *value) {
@@ -78,7 +79,7 @@ static void define_initializer(OnnxImporter *importer, OnnxNames *names, const O
             arena_format(ctx->arena, "the initializer '%s'", onnx_shown(ctx, name));
         const Tensor *tensor = dense ? onnx_read_tensor(importer, dense, subject)
                                      : onnx_read_sparse_tensor(importer, sparse, subject);
-        map_put(ctx->arena, &importer->stored, key, onnx_hold(importer, name, tensor, true));
+        map_put(ctx->arena, &importer->stored, key, hold(importer, name, tensor, true));
     }
     onnx_define(importer, names, name, map_get(&importer->stored, key));
 }

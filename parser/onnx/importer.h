@@ -108,9 +108,6 @@ const char *onnx_unique_identifier(OnnxImporter *importer, const char *name);
 /* graph.c */
 
 void onnx_define(OnnxImporter *importer, OnnxNames *names, const char *name, const IrNode *value);
-/* A constant or a new weight. A small tensor of floats is a weight only if `is_initializer`. */
-const IrNode *onnx_hold(OnnxImporter *importer, const char *name, const Tensor *tensor,
-                        bool is_initializer);
 /* Imports a graph whose inputs are in `names`, and returns its outputs. */
 IrList onnx_import_body(OnnxImporter *importer, OnnxNames *names, const Onnx__Graph *graph);
 

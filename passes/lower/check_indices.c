@@ -127,21 +127,12 @@ static const IrNode *rewrite_binary(IrRewriter *rewriter, const IrNode *node) {
                                 : ir_if_then_else(ctx, binary->left, decided, binary->right);
 }
 
-static const IrNode *rewrite_assuming(IrRewriter *rewriter, const IrNode *condition,
-                                      const IrNode *statement) {
-    Arith *arith = ((Checker *)rewriter->state)->arith;
-    int mark = arith_mark(arith);
-    arith_assume(arith, condition);
-    statement = ir_rewrite(rewriter, statement);
-    arith_restore(arith, mark);
-    return statement;
-}
-
 static const IrNode *rewrite_if(IrRewriter *rewriter, const IrNode *node) {
+    Arith *arith = ((Checker *)rewriter->state)->arith;
     IrIf branch = *ir_as_if(node);
-    branch.then = rewrite_assuming(rewriter, branch.condition, branch.then);
+    branch.then = lower_rewrite_assuming(rewriter, arith, branch.condition, branch.then);
     branch.otherwise =
-        rewrite_assuming(rewriter, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
+        lower_rewrite_assuming(rewriter, arith, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
     branch.condition = ir_rewrite(rewriter, branch.condition);
     return ir_commit(rewriter->ctx, &branch.node);
 }

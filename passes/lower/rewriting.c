@@ -18,6 +18,15 @@ const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrN
     return node;
 }
 
+const IrNode *lower_rewrite_assuming(IrRewriter *rewriter, Arith *arith, const IrNode *condition,
+                                     const IrNode *statement) {
+    int mark = arith_mark(arith);
+    arith_assume(arith, condition);
+    statement = ir_rewrite(rewriter, statement);
+    arith_restore(arith, mark);
+    return statement;
+}
+
 #define KINDS_WITH_BODY(X) \
     X(IrFor, for) \
     X(IrWhile, while) \

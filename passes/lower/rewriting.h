@@ -10,6 +10,9 @@ const IrNode *lower_rewrite_body(IrRewriter *rewriter, const IrPrimFunc *functio
 /* Rewrites the children of a loop or a function with what holds inside it among the facts. A loop's
  * bounds are rewritten under them too, so this suits a rewriter that leaves expressions alone. */
 const IrNode *lower_rewrite_inside(IrRewriter *rewriter, Arith *arith, const IrNode *node);
+/* Rewrites a statement with `condition` among the facts. */
+const IrNode *lower_rewrite_assuming(IrRewriter *rewriter, Arith *arith, const IrNode *condition,
+                                     const IrNode *statement);
 
 /* The body of a loop, a let, an allocation, a view, an annotation or a block; else NULL. */
 const IrNode *lower_body_of(const IrNode *node);

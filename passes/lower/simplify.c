@@ -39,17 +39,6 @@ static const IrNode *rewrite_with(IrRewriter *rewriter, const IrNode *body, cons
     return ir_rewrite(rewriter, body);
 }
 
-static const IrNode *rewrite_assuming(IrRewriter *rewriter, const IrNode *condition,
-                                      const IrNode *statement) {
-    Arith *arith = ((Simplifier *)rewriter->state)->arith;
-    int mark = arith_mark(arith);
-    if (condition)
-        arith_assume(arith, condition);
-    statement = ir_rewrite(rewriter, statement);
-    arith_restore(arith, mark);
-    return statement;
-}
-
 static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
     IrContext *ctx = rewriter->ctx;
     Arith *arith = ((Simplifier *)rewriter->state)->arith;
@@ -72,6 +61,7 @@ static const IrNode *rewrite_for(IrRewriter *rewriter, const IrNode *node) {
 }
 
 static const IrNode *rewrite_if(IrRewriter *rewriter, const IrNode *node) {
+    Arith *arith = ((Simplifier *)rewriter->state)->arith;
     IrIf branch = *ir_as_if(node);
     branch.condition = ir_rewrite(rewriter, branch.condition);
     int64_t is_taken;
@@ -79,10 +69,10 @@ static const IrNode *rewrite_if(IrRewriter *rewriter, const IrNode *node) {
         const IrNode *arm = is_taken ? branch.then : branch.otherwise;
         return arm ? ir_rewrite(rewriter, arm) : ir_nothing(rewriter->ctx);
     }
-    branch.then = rewrite_assuming(rewriter, branch.condition, branch.then);
+    branch.then = lower_rewrite_assuming(rewriter, arith, branch.condition, branch.then);
     if (branch.otherwise)
         branch.otherwise =
-            rewrite_assuming(rewriter, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
+            lower_rewrite_assuming(rewriter, arith, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
     return ir_commit(rewriter->ctx, &branch.node);
 }
 
