@@ -131,8 +131,8 @@ static const IrNode *rewrite_if(IrRewriter *rewriter, const IrNode *node) {
     Arith *arith = ((Checker *)rewriter->state)->arith;
     IrIf branch = *ir_as_if(node);
     branch.then = lower_rewrite_assuming(rewriter, arith, branch.condition, branch.then);
-    branch.otherwise =
-        lower_rewrite_assuming(rewriter, arith, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
+    branch.otherwise = lower_rewrite_assuming(
+        rewriter, arith, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
     branch.condition = ir_rewrite(rewriter, branch.condition);
     return ir_commit(rewriter->ctx, &branch.node);
 }

@@ -71,8 +71,8 @@ static const IrNode *rewrite_if(IrRewriter *rewriter, const IrNode *node) {
     }
     branch.then = lower_rewrite_assuming(rewriter, arith, branch.condition, branch.then);
     if (branch.otherwise)
-        branch.otherwise =
-            lower_rewrite_assuming(rewriter, arith, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
+        branch.otherwise = lower_rewrite_assuming(
+            rewriter, arith, ir_not(rewriter->ctx, branch.condition), branch.otherwise);
     return ir_commit(rewriter->ctx, &branch.node);
 }
 

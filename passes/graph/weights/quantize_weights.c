@@ -277,7 +277,7 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
                   quantizer.bytes[0] / 1e6, quantizer.bytes[1] / 1e6);
     else
         ir_report(
-            ctx, IR_NO_SPAN, "note",
+            ctx, IR_NO_SPAN, "warning",
             "no weight was quantised; that takes a wider float weight of at least %d elements, "
             "which is a constant, follows num_input or comes from --params",
             SMALLEST_WEIGHT);
