@@ -27,6 +27,8 @@ static void print_passes(void) {
 
 static void print_targets(void) { fputs(" llvm cuda cuda-sim interp", stdout); }
 
+static void print_formats(void) { fputs(" " OPTIONS_WEIGHT_FORMATS, stdout); }
+
 /* By the names that the help gives the values. Any other value is completed as a file. */
 static const struct {
     const char *names;
@@ -35,6 +37,7 @@ static const struct {
     {"LIST PASS", print_passes},
     {"KINDS", command_print_emit_kinds},
     {"TARGET", print_targets},
+    {"FORMAT", print_formats},
 };
 
 void completion_print(const Command *const *commands, int count) {

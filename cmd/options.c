@@ -250,7 +250,7 @@ static void choose_passes(IrContext *ctx, unsigned groups, Options *options) {
     settings_add_passes(ctx, &options->build, options->pass_lists, options->disabled,
                         generates_code);
     if (options->build.quantization &&
-        !words_contain("int8 int4 float16 bfloat16", options->build.quantization))
+        !words_contain(OPTIONS_WEIGHT_FORMATS, options->build.quantization))
         ir_fail(ctx, IR_NO_SPAN, "--quantize takes int8, int4, float16 or bfloat16, not '%s'",
                 options->build.quantization);
     state_check_syntax(ctx, options->build.states);

@@ -21,6 +21,9 @@ typedef enum {
     OPTIONS_SPELLING = 1 << 12,
 } OptionGroup;
 
+/* The values of --quantize. */
+#define OPTIONS_WEIGHT_FORMATS "int8 int4 float16 bfloat16"
+
 typedef struct {
     BuildSettings build; /* What the driver is told. */
     bool interprets;     /* The target is 'interp'. */
