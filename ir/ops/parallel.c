@@ -41,7 +41,7 @@ void op_add_steps(Op *op, const IrNode *statement) {
 static const IrNode *along_lines(IrContext *ctx, OpLines lines, const IrNode *position,
                                  const IrNode *body) {
     return in_parallel(ctx, ir_list_append(ctx, lines.line, position),
-                          ir_list_append(ctx, lines.lines, lines.length), body);
+                       ir_list_append(ctx, lines.lines, lines.length), body);
 }
 
 /* The load of a new variable of one thread, and the statement that gives `body` that variable. */
@@ -158,8 +158,8 @@ static void scan_in_chunks(Op *op, OpLines lines, OpScan scan, int levels) {
     const IrNode *nothing = ir_nothing(ctx), *size = ir_int64(ctx, CHUNK);
     if (!levels || ir_int_or(lines.length, INT64_MAX) <= SHORT_LINE) {
         op_add_steps(op, in_parallel(ctx, lines.line, lines.lines,
-                                        scan_serially(op, scan, ir_int64(ctx, 0), lines.length,
-                                                      scan.identity, nothing)));
+                                     scan_serially(op, scan, ir_int64(ctx, 0), lines.length,
+                                                   scan.identity, nothing)));
         return;
     }
     OpLines chunks = {lines.lines, lines.line,
@@ -215,8 +215,8 @@ void op_parallel_updates(Op *op, OpLines lines, const IrNode *position, const Ir
     const IrNode *run = ir_new_while(
         ctx, ctx->span,
         (IrWhile){.condition = follows, .body = OP_STEPS(ctx, update, op_increment(ctx, next))});
-    op_add_steps(op, along_lines(ctx, lines, rank,
-                                 in_parallel(ctx, inner, inner_shape,
-                                                ir_if(ctx, leads,
-                                                      with_variable(ctx, next, rank, run), NULL))));
+    op_add_steps(
+        op, along_lines(ctx, lines, rank,
+                        in_parallel(ctx, inner, inner_shape,
+                                    ir_if(ctx, leads, with_variable(ctx, next, rank, run), NULL))));
 }

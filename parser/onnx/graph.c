@@ -37,13 +37,12 @@ static const IrNode *require_value(IrContext *ctx, const OnnxNames *names, const
 
 /* A constant or a new weight. A small tensor of floats is a weight only if `is_initializer`. */
 static const IrNode *hold(OnnxImporter *importer, const char *name, const Tensor *tensor,
-                        bool is_initializer) {
+                          bool is_initializer) {
     IrContext *ctx = importer->ctx;
     if (onnx_is_narrow(tensor->dtype)) {
         Tensor bytes = onnx_narrow_bytes(ctx, *tensor);
         const Tensor *kept = arena_copy(ctx->arena, &bytes, sizeof bytes);
-        return onnx_stored_narrow(importer, tensor,
-                                  hold(importer, name, kept, is_initializer));
+        return onnx_stored_narrow(importer, tensor, hold(importer, name, kept, is_initializer));
     }
     const IrNode *constant = ir_constant(ctx, tensor);
     IrList elements;

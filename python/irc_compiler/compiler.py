@@ -19,9 +19,9 @@ def compile(
     example_inputs: Sequence[Any] | Mapping[str, Any] | None = None,
     *,
     dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
-    params: StrPath | Sequence[StrPath] = (),
+    params: StrPath | Sequence[StrPath] | None = None,
     quantize: Literal["int8", "int4", "float16", "bfloat16"] | None = None,
-    state: Mapping[str, str] | Sequence[str] | str = (),
+    state: Mapping[str, str] | Sequence[str] | str | None = None,
     target: str | None = None,
     threads: int | None = None,
     dims: Mapping[str, int] | None = None,
@@ -44,10 +44,9 @@ def compile(
     options = [f"--name={name}", *["--strict-float"] * strict_float]
     options += [f"--{option}={value}" for option, value in values.items() if value is not None]
     options += [f"--dim={dimension}={size}" for dimension, size in (dims or {}).items()]
-    options += [f"--state={pair}" for pair in state_pairs(state)]
-    weights = [params] if isinstance(params, str | os.PathLike) else params
+    options += [f"--state={pair}" for pair in state_pairs(state or ())]
     named = [
-        *(("params", path) for path in weights),
+        *(("params", path) for path in weight_paths(params or ())),
         ("schedule", schedule),
         ("database", database),
     ]
@@ -58,6 +57,12 @@ def compile(
     with tempfile.TemporaryDirectory() as folder:
         path = source_file(source, example_inputs, dynamic_axes, Path(folder))
         return Model(cache.compiled(path, options, inputs))
+
+
+def weight_paths(params: StrPath | Sequence[StrPath]) -> Sequence[StrPath]:
+    if isinstance(params, Mapping):
+        raise TypeError("params takes the paths of files; give arrays to Model.prepare")
+    return [params] if isinstance(params, str | os.PathLike) else params
 
 
 def state_pairs(state: Mapping[str, str] | Sequence[str] | str) -> Sequence[str]:

@@ -18,7 +18,7 @@ import tvm_ffi
 
 import irc_command
 from irc_compiler import cache
-from irc_compiler.command import StrPath
+from irc_compiler.command import CompileError, StrPath
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,14 +54,17 @@ def compact(slot: Slot, value: Any) -> Any:
     if slot.kind != "tensor" or slot.is_written or hasattr(value, "__dlpack__"):
         return value
     given = numpy.asarray(value)
-    if given.size and slot.dtype and given.dtype.kind not in "biu" and "float" not in slot.dtype:
-        raise TypeError(f"'{slot.name}' must be {slot.dtype}, but has {given.dtype}")
+    # NumPy would make NaN of None, a number of a string and an integer of a fraction.
+    kinds = "biuf" if slot.dtype is None or "float" in slot.dtype else "biu"
+    if given.size and given.dtype.kind not in kinds:
+        raise TypeError(f"'{slot.name}' must be {slot.dtype or 'numbers'}, but has {given.dtype}")
     return numpy.array(value, slot.dtype)
 
 
 def in_order(slots: Sequence[Slot], given: Sequence[Any], named: dict[str, Any]) -> list[Any]:
     if len(given) > len(slots):
-        raise TypeError(f"the model takes {len(slots)} arguments, but was given {len(given)}")
+        expected = "1 argument" if len(slots) == 1 else f"{len(slots)} arguments"
+        raise TypeError(f"the model takes {expected}, but was given {len(given)}")
     values = dict(enumerate(given))
     for name, value in named.items():
         places = [i for i, slot in enumerate(slots) if name in (slot.name, slot.alias)]
@@ -89,6 +92,23 @@ def load_openmp() -> None:
         ctypes.CDLL(str(irc_command.TOOLS / "libgomp.so.1"))
 
 
+def architecture_of(program: Path) -> bytes:
+    """The field e_machine of an ELF file."""
+    with program.open("rb") as file:
+        return file.read(20)[18:]
+
+
+def load_library(path: Path) -> tvm_ffi.Module:
+    # The loader would say that a library for another architecture does not exist.
+    if architecture_of(path) != architecture_of(irc_command.PROGRAM):
+        raise CompileError(
+            "this machine cannot load code for the target's architecture; "
+            "write the library with 'irc compile -t TARGET -o NAME.so'"
+        )
+    load_openmp()
+    return tvm_ffi.load_module(path)
+
+
 def replace_file(source: Path, target: Path) -> None:
     """Renames, since a program that has the old library loaded would crash if it were rewritten."""
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
@@ -109,8 +129,7 @@ class Model:
         self.inputs = tuple(Slot(**slot) for slot in self._signature["inputs"])
         self.weights = tuple(Slot(**slot) for slot in self._signature["weights"])
         self.results = tuple(Slot(**slot) for slot in self._signature["results"])
-        load_openmp()
-        self._library = tvm_ffi.load_module(folder / cache.LIBRARY)
+        self._library = load_library(folder / cache.LIBRARY)
         self._function: Callable[..., Any] = self._export("")
         self.reset()
 
@@ -154,5 +173,7 @@ class Model:
         library = Path(path)
         if library.suffix != ".so":
             raise ValueError(f"the name of a shared library must end in .so, unlike '{library}'")
+        if not library.parent.is_dir():
+            raise FileNotFoundError(f"cannot write '{library}': its folder does not exist")
         replace_file(self._folder / cache.LIBRARY, library)
         replace_file(self._folder / cache.HEADER, library.with_suffix(".h"))

@@ -1,6 +1,7 @@
 """The installed irc_compiler package, without PyTorch."""
 
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -77,6 +78,22 @@ class PackageTest(unittest.TestCase):
             assert_array_equal(model(x, [1, 10]), numpy.multiply(x, [1, 10]))
         for x in [unaligned, read_only]:
             assert_array_equal(model(x.reshape(2, 2), [1, 10]), X * [1, 10])
+
+    def test_a_list_must_hold_numbers(self):
+        model = irc_compiler.compile(SCALE, params=None, state=None)
+        for w in [[None, 1], ["1", "2"], [1j, 1], {"w": [1, 2]}]:
+            self.assertRaisesRegex(TypeError, "'w' must be float32, but has", model, X, w)
+
+    def test_mistakes_are_named(self):
+        with self.assertRaisesRegex(TypeError, "give arrays to Model.prepare"):
+            irc_compiler.compile(SCALE, params={"w": X[0]})
+        with self.assertRaisesRegex(FileNotFoundError, "absent/libscale.so': its folder"):
+            irc_compiler.compile(SCALE).save(self.folder / "absent" / "libscale.so")
+        with self.assertWarnsRegex(irc_compiler.CompileWarning, "no weight was quantised"):
+            irc_compiler.compile(SCALE, quantize="int8")
+        other = "x86_64" if platform.machine() == "aarch64" else "aarch64"
+        with self.assertRaisesRegex(irc_compiler.CompileError, f"architecture|{other}-linux-gnu"):
+            irc_compiler.compile(SCALE, target=f"llvm -mtriple={other}-linux-gnu")
 
     def test_weights_are_prepared_or_embedded(self):
         w = numpy.array([1, 10], "float32")
