@@ -280,22 +280,6 @@ static void open_block(Outliner *outliner) {
     outliner->coming = NULL;
 }
 
-/* TVM's mod.show() colours its text for a terminal, even in the middle of a string. */
-static const char *without_colours(Arena *arena, const char *text, size_t *length) {
-    const char *copy = arena_string(arena, text, *length), *end = copy + *length;
-    char *plain = arena_allocate(arena, *length + 1);
-    *length = 0;
-    for (const char *at = copy; at < end; at++) {
-        const char *last =
-            at[0] == '\x1B' && at[1] == '[' ? at + 2 + strspn(at + 2, "0123456789;") : at;
-        if (last > at && (*last == 'm' || *last == 'K'))
-            at = last;
-        else
-            plain[(*length)++] = *at;
-    }
-    return plain;
-}
-
 /* Points at the first thing that was nearly a decorator, or else at `start`. */
 static _Noreturn void fail_without_units(const Outliner *outliner, IrSpan start) {
     IrContext *ctx = outliner->script->ctx;
@@ -322,8 +306,7 @@ Script script_read(IrContext *ctx, const char *file_name, const char *text, size
     if (length > SIZE_LIMIT)
         ir_fail(ctx, IR_NO_SPAN, "%s is larger than the limit of 1 GiB; pass weights with --params",
                 file_name);
-    if (memchr(text, '\x1B', length))
-        text = without_colours(ctx->arena, text, &length);
+    text = token_without_colours(ctx->arena, text, &length);
     uint32_t base = ir_add_source(ctx, file_name, text, length);
     Script script = {.ctx = ctx, .scanned = token_scan(ctx, text, length, base)};
     Outliner outliner = {.script = &script};

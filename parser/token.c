@@ -148,3 +148,20 @@ const char *token_string_value(IrContext *ctx, const Token *token) {
     }
     return text_string(&text);
 }
+
+const char *token_without_colours(Arena *arena, const char *text, size_t *length) {
+    if (!memchr(text, '\x1B', *length))
+        return text;
+    const char *copy = arena_string(arena, text, *length), *end = copy + *length;
+    char *plain = arena_allocate(arena, *length + 1);
+    *length = 0;
+    for (const char *at = copy; at < end; at++) {
+        const char *last =
+            at[0] == '\x1B' && at[1] == '[' ? at + 2 + strspn(at + 2, "0123456789;") : at;
+        if (last > at && (*last == 'm' || *last == 'K'))
+            at = last;
+        else
+            plain[(*length)++] = *at;
+    }
+    return plain;
+}

@@ -21,6 +21,8 @@ typedef struct {
 
 /* Splits any Python text into tokens. `base` is the position of its first byte. */
 TokenList token_scan(IrContext *ctx, const char *text, size_t length, uint32_t base);
+/* TVM's show() colours its text for a terminal, even in the middle of a string. */
+const char *token_without_colours(Arena *arena, const char *text, size_t *length);
 
 /* The state that turns the scanner's matches into logical lines. */
 typedef struct {

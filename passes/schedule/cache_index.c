@@ -1,7 +1,6 @@
 /* Computes a block's costly indices ahead, in tables.
- *     B[i, j] = A[i // 4 + j // 4]    =>    index[i, j] = i // 4 + j // 4;  B[i, j] = A[index[i,
- * j]]
- */
+ *     B[i, j] = A[i // 4 + j // 4]
+ *         =>    index[i, j] = i // 4 + j // 4; B[i, j] = A[index[i, j]] */
 #include "passes/schedule/primitives.h"
 
 #include "ir/attribute.h"

@@ -20,6 +20,7 @@ File schedule_file_read(IrContext *ctx, const char *path) {
     const char *error = file_read(ctx->arena, &file);
     if (error)
         ir_fail(ctx, IR_NO_SPAN, "%s", error);
+    file.data = token_without_colours(ctx->arena, file.data, &file.size);
     return file;
 }
 
