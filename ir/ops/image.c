@@ -338,26 +338,46 @@ static const IrNode *sample(Op *op, const Taps *taps, IrList source) {
     IrList shape = op->inputs[0].shape;
     if (source.count == shape.count)
         return op_read_wide(op, &op->inputs[0], source);
-    const IrNode *extent = shape.items[source.count];
     IrVector terms = {0};
     for (int i = 0; i < taps->positions.count; i++) {
-        const IrNode *position = taps->positions.items[i];
         const IrNode *inner =
-            sample(op, taps + 1, ir_list_append(ctx, source, op_clamp(ctx, position, extent)));
-        ir_push(ctx, &terms,
-                ir_select(ctx, op_is_within(ctx, position, extent),
-                          weighted(ctx, inner, taps->weights.items[i]), op_number(ctx, inner, 0)));
+            sample(op, taps + 1, ir_list_append(ctx, source, taps->positions.items[i]));
+        ir_push(ctx, &terms, weighted(ctx, inner, taps->weights.items[i]));
     }
     return sum_of(ctx, ir_finish(terms));
 }
 
+/* The taps of the grid point `at`, from tables that all the channels share. A tap outside the image
+ * moves into it, and gets the weight zero. */
+static Taps tabled_taps(Op *op, int axis, IrList at) {
+    IrContext *ctx = op->ctx;
+    const OpTensor *points = grid_points(op, axis);
+    const IrNode *extent = op->inputs[0].shape.items[2 + axis];
+    DType narrow =
+        op_prove(op, ir_binary_int(ctx, IR_LE, extent, INT32_MAX)) ? DTYPE_INT32 : DTYPE_INT64;
+    Taps tabled = {0};
+    for (int i = 0; i < grid_taps(op, op_read(op, points, at), extent).positions.count; i++) {
+        OpStage *stage = op_stage(op, "position", points->shape);
+        Taps taps = grid_taps(op, op_read(op, points, stage->index), extent);
+        const OpTensor *table =
+            op_compute(stage, ir_cast(ctx, narrow, op_clamp(ctx, taps.positions.items[i], extent)));
+        tabled.positions = ir_list_append(ctx, tabled.positions,
+                                          ir_cast(ctx, DTYPE_INT64, op_read(op, table, at)));
+
+        stage = op_stage(op, "weight", points->shape);
+        taps = grid_taps(op, op_read(op, points, stage->index), extent);
+        const IrNode *weight = taps.weights.items[i];
+        table = op_compute(stage, ir_select(ctx, op_is_within(ctx, taps.positions.items[i], extent),
+                                            weight, op_number(ctx, weight, 0)));
+        tabled.weights = ir_list_append(ctx, tabled.weights, op_read(op, table, at));
+    }
+    return tabled;
+}
+
 static const IrNode *grid_sample_element(Op *op, IrList index) {
     Taps taps[OP_LAYOUT_MOST_AXES] = {0};
-    for (int axis = 0; axis < index.count - 2; axis++) {
-        const IrNode *point =
-            op_read(op, grid_points(op, axis), ir_list_without(op->ctx, index, 1));
-        taps[axis] = grid_taps(op, point, op->inputs[0].shape.items[2 + axis]);
-    }
+    for (int axis = 0; axis < index.count - 2; axis++)
+        taps[axis] = tabled_taps(op, axis, ir_list_without(op->ctx, index, 1));
     return sample(op, taps, ir_list_slice(index, 0, 2));
 }
 
