@@ -316,7 +316,7 @@ $(BUILD)/examples/generate.o: $(BUILD)/examples/decoder.h
 $(BUILD)/examples/decoder.h: $(BUILD)/irc
 	@mkdir -p $(@D)
 	printf '@R.function\ndef main(x: R.Tensor((1,), "int8"), past: R.Tensor((1,), "int8")):\n    return x, past\n' | \
-		$< compile - --state past=out1 --prefix decoder -o $@
+		$< compile - --state past=out1 --name decoder -o $@
 
 docs: $(BUILD)/irc
 	$< opt --list-passes | awk -f docs/passes.awk > docs/passes.md
