@@ -16,8 +16,9 @@ static const Tensor *const *results_of(IrContext *ctx, const Options *options, B
         build.settings->passes.count
             ? pipeline_run(ctx, build.settings, (Model){build.module, build.weights}, NULL)
             : build.module;
-    return interp_run(ctx, module, ir_find_function(ctx, module, ir_name(entry->function)),
-                      arguments);
+    return interp_run_with_state(ctx, module,
+                                 ir_find_function(ctx, module, ir_name(entry->function)), arguments,
+                                 inputs_state_length(ctx, &build.settings->inputs, entry));
 }
 
 static void show_errors(IrContext *ctx, const Options *options, Build build,
@@ -28,7 +29,11 @@ static void show_errors(IrContext *ctx, const Options *options, Build build,
     VECTOR_EACH (const PassStep, step, build.settings->passes)
         if (step->info != &pass_quantize_weights)
             VECTOR_PUSH(ctx->arena, &exact->passes, *step);
+    exact->quantization = NULL;
     build.settings = exact;
+    /* A state is narrowed as the module is read. */
+    if (entry->states.count)
+        build = build_read(ctx, exact, "model");
     const Tensor *const *expected = results_of(ctx, options, build, entry, arguments);
     VECTOR_EACH (const NamedTensor, result, results)
         printf("%s: %s\n", result->name, elements_error(ctx->arena, result->tensor, *expected++));

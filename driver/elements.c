@@ -135,6 +135,7 @@ const char *elements_error(Arena *arena, const Tensor *actual, const Tensor *exp
         double value = number_at(actual, i), wanted = number_at(expected, i);
         double error =
             value == wanted || (isnan(value) && isnan(wanted)) ? 0 : fabs(value - wanted);
+        error = isnan(error) ? INFINITY : error;
         errors += error;
         magnitudes += isfinite(wanted) ? fabs(wanted) : 0;
         largest = fmax(largest, error);

@@ -146,6 +146,9 @@ LLVMValueRef emit_constant_data(Emitter *emitter, const Tensor *tensor);
 
 /* expression.c */
 LLVMValueRef emit_expression(Emitter *emitter, const IrNode *node);
+/* A vector of float16 as float32, since most CPUs compare float16 one lane at a time. Any other
+ * value is returned as it is. */
+LLVMValueRef emit_comparable(Emitter *emitter, LLVMValueRef value);
 /* An integer expression, as 64 bits. */
 LLVMValueRef emit_size(Emitter *emitter, const IrNode *node);
 /* Applies `emit_expression` or `emit_size` to each. */

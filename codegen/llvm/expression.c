@@ -120,6 +120,18 @@ LLVMValueRef emit_conversion(Emitter *emitter, LLVMValueRef value, DType from, D
     return saturate(emitter, value, to);
 }
 
+LLVMValueRef emit_comparable(Emitter *emitter, LLVMValueRef value) {
+    LLVMTypeRef type = LLVMTypeOf(value);
+    if (emitter->is_on_device || LLVMGetTypeKind(type) != LLVMVectorTypeKind ||
+        LLVMGetTypeKind(LLVMGetElementType(type)) != LLVMHalfTypeKind)
+        return value;
+    LLVMTypeRef wide =
+        emit_type(emitter, dtype_with_lanes(DTYPE_FLOAT32, (int)LLVMGetVectorSize(type)));
+    value = LLVMBuildFPExt(emitter->builder, value, wide, "");
+    /* Without the fence, LLVM would narrow the comparison again. */
+    return emit_llvm_intrinsic(emitter, "llvm.arithmetic.fence", &wide, 1, LLVM_VALUES(value));
+}
+
 static LLVMValueRef compare(Emitter *emitter, IrOperator op, DType dtype, LLVMValueRef a,
                             LLVMValueRef b) {
     static const struct {
@@ -134,7 +146,8 @@ static LLVMValueRef compare(Emitter *emitter, IrOperator op, DType dtype, LLVMVa
         [IR_GE] = {LLVMRealOGE, LLVMIntSGE, LLVMIntUGE},
     };
     if (dtype_is_float(dtype))
-        return LLVMBuildFCmp(emitter->builder, predicates[op].real, a, b, "");
+        return LLVMBuildFCmp(emitter->builder, predicates[op].real, emit_comparable(emitter, a),
+                             emit_comparable(emitter, b), "");
     return LLVMBuildICmp(
         emitter->builder,
         dtype_is_signed(dtype) ? predicates[op].with_sign : predicates[op].without_sign, a, b, "");

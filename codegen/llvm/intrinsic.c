@@ -139,6 +139,7 @@ static LLVMValueRef emit_float_function(Emitter *emitter, const IrIntrinsic *cal
 }
 
 static LLVMValueRef emit_test(Emitter *emitter, IrIntrinsicKind intrinsic, LLVMValueRef x) {
+    x = emit_comparable(emitter, x);
     if (intrinsic == IR_INTRINSIC_ISNAN)
         return LLVMBuildFCmp(emitter->builder, LLVMRealUNO, x, x, "");
     LLVMValueRef magnitude = call_overloaded(emitter, "llvm.fabs", LLVM_VALUES(x));

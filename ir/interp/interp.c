@@ -12,6 +12,7 @@ typedef struct {
     const IrNode *subject; /* The function to run, or the value to evaluate. */
     const Tensor *const *arguments;
     int next_argument;
+    int64_t state_length;
     VECTOR(const Tensor *) results;
     const IrNode *value;
 } Run;
@@ -103,8 +104,9 @@ static const IrNode *new_state(Run *run, const IrState *state) {
          from++) {
         const Tensor *input = from->input < 0 ? NULL : run->arguments[from->input];
         ir_push(ctx, &shape,
-                ir_int64(ctx, input && from->axis < input->rank ? input->shape[from->axis]
-                                                                : int_max(from->size, 0)));
+                ir_int64(ctx, input && from->axis < input->rank   ? input->shape[from->axis]
+                              : from->size < 0 && from->input < 0 ? run->state_length
+                                                                  : int_max(from->size, 0)));
     }
     return zeros(&run->machine, ir_tensor_type(ctx, state->type->dtype, ir_finish(shape)));
 }
@@ -155,9 +157,16 @@ static void run_entry_point(IrContext *ctx, void *state) {
 
 const Tensor *const *interp_run(IrContext *ctx, const IrModule *module, const IrNode *function,
                                 const Tensor *const *arguments) {
+    return interp_run_with_state(ctx, module, function, arguments, 0);
+}
+
+const Tensor *const *interp_run_with_state(IrContext *ctx, const IrModule *module,
+                                           const IrNode *function, const Tensor *const *arguments,
+                                           int64_t state_length) {
     /* Shorter sums keep their written order, and so give the same bits as --strict-float. */
     enum { LONGEST_SUM = 8192 };
     Run run = {.machine = {.steps_left = INT64_MAX, .longest_sum = LONGEST_SUM},
+               .state_length = state_length,
                .subject = function,
                .arguments = arguments};
     if (!attempt(ctx, module, &run, run_entry_point))

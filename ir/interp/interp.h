@@ -17,6 +17,10 @@
  * depends on memory that was never written. R.print writes to standard output. */
 const Tensor *const *interp_run(IrContext *ctx, const IrModule *module, const IrNode *function,
                                 const Tensor *const *arguments);
+/* The same from a state that has that many rows of zeros. */
+const Tensor *const *interp_run_with_state(IrContext *ctx, const IrModule *module,
+                                           const IrNode *function, const Tensor *const *arguments,
+                                           int64_t state_length);
 
 /* Evaluates a binding's value whose operands are constants, literal shapes, scalar literals or
  * tuples of those, and returns the result in the same form. Returns NULL, and never fails, if it

@@ -94,14 +94,36 @@ static OnnxNames *nested_names(IrContext *ctx, OnnxNames draft, int outer_depth)
     return arena_copy(ctx->arena, &draft, sizeof draft);
 }
 
+typedef struct {
+    OnnxImporter *importer;
+    OnnxNames *names;
+    Map producers; /* The name of each output to its node. */
+    Map started;   /* A set of nodes. */
+} NodeOrder;
+
+/* Nodes should come in order, but tools such as ONNX Runtime's float16 converter append theirs. */
+static void import_in_order(NodeOrder *order, const Onnx__Node *node) {
+    IrContext *ctx = order->importer->ctx;
+    if (!node || !map_add(ctx->arena, &order->started, node))
+        return;
+    for (size_t i = 0; i < node->n_inputs; i++)
+        if (!find_value(ctx, order->names, node->inputs[i]))
+            import_in_order(order, map_get(&order->producers, ir_intern(ctx, node->inputs[i])));
+    import_node(order->importer, order->names, node);
+}
+
 IrList onnx_import_body(OnnxImporter *importer, OnnxNames *names, const Onnx__Graph *graph) {
     IrContext *ctx = importer->ctx;
     ONNX_EACH (Onnx__Tensor, tensor, graph, initializers)
         define_initializer(importer, names, tensor, NULL);
     ONNX_EACH (Onnx__SparseTensor, tensor, graph, sparse_initializers)
         define_initializer(importer, names, NULL, tensor);
+    NodeOrder order = {importer, names};
     ONNX_EACH (Onnx__Node, node, graph, nodes)
-        import_node(importer, names, node);
+        for (size_t i = 0; i < node->n_outputs; i++)
+            map_put(ctx->arena, &order.producers, ir_intern(ctx, node->outputs[i]), node);
+    ONNX_EACH (Onnx__Node, node, graph, nodes)
+        import_in_order(&order, node);
     IrVector outputs = {0};
     ONNX_EACH (Onnx__Value, output, graph, outputs) {
         const IrNode *value = require_value(ctx, names, output->name);

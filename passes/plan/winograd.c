@@ -131,8 +131,9 @@ static bool is_eligible(Scheduler *scheduler, const Stage *stage, Convolution *o
         !has_large_convolution(scheduler, stage, out))
         return false;
     const IrSelect *padded = ir_as_select(out->input);
-    return scheduler->target->gpu ? !ir_as_cast(out->input)
-                                  : ir_as_load(padded ? padded->if_true : out->input) != NULL;
+    return scheduler->target->gpu
+               ? !ir_as_cast(out->input)
+               : ir_as_load(operand_narrow(padded ? padded->if_true : out->input)) != NULL;
 }
 
 static void choose_blocks(Scheduler *scheduler, Group *group) {

@@ -56,24 +56,39 @@ static const IrNode *count_pool(OnnxNode *node) {
     return ONNX(node, "R.concat($, axis=1)", counts);
 }
 
+/* The length of the result's rows. */
+static int64_t result_width(OnnxNode *node) {
+    IrList places = onnx_list(node, "ngram_indexes");
+    int64_t width = 0, grams = ir_int_or(ir_list_last(onnx_shape(node, "counts")), -1);
+    IR_EACH (IrNode, place, places) {
+        if (ir_int_or(place, -1) < 0 || ir_int_or(place, 0) >= INT32_MAX)
+            onnx_fail(node, "'ngram_indexes' has an index that is out of range");
+        width = int_max(width, ir_int_or(place, 0) + 1);
+    }
+    if (places.count != grams)
+        onnx_fail(node, "'ngram_indexes' must have an item for each n-gram of the pool");
+    return width;
+}
+
 static const IrNode *vectorize(OnnxNode *node) {
     enum { TF, IDF };
     int rank = onnx_shape(node, "x").count, mode = onnx_choice(node, "mode", "TF IDF TFIDF");
-    if (rank < 1 || rank > 2 || onnx_int(node, "max_skip_count") > LONGEST_SKIP)
-        onnx_fail(node, "the input must have rank 1 or 2, and a skip is at most %d", LONGEST_SKIP);
-    int64_t width = 0;
-    IR_EACH (IrNode, index, onnx_list(node, "ngram_indexes"))
-        width = int_max(width, int_min(ir_int_or(index, 0), INT32_MAX) + 1);
+    int64_t skip = onnx_int(node, "max_skip_count");
+    if (rank < 1 || rank > 2 || skip < 0 || skip > LONGEST_SKIP)
+        onnx_fail(node, "the input must have rank 1 or 2, and a skip is from 0 to %d",
+                  LONGEST_SKIP);
     ONNX(node, rank == 1 ? "rows = R.expand_dims(R.astype(x, 'int64'), 0)"
                          : "rows = R.astype(x, 'int64')");
-    ONNX(node,
-         "counts = $; places = R.broadcast_to($, counts.shape)\n"
-         "y = R.scatter_elements(R.zeros([rows.shape[0], $], 'float32'), places, counts, 1, 'add')",
-         count_pool(node), vector_of(node, "ngram_indexes", DTYPE_INT64), width);
+    ONNX(node, "counts = $", count_pool(node));
+    int64_t width = result_width(node);
     if (mode == IDF)
-        ONNX(node, "y = R.clip(y, 0, 1)");
+        ONNX(node, "counts = R.clip(counts, 0, 1)");
     if (mode != TF && onnx_list(node, "weights").count)
-        ONNX(node, "y = y * $", vector_of(node, "weights", DTYPE_FLOAT32));
+        ONNX(node, "counts = counts * $", vector_of(node, "weights", DTYPE_FLOAT32));
+    ONNX(node,
+         "places = R.broadcast_to($, counts.shape); y = R.zeros([rows.shape[0], $], 'float32')\n"
+         "y = R.scatter_elements(y, places, counts, 1, 'add')",
+         vector_of(node, "ngram_indexes", DTYPE_INT64), width);
     return ONNX(node, rank == 1 ? "R.squeeze(y, 0)" : "y");
 }
 
