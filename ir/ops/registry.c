@@ -17,8 +17,7 @@
     X(reduce) \
     X(slice) \
     X(padding) \
-    X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) \
-        X(unlowered)
+    X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);
 #define NAME_FAMILY(name) op_family_##name,
