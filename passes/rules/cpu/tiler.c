@@ -226,6 +226,22 @@ static double thread_work(const Tiler *tiler) {
                : fmax(work, plan_thread_work(tiler->scheduler, &tiler->stage));
 }
 
+/* The batch around `tasks`. Groups of channels go within a block of pixels, so that a thread keeps
+ * the pixels that it had in the layer before. */
+static IrList with_batch(const Tiler *tiler, IrList tasks) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    IrList spatial = tiler->stage.spatial, batch = tiler->contraction.batch,
+           rows = tiler->contraction.rows;
+    int outer = batch.count,
+        last_row = rows.count ? ir_list_find(spatial, ir_list_last(rows)) : INT32_MAX;
+    while (outer && ir_list_find(spatial, batch.items[outer - 1]) > last_row)
+        outer--;
+    IrList inner = ir_list_concat(ctx, ir_list_slice(batch, outer, batch.count),
+                                  ir_list_slice(tasks, 1, tasks.count));
+    return ir_list_concat(ctx, ir_list_append(ctx, ir_list_slice(batch, 0, outer), tasks.items[0]),
+                          inner);
+}
+
 void tiler_write(Tiler tiler) {
     Scheduler *scheduler = tiler.scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -241,9 +257,8 @@ void tiler_write(Tiler tiler) {
     if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
         plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.panels_outside", false))
         tasks = axes_move_last(ctx, tasks, 0);
-    const IrNode *nest =
-        rule_task_nest(scheduler, &tiler.stage, ir_list_concat(ctx, tiler.contraction.batch, tasks),
-                       thread_work(&tiler), task);
+    const IrNode *nest = rule_task_nest(scheduler, &tiler.stage, with_batch(&tiler, tasks),
+                                        thread_work(&tiler), task);
     rule_emit(scheduler,
               tiler.k_block ? rule_loop(scheduler, IR_LOOP_SERIAL, tiler.k_block, nest) : nest);
 }
