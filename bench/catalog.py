@@ -1,10 +1,11 @@
 """The project's workloads, by group."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
 from bench import more_networks, networks, transformers
-from bench.harness import Groups
 from bench.workload import Workload
 
 
@@ -58,7 +59,7 @@ def padded_convolution(channels: int, size: int) -> Workload:
     return layers((1, channels, size, size), layer, flops=2 * 9 * (channels * size) ** 2)
 
 
-GROUPS: Groups = {
+GROUPS: dict[str, dict[str, Callable[[], Workload]]] = {
     "models": {
         "resnet18": lambda: image_model(networks.resnet18()),
         "resnet50": lambda: image_model(networks.resnet50()),
