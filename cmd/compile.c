@@ -78,8 +78,6 @@ static OutputPaths plan_outputs(IrContext *ctx, const Options *options) {
         int kind = kind_named(ctx, *name);
         if (kind == EMIT_PTX && !options->build.target.gpu)
             ir_fail(ctx, IR_NO_SPAN, "PTX is for a GPU; add -t cuda");
-        if (kind == EMIT_WEIGHTS && !options->build.source.weight_files.count)
-            ir_fail(ctx, IR_NO_SPAN, "--emit=weights needs the weights; add --params");
         outputs.paths[kind] = options->output && kinds.count == 1
                                   ? options->output
                                   : arena_format(ctx->arena, "%s%s", stem, emit_kinds[kind].ending);
@@ -105,6 +103,8 @@ static void compile(IrContext *ctx, const Options *options) {
     OutputPaths outputs = plan_outputs(ctx, options);
     const char *name = options->name ? options->name : input_stem(ctx->arena, options);
     Build build = build_read(ctx, &options->build, abi_identifier(ctx->arena, name));
+    if (outputs.paths[EMIT_WEIGHTS] && !build.weights)
+        ir_fail(ctx, IR_NO_SPAN, "--emit=weights needs the weights; add --params");
     if (options->build.entry)
         model_find_entry(ctx, build.module, options->build.entry);
     inputs_check_dimensions(ctx, &options->build.inputs, build.module, DIMENSIONS_ARE_HINTS);

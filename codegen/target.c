@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 #include <llvm-c/Core.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
@@ -20,6 +21,10 @@ static const struct {
 } x86_vectors[] = {{"avx512f", 64, 32}, {"avx2", 32, 16}, {"avx", 32, 16}};
 
 static void initialise_back_ends(void) {
+    /* Ordering the instructions again once they have registers is slow, and gains nothing on a CPU
+     * that reorders them itself. */
+    static const char *const options[] = {"irc", "-post-RA-scheduler=false"};
+    LLVMParseCommandLineOptions(COUNT_OF(options), options, NULL);
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();

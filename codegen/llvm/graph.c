@@ -156,12 +156,20 @@ static int count_leaves(const IrType *type) {
     return count;
 }
 
-/* Notes the allocations that become results, so that they can be made in the caller's memory. */
-static void find_results(Emitter *emitter, const Map *definitions, const IrNode *value,
-                         const IrType *type, int position) {
+/* What `value` stands for, through variables, reshapes and the fields of tuples. */
+static const IrNode *origin_of(const Map *definitions, const IrNode *value) {
     while (map_has(definitions, value) || op_as_call(value, "R.reshape"))
         value =
             ir_as_var(value) ? map_get(definitions, value) : ir_as_call(value)->arguments.items[0];
+    const IrField *field = ir_as_field(value);
+    const IrTuple *tuple = field ? ir_as_tuple(origin_of(definitions, field->tuple)) : NULL;
+    return tuple ? origin_of(definitions, tuple->fields.items[field->index]) : value;
+}
+
+/* Notes the allocations that become results, so that they can be made in the caller's memory. */
+static void find_results(Emitter *emitter, const Map *definitions, const IrNode *value,
+                         const IrType *type, int position) {
+    value = origin_of(definitions, value);
     const IrTuple *tuple = ir_as_tuple(value);
     if (type->type_kind != IR_TYPE_TUPLE)
         map_put_int(emitter->ctx->arena, &emitter->frame.result_positions, value, position + 1);

@@ -52,6 +52,8 @@ void module_finish(EmittedModule *module, const char *pipeline, CodegenFormat fo
     LLVMErrorRef error = LLVMRunPasses(code, pipeline, module->machine, options);
     LLVMDisposePassBuilderOptions(options);
     IR_ASSERT(!error);
+    if (!module->emitter.is_on_device)
+        module_hide_loop_bases(&module->emitter);
     LLVMMemoryBufferRef output;
     char *text = NULL;
     if (format == CODEGEN_LLVM) {

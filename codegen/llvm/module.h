@@ -25,4 +25,7 @@ void module_finish(EmittedModule *module, const char *pipeline, CodegenFormat fo
 CodegenBytes module_output(const EmittedModule *module);
 void module_close(EmittedModule *module);
 
+/* loop_bases.c. For optimised code, just before its instructions are chosen. */
+void module_hide_loop_bases(const Emitter *emitter);
+
 #endif
