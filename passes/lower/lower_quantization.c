@@ -48,18 +48,48 @@ static bool match(IrContext *ctx, const IrCast *cast, Quantization *out) {
            dtype_wrap(ir_dtype(&cast->node), highest) == highest;
 }
 
-static const IrNode *rewrite_cast(IrRewriter *rewriter, const IrNode *node) {
-    IrContext *ctx = rewriter->ctx;
-    Quantization parts;
-    node = ir_rewrite_children(rewriter, node);
-    if (!ir_as_cast(node) || !match(ctx, ir_as_cast(node), &parts))
-        return node;
-    const IrNode *least = ir_cast(ctx, DTYPE_FLOAT32, ir_sub(ctx, parts.lowest, parts.zero)),
-                 *sum = ir_add_int(ctx, ir_max(ctx, parts.steps, least), ROUNDER),
+/* A bound of the levels, less the zero point. */
+static const IrNode *steps_to(IrContext *ctx, Quantization parts, const IrNode *bound) {
+    return ir_cast(ctx, DTYPE_FLOAT32, ir_sub(ctx, bound, parts.zero));
+}
+
+static const IrNode *level_of(IrContext *ctx, Quantization parts) {
+    const IrNode *sum = ir_add_int(
+                     ctx, ir_max(ctx, parts.steps, steps_to(ctx, parts, parts.lowest)), ROUNDER),
                  *bits = ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_INT32,
                                             IR_LIST(ctx, sum)),
                  *level = ir_add(ctx, bits, ir_add_int(ctx, parts.zero, -ROUNDER_BITS));
-    return ir_cast(ctx, ir_dtype(node), ir_min(ctx, level, parts.highest));
+    return ir_min(ctx, level, parts.highest);
+}
+
+/* float32(int32(level) - zero), which is how a level is dequantised again at once. */
+static bool match_round_trip(IrContext *ctx, const IrCast *cast, Quantization *out) {
+    const IrBinary *shift = ir_as_operation(cast->value, IR_SUB);
+    const IrCast *level = ir_as_cast(shift ? shift->left : cast->value);
+    if (level && dtype_equal(ir_dtype(&level->node), DTYPE_INT32))
+        level = ir_as_cast(level->value);
+    else if (shift)
+        return false;
+    return level && dtype_equal(ir_dtype(&cast->node), DTYPE_FLOAT32) && match(ctx, level, out) &&
+           out->zero == (shift ? shift->right : ir_int(ctx, DTYPE_INT32, 0));
+}
+
+static const IrNode *rounded_steps(IrContext *ctx, Quantization parts) {
+    const IrNode *clamped =
+        ir_min(ctx, ir_max(ctx, parts.steps, steps_to(ctx, parts, parts.lowest)),
+               steps_to(ctx, parts, parts.highest));
+    return ir_add_int(ctx, ir_add_int(ctx, clamped, ROUNDER), -ROUNDER);
+}
+
+static const IrNode *rewrite_cast(IrRewriter *rewriter, const IrNode *node) {
+    IrContext *ctx = rewriter->ctx;
+    Quantization parts;
+    bool is_round_trip = match_round_trip(ctx, ir_as_cast(node), &parts);
+    if (!is_round_trip && !match(ctx, ir_as_cast(node), &parts))
+        return ir_rewrite_children(rewriter, node);
+    parts.steps = ir_rewrite(rewriter, parts.steps);
+    return is_round_trip ? rounded_steps(ctx, parts)
+                         : ir_cast(ctx, ir_dtype(node), level_of(ctx, parts));
 }
 
 static const IrNode *lower_quantization(const PassContext *pass, const IrPrimFunc *function) {

@@ -28,6 +28,7 @@ typedef struct {
     VECTOR(IrUse) accesses;
     DType widest;
     bool has_long_function; /* One that becomes a long chain of inline operations. */
+    bool narrows_to_bytes;  /* Which ends a quantisation, and packs several registers at once. */
 } Survey;
 
 /* The cutting of one loop, whose bounds are pure. */
@@ -55,6 +56,8 @@ static IrWalkStep survey_node(IrAccessWalk *walk, const IrNode *node) {
     const IrIntrinsic *call = ir_as_intrinsic(node);
     if (call && ir_dtype(node).bits <= 32)
         survey->has_long_function |= ir_intrinsic_is_polynomial(call->intrinsic);
+    survey->narrows_to_bytes |= ir_as_cast(node) && ir_dtype(node).bits == 8 &&
+                                ir_dtype(ir_as_cast(node)->value).bits == 32;
     return IR_WALK_ENTER;
 }
 
@@ -271,9 +274,8 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
     int bytes = dtype_bytes(survey.widest);
     cut.lanes =
         target->gpu ? GPU_VECTOR_BYTES / (bytes ? bytes : 4) : target_lanes(target, survey.widest);
-    cut.chains = survey.has_long_function && !is_reduction && !target->gpu
-                     ? count_chains(vectorizer, &cut)
-                     : 1;
+    bool interleaves = survey.has_long_function || (survey.narrows_to_bytes && bytes == 4);
+    cut.chains = interleaves && !is_reduction && !target->gpu ? count_chains(vectorizer, &cut) : 1;
     if (cut.lanes < 2 || has_collision(&cut, &survey))
         return NULL;
 
