@@ -16,17 +16,21 @@ from bench.engines import ARRAYS, TVMSCRIPT, Job, load_irc
 from bench.harness import BUILD
 from bench.workload import export
 
-CONVOLUTIONS = [(64, 56), (256, 14), (512, 7)]
+# The channels, the side of the image, and the window.
+CONVOLUTIONS = [(64, 56, (3, 3)), (256, 14, (3, 3)), (64, 56, (5, 5)), (128, 56, (1, 7))]
 LENGTHS = [1, 10, 100, 1000]
 
 
-def convolution_errors(channels: int, size: int, irc: Path, cache: Path) -> list[float]:
+def convolution_errors(
+    channels: int, size: int, window: tuple[int, int], irc: Path, cache: Path
+) -> list[float]:
     """The largest error over the result's deviation, by default and with --strict-float."""
     torch.manual_seed(0)
-    layer = torch.nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+    padding = (window[0] // 2, window[1] // 2)
+    layer = torch.nn.Conv2d(channels, channels, window, padding=padding, bias=False)
     torch.nn.init.normal_(layer.weight)
     workload = layers((1, channels, size, size), layer)
-    folder = cache / "errors" / f"{channels}-{size}"
+    folder = cache / "errors" / f"{channels}-{size}-{window[0]}x{window[1]}"
     export(workload, folder, {TVMSCRIPT, ARRAYS})
     exact = layer.double()(workload.flat_inputs()["x"].double()).detach().numpy()
     # The number of threads is in the library's name, so the second is not taken for the first.
@@ -86,9 +90,9 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=BUILD / "bench")
     options = parser.parse_args()
     irc, cache = options.irc.resolve(), options.cache.resolve()
-    for channels, size in CONVOLUTIONS:
-        winograd, direct = convolution_errors(channels, size, irc, cache)
-        print(f"{channels} channels, {size}x{size}: Winograd {winograd:.1e}, direct {direct:.1e}")
+    for channels, size, window in CONVOLUTIONS:
+        winograd, direct = convolution_errors(channels, size, window, irc, cache)
+        print(f"{window} on {channels}x{size}x{size}: Winograd {winograd:.1e}, direct {direct:.1e}")
     for name in GROUPS["models"]:
         print(f"{name}: storage is {worst_storage_ratio(name, irc, cache):.3f} of what is alive")
 

@@ -61,10 +61,15 @@ typedef struct {
     int64_t longest_run;
 } PlannedIntegers;
 
+/* Winograd's F(results, taps) along one side. A longer window is the sum of several `pieces`. */
+typedef struct {
+    int results, taps, points, pieces;
+} Interpolation;
+
 typedef struct {
     Convolution convolution;
-    int results;      /* Along each side of a tile. */
-    IrList tile_axes; /* The batch, and then the tiles down and across. */
+    Interpolation sides[2];
+    IrList tile_axes; /* The contraction's rows, with tiles in the place of each side. */
     /* The tiles that one thread of a CPU takes through all the phases; 0 shares out each phase. */
     int64_t block_tiles;
 } PlannedWinograd;

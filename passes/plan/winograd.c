@@ -1,4 +1,4 @@
-/* Chooses between a direct 3x3 convolution and Winograd's, with tiles of 2x2 or 4x4 results. */
+/* Chooses between a direct convolution and Winograd's, and the size of its tiles. */
 #include <math.h>
 
 #include "passes/plan/cost/cpu_tile.h"
@@ -7,10 +7,15 @@
 
 /* With fewer channels or filters, the transforms cost more than the products save. */
 enum { FEWEST_CHANNELS = 16, MOST_BLOCK_TILES = 64 };
+/* The error grows with the points, and that of one side multiplies that of the other. */
+enum { FEWEST_POINTS = 4, MOST_POINTS_OF_TWO = 6, MOST_POINTS_OF_ONE = 8 };
+/* The code grows with the window. */
+enum { LONGEST_WINDOW = 16 };
 
-/* The sizes that the cost depends on. Direct convolution has 1 result in a tile. */
+/* The sizes that the cost depends on. Direct convolution has 1 result and 1 point in a tile. */
 typedef struct {
     double tiles, points, channels, filters;
+    int passes; /* Of each transform. */
 } Sizes;
 
 typedef struct {
@@ -18,43 +23,113 @@ typedef struct {
     double cycles;
 } Candidate;
 
-/* With a dilation of d, d tiles interleave. */
-static IrList tile_axes(Scheduler *scheduler, const Convolution *convolution, int results) {
-    IrContext *ctx = scheduler->ctx;
-    IrList rows = convolution->contraction.rows, axes = ir_list_slice(rows, 0, rows.count - 2);
-    for (int i = 0; i < 2; i++) {
-        int64_t dilation = convolution->dilations[i];
-        const IrNode *spans =
-            ir_ceil_div(ctx, convolution->sides[i]->extent, ir_int64(ctx, results * dilation));
-        axes = ir_list_append(
-            ctx, axes,
-            &axis_create(scheduler->arith, "tile", ir_mul_int(ctx, spans, dilation))->node);
+/* The one with fewest products. It has no pieces if there is none for so many results. */
+static Interpolation interpolate(const Convolution *convolution, int side, int results) {
+    int64_t window = convolution->sides[side].window;
+    if (results == 1 || !convolution->sides[side].axis)
+        return (Interpolation){1, 1, 1, (int)window};
+    Interpolation best = {0};
+    int most = convolution->sides[0].axis ? MOST_POINTS_OF_TWO : MOST_POINTS_OF_ONE;
+    for (int points = FEWEST_POINTS; points <= most; points += 2) {
+        int taps = points - results + 1;
+        if (taps < 2 || taps > window)
+            continue;
+        Interpolation next = {results, taps, points, (int)int_ceil_div(window, taps)};
+        if (!best.pieces || next.points * next.pieces < best.points * best.pieces)
+            best = next;
     }
-    return axes;
+    return best;
 }
 
-static Sizes likely_sizes(const Scheduler *scheduler, const Convolution *convolution, int results) {
+static double products_for_result(const Convolution *convolution, int results) {
+    double products = 1;
+    for (int i = 0; i < 2; i++) {
+        Interpolation side = interpolate(convolution, i, results);
+        products *= side.pieces ? (double)(side.points * side.pieces) / side.results : INFINITY;
+    }
+    return products;
+}
+
+/* 0, and each side of a tile that saves products over all the smaller ones. */
+static Candidates tile_sides(IrContext *ctx, const Convolution *convolution) {
+    Candidates sides = candidates_between(ctx, 0, 0);
+    double fewest = products_for_result(convolution, 1);
+    for (int results = 2; results < MOST_POINTS_OF_ONE; results++) {
+        double products = products_for_result(convolution, results);
+        if (products < fewest)
+            VECTOR_PUSH(ctx->arena, &sides, results);
+        fewest = fmin(fewest, products);
+    }
+    return sides;
+}
+
+/* With a dilation of d, d tiles interleave. */
+static const IrNode *count_tiles(IrContext *ctx, const IrNode *extent, const WindowSide *side,
+                                 int results) {
+    return ir_mul_int(ctx, ir_ceil_div(ctx, extent, ir_int64(ctx, results * side->dilation)),
+                      side->dilation);
+}
+
+static PlannedWinograd with_tiles(Scheduler *scheduler, const Convolution *convolution,
+                                  int results) {
+    IrContext *ctx = scheduler->ctx;
+    PlannedWinograd winograd = {*convolution, .tile_axes = convolution->contraction.rows};
+    for (int i = 0; i < 2; i++) {
+        const WindowSide *side = &convolution->sides[i];
+        winograd.sides[i] = interpolate(convolution, i, results);
+        if (!side->axis)
+            continue;
+        const IrAxis *tile = axis_create(scheduler->arith, "tile",
+                                         count_tiles(ctx, side->axis->extent, side, results));
+        winograd.tile_axes =
+            ir_list_with(ctx, winograd.tile_axes,
+                         ir_list_find(winograd.tile_axes, &side->axis->node), &tile->node);
+    }
+    return winograd;
+}
+
+/* The output has a dimension for the batch and one for the filters. The others are the image's. */
+static double likely_tiles(const Scheduler *scheduler, const Stage *stage,
+                           const Convolution *convolution, int results) {
     IrContext *ctx = scheduler->ctx;
     IrList rows = convolution->contraction.rows;
-    int64_t channels = ir_int_or(convolution->channel->extent, 0),
-            side = results + CONVOLUTION_WINDOW - 1;
-    IrList batch = ir_list_slice(rows, 0, rows.count - 2);
-    double tiles = size_of_batch(ctx, batch, scheduler->target->gpu);
-    for (int i = 0; i < 2; i++) {
-        int64_t dilation = results > 1 ? convolution->dilations[i] : 1;
-        int64_t extent = size_of_image_side(ctx, convolution->sides[i]->extent, channels);
-        tiles *= (double)(int_ceil_div(extent, results * dilation) * dilation);
+    int rank = (int)int_min(int_max(stage->indices.count - 2, 1 + !!convolution->sides[0].axis),
+                            rows.count);
+    double tiles =
+        size_of_batch(ctx, ir_list_slice(rows, 0, rows.count - rank), scheduler->target->gpu);
+    IR_EACH (IrAxis, row, ir_list_slice(rows, rows.count - rank, rows.count)) {
+        const IrNode *extent =
+            ir_int64(ctx, size_of_image_side(ctx, row->extent,
+                                             ir_int_or(convolution->channel->extent, 0), rank));
+        for (int i = 0; i < 2; i++)
+            if (results > 1 && row == convolution->sides[i].axis)
+                extent = count_tiles(ctx, extent, &convolution->sides[i], results);
+        tiles *= (double)ir_int_or(extent, 0);
     }
-    return (Sizes){tiles, (double)(side * side), (double)channels,
+    return tiles;
+}
+
+static Sizes likely_sizes(const Scheduler *scheduler, const Stage *stage,
+                          const Convolution *convolution, int results) {
+    Sizes sizes = {likely_tiles(scheduler, stage, convolution, results), 1,
+                   (double)ir_int_or(convolution->channel->extent, 0) *
+                       size_estimate(scheduler->ctx, convolution->others),
                    (double)ir_int_or(convolution->filter->extent, 0)};
+    for (int i = 0; i < 2; i++) {
+        Interpolation side = interpolate(convolution, i, results);
+        sizes.points *= side.points;
+        sizes.channels *= side.pieces;
+        sizes.passes += side.points > 1;
+    }
+    return sizes;
 }
 
 /* For blocks of `size` tiles, each block on one thread; or for all the tiles at once, with each
  * phase shared. */
 static double cpu_cycles(const Scheduler *scheduler, Sizes sizes, double size) {
-    /* The operations that the transforms spend on each vector; the share of the level 2 cache that
+    /* The operations that a pass spends on each vector; the share of the level 2 cache that
      * the tiles may fill, alone or with the weights; and what a wait costs when it is hidden. */
-    const double transform_cost = 6, tile_share = 0.7, whole_share = 0.9, hidden_share = 0.3;
+    const double pass_cost = 3, tile_share = 0.7, whole_share = 0.9, hidden_share = 0.3;
     const Target *target = scheduler->target;
     double blocks = ceil(sizes.tiles / size), threads = plan_threads(scheduler);
     double weight_bytes = sizeof(float) * sizes.points * sizes.channels * sizes.filters,
@@ -65,7 +140,7 @@ static double cpu_cycles(const Scheduler *scheduler, Sizes sizes, double size) {
     double fetching = cost_of_bytes(
         target, weight_bytes, blocks == 1 ? INFINITY : fmax(weight_bytes, target->level2_bytes));
     double transforms =
-        transform_cost / target_multipliers(target) * data_bytes / target->vector_bytes;
+        pass_cost * sizes.passes / target_multipliers(target) * data_bytes / target->vector_bytes;
     double room = tile_share * target->level2_bytes;
     if (weight_bytes < room)
         room = fmin(room, whole_share * target->level2_bytes - weight_bytes);
@@ -86,10 +161,13 @@ static double gpu_cycles(const Scheduler *scheduler, Sizes sizes) {
            cost_of_bytes(scheduler->target, bytes, INFINITY) / plan_threads(scheduler);
 }
 
-static double direct_cycles(const Target *target, Sizes sizes) {
-    double depth = sizes.points * sizes.channels;
-    return target->gpu ? gpu_tile_cycles(target, 1, sizes.tiles, sizes.filters, depth)
-                       : depth * cpu_tile_cycles(target, DTYPE_FLOAT32, sizes.tiles, sizes.filters);
+static double direct_cycles(const Scheduler *scheduler, const Stage *stage,
+                            const Convolution *convolution) {
+    const Target *target = scheduler->target;
+    Sizes sizes = likely_sizes(scheduler, stage, convolution, 1);
+    return target->gpu ? gpu_tile_cycles(target, 1, sizes.tiles, sizes.filters, sizes.channels)
+                       : sizes.channels *
+                             cpu_tile_cycles(target, DTYPE_FLOAT32, sizes.tiles, sizes.filters);
 }
 
 /* The sizes of block that a CPU may take. 0 needs a literal number of tiles. */
@@ -99,10 +177,10 @@ static Candidates block_sizes(IrContext *ctx, IrList axes) {
                               known ? int_min(known - 1, MOST_BLOCK_TILES) : MOST_BLOCK_TILES);
 }
 
-static Candidate best_candidate(Scheduler *scheduler, const Convolution *convolution, int results) {
-    Sizes sizes = likely_sizes(scheduler, convolution, results);
-    Candidate best = {{*convolution, results, tile_axes(scheduler, convolution, results)},
-                      INFINITY};
+static Candidate best_candidate(Scheduler *scheduler, const Stage *stage,
+                                const Convolution *convolution, int results) {
+    Sizes sizes = likely_sizes(scheduler, stage, convolution, results);
+    Candidate best = {with_tiles(scheduler, convolution, results), INFINITY};
     if (scheduler->target->gpu)
         return (Candidate){best.winograd, gpu_cycles(scheduler, sizes)};
     Candidates blocks = block_sizes(scheduler->ctx, best.winograd.tile_axes);
@@ -121,7 +199,13 @@ static bool has_large_convolution(Scheduler *scheduler, const Stage *stage, Conv
            plan_reads_only_weights(scheduler, out->contraction.right) &&
            size_estimate(scheduler->ctx, out->contraction.rows) >= 1 &&
            ir_int_or(out->channel->extent, 0) >= FEWEST_CHANNELS &&
-           ir_int_or(out->filter->extent, 0) >= FEWEST_CHANNELS;
+           ir_int_or(out->filter->extent, 0) >= FEWEST_CHANNELS &&
+           int_max(out->sides[0].window, out->sides[1].window) <= LONGEST_WINDOW;
+}
+
+static bool is_three_by_three(const Convolution *convolution) {
+    return convolution->sides[0].window == 3 && convolution->sides[1].window == 3 &&
+           !convolution->others.count;
 }
 
 /* A widened input has tensor cores for the direct sum, which are faster. */
@@ -132,7 +216,7 @@ static bool is_eligible(Scheduler *scheduler, const Stage *stage, Convolution *o
         return false;
     const IrSelect *padded = ir_as_select(out->input);
     return scheduler->target->gpu
-               ? !ir_as_cast(out->input)
+               ? !ir_as_cast(out->input) && is_three_by_three(out)
                : ir_as_load(operand_narrow(padded ? padded->if_true : out->input)) != NULL;
 }
 
@@ -149,9 +233,9 @@ static bool fits_integers(Arith *arith, const QuantizedProduct *product,
                           const Convolution *convolution) {
     double left = quantized_largest_steps(arith, product->left),
            right = quantized_largest_steps(arith, product->right),
-           terms = CONVOLUTION_WINDOW * CONVOLUTION_WINDOW *
-                   (double)ir_int_or(convolution->channel->extent, INT32_MAX);
-    return 4 * left <= INT16_MAX && 9 * right <= INT16_MAX && 4 * terms * left * right <= INT32_MAX;
+           terms = 3 * 3 * (double)ir_int_or(convolution->channel->extent, INT32_MAX);
+    return is_three_by_three(convolution) && 4 * left <= INT16_MAX && 9 * right <= INT16_MAX &&
+           4 * terms * left * right <= INT32_MAX;
 }
 
 /* Its operands have 16 bits, so it gains only where the direct sum's would too. */
@@ -169,9 +253,8 @@ void plan_integer_winograd(Scheduler *scheduler, Group *group) {
     if (!has_large_convolution(scheduler, &stage, &convolution) ||
         !fits_integers(scheduler->arith, &product, &convolution))
         return;
-    Candidate best = best_candidate(scheduler, &convolution, 2);
-    bool gains = least_gain * best.cycles <
-                 direct_cycles(scheduler->target, likely_sizes(scheduler, &convolution, 1));
+    Candidate best = best_candidate(scheduler, &stage, &convolution, 2);
+    bool gains = least_gain * best.cycles < direct_cycles(scheduler, &stage, &convolution);
     if (!plan_choose(scheduler, &stage, "choose_algorithm.winograd", gains ? 2 : 0,
                      CANDIDATES(0, 2)))
         return;
@@ -192,15 +275,19 @@ bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out) {
     if (plan_sums_integers(scheduler, stage, &(QuantizedProduct){0}) ||
         !is_eligible(scheduler, &out->stage, &convolution))
         return false;
-    Candidate small = best_candidate(scheduler, &convolution, 2),
-              large = best_candidate(scheduler, &convolution, 4);
-    const Candidate *best = large.cycles < small.cycles ? &large : &small;
-    bool gains =
-        best->cycles < direct_cycles(scheduler->target, likely_sizes(scheduler, &convolution, 1));
-    int64_t results = plan_choose(scheduler, stage, "choose_algorithm.winograd",
-                                  gains ? best->winograd.results : 0, CANDIDATES(0, 2, 4));
-    out->winograd = (results == 4 ? large : small).winograd;
-    if (results && !scheduler->target->gpu)
+    Candidates sides = tile_sides(ctx, &convolution);
+    double fewest = direct_cycles(scheduler, stage, &convolution);
+    int64_t results = 0;
+    for (int i = 1; i < sides.count; i++) {
+        double cycles = best_candidate(scheduler, stage, &convolution, (int)sides.items[i]).cycles;
+        results = cycles < fewest ? sides.items[i] : results;
+        fewest = fmin(fewest, cycles);
+    }
+    results = plan_choose(scheduler, stage, "choose_algorithm.winograd", results, sides);
+    if (!results)
+        return false;
+    out->winograd = best_candidate(scheduler, stage, &convolution, (int)results).winograd;
+    if (!scheduler->target->gpu)
         choose_blocks(scheduler, out);
-    return results != 0;
+    return true;
 }

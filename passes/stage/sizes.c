@@ -79,9 +79,10 @@ int64_t size_to_factor(IrContext *ctx, const IrNode *extent) {
     return size_is_known(ctx, extent) ? estimate_extent(ctx, extent, 1) : DIVISIBLE_SIZE;
 }
 
-int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels) {
+int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels, int rank) {
+    double side = (double)int_max(IMAGE_ROW_ELEMENTS / channels, SHORTEST_IMAGE_SIDE);
     return size_is_known(ctx, extent) ? estimate_extent(ctx, extent, 1)
-                                      : int_max(IMAGE_ROW_ELEMENTS / channels, SHORTEST_IMAGE_SIDE);
+                                      : llround(pow(side, 2.0 / rank));
 }
 
 double size_bytes(IrContext *ctx, const IrBuffer *buffer) {

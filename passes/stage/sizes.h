@@ -18,8 +18,9 @@ double size_of_batch(IrContext *ctx, IrList extents, bool is_for_gpu);
 int64_t size_to_factor(IrContext *ctx, const IrNode *extent);
 /* The size that --dim gives a symbol, or else one larger than any. */
 double size_asked(const IrContext *ctx, const char *name);
-/* The likely height or width of an image within a network, which shrinks it as it adds channels. */
-int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels);
+/* The likely side of an image within a network, which shrinks it as it adds channels. A signal or a
+ * volume, of `rank` 1 or 3, has as many pixels. */
+int64_t size_of_image_side(IrContext *ctx, const IrNode *extent, int64_t channels, int rank);
 /* Whether the extent is a literal, or --dim gives all its symbols. */
 bool size_is_known(IrContext *ctx, const IrNode *extent);
 

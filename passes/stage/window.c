@@ -45,42 +45,57 @@ static int64_t find_dilation(Arith *arith, const IrNode *input, const IrAxis *of
     return 1;
 }
 
-/* Finds the reduce axis of extent 3 of which the input only ever adds a multiple to `side`. */
-static const IrAxis *find_offset(Arith *arith, const IrNode *input, IrList reduce,
-                                 const IrAxis *side, int64_t *dilation) {
+/* Finds the reduce axis of which the input only ever adds a multiple to `axis`. */
+static bool find_side(Arith *arith, const IrNode *input, IrList reduce, const IrAxis *axis,
+                      WindowSide *out) {
     IrContext *ctx = arith_context(arith);
-    IR_EACH (IrAxis, offset, reduce) {
-        *dilation = find_dilation(arith, input, offset);
+    IR_EACH (IrAxis, offset, ir_contains(ctx, input, axis_var(axis)) ? reduce : IR_EMPTY) {
+        int64_t dilation = find_dilation(arith, input, offset);
         const IrNode *moved = ir_substitute_all(
-            ctx, input, IR_LIST(ctx, axis_var(side), axis_var(offset)),
-            IR_LIST(ctx, ir_add(ctx, axis_var(side), ir_mul_int(ctx, axis_var(offset), *dilation)),
+            ctx, input, IR_LIST(ctx, axis_var(axis), axis_var(offset)),
+            IR_LIST(ctx, ir_add(ctx, axis_var(axis), ir_mul_int(ctx, axis_var(offset), dilation)),
                     offset->min));
-        if (ir_is_int(offset->extent, CONVOLUTION_WINDOW) &&
-            arith_simplify(arith, moved) == arith_simplify(arith, input))
-            return offset;
+        if (arith_simplify(arith, moved) == arith_simplify(arith, input)) {
+            *out = (WindowSide){axis, offset, ir_int_or(offset->extent, 0), dilation};
+            return true;
+        }
     }
-    return NULL;
+    return false;
+}
+
+/* Takes up to two sides from the last rows, and leaves the other reduce axes in `out->others`. */
+static void find_sides(Arith *arith, Convolution *out) {
+    IrContext *ctx = arith_context(arith);
+    IrList rows = out->contraction.rows;
+    for (int row = rows.count - 1, next = 1; row >= 0 && next >= 0; row--) {
+        if (!find_side(arith, out->input, out->others, ir_as_axis(rows.items[row]),
+                       &out->sides[next]))
+            continue;
+        const IrAxis *offset = out->sides[next--].offset;
+        out->others = ir_list_without(ctx, out->others, ir_list_find(out->others, &offset->node));
+        out->input = ir_substitute(ctx, out->input, axis_var(offset), offset->min);
+    }
 }
 
 bool window_match_convolution(Arith *arith, const Stage *stage, Convolution *out) {
     IrContext *ctx = arith_context(arith);
-    const Contraction *contraction = &out->contraction;
-    if (!contraction_match(ctx, stage, &out->contraction) || contraction->batch.count ||
-        contraction->columns.count != 1 || contraction->rows.count < 2 ||
-        stage->reduce.count != 3 || !operand_largest(ctx, contraction->left))
+    Contraction contraction;
+    if (!contraction_match(ctx, stage, &contraction) || contraction.batch.count ||
+        contraction.columns.count != 1 || ir_int_or(axes_count(ctx, stage->reduce), 0) < 1 ||
+        !window_slides(ctx, stage, contraction.left, contraction.rows))
         return false;
-    IrList rest = stage->reduce;
-    out->input = contraction->left;
-    for (int i = 0; i < 2; i++) {
-        out->sides[i] = ir_as_axis(contraction->rows.items[contraction->rows.count - 2 + i]);
-        const IrAxis *offset = out->offsets[i] =
-            find_offset(arith, contraction->left, rest, out->sides[i], &out->dilations[i]);
-        if (!offset)
-            return false;
-        rest = ir_list_without(ctx, rest, ir_list_find(rest, &offset->node));
-        out->input = ir_substitute(ctx, out->input, axis_var(offset), offset->min);
-    }
-    out->channel = axes_last(rest);
-    out->filter = axes_last(contraction->columns);
-    return stage_position(operand_largest(ctx, contraction->left)->indices, out->channel) >= 0;
+    const WindowSide none = {.window = 1, .dilation = 1};
+    *out = (Convolution){contraction,
+                         {none, none},
+                         .filter = axes_last(contraction.columns),
+                         .others = stage->reduce,
+                         .input = contraction.left};
+    find_sides(arith, out);
+    IR_EACH (IrAxis, axis, out->others)
+        if (stage_position(operand_largest(ctx, contraction.left)->indices, axis) >= 0)
+            out->channel = axis;
+    if (!out->channel || !out->sides[1].axis)
+        return false;
+    out->others = ir_list_without(ctx, out->others, ir_list_find(out->others, &out->channel->node));
+    return true;
 }

@@ -18,15 +18,20 @@ bool window_is_padded_along(IrContext *ctx, const Stage *stage, const IrAxis *ax
  * unrolled to make each mask a constant. */
 bool window_has_masks(IrContext *ctx, const Stage *stage);
 
-enum { CONVOLUTION_WINDOW = 3 };
+/* An axis of the results along which a window slides one step at a time. */
+typedef struct {
+    const IrAxis *axis, *offset; /* Both are NULL for a side that does not exist. */
+    int64_t window, dilation;
+} WindowSide;
 
-/* A 3x3 convolution of stride 1, with one group. The filters are the contraction's columns. */
+/* A convolution with one group, and a stride of 1 along some axis. The filters are the
+ * contraction's columns. */
 typedef struct {
     Contraction contraction;
-    const IrAxis *sides[2], *offsets[2]; /* Down and across the results, and the window. */
+    WindowSide sides[2]; /* Down and across. With only one such axis, that counts as across. */
     const IrAxis *channel, *filter;
-    int64_t dilations[2];
-    const IrNode *input; /* At the position `sides`, with `offsets` at zero. */
+    IrList others;       /* Further reduce axes, such as the window's depth in a volume. */
+    const IrNode *input; /* With the sides' offsets at zero. */
 } Convolution;
 
 bool window_match_convolution(Arith *arith, const Stage *stage, Convolution *out);

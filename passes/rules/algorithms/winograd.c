@@ -1,46 +1,34 @@
-/* Winograd's convolution for 3x3 windows of stride 1. For each tile of 2x2 or 4x4 results,
+/* Winograd's convolution. For each tile of results,
  *     result = A ((G weights Gt) . (B input Bt)) At
  * where the elementwise product, summed over the channels, is a batch of matrix products for the
- * tiler. That is 2.25 or 4 times fewer multiplications, for weights 1.8 or 4 times as large.
+ * tiler. With 3x3 windows and tiles of 2x2 or 4x4, that is 2.25 or 4 times fewer multiplications,
+ * for weights 1.8 or 4 times as large. A window along one axis has just the transforms on the
+ * right. The pieces of a long window, and the depth of one in a volume, count as more channels.
  *
- * With tiles of 2x2 the algorithm is exact in integers, if G is doubled and the result divided
- * by 4. */
+ * With 3x3 windows and tiles of 2x2 the algorithm is exact in integers, if G is doubled and the
+ * result divided by 4. */
 #include "passes/rules/algorithms/winograd.h"
-
-#include <math.h>
 
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "passes/rules/algorithms/interpolation.h"
 
-static const Algorithm algorithms[] = {
-    {2,
-     4,
-     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}},
-     {{1, 0, 0}, {.5, .5, .5}, {.5, -.5, .5}, {0, 0, 1}},
-     {{1, 1, 1, 0}, {0, 1, -1, 1}}},
-    {4,
-     6,
-     {{4, 0, -5, 0, 1, 0},
-      {0, -4, -4, 1, 1, 0},
-      {0, 4, -4, -1, 1, 0},
-      {0, -2, -1, 2, 1, 0},
-      {0, 2, -1, -2, 1, 0},
-      {0, 4, 0, -5, 0, 1}},
-     {{1. / 4, 0, 0},
-      {-1. / 6, -1. / 6, -1. / 6},
-      {-1. / 6, 1. / 6, -1. / 6},
-      {1. / 24, 1. / 12, 1. / 6},
-      {1. / 24, -1. / 12, 1. / 6},
-      {0, 0, 1}},
-     {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
-};
+static IrList term_axes(const Winograd *winograd) {
+    return ir_list_append(winograd->scheduler->ctx, winograd->parts,
+                          &winograd->convolution.channel->node);
+}
 
 Winograd winograd_start(Scheduler *scheduler, const Group *group) {
-    const Algorithm *algorithm = algorithms;
-    while (algorithm->results != group->winograd.results)
-        algorithm++;
-    return (Winograd){scheduler, group->stage, group->winograd.convolution, algorithm,
-                      group->winograd.tile_axes};
+    IrContext *ctx = scheduler->ctx;
+    const PlannedWinograd *plan = &group->winograd;
+    Winograd winograd = {scheduler,   group->stage,    plan->convolution,
+                         plan->sides, plan->tile_axes, .parts = plan->convolution.others};
+    for (int i = 0; i < 2; i++)
+        winograd.pieces[i] = axes_add(scheduler->arith, &winograd.parts, "piece",
+                                      ir_int64(ctx, plan->sides[i].pieces));
+    winograd.term = axis_create(scheduler->arith, plan->convolution.channel->var->name,
+                                axes_count(ctx, term_axes(&winograd)));
+    return winograd;
 }
 
 static bool has_integers(const Winograd *winograd) {
@@ -51,66 +39,23 @@ DType winograd_dtype(const Winograd *winograd, bool is_input) {
     return is_input && has_integers(winograd) ? DTYPE_INT16 : ir_dtype(winograd->stage.total);
 }
 
-static const IrNode *number(IrContext *ctx, DType dtype, double value) {
-    return dtype_is_float(dtype) ? ir_float(ctx, dtype, value) : ir_int(ctx, dtype, (int64_t)value);
-}
-
-/* sum + factor * value, where `sum` may be NULL. */
-static const IrNode *add_multiple(const Scheduler *scheduler, const IrNode *sum, double factor,
-                                  const IrNode *value) {
-    IrContext *ctx = scheduler->ctx;
-    if (factor == 0 || !value)
-        return sum;
-    if (fabs(factor) == 1 && (sum || factor > 0))
-        return sum ? ir_binary(ctx, factor > 0 ? IR_ADD : IR_SUB, sum, value) : value;
-    const IrNode *literal = number(ctx, ir_dtype(value), factor);
-    if (sum && ir_as_float(literal) && target_has_fma(scheduler->target))
-        return ir_intrinsic(ctx, IR_INTRINSIC_FMA, IR_LIST(ctx, value, literal, sum));
-    value = ir_mul(ctx, value, literal);
-    return sum ? ir_add(ctx, sum, value) : value;
-}
-
-/* The rows for opposite points share their even part and, but for its sign, their odd part. */
-static const IrNode *input_row(const Scheduler *scheduler, const double *row, IrList values) {
-    const IrNode *sum = NULL;
-    for (int parity = 0; parity < 2; parity++) {
-        const IrNode *part = NULL;
-        double scale = 0;
-        for (int i = values.count - 2 + parity; i >= 0; i -= 2) {
-            scale = scale != 0 ? scale : row[i];
-            part = add_multiple(scheduler, part, scale != 0 ? row[i] / scale : 0, values.items[i]);
-        }
-        sum = add_multiple(scheduler, sum, scale, part);
-    }
-    return sum;
-}
-
-/* Every row uses the sum or the difference of the values at opposite points. */
-static const IrNode *output_row(const Scheduler *scheduler, const double *row, IrList values) {
-    const IrNode *sum = add_multiple(scheduler, NULL, row[0], values.items[0]);
-    for (int i = 1; i + 1 < values.count; i += 2)
-        sum = add_multiple(
-            scheduler, sum, row[i],
-            add_multiple(scheduler, values.items[i], row[i + 1] / row[i], values.items[i + 1]));
-    return add_multiple(scheduler, sum, row[values.count - 1], ir_list_last(values));
-}
-
 const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass pass) {
-    IrContext *ctx = winograd->scheduler->ctx;
-    const Algorithm *algorithm = winograd->algorithm;
+    const Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    Interpolation side = winograd->sides[pass.side];
     IrVector values = {0}, stores = {0};
-    for (int i = 0; i < algorithm->points; i++)
+    for (int i = 0; i < side.points; i++)
         ir_push(ctx, &values, IR_NODE(ir_scalar_var(ctx, "x", winograd_dtype(winograd, is_input))));
-    for (int i = 0; i < (is_input ? algorithm->points : algorithm->results); i++) {
-        const IrNode *value =
-            is_input ? input_row(winograd->scheduler, algorithm->input[i], ir_finish(values))
-                     : output_row(winograd->scheduler, algorithm->output[i], ir_finish(values));
+    for (int i = 0; i < (is_input ? side.points : side.results); i++) {
+        const IrNode *value = is_input
+                                  ? interpolation_input(scheduler, i, ir_finish(values))
+                                  : interpolation_output(scheduler, side, i, ir_finish(values));
         ir_push(ctx, &stores,
                 ir_substitute_all(ctx, pass.store, IR_LIST(ctx, pass.point, pass.result),
                                   IR_LIST(ctx, ir_int64(ctx, i), value)));
     }
     const IrNode *body = ir_sequence(ctx, ir_finish(stores));
-    for (int i = algorithm->points - 1; i >= 0; i--)
+    for (int i = side.points - 1; i >= 0; i--)
         body = ir_let(ctx, ir_as_var(values.items[i]),
                       ir_substitute(ctx, pass.source, pass.point, ir_int64(ctx, i)), body);
     return body;
@@ -119,81 +64,113 @@ const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass p
 static Point new_point(Winograd *winograd, bool is_input) {
     Scheduler *scheduler = winograd->scheduler;
     const IrAxis *channel = is_input ? winograd->convolution.channel : winograd->convolution.filter;
-    int rows = is_input ? winograd->algorithm->points : winograd->algorithm->results;
+    int rows = is_input ? winograd->sides[0].points : winograd->sides[0].results;
     return (Point){
         axis_create(scheduler->arith, "tile",
                     winograd->tile_count ? winograd->tile_count
                                          : winograd->transformed->shape.items[2]),
         axis_fixed(scheduler->arith, "down", rows),
-        axis_fixed(scheduler->arith, "across", winograd->algorithm->points), channel,
+        axis_fixed(scheduler->arith, "across", winograd->sides[1].points), channel,
         IR_NODE(ir_scalar_var(scheduler->ctx, "result", winograd_dtype(winograd, is_input)))};
 }
 
-static IrList point_index(IrContext *ctx, const Point *point) {
+static IrList point_index(IrContext *ctx, const Point *point, const IrNode *last) {
     return IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(point->tile),
-                   axis_var(point->channel));
+                   last);
+}
+
+int64_t winograd_span(const Winograd *winograd, int side) {
+    return winograd->sides[side].results + winograd->convolution.sides[side].window - 1;
+}
+
+/* Which of the contraction's rows the side is, or -1 if it does not exist. */
+static int row_of(const Winograd *winograd, int side) {
+    return ir_list_find(winograd->convolution.contraction.rows,
+                        IR_NODE(winograd->convolution.sides[side].axis));
 }
 
 /* With a dilation of d, d tiles interleave. */
-IrList winograd_position(const Winograd *winograd, const IrAxis *down, const IrAxis *across) {
+IrList winograd_position(const Winograd *winograd, const IrNode *down, const IrNode *across) {
     IrContext *ctx = winograd->scheduler->ctx;
-    IrList tiles = ir_axis_vars(ctx, winograd->tile_axes);
-    IrVector position = {0};
-    for (int i = 0; i < 2; i++) {
-        const IrNode *tile = tiles.items[tiles.count - 2 + i];
-        int64_t dilation = winograd->convolution.dilations[i];
+    IrList position = ir_axis_vars(ctx, winograd->tile_axes);
+    for (int i = row_of(winograd, 0) < 0; i < 2; i++) {
+        const IrNode *tile = position.items[row_of(winograd, i)];
+        int64_t dilation = winograd->convolution.sides[i].dilation;
         const IrNode *step =
             ir_add(ctx,
                    ir_mul_int(ctx, ir_binary_int(ctx, IR_FLOOR_DIV, tile, dilation),
-                              winograd->algorithm->results),
-                   axis_var(i ? across : down));
-        ir_push(ctx, &position,
-                ir_add(ctx, ir_mul_int(ctx, step, dilation),
-                       ir_binary_int(ctx, IR_FLOOR_MOD, tile, dilation)));
+                              winograd->sides[i].results),
+                   i ? across : down);
+        position = ir_list_with(ctx, position, row_of(winograd, i),
+                                ir_add(ctx, ir_mul_int(ctx, step, dilation),
+                                       ir_binary_int(ctx, IR_FLOOR_MOD, tile, dilation)));
     }
-    return ir_finish(position);
+    return position;
 }
 
 const IrNode *winograd_at(const Winograd *winograd, const IrNode *node, IrList position) {
     IrContext *ctx = winograd->scheduler->ctx;
-    return ir_substitute_all(ctx, node,
-                             IR_LIST(ctx, axis_var(winograd->convolution.sides[0]),
-                                     axis_var(winograd->convolution.sides[1])),
+    return ir_substitute_all(ctx, node, ir_axis_vars(ctx, winograd->convolution.contraction.rows),
                              position);
 }
 
-static const IrNode *is_within(const Winograd *winograd, IrList position, int side, int margin) {
+/* Whether the position is that of a result, or else of a pixel that some window covers. */
+static const IrNode *is_within(const Winograd *winograd, IrList position, int side, bool is_pixel) {
     IrContext *ctx = winograd->scheduler->ctx;
+    const WindowSide *along = &winograd->convolution.sides[side];
+    if (!along->axis)
+        return ir_bool(ctx, true);
+    int64_t margin = is_pixel ? (along->window - 1) * along->dilation : 0;
     return arith_simplify(winograd->scheduler->arith,
-                          ir_lt(ctx, position.items[side],
-                                ir_add_int(ctx, winograd->convolution.sides[side]->extent,
-                                           margin * winograd->convolution.dilations[side])));
+                          ir_lt(ctx, position.items[row_of(winograd, side)],
+                                ir_add_int(ctx, along->axis->extent, margin)));
 }
 
 const IrNode *winograd_has_result(const Winograd *winograd, IrList position) {
-    return ir_and(winograd->scheduler->ctx, is_within(winograd, position, 0, 0),
-                  is_within(winograd, position, 1, 0));
+    return ir_and(winograd->scheduler->ctx, is_within(winograd, position, 0, false),
+                  is_within(winograd, position, 1, false));
+}
+
+static const IrNode *or_zero(IrContext *ctx, const IrNode *exists, const IrNode *value) {
+    return ir_if_then_else(ctx, exists, value, ir_int(ctx, ir_dtype(value), 0));
 }
 
 const IrNode *winograd_pixel(const Winograd *winograd, IrList position) {
     IrContext *ctx = winograd->scheduler->ctx;
-    const IrNode *exists = ir_and(ctx, is_within(winograd, position, 0, WINDOW - 1),
-                                  is_within(winograd, position, 1, WINDOW - 1));
-    DType dtype = winograd_dtype(winograd, true);
-    return ir_if_then_else(
-        ctx, exists,
-        ir_cast(ctx, dtype, winograd_at(winograd, winograd->convolution.input, position)),
-        number(ctx, dtype, 0));
+    return or_zero(
+        ctx,
+        ir_and(ctx, is_within(winograd, position, 0, true), is_within(winograd, position, 1, true)),
+        ir_cast(ctx, winograd_dtype(winograd, true),
+                winograd_at(winograd, winograd->convolution.input, position)));
+}
+
+/* `offset` within the piece at hand, counted from the start of the first. */
+static const IrNode *in_piece(const Winograd *winograd, int side, const IrNode *offset) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    return ir_add(ctx, ir_mul_int(ctx, winograd->pieces[side], winograd->sides[side].taps), offset);
+}
+
+/* `value`, or zero where the last piece runs past `end`. */
+static const IrNode *cut_off(const Winograd *winograd, const IrNode *offset, int64_t end,
+                             const IrNode *value) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    return or_zero(
+        ctx, arith_simplify(winograd->scheduler->arith, ir_binary_int(ctx, IR_LT, offset, end)),
+        value);
 }
 
 WinogradSide winograd_input_side(Winograd *winograd) {
     IrContext *ctx = winograd->scheduler->ctx;
     Point point = new_point(winograd, true);
+    const IrNode *offsets[] = {in_piece(winograd, 0, axis_var(point.down)),
+                               in_piece(winograd, 1, axis_var(point.across))};
     const IrNode *source =
-        winograd_pixel(winograd, winograd_position(winograd, point.down, point.across));
-    return (WinogradSide){
-        point, true, source,
-        ir_store(ctx, winograd->transformed, point_index(ctx, &point), point.result), NULL};
+        winograd_pixel(winograd, winograd_position(winograd, offsets[0], offsets[1]));
+    for (int i = 0; i < 2; i++)
+        source = cut_off(winograd, offsets[i], winograd_span(winograd, i), source);
+    IrList index = point_index(ctx, &point, axes_position(ctx, term_axes(winograd)));
+    return (WinogradSide){point, true, source,
+                          ir_store(ctx, winograd->transformed, index, point.result), NULL};
 }
 
 WinogradSide winograd_output_side(Winograd *winograd) {
@@ -201,25 +178,27 @@ WinogradSide winograd_output_side(Winograd *winograd) {
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &winograd->stage;
     Point point = new_point(winograd, false);
-    IrList position = winograd_position(winograd, point.down, point.across);
+    IrList position = winograd_position(winograd, axis_var(point.down), axis_var(point.across));
     const IrNode *total =
         has_integers(winograd) ? ir_binary_int(ctx, IR_SHIFT_RIGHT, point.result, 2) : point.result;
-    if (stage->init != number(ctx, ir_dtype(total), 0))
+    if (stage->init != ir_int(ctx, ir_dtype(total), 0))
         total = ir_add(ctx, total, stage->init);
     const IrNode *store = winograd_at(winograd, rule_finish(scheduler, stage, total), position);
-    store = ir_if(ctx, is_within(winograd, position, 1, 0), store, NULL);
-    return (WinogradSide){point, false, ir_load(ctx, winograd->products, point_index(ctx, &point)),
-                          store, is_within(winograd, position, 0, 0)};
+    store = ir_if(ctx, is_within(winograd, position, 1, false), store, NULL);
+    IrList index = point_index(ctx, &point, axis_var(point.channel));
+    return (WinogradSide){point, false, ir_load(ctx, winograd->products, index), store,
+                          is_within(winograd, position, 0, false)};
 }
 
 /* The entry of G in the row `point`. */
-static const IrNode *weight_factor(const Winograd *winograd, const IrAxis *point, int column) {
+static const IrNode *weight_factor(const Winograd *winograd, int side, const IrAxis *point,
+                                   int tap) {
     IrContext *ctx = winograd->scheduler->ctx;
     const IrNode *factor = NULL;
-    for (int row = 0; row < winograd->algorithm->points; row++) {
-        const IrNode *entry =
-            number(ctx, ir_dtype(winograd->stage.total),
-                   winograd->algorithm->weight[row][column] * (has_integers(winograd) ? 2 : 1));
+    for (int row = 0; row < winograd->sides[side].points; row++) {
+        const IrNode *entry = ir_float(ctx, ir_dtype(winograd->stage.total),
+                                       interpolation_weight(winograd->sides[side], row, tap) *
+                                           (1 + has_integers(winograd)));
         factor =
             factor ? ir_select(ctx, ir_binary_int(ctx, IR_EQ, axis_var(point), row), entry, factor)
                    : entry;
@@ -227,37 +206,42 @@ static const IrNode *weight_factor(const Winograd *winograd, const IrAxis *point
     return factor;
 }
 
+/* Sums `weight` over the taps of one side's piece, each with its entry of G. */
+static const IrNode *transform_weight(const Winograd *winograd, int side, const IrAxis *point,
+                                      const IrNode *weight) {
+    IrContext *ctx = winograd->scheduler->ctx;
+    const WindowSide *along = &winograd->convolution.sides[side];
+    const IrNode *sum = NULL;
+    for (int tap = 0; along->axis && tap < winograd->sides[side].taps; tap++) {
+        const IrNode *offset = in_piece(winograd, side, ir_int64(ctx, tap));
+        const IrNode *term = cut_off(winograd, offset, along->window,
+                                     ir_substitute(ctx, weight, axis_var(along->offset), offset));
+        term = ir_mul(ctx, term, weight_factor(winograd, side, point, tap));
+        sum = sum ? ir_add(ctx, sum, term) : term;
+    }
+    return sum ? sum : weight;
+}
+
 Group winograd_products(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     Point point = new_point(winograd, true);
-    const IrNode *weight = NULL;
-    for (int i = 0; i < WINDOW; i++) {
-        const IrNode *row = NULL;
-        for (int j = 0; j < WINDOW; j++) {
-            const IrNode *element =
-                ir_substitute_all(ctx, winograd->convolution.contraction.right,
-                                  IR_LIST(ctx, axis_var(winograd->convolution.offsets[0]),
-                                          axis_var(winograd->convolution.offsets[1])),
-                                  IR_LIST(ctx, ir_int64(ctx, i), ir_int64(ctx, j)));
-            row = add_multiple(scheduler, row, 1,
-                               ir_mul(ctx, element, weight_factor(winograd, point.across, j)));
-        }
-        weight = add_multiple(scheduler, weight, 1,
-                              ir_mul(ctx, row, weight_factor(winograd, point.down, i)));
-    }
-    Contraction contraction = {ir_load(ctx, winograd->transformed, point_index(ctx, &point)),
-                               weight, IR_LIST(ctx, &point.down->node, &point.across->node),
-                               IR_LIST(ctx, &point.tile->node),
-                               winograd->convolution.contraction.columns};
+    const IrNode *weight = transform_weight(
+        winograd, 0, point.down,
+        transform_weight(winograd, 1, point.across, winograd->convolution.contraction.right));
+    weight = axes_at(ctx, weight, term_axes(winograd), axis_var(winograd->term));
+    Contraction contraction = {
+        ir_load(ctx, winograd->transformed, point_index(ctx, &point, axis_var(winograd->term))),
+        weight, IR_LIST(ctx, &point.down->node, &point.across->node),
+        IR_LIST(ctx, &point.tile->node), winograd->convolution.contraction.columns};
     Stage stage = winograd->stage;
     stage.output = winograd->products;
     stage.spatial =
         ir_list_concat(ctx, contraction.batch,
                        IR_LIST(ctx, &point.tile->node, &winograd->convolution.filter->node));
     stage.indices = ir_axis_vars(ctx, stage.spatial);
-    stage.reduce = IR_LIST(ctx, &winograd->convolution.channel->node);
-    stage.init = number(ctx, ir_dtype(stage.total), 0);
+    stage.reduce = IR_LIST(ctx, &winograd->term->node);
+    stage.init = ir_int(ctx, ir_dtype(stage.total), 0);
     stage.finish = stage.total;
     if (!has_integers(winograd))
         return (Group){METHOD_TILES, stage, .contraction = contraction};

@@ -4,22 +4,19 @@
 
 #include "passes/rules/rules.h"
 
-enum { WINDOW = CONVOLUTION_WINDOW, LARGEST = 6 };
-
-/* Interpolation at 0, 1, -1, (2, -2) and infinity. */
-typedef struct {
-    int results, points;
-    double input[LARGEST][LARGEST], weight[LARGEST][WINDOW], output[LARGEST][LARGEST];
-} Algorithm;
-
 typedef struct {
     Scheduler *scheduler;
     Stage stage;
     Convolution convolution;
-    const Algorithm *algorithm;
+    const Interpolation *sides;
     IrList tile_axes;
+    const IrNode *pieces[2]; /* The number of the piece at hand, along each side. */
+    /* The products sum over `term`, which counts through these parts and then the channels. */
+    IrList parts;
+    const IrAxis *term;
     const IrNode *tile_count; /* Of the block at hand, or NULL if every block is full. */
-    const IrBuffer *transformed, *products; /* By point down, point across, tile and channel. */
+    const IrBuffer *transformed,
+        *products; /* By point down, point across, tile, and term or filter. */
     const IrBuffer *pixel_peaks, *weight_peak;
 } Winograd;
 
@@ -29,8 +26,10 @@ Winograd winograd_start(Scheduler *scheduler, const Group *group);
 /* That of the transformed input, or else of the products. */
 DType winograd_dtype(const Winograd *winograd, bool is_input);
 
-/* Where a pixel of the tile that `tile_axes` name lies in the image, down and across. */
-IrList winograd_position(const Winograd *winograd, const IrAxis *down, const IrAxis *across);
+/* The pixels that a tile's windows cover along a side. */
+int64_t winograd_span(const Winograd *winograd, int side);
+/* Where a pixel of the tile that `tile_axes` name lies, as values of the contraction's rows. */
+IrList winograd_position(const Winograd *winograd, const IrNode *down, const IrNode *across);
 /* `node`, a part of the stage, for the result at that position. */
 const IrNode *winograd_at(const Winograd *winograd, const IrNode *node, IrList position);
 const IrNode *winograd_has_result(const Winograd *winograd, IrList position);
@@ -40,6 +39,7 @@ const IrNode *winograd_pixel(const Winograd *winograd, IrList position);
 /* One pass of a transform: reads `source` at each value of `point`, and runs `store` for each row
  * of the matrix, with `point` as the row and `result` as its value. */
 typedef struct {
+    int side;
     const IrNode *point, *result, *source, *store;
 } Pass;
 const IrNode *winograd_transform(const Winograd *winograd, bool is_input, Pass pass);
@@ -51,7 +51,7 @@ typedef struct {
 } Point;
 
 /* What a transform reads and stores at a point of the tile that `tile_axes` name. Rows for which
- * `has_row` fails must be skipped. */
+ * `has_row` fails must be skipped. The input's must run for each of the `parts`. */
 typedef struct {
     Point point;
     bool is_input;

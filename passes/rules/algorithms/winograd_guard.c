@@ -39,23 +39,32 @@ static const IrBuffer *emit_peaks(Scheduler scheduler, Stage stage) {
     return ir_as_load(rule_add_stage(&scheduler, stage))->buffer;
 }
 
-static IrList batch_axes(const Winograd *winograd) {
-    return ir_list_slice(winograd->tile_axes, 0, winograd->tile_axes.count - 2);
+/* The contraction's rows, with each side as long as its tiles' windows reach. */
+static IrList pixel_axes(const Winograd *winograd) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    IrList rows = winograd->convolution.contraction.rows, pixels = rows;
+    for (int i = 0; i < 2; i++) {
+        const WindowSide *side = &winograd->convolution.sides[i];
+        if (!side->axis)
+            continue;
+        int row = ir_list_find(rows, &side->axis->node);
+        const IrNode *tiles = ir_as_axis(winograd->tile_axes.items[row])->extent,
+                     *extent = ir_add_int(ctx, ir_mul_int(ctx, tiles, winograd->sides[i].results),
+                                          (side->window - 1) * side->dilation);
+        pixels =
+            ir_list_with(ctx, pixels, row, &axis_create(scheduler->arith, "pixel", extent)->node);
+    }
+    return pixels;
 }
 
 void winograd_measure(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
-    IrList batch = batch_axes(winograd), pixels = IR_EMPTY;
-    for (int i = 0; i < 2; i++) {
-        const IrAxis *tiles = ir_as_axis(winograd->tile_axes.items[batch.count + i]);
-        const IrNode *extent =
-            ir_add_int(ctx, ir_mul_int(ctx, tiles->extent, winograd->algorithm->results),
-                       (WINDOW - 1) * winograd->convolution.dilations[i]);
-        pixels = ir_list_append(ctx, pixels, &axis_create(scheduler->arith, "pixel", extent)->node);
-    }
-    Stage image = peak_stage(winograd, "peaks", ir_list_concat(ctx, batch, pixels),
-                             IR_LIST(ctx, &winograd->convolution.channel->node),
+    const Convolution *convolution = &winograd->convolution;
+    IrList pixels = pixel_axes(winograd);
+    Stage image = peak_stage(winograd, "peaks", pixels,
+                             ir_list_append(ctx, convolution->others, &convolution->channel->node),
                              winograd_pixel(winograd, ir_axis_vars(ctx, pixels)));
     winograd->pixel_peaks = emit_peaks(*scheduler, image);
     Stage weights = peak_stage(
@@ -65,10 +74,12 @@ void winograd_measure(Winograd *winograd) {
     winograd->weight_peak = emit_peaks(rule_ahead(scheduler), weights);
 }
 
-/* The largest of `element` at WINDOW values of `axis`, starting from its own. */
-static const IrNode *over_window(IrContext *ctx, const IrNode *element, const IrAxis *axis) {
+/* The largest of `element` over a side's window, which starts at the value of `axis`. */
+static const IrNode *over_window(const Winograd *winograd, int side, const IrNode *element,
+                                 const IrAxis *axis) {
+    IrContext *ctx = winograd->scheduler->ctx;
     const IrNode *peak = element;
-    for (int i = 1; i < WINDOW; i++)
+    for (int i = 1; i < winograd->convolution.sides[side].window; i++)
         peak =
             ir_max(ctx, peak,
                    ir_substitute(ctx, element, axis_var(axis), ir_add_int(ctx, axis_var(axis), i)));
@@ -95,14 +106,11 @@ static const IrNode *find_extremes(const Winograd *winograd, const IrBuffer *lar
                                    const IrBuffer *smallest) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
-    int results = winograd->algorithm->results;
-    const IrAxis *down = axis_fixed(scheduler->arith, "down", results),
-                 *across = axis_fixed(scheduler->arith, "across", results);
-    IrList position = winograd_position(winograd, down, across),
+    const IrAxis *down = axis_fixed(scheduler->arith, "down", winograd->sides[0].results),
+                 *across = axis_fixed(scheduler->arith, "across", winograd->sides[1].results);
+    IrList position = winograd_position(winograd, axis_var(down), axis_var(across)),
            column = IR_LIST(ctx, axis_var(across));
-    const IrNode *pixel =
-        ir_load(ctx, winograd->pixel_peaks,
-                ir_list_concat(ctx, ir_axis_vars(ctx, batch_axes(winograd)), position));
+    const IrNode *pixel = ir_load(ctx, winograd->pixel_peaks, position);
     const IrVar *window = ir_scalar_var(ctx, "window", DTYPE_INT32);
     const IrNode *none = ir_highest(ctx, DTYPE_INT32);
     const IrNode *if_stored =
@@ -114,7 +122,7 @@ static const IrNode *find_extremes(const Winograd *winograd, const IrBuffer *lar
         ir_store(ctx, largest, column, ir_max(ctx, ir_load(ctx, largest, column), &window->node)),
         ir_store(ctx, smallest, column, ir_min(ctx, ir_load(ctx, smallest, column), if_stored)));
     const IrNode *step =
-        ir_let(ctx, window, over_window(ctx, over_window(ctx, pixel, across), down),
+        ir_let(ctx, window, over_window(winograd, 0, over_window(winograd, 1, pixel, across), down),
                ir_sequence(ctx, update));
     IrLoopKind kind = scheduler->target->gpu ? IR_LOOP_UNROLLED : IR_LOOP_VECTORIZED;
     return ir_sequence(ctx,
@@ -127,7 +135,7 @@ const IrNode *winograd_guard(const Winograd *winograd, const IrNode *transform,
                              const IrNode *direct) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const int64_t shape[] = {winograd->algorithm->results, 0};
+    const int64_t shape[] = {winograd->sides[1].results, 0};
     const IrBuffer *largest = rule_buffer(scheduler, "largest", DTYPE_INT32, shape),
                    *smallest = rule_buffer(scheduler, "smallest", DTYPE_INT32, shape);
     const IrNode *tile = fold(ctx, IR_MAX, largest),

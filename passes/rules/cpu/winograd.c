@@ -6,12 +6,24 @@
 
 enum { CHANNEL_CHUNK = 64 };
 
+/* The one pass of a window along one axis. */
+static const IrNode *transform_row(Winograd *winograd, const WinogradSide *side) {
+    const Point *point = &side->point;
+    const IrNode *body = winograd_transform(
+        winograd, side->is_input,
+        (Pass){1, axis_var(point->across), point->result, side->source, side->store});
+    return rule_loop(winograd->scheduler, IR_LOOP_SERIAL, point->down,
+                     rule_loop(winograd->scheduler, IR_LOOP_VECTORIZED, point->channel, body));
+}
+
 /* Transforms down the columns and then along the rows, a few channels at a time so that the
  * half-way values stay in the first cache. Rows for which `has_row` fails are skipped. */
 static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side) {
     const Point *point = &side->point;
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
+    if (!winograd->convolution.sides[0].axis)
+        return transform_row(winograd, side);
     int64_t channels =
         plan_choose(scheduler, &winograd->stage,
                     side->is_input ? "winograd.input_channels" : "winograd.output_channels",
@@ -25,15 +37,15 @@ static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side
         ir_binary_int(ctx, IR_MIN, ir_sub(ctx, point->channel->extent, start), channels));
     const IrBuffer *halfway = rule_buffer(
         scheduler, "halfway", ir_dtype(point->result),
-        (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, channels, 0});
+        (int64_t[]){ir_int_or(point->down->extent, 0), winograd->sides[1].points, channels, 0});
     IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across), axis_var(lane));
     const IrNode *first =
         winograd_transform(winograd, side->is_input,
-                           (Pass){axis_var(point->down), point->result, side->source,
+                           (Pass){0, axis_var(point->down), point->result, side->source,
                                   ir_store(ctx, halfway, index, point->result)});
-    const IrNode *second = winograd_transform(
-        winograd, side->is_input,
-        (Pass){axis_var(point->across), point->result, ir_load(ctx, halfway, index), side->store});
+    const IrNode *second = winograd_transform(winograd, side->is_input,
+                                              (Pass){1, axis_var(point->across), point->result,
+                                                     ir_load(ctx, halfway, index), side->store});
     first = rule_loop(scheduler, IR_LOOP_SERIAL, point->across,
                       rule_loop(scheduler, IR_LOOP_VECTORIZED, lane, first));
     second = rule_loop(
@@ -61,10 +73,35 @@ static void transform_input(Winograd *winograd, const IrNode *first_tile) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     WinogradSide side = winograd_input_side(winograd);
-    const IrNode *body = transform_tile(winograd, &side);
+    const IrNode *body =
+        rule_nest(scheduler, IR_LOOP_SERIAL, winograd->parts, transform_tile(winograd, &side));
     const IrNode *number = ir_min(ctx, ir_add(ctx, first_tile, axis_var(side.point.tile)),
                                   ir_add_int(ctx, axes_count(ctx, winograd->tile_axes), -1));
     emit_tiles(winograd, &side.point, axes_at(ctx, body, winograd->tile_axes, number));
+}
+
+/* Copies the pixels that the tile covers, and returns the load of a term for the result at `down`
+ * and `across`. */
+static const IrNode *copy_pixels(const Winograd *winograd, Scheduler *scheduler, const IrAxis *down,
+                                 const IrAxis *across) {
+    IrContext *ctx = scheduler->ctx;
+    const Convolution *convolution = &winograd->convolution;
+    IrList spans = IR_EMPTY, places = IR_EMPTY, index = IR_EMPTY;
+    for (int i = 0; i < 2; i++) {
+        const IrAxis *offset = convolution->sides[i].offset;
+        places = ir_list_append(
+            ctx, places,
+            axes_add(scheduler->arith, &spans, "pixel", ir_int64(ctx, winograd_span(winograd, i))));
+        if (offset)
+            index = ir_list_append(ctx, index,
+                                   ir_add(ctx, axis_var(i ? across : down), axis_var(offset)));
+    }
+    const IrNode *pixel =
+        winograd_pixel(winograd, winograd_position(winograd, places.items[0], places.items[1]));
+    IrList terms = ir_list_append(ctx, convolution->others, &convolution->channel->node);
+    const IrNode *copy = rule_add_stage(
+        scheduler, stage_of(ctx, "pixels", pixel, ir_list_concat(ctx, spans, terms)));
+    return ir_substitute_all(ctx, copy, ir_axis_vars(ctx, spans), index);
 }
 
 /* The tile's results as an ordinary convolution of a copy of its pixels. */
@@ -73,19 +110,9 @@ static const IrNode *compute_directly(Winograd *winograd, const WinogradSide *si
     Section section = {0};
     Scheduler inner = rule_enter(winograd->scheduler, &section, true);
     inner.choices = NULL;
-    WinogradSide input = winograd_input_side(winograd);
-    Stage pixels = stage_of(ctx, "pixels", input.source,
-                            IR_LIST(ctx, &input.point.down->node, &input.point.across->node,
-                                    &winograd->convolution.channel->node));
-    rule_add_stage(&inner, pixels);
-
     const IrAxis *down = side->point.down,
-                 *across = axis_fixed(inner.arith, "across", winograd->algorithm->results);
-    IrList index =
-        IR_LIST(ctx, ir_add(ctx, axis_var(down), axis_var(winograd->convolution.offsets[0])),
-                ir_add(ctx, axis_var(across), axis_var(winograd->convolution.offsets[1])),
-                axis_var(winograd->convolution.channel));
-    Contraction contraction = {.left = ir_load(ctx, pixels.output, index),
+                 *across = axis_fixed(inner.arith, "across", winograd->sides[1].results);
+    Contraction contraction = {.left = copy_pixels(winograd, &inner, down, across),
                                .right = winograd->convolution.contraction.right,
                                .rows = IR_LIST(ctx, &down->node, &across->node),
                                .columns = winograd->convolution.contraction.columns};
@@ -134,11 +161,11 @@ static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input)
 static const IrBuffer *add_points(Winograd *winograd, const char *name, int64_t tiles,
                                   bool is_input) {
     Scheduler *scheduler = winograd->scheduler;
-    const IrAxis *channel = is_input ? winograd->convolution.channel : winograd->convolution.filter;
-    int64_t points = winograd->algorithm->points;
+    const IrAxis *channel = is_input ? winograd->term : winograd->convolution.filter;
     const IrBuffer *buffer =
         rule_buffer(scheduler, name, winograd_dtype(winograd, is_input),
-                    (int64_t[]){points, points, tiles, ir_int_or(channel->extent, 0), 0});
+                    (int64_t[]){winograd->sides[0].points, winograd->sides[1].points, tiles,
+                                ir_int_or(channel->extent, 0), 0});
     ir_push(scheduler->ctx, &scheduler->section->buffers, &buffer->node);
     return buffer;
 }

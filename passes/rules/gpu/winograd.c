@@ -24,7 +24,7 @@ static Points add_points(Winograd *winograd, const char *name, const IrAxis *cha
                          const IrLoad *image) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrNode *count = ir_int64(ctx, winograd->algorithm->points);
+    const IrNode *count = ir_int64(ctx, winograd->sides[1].points);
     IrList shape =
         IR_LIST(ctx, count, count, axes_count(ctx, winograd->tile_axes), channel->extent);
     Points points = {ir_buffer(ctx, name, DTYPE_FLOAT32, shape, NULL)};
@@ -41,7 +41,7 @@ static const IrNode *compute_directly(Winograd *winograd, const WinogradSide *si
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Point *point = &side->point;
-    IrList position = winograd_position(winograd, point->down, point->across);
+    IrList position = winograd_position(winograd, axis_var(point->down), axis_var(point->across));
     const IrBuffer *sum = rule_buffer(scheduler, "direct", DTYPE_FLOAT32, (int64_t[]){1, 0});
     IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
     const IrNode *total = ir_load(ctx, sum, index),
@@ -50,9 +50,9 @@ static const IrNode *compute_directly(Winograd *winograd, const WinogradSide *si
                            rule_nest(scheduler, IR_LOOP_SERIAL, winograd->stage.reduce,
                                      ir_store(ctx, sum, index, ir_add(ctx, total, term))),
                            ir_substitute(ctx, side->store, point->result, total));
-    const IrNode *is_result = ir_and(
-        ctx, ir_binary_int(ctx, IR_LT, axis_var(point->across), winograd->algorithm->results),
-        winograd_has_result(winograd, position));
+    const IrNode *is_result =
+        ir_and(ctx, ir_binary_int(ctx, IR_LT, axis_var(point->across), winograd->sides[1].results),
+               winograd_has_result(winograd, position));
     return rule_nest(scheduler, IR_LOOP_SERIAL,
                      IR_LIST(ctx, &point->down->node, &point->across->node),
                      ir_if(ctx, is_result, ir_allocate(ctx, sum, ir_sequence(ctx, steps)), NULL));
@@ -70,15 +70,15 @@ static void launch_transform(Winograd *winograd, WinogradSide side, Points point
         side.source = load_kept(ctx, points, side.source);
     const IrBuffer *halfway =
         rule_buffer(scheduler, "halfway", DTYPE_FLOAT32,
-                    (int64_t[]){ir_int_or(point->down->extent, 0), winograd->algorithm->points, 0});
+                    (int64_t[]){ir_int_or(point->down->extent, 0), winograd->sides[1].points, 0});
     IrList index = IR_LIST(ctx, axis_var(point->down), axis_var(point->across));
     const IrNode *down =
         winograd_transform(winograd, side.is_input,
-                           (Pass){axis_var(point->down), point->result, side.source,
+                           (Pass){0, axis_var(point->down), point->result, side.source,
                                   ir_store(ctx, halfway, index, point->result)});
-    const IrNode *across = winograd_transform(
-        winograd, side.is_input,
-        (Pass){axis_var(point->across), point->result, ir_load(ctx, halfway, index), side.store});
+    const IrNode *across = winograd_transform(winograd, side.is_input,
+                                              (Pass){1, axis_var(point->across), point->result,
+                                                     ir_load(ctx, halfway, index), side.store});
     IrList passes = IR_LIST(ctx, rule_loop(scheduler, IR_LOOP_UNROLLED, point->across, down),
                             rule_loop(scheduler, IR_LOOP_UNROLLED, point->down,
                                       ir_if(ctx, side.has_row, across, NULL)));
