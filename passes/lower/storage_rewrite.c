@@ -1,6 +1,10 @@
 /* Lets temporaries that are allocated together share memory when their uses do not overlap:
  *     X = alloc(8); Y = alloc(8); Z = alloc(4)           pool = alloc(8); Y = alloc(8)
- *     X[:] = A; Y[:] = X; Z[:] = Y; B[:] = Z      =>     X and Z are views of pool */
+ *     X[:] = A; Y[:] = X; Z[:] = Y; B[:] = Z      =>     X and Z are views of pool
+ * A temporary may also take the place of the one that it is computed from, element by element. */
+#include "ir/analysis/dependence.h"
+#include "ir/attribute.h"
+#include "ir/intrinsics/gpu.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
@@ -18,13 +22,15 @@ typedef struct {
 
 struct Pool {
     const IrBuffer *buffer; /* Flat, and as large as the largest member. */
-    int last_statement, members;
+    const Lifetime *latest; /* The member that is used last. */
+    int members;
     const IrVar *data;
 };
 
 typedef struct {
     IrContext *ctx;
     Map by_data;
+    IrList statements;
     int statement;
     VECTOR(Lifetime *) by_first_use;
     VECTOR(Pool *) pools;
@@ -50,13 +56,66 @@ static bool may_share(const IrBuffer *a, const IrBuffer *b) {
            (first == second || (ir_as_int(first) && ir_as_int(second)));
 }
 
+/* The one store in a nest of loops, blocks and guards, or NULL if the nest holds anything else. */
+static const IrStore *only_store(const IrNode *statement) {
+    const IrBlock *block = ir_as_block(statement);
+    if (block)
+        return block->init || block->matches.count ? NULL : only_store(block->body);
+    if (ir_as_for(statement))
+        return only_store(ir_as_for(statement)->body);
+    if (ir_as_if(statement))
+        return ir_as_if(statement)->otherwise ? NULL : only_store(ir_as_if(statement)->then);
+    return ir_as_store(statement);
+}
+
+static bool stores_each_element_once(IrContext *ctx, const IrAccesses *accesses) {
+    Arith *arith = arith_create(ctx);
+    IrPairs pairs = ir_conflicting_pairs(ctx, arith, accesses);
+    VECTOR_EACH (const IrPair, pair, pairs) {
+        if (pair->a != pair->b || pair->a->is_read)
+            return false;
+        for (int i = 0; i < pair->depth; i++)
+            if (ir_may_differ(ctx, arith, *pair, ir_first_loops(i), i))
+                return false;
+    }
+    return !accesses->is_incomplete;
+}
+
+static bool have_one_layout(const IrBuffer *a, const IrBuffer *b) {
+    return ir_list_same(a->shape, b->shape) && ir_list_same(a->strides, b->strides) &&
+           a->offset == b->offset;
+}
+
+/* Whether `statement` reads each element of `source` only to compute the same one of `target`.
+ * Shared memory is left out, since other threads may be running the statement too. */
+static bool can_work_in_place(IrContext *ctx, const IrNode *statement, const IrBuffer *source,
+                              const IrBuffer *target) {
+    const IrStore *store = only_store(statement);
+    if (!store || store->buffer != target || ir_is_shared(target) ||
+        !have_one_layout(source, target) || !ir_is_pure(ir_array(ctx, store->indices)))
+        return false;
+    IR_EACH (IrLoad, load, ir_collect(ctx, statement, IR_LOAD))
+        if (load->buffer->data == source->data &&
+            (load->buffer != source || !ir_list_same(load->indices, store->indices)))
+            return false;
+    IrAccesses accesses = ir_accesses(ctx, statement);
+    return stores_each_element_once(ctx, &accesses);
+}
+
+static bool can_follow(const Planner *planner, const Lifetime *earlier, const Lifetime *later) {
+    if (earlier->last_statement != later->first_statement)
+        return earlier->last_statement < later->first_statement;
+    return can_work_in_place(planner->ctx, planner->statements.items[later->first_statement],
+                             earlier->allocate->buffer, later->allocate->buffer);
+}
+
 static void assign_pool(Planner *planner, Lifetime *lifetime) {
     IrContext *ctx = planner->ctx;
     const IrBuffer *flat = lower_flat_buffer(ctx, lifetime->allocate->buffer, "pool");
     Pool *pool = NULL;
     for (int i = 0; i < planner->pools.count && !pool; i++)
-        if (planner->pools.items[i]->last_statement < lifetime->first_statement &&
-            may_share(planner->pools.items[i]->buffer, flat))
+        if (may_share(planner->pools.items[i]->buffer, flat) &&
+            can_follow(planner, planner->pools.items[i]->latest, lifetime))
             pool = planner->pools.items[i];
     if (!pool) {
         pool = ARENA_NEW(ctx->arena, Pool);
@@ -65,7 +124,7 @@ static void assign_pool(Planner *planner, Lifetime *lifetime) {
     }
     if (ir_int_or(flat->shape.items[0], 0) > ir_int_or(pool->buffer->shape.items[0], 0))
         pool->buffer = flat;
-    pool->last_statement = lifetime->last_statement;
+    pool->latest = lifetime;
     pool->members++;
     lifetime->pool = pool;
 }
@@ -126,7 +185,8 @@ static const IrNode *rewrite_allocate(IrRewriter *rewriter, const IrNode *node) 
     if (buffers.count < 2)
         return ir_rewrite_children(rewriter, node);
     body = ir_rewrite(rewriter, body);
-    IR_EACH (IrNode, statement, ir_statements(ctx, body)) {
+    planner.statements = ir_statements(ctx, body);
+    IR_EACH (IrNode, statement, planner.statements) {
         ir_walk(ctx, statement, note_use, &planner);
         planner.statement++;
     }
@@ -144,6 +204,6 @@ static const IrNode *rewrite_storage(const PassContext *pass, const IrPrimFunc *
 
 const PassInfo pass_storage_rewrite = {
     .name = "StorageRewrite",
-    .summary = "Lets temporaries whose uses do not overlap share memory.",
+    .summary = "Lets temporaries share memory if their uses do not overlap, or can be in place.",
     .on_prim_func = rewrite_storage,
 };
