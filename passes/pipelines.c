@@ -46,13 +46,14 @@ const PassPipeline pass_pipelines[] = {
      .summary = "Turns blocks into plain loops over flat buffers.",
      .passes = "NameExtents, LowerInitBlock, PlanAndUpdateBufferAllocationLocation, "
                "ConvertBlocksToOpaque,"
-               "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock, FlattenBuffer,"
+               "CompactBufferAllocation(whole_tiles=True), LowerMatchBuffer,"
+               "LowerOpaqueBlock, FlattenBuffer,"
                "Simplify, LowerQuantization, VectorizeLoop, Simplify, SplitLongSums, "
                "FuseMultiplyAdd, UnrollLoop,"
                "RemoveNoOp",
      .gpu_passes = "LowerCrossThreadReduction, LowerInitBlock, ConvertBlocksToOpaque,"
                    "UnifyThreadBinding, PlanAndUpdateBufferAllocationLocation,"
-                   "CompactBufferAllocation, LowerMatchBuffer, LowerOpaqueBlock,"
+                   "CompactBufferAllocation(whole_tiles=True), LowerMatchBuffer, LowerOpaqueBlock,"
                    "LowerThreadAllreduce, InjectVirtualThread, FlattenBuffer,"
                    "InjectSoftwarePipeline, MarkUnrolledLoops,"
                    "Simplify, MergeSharedMemoryAllocations, ThreadSync, VectorizeLoop, Simplify,"

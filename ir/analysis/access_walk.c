@@ -180,7 +180,8 @@ static bool walk_expression(IrAccessWalk *walk, const IrNode *node) {
     case IR_INTRINSIC:
         return walk_intrinsic(walk, ir_as_intrinsic(node));
     case IR_SELECT:
-        if (!walk->selects_are_branches || walk->loads_seen)
+        if (!walk->selects_are_branches || walk->loads_seen ||
+            (walk->only_lazy_selects && !select->is_lazy))
             return false;
         walk_arms(walk, select->condition, select->if_true, select->if_false);
         return true;

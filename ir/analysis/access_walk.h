@@ -68,6 +68,7 @@ struct IrAccessWalk {
     /* Instead, replace all of them. An index that depends on memory is then impure. */
     bool replaces_all;
     bool selects_are_branches; /* Give each arm of a select a link. */
+    bool only_lazy_selects;    /* But not those of a T.Select, which evaluates both. */
 
     IrAccessSite site;
     Map unknown;

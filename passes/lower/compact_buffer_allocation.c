@@ -3,7 +3,11 @@
  *         T = alloc(8, 64)              =>         T = alloc(1, 4)
  *         for j in range(4): T[i, j] = 0           for j in range(4): T[0, j] = 0
  * It gains most once PlanAndUpdateBufferAllocationLocation has moved allocations into loops.
- * A block's attribute buffer_dim_align pads the strides of what it writes. */
+ * A block's attribute buffer_dim_align pads the strides of what it writes.
+ *
+ * Conditions around the accesses narrow the box. With `whole_tiles` they do not, since a schedule
+ * gives even a partly used tile the size that keeps its vectors aligned. */
+#include "ir/analysis/footprint.h"
 #include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
@@ -22,16 +26,37 @@ typedef struct {
 
 typedef struct {
     Arith *arith;
+    bool keeps_whole_tiles;
     Map by_data;
     Map alignments; /* From a `data` to an array of [write, axis, factor, offset]. */
+    Map unchanging; /* The parameters whose elements stay as they are. */
 } Compactor;
+
+/* The length of these rows decides which banks of shared memory their elements lie in. */
+static bool is_shared_row(const IrBuffer *buffer, int dimension) {
+    return ir_is_shared(buffer) && dimension > 0 && dimension == buffer->shape.count - 1;
+}
+
+static const IrRange *used_range(IrContext *ctx, const Compactor *compactor,
+                                 const LowerTemporary *temporary, int dimension) {
+    Arith *arith = compactor->arith;
+    const IrRange *range = lower_touched_range(ctx, arith, temporary, temporary->scope, dimension);
+    if (!range || compactor->keeps_whole_tiles || is_shared_row(temporary->buffer, dimension))
+        return range;
+    const IrRange *guarded = lower_guarded_range(ctx, arith, temporary, dimension);
+    return guarded &&
+                   arith_bounds(arith, guarded->extent).max < arith_bounds(arith, range->extent).max
+               ? guarded
+               : range;
+}
 
 /* The part of a dimension to keep, or NULL for all of it. A literal extent is preferred to a
  * tighter symbolic one, since it lets the buffer live on the stack. */
-static const IrRange *kept_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
-                                 int dimension) {
+static const IrRange *kept_range(IrContext *ctx, const Compactor *compactor,
+                                 const LowerTemporary *temporary, int dimension) {
+    Arith *arith = compactor->arith;
     const IrNode *whole = temporary->buffer->shape.items[dimension];
-    const IrRange *range = lower_touched_range(ctx, arith, temporary, temporary->scope, dimension);
+    const IrRange *range = used_range(ctx, compactor, temporary, dimension);
     if (!range || !dtype_is_signed(ir_dtype(range->min)))
         return NULL;
     int64_t most = arith_bounds(arith, range->extent).max;
@@ -53,6 +78,71 @@ static bool has_one_written_index(IrContext *ctx, Arith *arith, const LowerTempo
             VECTOR_PUSH(ctx->arena, &writes.accesses, *access);
     const IrRange *range = lower_touched_range(ctx, arith, &writes, temporary->scope, dimension);
     return range && ir_is_int(range->extent, 1);
+}
+
+/* The temporary's one store, or NULL if it has none or more. */
+static const LowerAccess *only_write(const LowerTemporary *temporary) {
+    const LowerAccess *write = NULL;
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses) {
+        if (access->is_write && write)
+            return NULL;
+        write = access->is_write ? access : write;
+    }
+    return temporary->has_hidden_writes ? NULL : write;
+}
+
+static bool runs_at_most_once(const LowerAccess *access, const IrAccessScope *scope) {
+    for (const IrAccessScope *link = access->scope; link != scope; link = link->parent)
+        if (!link->guard && !(link->range && ir_is_int(link->range->extent, 1)))
+            return false;
+    return true;
+}
+
+/* Whether `index` has one value during a run of `scope`, although it may read memory. */
+static bool is_steady(IrContext *ctx, const Compactor *compactor, const IrNode *index,
+                      const LowerAccess *access, const IrAccessScope *scope) {
+    IR_EACH (IrLoad, load, ir_collect(ctx, index, IR_LOAD))
+        if (!map_has(&compactor->unchanging, load->buffer))
+            return false;
+    IR_EACH (IrNode, var, ir_collect(ctx, index, IR_VAR))
+        if (ir_varies_within(ctx, var, access->scope, scope))
+            return false;
+    return true;
+}
+
+/* Whether a single position is written while the temporary lives, at an index that comes from
+ * memory. That position is then the only one that can be read. An index with an effect, such as a
+ * check, must stay. */
+static bool has_one_gathered_index(IrContext *ctx, const Compactor *compactor,
+                                   const LowerTemporary *temporary, int dimension) {
+    const LowerAccess *write = only_write(temporary);
+    if (!write || ir_is_shared(temporary->buffer) || ir_is_pure(write->indices.items[dimension]))
+        return false;
+    VECTOR_EACH (const LowerAccess, access, temporary->accesses)
+        if (access->indices.items[dimension]->effects & IR_HAS_EFFECT)
+            return false;
+    return runs_at_most_once(write, temporary->scope) ||
+           is_steady(ctx, compactor, write->indices.items[dimension], write, temporary->scope);
+}
+
+static bool needs_one_position(IrContext *ctx, const Compactor *compactor,
+                               const LowerTemporary *temporary, int dimension) {
+    const IrBuffer *buffer = temporary->buffer;
+    if (ir_is_int(buffer->shape.items[dimension], 1) || ir_is_fragment(buffer))
+        return false;
+    return (lower_is_private(buffer) &&
+            has_one_written_index(ctx, compactor->arith, temporary, dimension)) ||
+           has_one_gathered_index(ctx, compactor, temporary, dimension);
+}
+
+/* Without "tir.noalias", a store to one parameter may change another. */
+static void find_unchanging(IrContext *ctx, Compactor *compactor, const IrPrimFunc *function) {
+    if (!ir_int_attribute(function->attributes, IR_KEY_NOALIAS, 0))
+        return;
+    IrFootprint footprint = ir_footprint(ctx, function->body);
+    IR_EACH (IrNode, parameter, function->parameters)
+        if (ir_as_buffer(parameter) && !map_has(&footprint.writes, ir_as_buffer(parameter)->data))
+            map_add(ctx->arena, &compactor->unchanging, parameter);
 }
 
 static void find_alignments(IrContext *ctx, Compactor *compactor, const IrNode *body) {
@@ -99,13 +189,12 @@ static IrList aligned_strides(IrContext *ctx, IrList shape, IrList requests) {
 static bool leaves_only_padding(const IrBuffer *buffer, int dimension, const IrRange *used) {
     int64_t spare =
         ir_int_or(buffer->shape.items[dimension], INT32_MAX) - ir_int_or(used->extent, 0);
-    return ir_is_shared(buffer) && dimension > 0 && dimension == buffer->shape.count - 1 &&
-           ir_is_int(used->min, 0) && spare <= MOST_SPARE_COLUMNS;
+    return is_shared_row(buffer, dimension) && ir_is_int(used->min, 0) &&
+           spare <= MOST_SPARE_COLUMNS;
 }
 
 static const Compacted *compact(IrContext *ctx, const Compactor *compactor,
                                 const LowerTemporary *temporary) {
-    Arith *arith = compactor->arith;
     const IrArray *alignments = map_get(&compactor->alignments, temporary->buffer->data);
     IrBuffer draft = *temporary->buffer;
     if (temporary->escapes || draft.strides.count || draft.offset)
@@ -114,11 +203,10 @@ static const Compacted *compact(IrContext *ctx, const Compactor *compactor,
     bool shrinks = false;
     for (int i = 0; i < draft.shape.count; i++) {
         const IrNode *whole = draft.shape.items[i];
-        const IrRange *range = kept_range(ctx, arith, temporary, i);
+        const IrRange *range = kept_range(ctx, compactor, temporary, i);
         if (range && !shrinks && leaves_only_padding(&draft, i, range))
             range = NULL;
-        if (!range && !ir_is_int(whole, 1) && lower_is_private(&draft) && !ir_is_fragment(&draft) &&
-            has_one_written_index(ctx, arith, temporary, i)) {
+        if (!range && needs_one_position(ctx, compactor, temporary, i)) {
             ir_push(ctx, &origin, NULL);
             ir_push(ctx, &shape, ir_int(ctx, ir_dtype(whole), 1));
             shrinks = true;
@@ -176,16 +264,21 @@ static const IrNode *rewrite_region(IrRewriter *rewriter, const IrNode *node) {
 static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;
     Arith *arith = arith_create(ctx);
-    Compactor compactor = {.arith = arith};
+    Compactor compactor = {
+        .arith = arith, .keeps_whole_tiles = ir_int_attribute(pass->options, "whole_tiles", false)};
     IrRewriter rewriter = {.ctx = ctx,
                            .state = &compactor,
                            .on = {[IR_LOAD] = rewrite_access,
                                   [IR_STORE] = rewrite_access,
                                   [IR_REGION] = rewrite_region,
                                   [IR_BLOCK] = lower_rewrite_without_regions}};
-    LowerTemporaries temporaries = lower_find_temporaries(ctx, function);
-    if (temporaries.all.count)
-        find_alignments(ctx, &compactor, temporaries.function->body);
+    LowerTemporaries temporaries = compactor.keeps_whole_tiles
+                                       ? lower_find_temporaries(ctx, function)
+                                       : lower_find_guarded_temporaries(ctx, function);
+    if (!temporaries.all.count)
+        return &function->node;
+    find_alignments(ctx, &compactor, temporaries.function->body);
+    find_unchanging(ctx, &compactor, temporaries.function);
     VECTOR_EACH (LowerTemporary *, temporary, temporaries.all) {
         int mark = arith_mark(arith);
         ir_scope_enter(arith, (*temporary)->scope, NULL);
@@ -203,6 +296,7 @@ static const IrNode *compact_buffers(const PassContext *pass, const IrPrimFunc *
 const PassInfo pass_compact_buffer_allocation = {
     .name = "CompactBufferAllocation",
     .summary = "Shrinks each temporary to the elements that are used while it lives.",
+    .options = "whole_tiles",
     .is_required_for_gpu = true,
     .on_prim_func = compact_buffers,
 };

@@ -1,11 +1,13 @@
 /* Groups a function's uses of memory by temporary, and bounds them. */
 #include "passes/lower/temporaries.h"
 
+#include "ir/analysis/access.h"
 #include "ir/analysis/access_walk.h"
 #include "ir/attribute.h"
 #include "ir/statement.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
+#include "passes/lower/conditions.h"
 #include "passes/lower/threads.h"
 
 typedef struct {
@@ -174,6 +176,8 @@ static void note_use(IrAccessWalk *walk, const IrUse *use) {
         return;
     }
     LowerTemporary *temporary = map_get(&finder->by_data, use->data);
+    if (temporary && use->kind == IR_USE_RESULT)
+        temporary->has_hidden_writes = true;
     if (!temporary || use->kind == IR_USE_RESULT)
         return;
     extend_lifetime(walk->ctx, temporary, walk->site.scope);
@@ -186,6 +190,7 @@ static void note_use(IrAccessWalk *walk, const IrUse *use) {
     else if (is_direct)
         add_access(walk->ctx, temporary, element_access(walk, use));
     temporary->escapes |= use->kind == IR_USE_ADDRESS;
+    temporary->has_hidden_writes |= match != NULL;
 }
 
 static void note_jump(IrAccessWalk *walk, const IrNode *statement) {
@@ -196,11 +201,11 @@ static bool allocates(const IrNode *node) {
     return node->kind == IR_ALLOCATE || (ir_as_block(node) && ir_as_block(node)->allocations.count);
 }
 
-LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function) {
+static LowerTemporaries find(IrContext *ctx, const IrPrimFunc *function, bool sees_selects) {
     Finder finder = {
         .ctx = ctx,
-        .walk = {ctx, &finder, note_use, .leave = note_jump,
-                 .largest_value = IR_ACCESS_SMALL_VALUE},
+        .walk = {ctx, &finder, note_use, .leave = note_jump, .largest_value = IR_ACCESS_SMALL_VALUE,
+                 .selects_are_branches = sees_selects, .only_lazy_selects = true},
         .found.function = function,
     };
     if (!ir_has_statement(ctx, function->body, allocates))
@@ -212,7 +217,15 @@ LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *functi
         return finder.found;
     IrPrimFunc copy = *function;
     copy.body = ir_clone(ctx, function->body);
-    return lower_find_temporaries(ctx, ir_as_prim_func(ir_commit(ctx, &copy.node)));
+    return find(ctx, ir_as_prim_func(ir_commit(ctx, &copy.node)), sees_selects);
+}
+
+LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function) {
+    return find(ctx, function, false);
+}
+
+LowerTemporaries lower_find_guarded_temporaries(IrContext *ctx, const IrPrimFunc *function) {
+    return find(ctx, function, true);
 }
 
 /* Returns whichever bound is provably further out (`op` is IR_LE for lower bounds), or NULL. */
@@ -223,18 +236,76 @@ static const IrNode *outer_bound(IrContext *ctx, Arith *arith, IrOperator op, co
     return arith_prove(arith, ir_binary(ctx, op, a, b)) ? a : NULL;
 }
 
-const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
-                                   const IrAccessScope *scope, int dimension) {
+/* One access, while the loops between it and `scope` run. */
+typedef struct {
+    IrContext *ctx;
+    Arith *arith;
+    const LowerAccess *access;
+    const IrAccessScope *scope;
+    Map ranges;
+} Sweep;
+
+static bool is_fixed(const Sweep *sweep, const IrNode *bound) {
+    return bound && !ir_varies_within(sweep->ctx, bound, sweep->access->scope, sweep->scope);
+}
+
+static ArithInterval sweep_index(Sweep *sweep, const IrNode *index) {
+    for (const IrAccessScope *link = sweep->access->scope; link != sweep->scope;
+         link = link->parent)
+        if (link->range)
+            map_put(sweep->ctx->arena, &sweep->ranges, link->var, link->range);
+    return arith_interval(sweep->arith, index, &sweep->ranges);
+}
+
+/* Returns `candidate` if it is provably further in than `bound`, and otherwise `bound`. */
+static const IrNode *inner_bound(const Sweep *sweep, IrOperator op, const IrNode *bound,
+                                 const IrNode *candidate) {
+    IrContext *ctx = sweep->ctx;
+    return is_fixed(sweep, candidate) &&
+                   arith_prove(sweep->arith, ir_binary(ctx, op, bound, candidate))
+               ? arith_simplify(sweep->arith, ir_cast(ctx, ir_dtype(bound), candidate))
+               : bound;
+}
+
+/* Where `condition` holds, its margin is not negative, so the index lies between index - margin and
+ * index + margin. The loops may cancel out of those: i < 8 has the margin 7 - i. */
+static ArithInterval narrow_by(const Sweep *sweep, const IrNode *condition, const IrNode *index,
+                               ArithInterval bounds) {
+    IrContext *ctx = sweep->ctx;
+    const IrNode *slack = lower_slack(ctx, condition);
+    if (!slack || !lower_is_safe_anywhere(ctx, slack))
+        return bounds;
+    const IrNode *margin = ir_add_int(ctx, slack, -1);
+    ArithInterval below = arith_interval(sweep->arith, ir_sub(ctx, index, margin), &sweep->ranges);
+    ArithInterval above = arith_interval(sweep->arith, ir_add(ctx, index, margin), &sweep->ranges);
+    return (ArithInterval){inner_bound(sweep, IR_LT, bounds.min, below.min),
+                           inner_bound(sweep, IR_GT, bounds.max, above.max)};
+}
+
+static ArithInterval narrow_by_guards(const Sweep *sweep, const IrNode *index,
+                                      ArithInterval bounds) {
+    IrVector conditions = {0};
+    for (const IrAccessScope *link = sweep->access->scope; link != sweep->scope;
+         link = link->parent)
+        if (link->condition)
+            ir_split_conjunction(sweep->ctx, arith_simplify(sweep->arith, link->condition),
+                                 &conditions);
+    IR_EACH (IrNode, condition, conditions)
+        bounds = narrow_by(sweep, condition, index, bounds);
+    return bounds;
+}
+
+static const IrRange *touched_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
+                                    const IrAccessScope *scope, int dimension, bool uses_guards) {
     ArithInterval all = {0};
     VECTOR_EACH (const LowerAccess, access, temporary->accesses) {
-        Map ranges = {0};
-        for (const IrAccessScope *inner = access->scope; inner != scope; inner = inner->parent)
-            if (inner->range)
-                map_put(ctx->arena, &ranges, inner->var, inner->range);
-        ArithInterval one = arith_interval(arith, access->indices.items[dimension], &ranges);
-        if (!one.min || !one.max || ir_varies_within(ctx, one.min, access->scope, scope) ||
-            ir_varies_within(ctx, one.max, access->scope, scope))
+        Sweep sweep = {ctx, arith, access, scope};
+        const IrNode *index = access->indices.items[dimension];
+        ArithInterval one = sweep_index(&sweep, index);
+        if (!is_fixed(&sweep, one.min) || !is_fixed(&sweep, one.max))
             return NULL;
+        if (uses_guards && ir_is_known_index(index))
+            one = narrow_by_guards(&sweep, index, one);
         all.min = outer_bound(ctx, arith, IR_LE, all.min, one.min);
         all.max = outer_bound(ctx, arith, IR_GE, all.max, one.max);
         if (!all.min || !all.max)
@@ -245,6 +316,16 @@ const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemp
     const IrNode *extent = ir_add_int(ctx, ir_sub(ctx, all.max, all.min), 1);
     const IrNode *min = ir_cast(ctx, ir_dtype(extent), all.min);
     return ir_range(ctx, arith_simplify(arith, min), arith_simplify(arith, extent));
+}
+
+const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
+                                   const IrAccessScope *scope, int dimension) {
+    return touched_range(ctx, arith, temporary, scope, dimension, false);
+}
+
+const IrRange *lower_guarded_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
+                                   int dimension) {
+    return touched_range(ctx, arith, temporary, temporary->scope, dimension, true);
 }
 
 bool lower_is_repeated_by(IrContext *ctx, const LowerAccess *access, const IrFor *loop) {

@@ -22,6 +22,8 @@ typedef struct {
     VECTOR(LowerAccess) accesses; /* In the order of the text. */
     /* Its memory is also reached through a view or a pointer, so `accesses` is incomplete. */
     bool escapes;
+    /* A matched region or an allreduce may write it, though its access is not marked as a write. */
+    bool has_hidden_writes;
 } LowerTemporary;
 
 typedef struct {
@@ -32,6 +34,8 @@ typedef struct {
 } LowerTemporaries;
 
 LowerTemporaries lower_find_temporaries(IrContext *ctx, const IrPrimFunc *function);
+/* The same, with a link for each arm of a T.if_then_else. */
+LowerTemporaries lower_find_guarded_temporaries(IrContext *ctx, const IrPrimFunc *function);
 
 /* Whether `loop` has several iterations, and the access's indices do not tell them apart. */
 bool lower_is_repeated_by(IrContext *ctx, const LowerAccess *access, const IrFor *loop);
@@ -40,5 +44,9 @@ bool lower_is_repeated_by(IrContext *ctx, const LowerAccess *access, const IrFor
  * touch. Returns NULL if they are unknown. */
 const IrRange *lower_touched_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
                                    const IrAccessScope *scope, int dimension);
+/* The same for the temporary's whole life, less what the conditions around its accesses rule out.
+ */
+const IrRange *lower_guarded_range(IrContext *ctx, Arith *arith, const LowerTemporary *temporary,
+                                   int dimension);
 
 #endif
