@@ -1,7 +1,8 @@
 /* Moves each group of kernel calls into a private function marked "Primitive", for FuseTIR:
  *     a = R.call_tir(cls.matmul, (x, w), ...)
  *     b = R.call_tir(cls.relu, (a,), ...)        =>    b = cls.fused_matmul_relu(x, w)
- * It groups the kernels that AnnotateTIROpPattern has marked; fusion_groups.c has the rules. */
+ * It groups the kernels that AnnotateTIROpPattern has marked; plan/kernels.c has the rules.
+ * An elementwise call that works in place gets a fresh output if it can then join a group. */
 #include "passes/pass.h"
 
 #include <string.h>
@@ -11,6 +12,7 @@
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 #include "ir/types/relation.h"
+#include "passes/graph/fusion/fresh_outputs.h"
 #include "passes/plan/kernels.h"
 #include "support/text.h"
 
@@ -19,6 +21,7 @@ enum { LONGEST_NAME = 80 };
 typedef struct {
     FusionPlanner planner;
     IrModuleEditor editor;
+    FreshOutputs fresh;
     Map symbols; /* The symbolic dimensions of the current function. */
 } Fusion;
 
@@ -128,8 +131,10 @@ static const IrNode *rewrite_scope(IrRewriter *rewriter, const IrNode *node) {
         ir_push(ctx, &members[groups[i]], scope.bindings.items[i]);
         if (groups[i] == i)
             ir_push(ctx, &bindings,
-                    members[i].count > 1 ? outline(fusion, ir_finish(members[i]))
-                                         : scope.bindings.items[i]);
+                    members[i].count > 1
+                        ? outline(fusion, ir_finish(members[i]))
+                        : fusion_restore_in_place(ctx, &fusion->fresh,
+                                                  ir_as_binding(scope.bindings.items[i])));
     }
     scope.bindings = ir_finish(bindings);
     return ir_commit(ctx, &scope.node);
@@ -147,7 +152,11 @@ static IrWalkStep collect_symbols(const IrNode *node, void *state) {
 
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
-    Fusion fusion = {.planner = fusion_planner(ctx, module), .editor = ir_edit_module(ctx, module)};
+    FreshOutputs fresh = fusion_give_fresh_outputs(ctx, module);
+    module = fresh.module;
+    Fusion fusion = {.planner = fusion_planner(ctx, module),
+                     .editor = ir_edit_module(ctx, module),
+                     .fresh = fresh};
     const IrNode *option = ir_attribute(pass->options, "max_depth");
     int64_t limit = option ? ir_int_or(option, 0) : fusion.planner.limit;
     if (limit < 1 || limit > INT32_MAX)
@@ -161,7 +170,7 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
         IrRewriter rewriter = {.ctx = ctx, .state = &fusion, .on = {[IR_SCOPE] = rewrite_scope}};
         ir_editor_put(&fusion.editor, ir_rewrite(&rewriter, function));
     }
-    return ir_editor_finish(&fusion.editor);
+    return fusion_drop_unused_kernels(ctx, &fresh, ir_editor_finish(&fusion.editor));
 }
 
 const PassInfo pass_fuse_ops = {
