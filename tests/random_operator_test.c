@@ -142,7 +142,8 @@ static void check_call(const OpInfo *op, uint64_t seed) {
 }
 
 START_TEST(an_accepted_call_runs) {
-    for (int attempt = 0; op_has_lowering(op_at(_i)) && attempt < ATTEMPTS; attempt++)
+    bool runs_alone = op_has_lowering(op_at(_i)) && !op_is_collective(op_at(_i));
+    for (int attempt = 0; runs_alone && attempt < ATTEMPTS; attempt++)
         check_call(op_at(_i), (uint64_t)_i << 32 | (uint64_t)attempt);
 }
 

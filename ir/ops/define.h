@@ -53,6 +53,7 @@ enum {
     /* The second operand is the result's shape, whatever the rank of the first. */
     OP_SHAPED_BY_OPERAND = 32,
     OP_CALLS_OPERAND = 64, /* It is only a way to write a call of its first operand. */
+    OP_COLLECTIVE = 128,   /* See `op_is_collective`. */
 };
 
 struct OpInfo {
@@ -134,6 +135,9 @@ const IrType *op_tensor_type(Op *op, DType dtype, IrList shape);
 const IrType *op_with_shape(Op *op, IrList shape);
 /* The type rule of an operator whose result is like its first operand. */
 const IrType *op_same_type(Op *op);
+
+/* While lowering, binds a call of another operator, lowered too, and returns the variable. */
+const IrNode *op_emit_lowered(Op *op, const char *name, IrList arguments);
 
 IrList op_repeat(IrContext *ctx, const IrNode *item, int count);
 /* The items whose flag is `wanted`. */

@@ -63,6 +63,12 @@ void op_add_input(Op *op, const char *name, const IrNode *value) {
     op->inputs = inputs;
 }
 
+const IrNode *op_emit_lowered(Op *op, const char *name, IrList arguments) {
+    const IrNode *call = op_call(op->ctx, name, arguments, IR_EMPTY);
+    const IrNode *lowered = op_legalize(op->builder, ir_as_call(call));
+    return ir_emit(op->builder, strchr(name, '.') + 1, lowered ? lowered : call);
+}
+
 IrList op_name_dimensions(Op *op, const IrNode *vector) {
     IrList arguments = IR_LIST(op->ctx, as_atom(op, "sizes", vector));
     const IrNode *shape = op_call(op->ctx, "R.tensor_to_shape", arguments, IR_EMPTY);

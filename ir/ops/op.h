@@ -17,6 +17,8 @@ bool op_can_run(const OpInfo *op);
 bool op_is_pure(const OpInfo *op);
 /* Whether each output element depends only on the matching ones of the broadcast operands. */
 bool op_is_elementwise(const OpInfo *op);
+/* Whether it exchanges tensors with other workers, through a function that the program defines. */
+bool op_is_collective(const OpInfo *op);
 /* Whether it has no kernel, since code generation or a pass gives it its meaning. */
 bool op_is_builtin(const OpInfo *op);
 /* `node` if it is a call of the operator of that name, or else NULL. */

@@ -17,7 +17,9 @@
     X(reduce) \
     X(slice) \
     X(padding) \
-    X(index) X(create) X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) X(unlowered)
+    X(index) \
+    X(create) \
+    X(sort) X(image) X(regions) X(suppression) X(numeric) X(builtin) X(collective) X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);
 #define NAME_FAMILY(name) op_family_##name,
@@ -63,6 +65,7 @@ bool op_has_lowering(const OpInfo *op) {
 }
 bool op_can_run(const OpInfo *op) { return op_has_lowering(op) || (op->traits & OP_BUILTIN); }
 bool op_is_pure(const OpInfo *op) { return !(op->traits & OP_IMPURE); }
+bool op_is_collective(const OpInfo *op) { return op->traits & OP_COLLECTIVE; }
 bool op_is_elementwise(const OpInfo *op) { return op->map != NULL; }
 
 const IrCall *op_as_call(const IrNode *node, const char *name) {

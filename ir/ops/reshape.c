@@ -1,6 +1,4 @@
 /* Operators that keep the elements of one tensor, and change their shape, order or number. */
-#include <string.h>
-
 #include "ir/ops/stage.h"
 #include "ir/print.h"
 #include "ir/traversal/rewrite.h"
@@ -42,24 +40,19 @@ static void normalize_reshape(Op *op) {
     op->arguments = ir_list_with(ctx, op->arguments, 1, ir_shape(ctx, shape));
 }
 
-static const IrNode *emit(Op *op, const char *name, IrList arguments) {
-    const IrNode *call = op_call(op->ctx, name, arguments, IR_EMPTY);
-    const IrNode *lowered = op_legalize(op->builder, ir_as_call(call));
-    return ir_emit(op->builder, strchr(name, '.') + 1, lowered ? lowered : call);
-}
-
 /* A shape that is known only at run time may hold a -1 too. */
 static void resolve_shape(Op *op) {
     IrContext *ctx = op->ctx;
     const IrNode *input = op->arguments.items[0], *shape = op->arguments.items[1];
     if (shape->type->has_shape || shape->type->rank < 1)
         return;
-    const IrNode *sizes = emit(op, "R.shape_to_tensor", IR_LIST(ctx, shape));
+    const IrNode *sizes = op_emit_lowered(op, "R.shape_to_tensor", IR_LIST(ctx, shape));
     const IrNode *held =
-        emit(op, "R.shape_to_tensor", IR_LIST(ctx, emit(op, "R.shape_of", IR_LIST(ctx, input))));
-    const IrNode *resolved = emit(op, "R.resolve_reshape", IR_LIST(ctx, sizes, held));
-    op->arguments =
-        ir_list_with(ctx, op->arguments, 1, emit(op, "R.tensor_to_shape", IR_LIST(ctx, resolved)));
+        op_emit_lowered(op, "R.shape_to_tensor",
+                        IR_LIST(ctx, op_emit_lowered(op, "R.shape_of", IR_LIST(ctx, input))));
+    const IrNode *resolved = op_emit_lowered(op, "R.resolve_reshape", IR_LIST(ctx, sizes, held));
+    op->arguments = ir_list_with(ctx, op->arguments, 1,
+                                 op_emit_lowered(op, "R.tensor_to_shape", IR_LIST(ctx, resolved)));
 }
 
 static const IrType *resolve_reshape_type(Op *op) {

@@ -1,6 +1,6 @@
-/* Operators for training and for several devices. irc reads, types and prints them,
+/* Operators for training and for distributed tensors. irc reads, types and prints them,
  * but compiles only the markers that leave their operand unchanged. */
-#include "ir/ops/define.h"
+#include "ir/ops/collective.h"
 #include "ir/types/distributed.h"
 
 /* The type of the operand at `variant`. */
@@ -24,28 +24,9 @@ static const IrType *distributed_constant_type(Op *op) {
 
 static const IrNode *marker_expand(Op *op) { return op->arguments.items[0]; }
 
-static const IrType *gathered_type(Op *op) {
-    op_require_min_rank(op, 0, 1);
-    IrList shape = op->inputs[0].shape;
-    const IrNode *extent = ir_mul_int(op->ctx, shape.items[0], op_positive(op, "num_workers"));
-    return op_with_shape(op, ir_list_with(op->ctx, shape, 0, extent));
-}
-
-static const IrType *shard_type(Op *op) {
-    IrContext *ctx = op->ctx;
-    IrList shape = op->inputs[0].shape;
-    int axis = op_axis(op, "axis", shape.count);
-    const IrNode *workers = ir_int64(ctx, op_positive(op, "num_workers"));
-    if (!op_may_equal(op, ir_floor_mod(ctx, shape.items[axis], workers), ir_int64(ctx, 0)))
-        op_fail(op, "axis %d of %s does not divide among the workers", axis,
-                op_show_shape(op, shape));
-    const IrNode *extent = ir_floor_div(ctx, shape.items[axis], workers);
-    return op_with_shape(op, ir_list_with(ctx, shape, axis, extent));
-}
-
 /* A distributed tensor's shape is that of the whole, however it is sharded. */
 static const IrType *replica_shard_type(Op *op) {
-    const IrType *shard = shard_type(op);
+    const IrType *shard = op_shard_type(op);
     return ir_is_distributed(operand_type(op)) ? redistributed_type(op) : shard;
 }
 
@@ -70,11 +51,6 @@ OP_FAMILY(unlowered) = {
      "ignore_index: int = -100",
      LIKE_SECOND},
 
-    {"R.ccl.allreduce", "x, op_type: sum|prod|min|max|avg = 'sum', in_group: bool = True",
-     .type = op_same_type},
-    {"R.ccl.allgather", "x, num_workers: int, in_group: bool = True", .type = gathered_type},
-    {"R.ccl.broadcast_from_worker0", "x", .type = op_same_type},
-    {"R.ccl.scatter_from_worker0", "x, num_workers: int, axis: int = 0", .type = shard_type},
     {"R.dist.annotate_sharding", PLACEMENT(operand_type)},
     {"R.dist.redistribute", PLACEMENT(redistributed_type)},
     {"R.dist.const", "value: any, struct_info/ty: types", distributed_constant_type,

@@ -42,7 +42,8 @@ static int64_t origin_size(const Lifting *lifting, const Constants *constants,
                            const IrNode *value) {
     if (calls_constants(lifting, value))
         return graph_total_elements(value->type);
-    if (ir_as_call(value) && !ir_as_call(value)->op)
+    const IrCall *call = ir_as_call(value);
+    if (call && (!call->op || op_is_collective(call->op)))
         return -1;
     int64_t largest = 0, sum = 0;
     IR_EACH (IrNode, operand, graph_operands(lifting->ctx, value)) {
