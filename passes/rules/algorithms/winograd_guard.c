@@ -124,7 +124,10 @@ static const IrNode *find_extremes(const Winograd *winograd, const IrBuffer *lar
     const IrNode *step =
         ir_let(ctx, window, over_window(winograd, 0, over_window(winograd, 1, pixel, across), down),
                ir_sequence(ctx, update));
-    IrLoopKind kind = scheduler->target->gpu ? IR_LOOP_UNROLLED : IR_LOOP_VECTORIZED;
+    /* With a dilation, vectors would be gathered. */
+    IrLoopKind kind = scheduler->target->gpu || winograd->convolution.sides[1].dilation > 1
+                          ? IR_LOOP_UNROLLED
+                          : IR_LOOP_VECTORIZED;
     return ir_sequence(ctx,
                        IR_LIST(ctx, rule_loop(scheduler, kind, across, ir_sequence(ctx, start)),
                                rule_loop(scheduler, IR_LOOP_UNROLLED, down,

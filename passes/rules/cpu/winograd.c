@@ -2,7 +2,12 @@
  * the products and the output's transform, while the block is in its cache. */
 #include "passes/rules/algorithms/winograd.h"
 
+#include <math.h>
+
+#include "ir/attribute.h"
+#include "ir/traversal/walk.h"
 #include "passes/rules/cpu/rules.h"
+#include "support/cache_line.h"
 
 enum { CHANNEL_CHUNK = 64 };
 
@@ -57,6 +62,54 @@ static const IrNode *transform_tile(Winograd *winograd, const WinogradSide *side
     return rule_loop(scheduler, IR_LOOP_SERIAL, chunk, ir_allocate(ctx, halfway, body));
 }
 
+/* The CPU foresees the pixels of a tile unless they are dilated, or come from memory. */
+static bool is_worth_fetching(const Winograd *winograd, const IrLoad *load, const IrAxis *channel) {
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const WindowSide *across = &winograd->convolution.sides[1];
+    double room = across->dilation > 1                       ? cost_cache_share(scheduler->target)
+                  : size_is_known(ctx, across->axis->extent) ? cpu_rates.level3_bytes
+                                                             : INFINITY;
+    return size_bytes(ctx, load->buffer) > room && ir_is_pure(ir_array(ctx, load->indices)) &&
+           ir_is_int(operand_stride(scheduler->arith, load, channel), 1) &&
+           ir_contains(ctx, &load->node, axis_var(across->axis));
+}
+
+/* `body`, after fetching the loads in `formula` for a tile somewhat further across. */
+static const IrNode *with_prefetches(const Winograd *winograd, const WinogradSide *side,
+                                     const IrNode *formula, const IrNode *body) {
+    enum { ELEMENTS_AHEAD = 1024, LINE_ELEMENTS = CACHE_LINE / sizeof(float) };
+    Scheduler *scheduler = winograd->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *channel = side->point.channel;
+    const WindowSide *sides = winograd->convolution.sides;
+    int64_t height = winograd->sides[0].results, width = winograd->sides[1].results,
+            channels = ir_int_or(channel->extent, 0),
+            tiles = int_ceil_div(ELEMENTS_AHEAD, channels * height * width * sides[1].dilation);
+    const IrAxis *down = axis_fixed(scheduler->arith, "down", height),
+                 *across = axis_fixed(scheduler->arith, "across", width),
+                 *line =
+                     axis_fixed(scheduler->arith, "line", int_ceil_div(channels, LINE_ELEMENTS));
+    IrVector fetches = {0};
+    IR_EACH (IrLoad, load, ir_collect(ctx, formula, IR_LOAD))
+        if (is_worth_fetching(winograd, load, channel))
+            ir_push(ctx, &fetches, rule_prefetch(ctx, &load->node));
+    if (!fetches.count)
+        return body;
+    /* Of the input, only the end of each window is new. */
+    IrList position = winograd_position(
+        winograd, ir_add_int(ctx, axis_var(down), side->is_input * (sides[0].window - 1)),
+        ir_add_int(ctx, axis_var(across), side->is_input * (sides[1].window - 1) + tiles * width));
+    const IrNode *fetch =
+        ir_substitute(ctx, winograd_at(winograd, ir_sequence(ctx, ir_finish(fetches)), position),
+                      axis_var(channel), ir_mul_int(ctx, axis_var(line), LINE_ELEMENTS));
+    IR_EACH (IrAxis, other, winograd->convolution.others)
+        fetch = ir_substitute(ctx, fetch, axis_var(other), ir_add_int(ctx, other->extent, -1));
+    fetch = rule_nest(scheduler, IR_LOOP_SERIAL, IR_LIST(ctx, &down->node, &line->node),
+                      rule_loop(scheduler, IR_LOOP_UNROLLED, across, fetch));
+    return ir_sequence(ctx, IR_LIST(ctx, fetch, body));
+}
+
 static void emit_tiles(Winograd *winograd, const Point *point, const IrNode *body) {
     double work =
         8 * size_estimate(winograd->scheduler->ctx,
@@ -75,6 +128,7 @@ static void transform_input(Winograd *winograd, const IrNode *first_tile) {
     WinogradSide side = winograd_input_side(winograd);
     const IrNode *body =
         rule_nest(scheduler, IR_LOOP_SERIAL, winograd->parts, transform_tile(winograd, &side));
+    body = with_prefetches(winograd, &side, winograd->convolution.input, body);
     const IrNode *number = ir_min(ctx, ir_add(ctx, first_tile, axis_var(side.point.tile)),
                                   ir_add_int(ctx, axes_count(ctx, winograd->tile_axes), -1));
     emit_tiles(winograd, &side.point, axes_at(ctx, body, winograd->tile_axes, number));
@@ -141,6 +195,8 @@ static void transform_output(Winograd *winograd, const IrNode *first_tile) {
     const IrNode *body = transform_tile(winograd, &side);
     if (winograd->pixel_peaks)
         body = winograd_guard(winograd, body, compute_directly(winograd, &side));
+    IrList accesses = IR_LIST(ctx, winograd->stage.finish, stage_result(ctx, &winograd->stage));
+    body = with_prefetches(winograd, &side, ir_array(ctx, accesses), body);
     const IrNode *number = ir_add(ctx, first_tile, axis_var(side.point.tile));
     body = ir_if(ctx, ir_lt(ctx, number, axes_count(ctx, winograd->tile_axes)),
                  axes_at(ctx, body, winograd->tile_axes, number), NULL);
