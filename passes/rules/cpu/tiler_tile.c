@@ -2,7 +2,7 @@
 #include "passes/plan/cost/cpu_tile.h"
 #include "passes/rules/cpu/tiler.h"
 
-enum { SHORT_LOOP = 8, SHORTEST_CHAINED_SUM = 64, CHEAP_EPILOGUE = 10 };
+enum { SHORT_LOOP = 8, SHORT_NARROW_LOOP = 17, SHORTEST_CHAINED_SUM = 64, CHEAP_EPILOGUE = 10 };
 
 static const IrNode *over_row_vectors(const Tiler *tiler, const IrNode *statement) {
     Scheduler *scheduler = tiler->scheduler;
@@ -42,10 +42,13 @@ static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
     first.extent = tiler->k_block_extent ? tiler->k_block_extent : first.extent;
     reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
     const IrAxis *inner = axes_last(reduce);
-    int64_t steps =
-        plan_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
-                    (double)extent * tiler->step_work < SHORT_LOOP ? extent : tiler->steps,
-                    candidates_spread(ctx, 1, extent < 16 ? extent : 16));
+    /* The loop's own instructions count for most beside a tile that is one vector wide. */
+    bool is_short =
+        (double)extent * tiler->step_work <
+        (tiler->width == tiler->lanes && reduce.count > 1 ? SHORT_NARROW_LOOP : SHORT_LOOP);
+    int64_t steps = plan_choose(scheduler, &tiler->stage, "tile_contraction.unroll",
+                                is_short ? extent : tiler->steps,
+                                candidates_spread(ctx, 1, extent < 16 ? extent : 16));
     const IrAxis *group = axis_create(scheduler->arith, "group",
                                       ir_binary_int(ctx, IR_FLOOR_DIV, inner->extent, steps));
     const IrAxis *step = axis_fixed(scheduler->arith, "step", steps),
