@@ -25,6 +25,7 @@ typedef struct {
 } Vectorizer;
 
 typedef struct {
+    const IrVar *var; /* The loop's. */
     VECTOR(IrUse) accesses;
     DType widest;
     bool has_long_function; /* One that becomes a long chain of inline operations. */
@@ -66,7 +67,11 @@ static void survey_use(IrAccessWalk *walk, const IrUse *use) {
     if (use->kind != IR_USE_LOAD && use->kind != IR_USE_STORE && use->kind != IR_USE_PREFETCH)
         return;
     VECTOR_PUSH(walk->ctx->arena, &survey->accesses, *use);
-    if (use->buffer->dtype.bits > survey->widest.bits)
+    /* An index that all the lanes share takes no vector. */
+    bool is_shared_index =
+        use->kind == IR_USE_LOAD && dtype_equal(use->buffer->dtype, DTYPE_INT64) &&
+        !ir_contains(walk->ctx, ir_array(walk->ctx, use->indices), &survey->var->node);
+    if (!is_shared_index && use->buffer->dtype.bits > survey->widest.bits)
         survey->widest = use->buffer->dtype;
 }
 
@@ -264,7 +269,7 @@ static const IrNode *vectorize(const Vectorizer *vectorizer, const IrFor *loop) 
     bool is_reduction = loop->loop_kind != IR_LOOP_VECTORIZED;
     if (is_reduction)
         cut.loop.body = lower_unroll_loops(ctx, cut.arith, loop->body);
-    Survey survey = {0};
+    Survey survey = {loop->var};
     IrAccessWalk walk = {ctx, &survey, survey_use, survey_node};
     DType counter = ir_dtype(loop->extent);
     if (!ir_access_walk(&walk, cut.loop.body) || !dtype_is_signed(counter) || counter.bits < 32)

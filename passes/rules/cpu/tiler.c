@@ -170,12 +170,16 @@ static int64_t preferred_steps(const Tiler *tiler) {
     return sharing > UNROLLED_STEPS && sharing <= LONGEST_UNROLLING ? sharing : UNROLLED_STEPS;
 }
 
-/* A count of rows that is a symbolic number of images is never small. */
-static bool may_have_few_rows(const Tiler *tiler) {
-    double fewest = 1;
+int64_t tiler_fewest_rows(const Tiler *tiler) {
+    int64_t fewest = 1;
     IR_EACH (IrAxis, axis, tiler->contraction.rows)
-        fewest *= (double)ir_int_or(axis->extent, 1);
-    return !ir_as_int(tiler->row_count) && fewest < (double)(FEWEST_BLOCK_TILES * tiler->height) &&
+        fewest = int_min(fewest * int_min(ir_int_or(axis->extent, 1), INT32_MAX), INT32_MAX);
+    return fewest;
+}
+
+static bool may_have_few_rows(const Tiler *tiler) {
+    return !ir_as_int(tiler->row_count) &&
+           tiler_fewest_rows(tiler) < FEWEST_BLOCK_TILES * tiler->height &&
            !tiler->scheduler->is_in_parallel;
 }
 

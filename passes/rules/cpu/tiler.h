@@ -57,12 +57,15 @@ typedef struct {
     /* Set for each kind of tile. */
     int skipped_vectors; /* In the last panel, those that only repeat the one before. */
     const IrNode *first_row;
+    const IrBuffer *places; /* For each row, the values of the row axes. May be NULL. */
     const IrBuffer *totals;
     const IrAxis *chain; /* The sets of totals, which lie one after another. */
 } Tiler;
 
 /* tiler.c. Writes the loops, given the fields up to `contraction`. */
 void tiler_write(Tiler tiler);
+/* The fewest rows that there are, if there are any: a symbolic batch has at least one image. */
+int64_t tiler_fewest_rows(const Tiler *tiler);
 
 /* tiler_packing.c */
 /* Packs `value`, a formula of the columns and of `terms`, and returns its load by a tile. The
@@ -87,6 +90,12 @@ const IrNode *tiler_tiles(Tiler tiler);
 /* `statement` for each row and vector of the tile, and in the second for each lane too. */
 const IrNode *tiler_over_vectors(const Tiler *tiler, const IrNode *statement);
 const IrNode *tiler_over_lanes(const Tiler *tiler, const IrNode *statement);
+
+/* tiler_rows.c */
+/* Sets `places` if they are worth keeping, and returns the statement that fills them. */
+const IrNode *tiler_find_places(Tiler *tiler);
+/* `node` in the tile's row, which is `row` of the result. */
+const IrNode *tiler_in_row(const Tiler *tiler, const IrNode *node, const IrNode *row);
 
 /* tiler_integers.c */
 const IrNode *tiler_integer_task(Tiler tiler);

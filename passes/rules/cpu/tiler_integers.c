@@ -64,8 +64,7 @@ static const IrNode *dot(IrContext *ctx, const IrNode *left, const IrNode *right
 
 /* `node`, which is in terms of the stage's axes, in the tile's row and K-block. */
 static const IrNode *in_tile(const Tiler *tiler, const IrNode *node, const IrNode *row) {
-    return axes_at(tiler->scheduler->ctx, tiler_in_k_block(tiler, node), tiler->contraction.rows,
-                   row);
+    return tiler_in_row(tiler, tiler_in_k_block(tiler, node), row);
 }
 
 /* One vector of a buffer of totals that has a row for each of the tile's. */

@@ -183,7 +183,7 @@ static const IrNode *term_at(const Tiler *tiler, const IrNode *row) {
                      tiler, contraction_term(ctx, contraction, contraction->left, right));
     const IrNode *column = ir_min(ctx, ir_add(ctx, tiler_panel_start(tiler), tiler_column(tiler)),
                                   ir_add_int(ctx, tiler->column_count, -1));
-    term = axes_at(ctx, axes_at(ctx, term, contraction->rows, row), contraction->columns, column);
+    term = axes_at(ctx, tiler_in_row(tiler, term, row), contraction->columns, column);
     return ir_substitute(ctx, term, right, tiler->right);
 }
 
@@ -235,14 +235,13 @@ static const IrNode *plain_step(const Tiler *tiler, const IrNode *row) {
     return tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, total));
 }
 
-static const IrNode *tile_body(Tiler *tiler) {
+static const IrNode *tile_body(Tiler *tiler, bool moves_back) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &tiler->stage;
     /* With enough rows the last tile moves back, which keeps them evenly spaced. Otherwise the rows
      * past the end repeat the last one. */
     const IrNode *nominal = ir_mul_int(ctx, tiler->tile_number, tiler->height);
-    bool moves_back = ir_int_or(tiler->row_count, 0) >= tiler->height;
     const IrNode *first =
         moves_back ? ir_min(ctx, nominal, ir_add_int(ctx, tiler->row_count, -tiler->height))
                    : nominal;
@@ -254,6 +253,7 @@ static const IrNode *tile_body(Tiler *tiler) {
     if (!moves_back)
         row = ir_min(ctx, row, ir_add_int(ctx, tiler->row_count, -1));
 
+    const IrNode *places = tiler_find_places(tiler);
     int64_t chains = count_chains(tiler);
     tiler->chain = axis_fixed(scheduler->arith, "chain", chains);
     tiler->totals =
@@ -268,9 +268,10 @@ static const IrNode *tile_body(Tiler *tiler) {
     steps.end = epilogue(tiler, is_own_row);
     if (tiler->k_block)
         steps = across_k_blocks(tiler, steps);
-    return ir_allocate(
+    const IrNode *body = ir_allocate(
         ctx, tiler->totals,
-        ir_sequence(ctx, IR_LIST(ctx, steps.prefetch, steps.start, loops, steps.end)));
+        ir_sequence(ctx, IR_LIST(ctx, places, steps.prefetch, steps.start, loops, steps.end)));
+    return tiler->places ? ir_allocate(ctx, tiler->places, body) : body;
 }
 
 /* With a symbolic count, the last tile may have few rows, as a decoder's only one has. The program
@@ -278,14 +279,14 @@ static const IrNode *tile_body(Tiler *tiler) {
 static const IrNode *loop_over_tiles(Tiler tiler) {
     Scheduler *scheduler = tiler.scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrNode *body = tile_body(&tiler),
+    const IrNode *body = tile_body(&tiler, tiler_fewest_rows(&tiler) >= tiler.height),
                  *rows =
                      ir_sub(ctx, tiler.row_count, ir_mul_int(ctx, tiler.tile_number, tiler.height));
     for (int64_t height = tiler.height; tiler.has_short_tiles && height > 1;) {
         height = height == tiler.height ? height / 2 : 1;
         tiler.row = axis_fixed(scheduler->arith, "row", height);
         const IrNode *is_short = ir_binary_int(ctx, IR_LE, rows, height);
-        body = ir_if(ctx, is_short, tile_body(&tiler), body);
+        body = ir_if(ctx, is_short, tile_body(&tiler, false), body);
     }
     return rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, body);
 }
