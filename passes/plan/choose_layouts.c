@@ -165,11 +165,53 @@ static void copy_out(Kernel *kernel, int position, int dimension) {
     VECTOR_PUSH(ctx->arena, &kernel->pipeline.stages, copy);
 }
 
+/* The moved buffer that a map enlarges, if it reads whole rows of that in their plain order. */
+static const IrBuffer *enlarged_operand(const Kernel *kernel, const Stage *stage) {
+    IrContext *ctx = kernel->ctx;
+    const IrLoad *largest = operand_largest(ctx, stage->value);
+    if (stage->init || !largest || !map_has(&kernel->moved, largest->buffer) ||
+        2 * size_bytes(ctx, largest->buffer) > size_bytes(ctx, stage->output))
+        return NULL;
+    IR_EACH (IrLoad, load, stage_loads(ctx, stage, NULL))
+        if (map_has(&kernel->moved, load->buffer) &&
+            (load->buffer != largest->buffer ||
+             ir_list_last(load->indices) != ir_list_last(stage->indices)))
+            return NULL;
+    return largest->buffer;
+}
+
+/* Makes the stage read a copy of `operand` in the plain layout, and puts that copy before it. */
+static void copy_in(Kernel *kernel, int position, const IrBuffer *operand) {
+    IrContext *ctx = kernel->ctx;
+    Stages *stages = &kernel->pipeline.stages;
+    Storage storage = storage_of(ctx, operand);
+    storage.buffer = ir_buffer(ctx, "channels_first", operand->dtype, operand->shape, NULL);
+    stage_relocate(ctx, &stages->items[position], storage);
+    Stage copy = stage_over(ctx, kernel->arith, "transposed", storage.buffer);
+    copy.value = ir_load(ctx, operand, copy.indices);
+    kernel->pipeline.temporaries =
+        ir_list_append(ctx, kernel->pipeline.temporaries, &storage.buffer->node);
+    VECTOR_PUSH(ctx->arena, stages, copy);
+    for (int i = stages->count - 1; i > position; i--)
+        stages->items[i] = stages->items[i - 1];
+    stages->items[position] = copy;
+}
+
+/* Brings a stage's result to the plain layout. Returns how many stages that put before it. */
+static int restore_layout(Kernel *kernel, int position, int dimension) {
+    const IrBuffer *operand = enlarged_operand(kernel, &kernel->pipeline.stages.items[position]);
+    if (operand)
+        copy_in(kernel, position, operand);
+    else
+        copy_out(kernel, position, dimension);
+    return operand != NULL;
+}
+
 static void choose(Kernel *kernel) {
     IrContext *ctx = kernel->ctx;
     Pipeline *pipeline = &kernel->pipeline;
     Map readers = pipeline_readers(ctx, pipeline);
-    for (int i = 0, count = pipeline->stages.count; i < count; i++) {
+    for (int i = 0, left = pipeline->stages.count; left > 0; i++, left--) {
         const Stage *stage = &pipeline->stages.items[i];
         bool is_pointwise = false;
         int dimension = filter_dimension(kernel, stage, &is_pointwise);
@@ -184,7 +226,7 @@ static void choose(Kernel *kernel) {
             ir_list_find(pipeline->temporaries, &stage->output->node) >= 0)
             map_put_int(ctx->arena, &kernel->moved, stage->output, dimension + 1);
         else if (is_gathering(ctx, stage) && !map_has(&readers, stage->output))
-            copy_out(kernel, i, dimension);
+            i += restore_layout(kernel, i, dimension);
     }
 }
 
