@@ -27,6 +27,8 @@
 
 /* On a serial loop whose only carried dependences are reductions: it may be run in vectors. */
 #define IR_KEY_VECTOR_REDUCTION "irc.vector_reduction"
+/* On a vectorized loop: a lazy choice takes a mask, even if all the lanes choose alike. */
+#define IR_KEY_PREFERS_MASKS "irc.prefers_masks"
 /* On a loop: it and the loops within are unrolled while that makes at most this many statements. */
 #define IR_KEY_UNROLL_STEPS "pragma_auto_unroll_max_step"
 

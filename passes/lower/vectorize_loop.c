@@ -163,7 +163,8 @@ static const IrNode *one_vector(Cut *cut, const IrNode *first, const IrNode *cou
     IrContext *ctx = cut->ctx;
     LowerLanes lanes = {.var = ir_scalar_var(ctx, "lane", ir_dtype(count)),
                         .count = cut->lanes,
-                        .accumulators = cut->accumulators.buffers};
+                        .accumulators = cut->accumulators.buffers,
+                        .prefers_masks = ir_attribute(cut->loop.attributes, IR_KEY_PREFERS_MASKS)};
     IrFor loop = cut->loop;
     if (lanes.accumulators.count) {
         const IrNode *slot = ir_add_int(ctx, &lanes.var->node, (int64_t)vector * cut->lanes);

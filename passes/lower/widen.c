@@ -145,7 +145,9 @@ static const IrNode *widen_select(Widener *widener, const IrSelect *select) {
     IrContext *ctx = widener->ctx;
     IrSelect wide = *select;
     wide.condition = widen(widener, select->condition);
-    if (!select->is_lazy || !varies(widener, select->condition)) {
+    if (select->is_lazy && widener->lanes.prefers_masks)
+        wide.condition = vector_of(widener, select->condition);
+    if (!select->is_lazy || ir_dtype(wide.condition).lanes == 1) {
         wide.if_true = vector_of(widener, select->if_true);
         wide.if_false = vector_of(widener, select->if_false);
         return ir_commit(ctx, &wide.node);

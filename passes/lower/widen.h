@@ -12,6 +12,7 @@ typedef struct {
     /* Buffers that may be accessed in every lane. They are blended rather than masked, which lets
      * them live in registers. */
     IrList accumulators;
+    bool prefers_masks; /* See IR_KEY_PREFERS_MASKS. */
 } LowerLanes;
 
 /* Each statement runs for all lanes before the next begins. An access may depend on the lane only

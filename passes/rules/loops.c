@@ -16,15 +16,31 @@ const IrBuffer *rule_buffer(Scheduler *scheduler, const char *name, DType dtype,
     return ir_buffer(scheduler->ctx, name, dtype, ir_finish(shape), "local");
 }
 
+/* `node` where not all of `guards` hold, so that a choice that needs them takes its second arm. */
+static const IrNode *where_failing(IrContext *ctx, const IrNode *node, IrList guards) {
+    IR_EACH (IrSelect, select, ir_collect(ctx, node, IR_SELECT)) {
+        IrVector needed = {0};
+        ir_split_conjunction(ctx, select->condition, &needed);
+        bool needs_all = guards.count > 0;
+        IR_EACH (IrNode, guard, guards)
+            needs_all &= ir_list_find(ir_finish(needed), guard) >= 0;
+        if (needs_all)
+            node = ir_substitute(ctx, node, &select->node, select->if_false);
+    }
+    return node;
+}
+
 const IrNode *rule_unswitch(IrContext *ctx, const IrNode *loops, IrList guards, IrList axes) {
     const IrNode *all = NULL, *holding = loops;
+    IrVector tested = {0};
     IR_EACH (IrNode, guard, guards) {
         if (!axes_appear_in(ctx, guard, axes)) {
+            ir_push(ctx, &tested, guard);
             all = ir_and(ctx, all, guard);
             holding = ir_substitute(ctx, holding, guard, ir_bool(ctx, true));
         }
     }
-    return ir_if(ctx, all, holding, loops);
+    return ir_if(ctx, all, holding, where_failing(ctx, loops, ir_finish(tested)));
 }
 
 /* Whether `condition` holds for all values of the axis between two for which it does. */

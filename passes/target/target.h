@@ -82,6 +82,12 @@ static inline bool target_has_fma(const Target *target) {
     return target->gpu || !target->lacks_fma;
 }
 
+/* Whether it loads vectors of that dtype under a mask, as AVX does for words and AVX-512 for all.
+ */
+static inline bool target_has_masks(const Target *target, DType dtype) {
+    return target->vector_bytes >= (dtype.bits >= 32 ? 32 : 64);
+}
+
 /* The vector multiply-adds, and also the loads, that a core starts in a cycle. */
 static inline int target_multipliers(const Target *target) {
     return target->has_one_multiplier ? 1 : 2;

@@ -1,6 +1,7 @@
 /* A small register tile of a reduction's results, with vectors along the last axis, for pooling and
  * depthwise convolution. It reads through padding: the tiles at the edges stand apart, so that the
  * others test nothing. */
+#include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 #include "passes/rules/cpu/rules.h"
@@ -13,6 +14,11 @@ enum {
     UNROLLED_WINDOW = 7,
     UNROLLED_TERMS = 9
 };
+/* The smallest image within most networks has this side, and a symbolic one should have room for a
+ * tile. */
+enum { SYMBOLIC_TILE_ROWS = 7 };
+/* The steps along the channels that go down a whole image together. */
+enum { CHUNK_STEPS = 2 };
 
 /* A tile of results: `rows` along the stage's second last axis, by vectors along its last. */
 typedef struct {
@@ -20,7 +26,8 @@ typedef struct {
     const Stage *stage;
     const IrAxis *row_axis, *column_axis; /* The first may be NULL. */
     int lanes, vectors;
-    bool has_masks; /* Its vectors reach into padding. */
+    bool has_masks;           /* Its vectors reach into padding. */
+    const IrNode *first_step; /* Of the chunk of columns at hand. */
 } Window;
 
 /* Runs `update` for a whole small window, with no loop left, so that every mask is a constant. */
@@ -68,6 +75,19 @@ static const IrNode *pixel_window(Scheduler *scheduler, const Stage *stage, IrLi
                  rule_nest(scheduler, IR_LOOP_SERIAL, stage->reduce, update));
 }
 
+/* A tile of several rows that tests each of its pixels is far quicker with masks than with
+ * branches, on a CPU that has them. `update` is its vector loop. */
+static const IrNode *with_masks(const Window *window, IrList tile, const IrNode *update) {
+    IrContext *ctx = window->scheduler->ctx;
+    const IrLoad *pixel = operand_main(ctx, window->stage);
+    if (!ir_as_for(update) || !pixel || ir_is_int(ir_as_axis(tile.items[0])->extent, 1) ||
+        !target_has_masks(window->scheduler->target, pixel->buffer->dtype))
+        return update;
+    IrFor loop = *ir_as_for(update);
+    loop.attributes = IR_LIST(ctx, ir_entry(ctx, IR_KEY_PREFERS_MASKS, ir_bool(ctx, true)));
+    return ir_commit(ctx, &loop.node);
+}
+
 /* Runs `update` for each term of the window, and each row and vector in `tile`. */
 static const IrNode *over_window(const Window *window, const Stage *stage, IrList tile,
                                  const IrAxis *lane, const IrNode *update) {
@@ -78,10 +98,11 @@ static const IrNode *over_window(const Window *window, const Stage *stage, IrLis
     if (!window->row_axis)
         return pixel_window(scheduler, stage, tile, lane, update);
     IrList guards = stage_guards(ctx, stage->value);
-    const IrNode *guarded = looped_window(scheduler, stage->reduce, guards, tile, lane, update);
     if (ir_as_int(window->row_axis->extent))
-        return guarded;
+        return looped_window(scheduler, stage->reduce, guards, tile, lane, update);
     /* Only the program can tell which of these tiles lie at an edge. */
+    const IrNode *guarded = looped_window(scheduler, stage->reduce, guards, tile, lane,
+                                          with_masks(window, tile, update));
     IrList across = IR_EMPTY, sliding = IR_EMPTY;
     IR_EACH (IrNode, guard, guards) {
         IrList *kind =
@@ -160,6 +181,7 @@ static const IrNode *window_step(const Window *window, const IrNode *first_row, 
     IrContext *ctx = window->scheduler->ctx;
     int64_t width = (int64_t)window->vectors * window->lanes,
             extent = ir_int_or(window->column_axis->extent, 0);
+    step = ir_add(ctx, window->first_step, step);
     if (extent && extent < width)
         return window_tile(window, first_row, rows, ir_int64(ctx, 0), window->column_axis->extent);
     if (extent)
@@ -266,6 +288,27 @@ static bool prefers_one_row(const Window *window, const IrAxis *row) {
            stride_along(scheduler, ir_as_load(loads.items[0]), window->column_axis) == 1;
 }
 
+/* Takes a few columns at a time down the last of the `outer` axes, if the window slides along that.
+ * The pixels that neighbouring windows share then stay in the first cache. The last chunk takes the
+ * steps that are left, since those may overlap. Returns the steps of one chunk. */
+static const IrAxis *cut_into_chunks(Window *window, IrList *outer, const IrAxis *step) {
+    Scheduler *scheduler = window->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const Stage *stage = window->stage;
+    int64_t steps = ir_int_or(step->extent, 0), count = steps / CHUNK_STEPS;
+    if (!window->row_axis || window->has_masks || count < 2 || !outer->count ||
+        !window_slides(ctx, stage, stage->value, IR_LIST(ctx, ir_list_last(*outer))) ||
+        !plan_choose_flag(scheduler, stage, "reduce_across.in_chunks", true))
+        return step;
+    const IrAxis *chunk = axis_fixed(scheduler->arith, "chunk", count);
+    *outer = ir_list_insert(ctx, *outer, outer->count - 1, &chunk->node);
+    window->first_step = ir_mul_int(ctx, axis_var(chunk), CHUNK_STEPS);
+    const IrNode *extent =
+        ir_select(ctx, ir_binary_int(ctx, IR_LT, axis_var(chunk), count - 1),
+                  ir_int64(ctx, CHUNK_STEPS), ir_int64(ctx, CHUNK_STEPS + steps % CHUNK_STEPS));
+    return axis_create(scheduler->arith, "step", arith_simplify(scheduler->arith, extent));
+}
+
 void cpu_window(Scheduler *scheduler, Stage *stage) {
     IrContext *ctx = scheduler->ctx;
     rule_pack_weights(scheduler, stage, ir_list_concat(ctx, stage->reduce, stage->spatial), 2);
@@ -275,7 +318,8 @@ void cpu_window(Scheduler *scheduler, Stage *stage) {
                      axes_last(stage->spatial),
                      target_lanes(scheduler->target, ir_dtype(stage->total)),
                      1,
-                     window_has_masks(ctx, stage)};
+                     window_has_masks(ctx, stage),
+                     ir_int64(ctx, 0)};
     IrList outer = ir_list_slice(stage->spatial, 0, stage->spatial.count - 1);
     int64_t columns = ir_int_or(window.column_axis->extent, 0);
     double work = plan_thread_work(scheduler, stage);
@@ -286,7 +330,8 @@ void cpu_window(Scheduler *scheduler, Stage *stage) {
          window_slides(ctx, stage, stage->value, IR_LIST(ctx, ir_list_last(outer))))) {
         bool takes_rows = outer.count > plan_is_worth_threads(scheduler, work) &&
                           !prefers_one_row(&window, axes_last(outer));
-        rows = plan_choose(scheduler, stage, "reduce_across.rows", takes_rows ? TILE_VECTORS : 1,
+        int64_t height = ir_as_int(axes_last(outer)->extent) ? TILE_VECTORS : SYMBOLIC_TILE_ROWS;
+        rows = plan_choose(scheduler, stage, "reduce_across.rows", takes_rows ? height : 1,
                            candidates_spread(ctx, 1, MOST_VECTORS));
     }
     if (rows > 1) {
@@ -305,6 +350,7 @@ void cpu_window(Scheduler *scheduler, Stage *stage) {
     const IrAxis *step =
         axis_create(scheduler->arith, "step",
                     ir_ceil_div(ctx, window.column_axis->extent, ir_int64(ctx, width)));
+    step = cut_into_chunks(&window, &outer, step);
     const IrNode *body;
     if (window.row_axis)
         body = (ir_as_int(window.row_axis->extent) ? window_row : window_any_rows)(&window, step,
