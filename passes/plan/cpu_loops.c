@@ -11,6 +11,19 @@
 /* A block has a multiple of BLOCK_UNIT rows, which most tiles divide. */
 enum { BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
 
+/* Whether the stage is a transposition whose squares would run along `axis` and the last together.
+ */
+static bool transposes_along(Scheduler *scheduler, const Stage *stage, const IrAxis *axis) {
+    Stage merged = *stage;
+    merged.spatial = stage_merge_axes(scheduler->arith, &merged, merged.spatial);
+    int count = stage->spatial.count;
+    return !stage->init && count > 2 && stage->spatial.items[count - 2] == &axis->node &&
+           axes_last(merged.spatial)->extent != axes_last(stage->spatial)->extent &&
+           operand_find_crossing(scheduler->arith, &merged,
+                                 target_lanes(scheduler->target, stage->output->dtype),
+                                 &(Crossing){0});
+}
+
 /* Whether the stage is as fast when it runs for one value of `axis` at a time. */
 static bool can_spare(Scheduler *scheduler, const Stage *stage, const IrAxis *axis) {
     Contraction contraction;
@@ -19,6 +32,8 @@ static bool can_spare(Scheduler *scheduler, const Stage *stage, const IrAxis *ax
     if (plan_is_tiled(scheduler, &grouped, &contraction))
         return ir_list_find(contraction.batch, &axis->node) >= 0 &&
                !plan_reads_only_weights(scheduler, contraction.right);
+    if (transposes_along(scheduler, stage, axis))
+        return false;
     const IrLoad *operand = operand_largest(scheduler->ctx, stage->value);
     bool is_contiguous = operand && operand_runs_along(scheduler->arith, operand, axis);
     return axis != axes_last(stage->spatial) || !is_contiguous ||

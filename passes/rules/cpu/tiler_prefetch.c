@@ -77,16 +77,22 @@ const IrNode *tiler_prefetch_panel(const Tiler *tiler, int64_t steps) {
 }
 
 /* Fetches the lines of large tensors that the tile's epilogue will write or read. The rows of a
- * tile are too short, and too far apart, for the CPU to foresee them. */
+ * tile are too short, and too far apart, for the CPU to foresee them, unless they are whole rows.
+ */
 const IrNode *tiler_prefetch_results(const Tiler *tiler, const IrNode *row) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &tiler->stage;
     const Contraction *contraction = &tiler->contraction;
     int size = dtype_bytes(stage->output->dtype);
-    if (!contraction->rows.count ||
-        !plan_choose_flag(scheduler, stage, "tile_contraction.prefetch_results",
-                          size_bytes(ctx, stage->output) > cost_cache_share(scheduler->target)))
+    if (!contraction->rows.count)
+        return ir_nothing(ctx);
+    bool has_gaps = ir_int_or(operand_stride(scheduler->arith, ir_as_load(stage_result(ctx, stage)),
+                                             axes_last(contraction->rows)),
+                              INT32_MAX) > tiler->width;
+    if (!plan_choose_flag(scheduler, stage, "tile_contraction.prefetch_results",
+                          size_bytes(ctx, stage->output) > cost_cache_share(scheduler->target) &&
+                              has_gaps))
         return ir_nothing(ctx);
     IrVector fetches = {0};
     IR_EACH (IrLoad, load,
