@@ -1,5 +1,6 @@
 #include "driver/build.h"
 
+#include <malloc.h>
 #include <string.h>
 
 #include "driver/activity.h"
@@ -62,6 +63,8 @@ static void end_step(const Build *build, double started) {
 void build_lower(IrContext *ctx, Build *build) {
     build->module = pipeline_run(ctx, build->settings, (Model){build->module, build->weights},
                                  &build->unscheduled);
+    /* What the passes' analyses have freed would otherwise lie idle beside the weights. */
+    malloc_trim(0);
     double started = begin_step(ctx, build, "preparing the weights");
     build->module = weights_embed_constants(ctx, build->module, &build->codegen);
     if (build->stores_weights)

@@ -31,6 +31,7 @@ typedef struct {
 typedef struct {
     const void **slots;
     uint32_t count, capacity;
+    Arena *arena; /* Holds only the slots, so that growing frees the old ones. */
 } IrInternTable;
 
 typedef struct {

@@ -4,10 +4,13 @@
 
 #include "support/map.h"
 
+static void free_table(void *table) { arena_destroy(((IrInternTable *)table)->arena); }
+
 static void grow(IrContext *ctx, IrInternTable *table, const IrInternRules *rules) {
     IrInternTable old = *table;
-    table->capacity = old.capacity ? 4 * old.capacity : 1024;
-    table->slots = ARENA_ARRAY(ctx->arena, const void *, table->capacity);
+    table->capacity = old.capacity ? 2 * old.capacity : 1024;
+    table->arena = arena_create();
+    table->slots = ARENA_ARRAY(table->arena, const void *, table->capacity);
     for (uint32_t i = 0; i < old.capacity; i++) {
         if (!old.slots[i])
             continue;
@@ -16,6 +19,10 @@ static void grow(IrContext *ctx, IrInternTable *table, const IrInternRules *rule
             slot++;
         table->slots[slot % table->capacity] = old.slots[i];
     }
+    if (old.arena)
+        arena_destroy(old.arena);
+    else
+        arena_defer(ctx->arena, free_table, table);
 }
 
 const void **ir_intern_slot(IrContext *ctx, IrInternTable *table, const IrInternRules *rules,

@@ -80,7 +80,10 @@ static void emit_kernels(Batch *batch, const IrModule *module, const Target *tar
         for (Part *part = batch->parts + 1; part < batch->parts + batch->count; part++)
             lightest = part->size < lightest->size ? part : lightest;
         lightest->size += function->size;
-        emit_kernel(&lightest->module.emitter, ir_as_prim_func(function));
+        Emitter *emitter = &lightest->module.emitter;
+        ir_open_scratch(emitter->ctx);
+        emit_kernel(emitter, ir_as_prim_func(function));
+        ir_close_scratch(emitter->ctx);
     }
 }
 

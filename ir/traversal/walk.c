@@ -29,7 +29,7 @@ static bool walk_node(Walk *walk, const IrNode *node, const IrNode *owner, bool 
     if (ir_is_worth_remembering(node)) {
         if (map_get(&walk->owners, node) == owner)
             return true;
-        map_put(walk->ctx->arena, &walk->owners, node, owner);
+        map_put(ir_scratch(walk->ctx), &walk->owners, node, owner);
     }
     IrWalkStep step = walk->visit(node, walk->state);
     if (step != IR_WALK_ENTER)
@@ -54,7 +54,8 @@ typedef struct {
 
 static IrWalkStep collect(const IrNode *node, void *state) {
     Collection *collection = state;
-    if (node->kind == collection->kind && map_add(collection->ctx->arena, &collection->seen, node))
+    if (node->kind == collection->kind &&
+        map_add(ir_scratch(collection->ctx), &collection->seen, node))
         ir_push(collection->ctx, &collection->found, node);
     /* No expression holds a statement. */
     bool wants_statements = collection->kind >= IR_STORE && collection->kind <= IR_BLOCK;
@@ -109,15 +110,15 @@ typedef struct {
 static IrWalkStep note_uses(const IrNode *node, void *state) {
     Uses *uses = state;
     if (ir_is_reference(node))
-        map_add(uses->ctx->arena, &uses->used, node);
+        map_add(ir_scratch(uses->ctx), &uses->used, node);
     if (ir_is_interned(node))
         return IR_WALK_ENTER;
     IR_EACH_FIELD (field, node)
         if (ir_field_binds(field))
             IR_EACH (IrNode, defined, ir_field_nodes(node, field)) {
-                map_add(uses->ctx->arena, &uses->defined, defined);
+                map_add(ir_scratch(uses->ctx), &uses->defined, defined);
                 if (ir_as_buffer(defined) && node->kind != IR_DECLARE)
-                    map_add(uses->ctx->arena, &uses->defined, ir_as_buffer(defined)->data);
+                    map_add(ir_scratch(uses->ctx), &uses->defined, ir_as_buffer(defined)->data);
             }
     return IR_WALK_ENTER;
 }
