@@ -226,6 +226,25 @@ static const IrBuffer *add_points(Winograd *winograd, const char *name, int64_t 
     return buffer;
 }
 
+/* Blocks of `size` tiles. If a symbolic number of tiles turns out too small to give every thread
+ * one of those, the blocks are shorter. `position` is the first tile of the block. */
+static Pieces cut_into_blocks(Scheduler *scheduler, const IrNode *tiles, int64_t size) {
+    enum { FEWEST_TILES = 4 };
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *length = ir_int64(ctx, size);
+    int64_t threads = plan_threads(scheduler);
+    if (!ir_as_int(tiles) && threads > 1)
+        length = ir_min(ctx,
+                        ir_binary_int(ctx, IR_MAX, ir_ceil_div(ctx, tiles, ir_int64(ctx, threads)),
+                                      FEWEST_TILES),
+                        length);
+    const IrAxis *block = axis_create(scheduler->arith, "block", ir_ceil_div(ctx, tiles, length));
+    const IrNode *first = ir_mul(ctx, axis_var(block), length), *left = ir_sub(ctx, tiles, first);
+    const IrNode *count =
+        ir_binary_int(ctx, IR_MIN, ir_as_int(length) ? left : ir_min(ctx, left, length), size);
+    return (Pieces){block, axis_create(scheduler->arith, "tile", count), first};
+}
+
 void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     IrContext *ctx = scheduler->ctx;
     Winograd winograd = winograd_start(scheduler, group);
@@ -236,18 +255,17 @@ void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     const IrNode *tiles = axes_count(ctx, winograd.tile_axes);
     bool has_blocks = group->winograd.block_tiles > 0;
     int64_t size = has_blocks ? group->winograd.block_tiles : ir_int_or(tiles, 0);
-    Pieces blocks = axis_cut(scheduler->arith, tiles, size, "block", "tile");
+    Pieces blocks = cut_into_blocks(scheduler, tiles, size);
     Section section = {0};
     Scheduler inner = rule_enter(scheduler, &section, scheduler->is_in_parallel || has_blocks);
     winograd.scheduler = &inner;
     winograd.transformed = add_points(&winograd, "transformed", size, true);
     winograd.products = add_points(&winograd, "products", size, false);
     winograd.tile_count = ir_as_int(tiles) ? NULL : blocks.inner->extent;
-    const IrNode *first_tile = ir_mul_int(ctx, axis_var(blocks.outer), size);
-    transform_input(&winograd, first_tile);
+    transform_input(&winograd, blocks.position);
     Group products = winograd_products(&winograd);
     rule_group(&inner, &products);
-    transform_output(&winograd, first_tile);
+    transform_output(&winograd, blocks.position);
     rule_emit(scheduler,
               rule_task_nest(scheduler, &group->stage, IR_LIST(ctx, &blocks.outer->node),
                              plan_thread_work(scheduler, &group->stage), rule_close(ctx, section)));
