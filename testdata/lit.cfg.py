@@ -18,7 +18,9 @@ config.environment["PATH"] = os.pathsep.join(
 )
 
 # A sanitizer's report must not pass for one of irc's own failures.
-config.environment["ASAN_OPTIONS"] = config.environment["UBSAN_OPTIONS"] = "exitcode=99"
+config.environment["UBSAN_OPTIONS"] = "exitcode=99"
+# LLVM frees so much that the usual quarantine spends the time on fresh pages.
+config.environment["ASAN_OPTIONS"] = "exitcode=99:quarantine_size_mb=16"
 
 config.environment["PYTHONPATH"] = os.path.join(config.test_source_root, "onnx", "inputs")
 inputs = os.path.join(config.test_source_root, "commands", "inputs")
