@@ -157,6 +157,8 @@ MODELS = {
         piper_inputs,
         (60,),
         (17,),
+        # Single samples differ by 0.002 even between ONNX Runtime's levels of optimisation.
+        mean_error=2e-4,
     ),
     "kokoro": Model(
         Download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", KOKORO_RESULTS),

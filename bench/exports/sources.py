@@ -85,7 +85,7 @@ class Model:
     """inputs: makes the inputs for some sizes.
     timed: the sizes to time the model at.
     other: the sizes to export it at. It is checked at both, so no size can be taken for fixed.
-    mean_error: for a model that rounds its activations, the mean error over the mean magnitude.
+    mean_error: for a model that magnifies rounding, the mean error over the mean magnitude.
     """
 
     source: Download | Export

@@ -264,6 +264,13 @@ static const Format *find_format(IrContext *ctx, const char *name) {
     ir_fail(ctx, IR_NO_SPAN, "weights can be quantised to " FORMAT_NAMES ", not '%s'", name);
 }
 
+static const char *show_bytes(IrContext *ctx, double bytes) {
+    /* Three digits of a larger number would be printed with an exponent. */
+    bool is_large = bytes >= 999.5e6;
+    return arena_format(ctx->arena, "%.3g %s", bytes / (is_large ? 1e9 : 1e6),
+                        is_large ? "GB" : "MB");
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
     IrContext *ctx = pass->ctx;
     const char *name = ir_string_attribute(pass->options, "to");
@@ -272,9 +279,9 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
         pass, module,
         (GraphRules){.rule = narrow, .prepare = find_tied_tables, .state = &quantizer});
     if (quantizer.count)
-        ir_report(ctx, IR_NO_SPAN, "note", "quantised %d weight%s to %s, from %.3g MB to %.3g MB",
+        ir_report(ctx, IR_NO_SPAN, "note", "quantised %d weight%s to %s, from %s to %s",
                   quantizer.count, quantizer.count == 1 ? "" : "s", quantizer.format->name,
-                  quantizer.bytes[0] / 1e6, quantizer.bytes[1] / 1e6);
+                  show_bytes(ctx, quantizer.bytes[0]), show_bytes(ctx, quantizer.bytes[1]));
     else
         ir_report(
             ctx, IR_NO_SPAN, "warning",
