@@ -14,11 +14,12 @@ enum { BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
 /* Whether the stage is a transposition whose squares would run along `axis` and the last together.
  */
 static bool transposes_along(Scheduler *scheduler, const Stage *stage, const IrAxis *axis) {
+    int count = stage->spatial.count;
+    if (stage->init || count < 3 || stage->spatial.items[count - 2] != &axis->node)
+        return false;
     Stage merged = *stage;
     merged.spatial = stage_merge_axes(scheduler->arith, &merged, merged.spatial);
-    int count = stage->spatial.count;
-    return !stage->init && count > 2 && stage->spatial.items[count - 2] == &axis->node &&
-           axes_last(merged.spatial)->extent != axes_last(stage->spatial)->extent &&
+    return axes_last(merged.spatial)->extent != axes_last(stage->spatial)->extent &&
            operand_find_crossing(scheduler->arith, &merged,
                                  target_lanes(scheduler->target, stage->output->dtype),
                                  &(Crossing){0});

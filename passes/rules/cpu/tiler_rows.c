@@ -44,18 +44,19 @@ static const IrNode *count_on(const Tiler *tiler, int64_t row) {
 
 const IrNode *tiler_find_places(Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
-    IrList rows = tiler->contraction.rows, digits = axes_digits(ctx, rows, tiler->first_row);
     int64_t height = ir_int_or(tiler->row->extent, 0);
-    tiler->places = height > 1 && divides_by_size(tiler)
-                        ? rule_buffer(tiler->scheduler, "places", DTYPE_INT64,
-                                      (int64_t[]){height, rows.count, 0})
-                        : NULL;
+    tiler->places = NULL;
+    if (height < 2 || !divides_by_size(tiler))
+        return ir_nothing(ctx);
+    IrList digits = axes_digits(ctx, tiler->contraction.rows, tiler->first_row);
+    tiler->places =
+        rule_buffer(tiler->scheduler, "places", DTYPE_INT64, (int64_t[]){height, digits.count, 0});
     IrVector steps = {0};
-    for (int i = 0; tiler->places && i < rows.count; i++)
+    for (int i = 0; i < digits.count; i++)
         ir_push(
             ctx, &steps,
             ir_store(ctx, tiler->places, place_index(ctx, ir_int64(ctx, 0), i), digits.items[i]));
-    for (int64_t row = 1; tiler->places && row < height; row++)
+    for (int64_t row = 1; row < height; row++)
         ir_push(ctx, &steps, count_on(tiler, row));
     return ir_sequence(ctx, ir_finish(steps));
 }
