@@ -120,6 +120,10 @@ static Value on_element(Translator *self, const Call *call) {
     return VALUE_OF(ir_typed_intrinsic(ctx, call->variant, result, IR_LIST(ctx, element)));
 }
 
+static Value thread_count(Translator *self, const Call *call) {
+    return VALUE_OF(ir_typed_intrinsic(self->ctx, call->variant, DTYPE_INT64, IR_EMPTY));
+}
+
 static Value unary(Translator *self, const Call *call) {
     IrIntrinsicKind kind = call->variant;
     const IrNode *value = convert_scalar(self, call->arguments[0]);
@@ -206,6 +210,7 @@ const Builtin intrinsic_builtins[] = {
     {"T.call_pure_extern", "* **", typed, ANYWHERE, IR_INTRINSIC_CALL_PURE_EXTERN},
     {"T.address_of", "element dtype?", on_element, ANYWHERE, IR_INTRINSIC_ADDRESS_OF},
     {"T.prefetch_element", "element", on_element, ANYWHERE, IR_INTRINSIC_PREFETCH},
+    {"T.thread_count", "", thread_count, ANYWHERE, IR_INTRINSIC_THREAD_COUNT},
     {"T.fma", "x y z dtype?", multiply_add, ANYWHERE, IR_INTRINSIC_FMA},
     {"T.vector_dot", "x y totals", multiply_add, ANYWHERE, IR_INTRINSIC_DOT},
     {"T.checked_index", "index extent wraps subject", checked_index, ANYWHERE},

@@ -267,6 +267,16 @@ static LLVMValueRef emit_external_call(Emitter *emitter, const IrIntrinsic *call
                : LLVMConstNull(type);
 }
 
+static LLVMValueRef emit_thread_count(Emitter *emitter) {
+    if (emitter->is_on_device)
+        ir_fail(emitter->ctx, IR_NO_SPAN, "T.thread_count cannot be compiled for a GPU");
+    const IrNode *threads = ir_int64(emitter->ctx, emitter->options->target->threads);
+    return ir_is_int(threads, 0)
+               ? emit_runtime_call(emitter, "thread_count", emit_type(emitter, DTYPE_INT64),
+                                   (LlvmValues){0})
+               : emit_expression(emitter, threads);
+}
+
 static LLVMValueRef emit_given(Emitter *emitter, const IrIntrinsic *call) {
     if (call->intrinsic == IR_INTRINSIC_OTHER && emitter->is_on_device)
         return cuda_emit_operation(emitter, call);
@@ -277,6 +287,8 @@ static LLVMValueRef emit_given(Emitter *emitter, const IrIntrinsic *call) {
         return emit_checked_index(emitter, check);
     if (call->intrinsic == IR_INTRINSIC_REINTERPRET)
         return emit_reinterpretation(emitter, call);
+    if (call->intrinsic == IR_INTRINSIC_THREAD_COUNT)
+        return emit_thread_count(emitter);
     return call->intrinsic <= IR_INTRINSIC_PREFETCH ? emit_element_use(emitter, call)
                                                     : emit_external_call(emitter, call);
 }

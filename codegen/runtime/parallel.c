@@ -156,6 +156,8 @@ static const char *wait_for_members(Team *team) {
     return message;
 }
 
+int64_t irc_thread_count(void) { return omp_get_max_threads(); }
+
 /* With 0 threads, OpenMP chooses. All the loops that use threads ask for the same number. */
 void irc_parallel(Worker *worker, Task *task, void *captures, int64_t count, int64_t threads) {
     bool is_alone = count <= 1 || threads == 1 || worker->is_in_team;

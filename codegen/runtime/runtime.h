@@ -187,6 +187,7 @@ bool irc_slot_put(ThreadSlot *slot, void *value, void (*destroy)(void *));
 void irc_slot_close(ThreadSlot *slot);
 
 /* parallel.c */
+int64_t irc_thread_count(void);
 /* Closes the call's parallel region, if it is open. Other code may then use OpenMP's threads. */
 void irc_release_threads(Worker *worker);
 void irc_free_team(Worker *worker);

@@ -270,6 +270,9 @@ static void translate_intrinsic(Translation *translation, Term *term, const IrIn
     if (is_inert(call)) {
         term->evaluate = evaluate_constant;
         term->constant = (Scalar){.flaws = FLAW_UNWRITTEN};
+    } else if (intrinsic == IR_INTRINSIC_THREAD_COUNT) {
+        term->evaluate = evaluate_constant;
+        term->constant = (Scalar){.integer = 1};
     } else if (call->intrinsic == IR_INTRINSIC_OTHER) {
         interp_translate_gpu(translation, term, call);
     } else if (intrinsic == IR_INTRINSIC_DOT) {

@@ -44,6 +44,8 @@ typedef enum {
      * of those two products saturates first. */ \
     X(DOT, "vector_dot", 3, DOT, 0) \
     X(REINTERPRET, "reinterpret", 1, GIVEN, 0) \
+    /* The threads that a CPU's parallel loops share, as an int64. */ \
+    X(THREAD_COUNT, "thread_count", 0, GIVEN, IR_READS_MEMORY) \
     /* See ir/intrinsics/index_check.h. */ \
     X(CHECKED_INDEX, "checked_index", 4, GIVEN, IR_READS_MEMORY) \
     /* These two take a load, whose element is named but not read. A prefetch has no result, and

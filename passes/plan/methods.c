@@ -234,6 +234,8 @@ Group plan_stage(Scheduler *scheduler, Stage stage) {
     if (plan_dots(scheduler, tiles.stage, is_tiled ? &tiles.contraction : NULL, &other) ||
         (is_tiled && plan_winograd(scheduler, &tiles.stage, &other)))
         return other;
+    if (is_tiled)
+        return plan_tiles(scheduler, tiles.stage, tiles.contraction);
     /* A GPU's vectors cross groups, which only whole axes allow. */
-    return is_tiled ? tiles : (Group){METHOD_REDUCE, scheduler->target->gpu ? stage : tiles.stage};
+    return (Group){METHOD_REDUCE, scheduler->target->gpu ? stage : tiles.stage};
 }

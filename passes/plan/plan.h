@@ -22,6 +22,7 @@ typedef enum {
     METHOD_DOTS,          /* A product whose vectors run along its terms. */
     METHOD_TILES,         /* A contraction in register tiles. */
     METHOD_INTEGER_TILES, /* The same with instructions for dot products of narrow integers. */
+    METHOD_PAIRED_TILES,  /* The same with two terms for one multiplication. */
     METHOD_WINOGRAD,
     /* For several. */
     METHOD_SHARED_LOOP,     /* Its iterations are independent. */
@@ -31,6 +32,9 @@ typedef enum {
     METHOD_STENCIL,         /* Tiles that recompute their borders. */
     METHOD_COUNT
 } Method;
+
+/* A step of METHOD_PAIRED_TILES takes a pair of terms and a plain one. */
+enum { PAIRED_TERMS = 3 };
 
 typedef struct Group Group;
 
@@ -116,6 +120,8 @@ Plan plan_pipeline(Scheduler *scheduler, Pipeline pipeline);
 Group plan_stage(Scheduler *scheduler, Stage stage);
 /* Whether that would be a method that packs operands and keeps a tile of totals in registers. */
 bool plan_is_tiled(Scheduler *scheduler, const Stage *stage, Contraction *out);
+/* The method for such a stage of floats: plain tiles, or paired ones. */
+Group plan_tiles(Scheduler *scheduler, Stage stage, Contraction contraction);
 /* Whether the stage is a product of quantised operands that may be summed as integers. */
 bool plan_sums_integers(const Scheduler *scheduler, const Stage *stage, QuantizedProduct *out);
 /* Whether a GPU's tensor cores should multiply the operands, in their narrow forms. */

@@ -6,34 +6,74 @@
 #include "passes/plan/cost/cost.h"
 #include "passes/stage/operands.h"
 
+/* What a parameter receives. Each call may only move it down this list. */
+typedef enum { VERDICT_OWN = 1, VERDICT_SHARED, VERDICT_INPUT } Verdict;
+
+typedef struct {
+    Map verdicts;
+    Map readers; /* For each weight, the first parameter that receives it. */
+    Map named;   /* For each name, the first weight that is a parameter of that name. */
+} Survey;
+
+static void judge(Arena *arena, Survey *survey, const IrNode *parameter, Verdict verdict) {
+    if (map_get_int(&survey->verdicts, parameter) < verdict)
+        map_put_int(arena, &survey->verdicts, parameter, verdict);
+}
+
+/* Parameters of several functions that have one name stand for one weight. */
+static const IrNode *identify(GraphRewriter *rewriter, const IrNode *weight) {
+    Map *named = &((Survey *)rewriter->state)->named;
+    IrList parameters = rewriter->function->parameters;
+    if (ir_list_find(parameters, weight) < 0)
+        return weight;
+    if (!map_has(named, ir_name(weight)))
+        map_put(rewriter->ctx->arena, named, ir_name(weight), weight);
+    const IrNode *first = map_get(named, ir_name(weight));
+    return ir_list_find(parameters, first) < 0 ? first : weight;
+}
+
+static void note_weight(GraphRewriter *rewriter, const IrNode *parameter, const IrNode *weight) {
+    Arena *arena = rewriter->ctx->arena;
+    Survey *survey = rewriter->state;
+    const IrNode *key = identify(rewriter, weight);
+    if (!map_has(&survey->readers, key))
+        map_put(arena, &survey->readers, key, parameter);
+    const IrNode *first = map_get(&survey->readers, key);
+    judge(arena, survey, first, first == parameter ? VERDICT_OWN : VERDICT_SHARED);
+    judge(arena, survey, parameter, first == parameter ? VERDICT_OWN : VERDICT_SHARED);
+}
+
 static const IrNode *note_call(GraphRewriter *rewriter, const IrBinding *binding) {
     const IrKernelCall *call = ir_as_kernel_call(binding->value);
     const IrPrimFunc *kernel =
         call ? ir_as_prim_func(ir_editor_find(rewriter->builder.module, call->kernel->name)) : NULL;
-    Map *verdicts = rewriter->state;
     /* A call in a function of weights alone runs once, so the other calls decide. */
     if (call && !call->inplace.count &&
         ir_int_attribute(rewriter->function->attributes, IR_KEY_NUM_INPUT, 1) == 0)
         return NULL;
     for (int i = 0;
          kernel && kernel->is_private && i < call->arguments.count && i < kernel->parameters.count;
-         i++) {
-        bool is_weight = map_get_int(verdicts, kernel->parameters.items[i]) >= 0 &&
-                         !call->inplace.count &&
-                         graph_is_known_ahead(rewriter, call->arguments.items[i]);
-        map_put_int(rewriter->ctx->arena, verdicts, kernel->parameters.items[i],
-                    is_weight ? 1 : -1);
-    }
+         i++)
+        if (!call->inplace.count && graph_is_known_ahead(rewriter, call->arguments.items[i]))
+            note_weight(rewriter, kernel->parameters.items[i], call->arguments.items[i]);
+        else
+            judge(rewriter->ctx->arena, rewriter->state, kernel->parameters.items[i],
+                  VERDICT_INPUT);
     return NULL;
 }
 
 Map find_weight_buffers(const PassContext *pass, const IrModule *module) {
-    Map verdicts = {0}, weights = {0};
-    graph_rewrite(pass, module, (GraphRules){.rule = note_call, .state = &verdicts});
-    VECTOR_EACH (const MapEntry, verdict, verdicts)
-        if (map_get_int(&verdicts, verdict->key) > 0)
-            map_add(pass->ctx->arena, &weights, verdict->key);
+    Survey survey = {0};
+    Map weights = {0};
+    graph_rewrite(pass, module, (GraphRules){.rule = note_call, .state = &survey});
+    VECTOR_EACH (const MapEntry, verdict, survey.verdicts)
+        if (map_get_int(&survey.verdicts, verdict->key) != VERDICT_INPUT)
+            map_put(pass->ctx->arena, &weights, verdict->key, verdict->value);
     return weights;
+}
+
+bool plan_is_own_weight(const Map *weights, const IrBuffer *buffer) {
+    return map_get_int(weights, buffer) == VERDICT_OWN;
 }
 
 bool plan_repays_decoding(double stored_bytes, double decoded_bytes) {

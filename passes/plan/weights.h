@@ -7,6 +7,8 @@
 /* The set of the parameters, of all private kernels, to which every call passes a value that is
  * known before the inputs are. */
 Map find_weight_buffers(const PassContext *pass, const IrModule *module);
+/* Whether the buffer is in such a set, and no other kernel reads the weights that it receives. */
+bool plan_is_own_weight(const Map *weights, const IrBuffer *buffer);
 
 /* Whether a narrow form saves enough bytes to be decoded at each use, and `formula` is cheap enough
  * to do that. */

@@ -44,6 +44,27 @@ static bool is_weight_work(IrContext *ctx, const IrNode *statement, IrList point
     return reads_weight && !ir_contains_kind(ctx, statement, IR_CALL);
 }
 
+static bool store_same_buffer(IrContext *ctx, const IrNode *first, const IrNode *second) {
+    IrList stores = ir_collect(ctx, ir_sequence(ctx, IR_LIST(ctx, first, second)), IR_STORE);
+    IR_EACH (IrStore, store, stores)
+        if (store->buffer != ir_as_store(stores.items[0])->buffer)
+            return false;
+    return ir_contains_kind(ctx, first, IR_STORE) && ir_contains_kind(ctx, second, IR_STORE);
+}
+
+/* A stage may take several loops, as for a row and its last vector. Those become one statement. */
+static IrList join_stages(IrContext *ctx, IrList statements) {
+    IrVector joined = {0};
+    IR_EACH (IrNode, statement, statements) {
+        const IrNode **last = joined.count ? &joined.items[joined.count - 1] : NULL;
+        if (last && store_same_buffer(ctx, *last, statement))
+            *last = ir_sequence(ctx, IR_LIST(ctx, *last, statement));
+        else
+            ir_push(ctx, &joined, statement);
+    }
+    return ir_finish(joined);
+}
+
 /* Maps the pointer of each temporary to the one statement that writes it. Returns false if a weight
  * is written. */
 static bool find_writers(IrContext *ctx, IrKernelBody body, const Map *weights, Map *writers) {
@@ -134,6 +155,7 @@ static const IrNode *split_call(GraphRewriter *rewriter, const IrBinding *bindin
             graph_is_known_ahead(rewriter, bound.operands.items[i]))
             map_add(ctx->arena, &weights, ir_as_buffer(kernel->parameters.items[i])->data);
     IrKernelBody body = ir_open_body(ctx, kernel->body);
+    body.statements = join_stages(ctx, body.statements);
     if (!weights.count || !find_writers(ctx, body, &weights, &writers))
         return NULL;
     Half halves[2] = {0};

@@ -29,6 +29,16 @@ Stage stage_of(IrContext *ctx, const char *name, const IrNode *value, IrList axe
     return map;
 }
 
+Stage stage_reducing(IrContext *ctx, const char *name, IrOperator combiner, const IrNode *value,
+                     IrList axes, IrList reduce) {
+    Stage stage = stage_of(ctx, name, value, axes);
+    stage.reduce = reduce;
+    stage.init = ir_int(ctx, ir_dtype(value), 0);
+    stage.total = stage.finish = IR_NODE(ir_scalar_var(ctx, "total", ir_dtype(value)));
+    stage.reduction.combiner = combiner;
+    return stage;
+}
+
 const IrNode *stage_result(IrContext *ctx, const Stage *stage) {
     return ir_load(ctx, stage->output, stage->indices);
 }

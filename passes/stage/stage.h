@@ -42,6 +42,9 @@ Stage stage_over(IrContext *ctx, Arith *arith, const char *name, const IrBuffer 
 void stage_add_output(IrContext *ctx, Stage *stage);
 /* A map that stores `value` in a new buffer, whose dimensions are `axes`. */
 Stage stage_of(IrContext *ctx, const char *name, const IrNode *value, IrList axes);
+/* The same for `value` combined over `reduce`, starting from zero. */
+Stage stage_reducing(IrContext *ctx, const char *name, IrOperator combiner, const IrNode *value,
+                     IrList axes, IrList reduce);
 
 /* The load of the element that the stage stores. */
 const IrNode *stage_result(IrContext *ctx, const Stage *stage);

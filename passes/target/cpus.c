@@ -40,6 +40,9 @@ static const char narrow_cpus[] =
     "cortex-a55 "
     "cortex-a57 cortex-a72 cortex-a73 cortex-a75";
 
+/* These have adders apart from their multipliers, and registers that can feed all four at once. */
+static const char cpus_with_adders[] = "znver5";
+
 /* Measured on Zen 3. Other recent server cores are within a factor of two. */
 const CpuRates cpu_rates = {
     .multiply_latency = 5,
@@ -67,6 +70,7 @@ Target cpu_describe(const char *triple, const char *cpu, const CpuFamily *family
                     .vector_bytes = 16,
                     .vector_registers = 32,
                     .has_one_multiplier = words_contain(narrow_cpus, cpu),
+                    .has_spare_adders = words_contain(cpus_with_adders, cpu),
                     .level1_bytes = family->level1_kib * 1024,
                     .level2_bytes = family->level2_kib * 1024};
 }

@@ -69,6 +69,7 @@ typedef struct {
     int vector_bytes, vector_registers;
     bool has_one_multiplier; /* It starts one vector multiply-add, and one load, a cycle; others
                                 two. */
+    bool has_spare_adders;   /* It can start two vector additions beside two multiply-adds. */
     bool lacks_fma;
     int level1_bytes, level2_bytes; /* The data caches of one core. */
     int threads;                    /* 0 leaves the number to OpenMP at run time. */

@@ -1,37 +1,16 @@
 /* Decides, when the program runs, which tiles Winograd's algorithm may compute. It mixes all the
  * pixels of a tile, so its error is relative to the largest of them, even for a result whose window
  * does not reach that pixel. A tile is computed directly if one of its windows is far smaller than
- * the rest, or if a transform could meet or make an infinity.
- *
- * A *peak* is the largest of some magnitudes, kept as the bits of a float. Those order as the
- * numbers do, with NaN above infinity, and integers are quicker to compare. */
+ * the rest, or if a transform could meet or make an infinity. */
 #include "passes/rules/algorithms/winograd.h"
 
 #include "ir/traversal/rewrite.h"
+#include "passes/rules/algorithms/peaks.h"
 
 /* A tile's peak may be this many times that of a window, whose error is then as much larger. */
 enum { LARGEST_SPREAD = 16 };
 /* With pixels and weights below this, no step of the algorithm overflows. */
 #define LARGEST_VALUE 0x1p45
-
-static Stage peak_stage(const Winograd *winograd, const char *name, IrList spatial, IrList reduce,
-                        const IrNode *value) {
-    IrContext *ctx = winograd->scheduler->ctx;
-    const IrNode *bits =
-        ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_INT32, IR_LIST(ctx, value));
-    const IrNode *total = IR_NODE(ir_scalar_var(ctx, "total", DTYPE_INT32));
-    Stage stage = {.name = name,
-                   .span = winograd->stage.span,
-                   .spatial = spatial,
-                   .reduce = reduce,
-                   .value = ir_binary_int(ctx, IR_BIT_AND, bits, INT32_MAX),
-                   .init = ir_int(ctx, DTYPE_INT32, 0),
-                   .total = total,
-                   .finish = total,
-                   .reduction = {.combiner = IR_MAX}};
-    stage_add_output(ctx, &stage);
-    return stage;
-}
 
 /* These stages are too plain to be worth tuning, so a schedule file does not see them. */
 static const IrBuffer *emit_peaks(Scheduler scheduler, Stage stage) {
@@ -63,14 +42,13 @@ void winograd_measure(Winograd *winograd) {
     IrContext *ctx = scheduler->ctx;
     const Convolution *convolution = &winograd->convolution;
     IrList pixels = pixel_axes(winograd);
-    Stage image = peak_stage(winograd, "peaks", pixels,
-                             ir_list_append(ctx, convolution->others, &convolution->channel->node),
-                             winograd_pixel(winograd, ir_axis_vars(ctx, pixels)));
+    Stage image =
+        peak_stage(ctx, "peaks", winograd_pixel(winograd, ir_axis_vars(ctx, pixels)), pixels,
+                   ir_list_append(ctx, convolution->others, &convolution->channel->node));
     winograd->pixel_peaks = emit_peaks(*scheduler, image);
-    Stage weights = peak_stage(
-        winograd, "weight_peak", IR_EMPTY,
-        ir_list_insert(ctx, winograd->stage.reduce, 0, &winograd->convolution.filter->node),
-        winograd->convolution.contraction.right);
+    Stage weights =
+        peak_stage(ctx, "weight_peak", convolution->contraction.right, IR_EMPTY,
+                   ir_list_insert(ctx, winograd->stage.reduce, 0, &convolution->filter->node));
     winograd->weight_peak = emit_peaks(rule_ahead(scheduler), weights);
 }
 
@@ -84,10 +62,6 @@ static const IrNode *over_window(const Winograd *winograd, int side, const IrNod
             ir_max(ctx, peak,
                    ir_substitute(ctx, element, axis_var(axis), ir_add_int(ctx, axis_var(axis), i)));
     return peak;
-}
-
-static const IrNode *as_float(IrContext *ctx, const IrNode *peak) {
-    return ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_FLOAT32, IR_LIST(ctx, peak));
 }
 
 /* The largest or the smallest element of a short buffer. */
@@ -143,11 +117,10 @@ const IrNode *winograd_guard(const Winograd *winograd, const IrNode *transform,
                    *smallest = rule_buffer(scheduler, "smallest", DTYPE_INT32, shape);
     const IrNode *tile = fold(ctx, IR_MAX, largest),
                  *overall = ir_max(ctx, tile, ir_load(ctx, winograd->weight_peak, IR_EMPTY));
-    const IrNode *allowed = ir_mul(ctx, as_float(ctx, fold(ctx, IR_MIN, smallest)),
+    const IrNode *allowed = ir_mul(ctx, peak_as_float(ctx, fold(ctx, IR_MIN, smallest)),
                                    ir_float(ctx, DTYPE_FLOAT32, LARGEST_SPREAD));
-    const IrNode *is_accurate =
-        ir_and(ctx, ir_le(ctx, as_float(ctx, tile), allowed),
-               ir_lt(ctx, as_float(ctx, overall), ir_float(ctx, DTYPE_FLOAT32, LARGEST_VALUE)));
+    const IrNode *is_accurate = ir_and(ctx, ir_le(ctx, peak_as_float(ctx, tile), allowed),
+                                       peak_is_below(ctx, overall, LARGEST_VALUE));
     IrList steps = IR_LIST(ctx, find_extremes(winograd, largest, smallest),
                            ir_if(ctx, is_accurate, transform, direct));
     return ir_close_body(ctx, (IrKernelBody){IR_LIST(ctx, &largest->node, &smallest->node), steps});

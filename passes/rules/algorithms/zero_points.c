@@ -7,17 +7,9 @@ static const IrNode *scaled_sum(Scheduler *scheduler, const IrNode *factor, cons
     IrContext *ctx = scheduler->ctx;
     if (ir_is_int(factor, 0))
         return factor;
-    const IrNode *total = IR_NODE(ir_scalar_var(ctx, "total", DTYPE_INT32));
-    Stage sums = {.name = "sums",
-                  .span = ctx->span,
-                  .spatial = axes_used_by(ctx, value, axes),
-                  .reduce = terms,
-                  .value = value,
-                  .init = ir_int(ctx, DTYPE_INT32, 0),
-                  .total = total,
-                  .finish = ir_as_int(factor) ? ir_mul(ctx, total, factor) : total,
-                  .reduction = {.combiner = IR_ADD}};
-    stage_add_output(ctx, &sums);
+    Stage sums = stage_reducing(ctx, "sums", IR_ADD, value, axes_used_by(ctx, value, axes), terms);
+    if (ir_as_int(factor))
+        sums.finish = ir_mul(ctx, sums.total, factor);
     Scheduler writer = rule_when_known(scheduler, value);
     const IrNode *stored = rule_add_stage(&writer, sums);
     return ir_as_int(factor) ? stored : ir_mul(ctx, stored, factor);

@@ -5,7 +5,8 @@
 #include "passes/rules/rules.h"
 
 Rule cpu_rule_map, cpu_rule_prefetching_map, cpu_rule_reduce, cpu_rule_dots, cpu_rule_tiles,
-    cpu_rule_integer_tiles, cpu_rule_winograd, cpu_rule_shared_loop, cpu_rule_stencil;
+    cpu_rule_integer_tiles, cpu_rule_paired_tiles, cpu_rule_winograd, cpu_rule_shared_loop,
+    cpu_rule_stencil;
 
 /* transpose.c */
 /* Writes a map whose largest operand is transposed, or returns false. It may then have made the

@@ -17,6 +17,7 @@ enum {
     LONGEST_UNROLLING = 8,
     CHEAP_OPERAND = 4,
     SHORT_REDUCTION = 64,
+    MOST_PAIRED_VECTORS = 3, /* Each takes three registers for its weights. */
 };
 
 static CpuTile choose_shape(const Tiler *tiler) {
@@ -28,7 +29,9 @@ static CpuTile choose_shape(const Tiler *tiler) {
            columns = size_estimate(scheduler->ctx, tiler->contraction.columns);
     int vectors = (int)plan_choose(
         scheduler, &tiler->stage, "tile_contraction.vectors",
-        cpu_tile_best(target, dtype, rows, columns, 1, CPU_TILE_MOST_VECTORS).vectors,
+        cpu_tile_best(target, dtype, rows, columns, 1,
+                      tiler->pairs ? MOST_PAIRED_VECTORS : CPU_TILE_MOST_VECTORS)
+            .vectors,
         candidates_between(scheduler->ctx, 1,
                            (int64_t)fmin(CPU_TILE_MOST_VECTORS, ceil(columns / tiler->lanes))));
     CpuTile shape = cpu_tile_best(target, dtype, rows, columns, vectors, vectors);
@@ -85,7 +88,9 @@ static double fitting_rows(const Tiler *tiler) {
            columns = size_estimate(ctx, contraction->columns);
     /* The windows of a convolution overlap, so a row adds less than its depth to the footprint. */
     double row_bytes =
-        fmin(size * depth, 2 * size_bytes(ctx, left) / size_estimate(ctx, contraction->rows));
+        tiler->pairs
+            ? size * depth
+            : fmin(size * depth, 2 * size_bytes(ctx, left) / size_estimate(ctx, contraction->rows));
     /* If all the panels stay in the cache, short blocks finish their lines of the output sooner. */
     if (ir_as_int(tiler->column_count) &&
         tiler->right_bytes * depth * columns <= cost_cache_share(target))
@@ -97,6 +102,24 @@ static double fitting_rows(const Tiler *tiler) {
            row_bytes;
 }
 
+/* A task that takes a band is long, so each thread should get as many. */
+static int64_t even_blocks(const Tiler *tiler, int64_t blocks) {
+    int64_t even = int_round_up(blocks, plan_threads(tiler->scheduler));
+    return tiler_fewest_rows(tiler) >= even * FEWEST_BLOCK_ROWS ? even : blocks;
+}
+
+/* Adds blocks until there are enough tasks for the threads. */
+static int64_t enough_blocks(const Tiler *tiler, int64_t blocks) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    int64_t threads = plan_threads(tiler->scheduler);
+    double others = size_estimate(
+               ctx, ir_list_append(ctx, tiler->contraction.batch, &tiler->panel->node)),
+           tasks = (double)(TASKS_PER_THREAD * threads);
+    return threads > 1 && others * (double)blocks < tasks
+               ? int_round_up((int64_t)(tasks / others), threads)
+               : blocks;
+}
+
 static void choose_blocks(Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
@@ -105,13 +128,8 @@ static void choose_blocks(Tiler *tiler) {
     const IrNode *tiles = ir_ceil_div(ctx, tiler->row_count, ir_int64(ctx, tiler->height));
     int64_t known;
     if (ir_get_int(tiles, &known)) {
-        double others = size_estimate(ctx, tiler->contraction.batch) *
-                        size_estimate(ctx, IR_LIST(ctx, tiler->panel->extent));
-        int64_t threads = plan_threads(scheduler), blocks = int_ceil_div(known, tiler->block_tiles);
-        if (threads > 1 && others * (double)blocks < (double)(TASKS_PER_THREAD * threads))
-            blocks =
-                int_ceil_div((int64_t)((double)(TASKS_PER_THREAD * threads) / others), threads) *
-                threads;
+        int64_t blocks = (tiler_has_bands(tiler) ? even_blocks : enough_blocks)(
+            tiler, int_ceil_div(known, tiler->block_tiles));
         tiler->block_tiles = int_ceil_div(known, blocks);
     } else {
         int64_t most = arith_bounds(scheduler->arith, tiles).max;
@@ -159,6 +177,8 @@ static const IrNode *compute_left_once(Scheduler *scheduler, const Stage *stage,
 static int64_t preferred_steps(const Tiler *tiler) {
     if (tiler->integers)
         return int_ceil_div(UNROLLED_STEPS, (int64_t)tiler->step_work);
+    if (tiler->pairs)
+        return 1;
     Quantized parts;
     if (quantized_match(tiler->scheduler->arith, tiler->contraction.right, &parts) &&
         quantized_has_nibbles(parts))
@@ -246,9 +266,26 @@ static IrList with_batch(const Tiler *tiler, IrList tasks) {
                           inner);
 }
 
+const IrNode *tiler_nest_tasks(const Tiler *tiler, IrList tasks, const IrNode *task) {
+    return rule_task_nest(tiler->scheduler, &tiler->stage, with_batch(tiler, tasks),
+                          thread_work(tiler), task);
+}
+
+/* A task for each block and each panel. */
+static const IrNode *over_panels(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrNode *task = (tiler->integers ? tiler_integer_task
+                          : tiler->pairs  ? tiler_paired_task
+                                          : tiler_task)(*tiler);
+    IrList tasks = IR_LIST(ctx, &tiler->block->node, &tiler->panel->node);
+    if (!ir_is_int(tiler->block->extent, 1) && !ir_is_int(tiler->panel->extent, 1) &&
+        plan_choose_flag(tiler->scheduler, &tiler->stage, "tile_contraction.panels_outside", false))
+        tasks = axes_move_last(ctx, tasks, 0);
+    return tiler_nest_tasks(tiler, tasks, task);
+}
+
 void tiler_write(Tiler tiler) {
     Scheduler *scheduler = tiler.scheduler;
-    IrContext *ctx = scheduler->ctx;
     choose_tile(&tiler);
     int64_t k_blocks = choose_k_blocks(&tiler);
     if (k_blocks > 1) {
@@ -256,13 +293,7 @@ void tiler_write(Tiler tiler) {
         add_partial_totals(&tiler);
     }
     choose_blocks(&tiler);
-    const IrNode *task = tiler.integers ? tiler_integer_task(tiler) : tiler_task(tiler);
-    IrList tasks = IR_LIST(ctx, &tiler.block->node, &tiler.panel->node);
-    if (!ir_is_int(tiler.block->extent, 1) && !ir_is_int(tiler.panel->extent, 1) &&
-        plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.panels_outside", false))
-        tasks = axes_move_last(ctx, tasks, 0);
-    const IrNode *nest = rule_task_nest(scheduler, &tiler.stage, with_batch(&tiler, tasks),
-                                        thread_work(&tiler), task);
+    const IrNode *nest = tiler_has_bands(&tiler) ? tiler_over_bands(tiler) : over_panels(&tiler);
     rule_emit(scheduler,
               tiler.k_block ? rule_loop(scheduler, IR_LOOP_SERIAL, tiler.k_block, nest) : nest);
 }

@@ -29,9 +29,21 @@ typedef struct {
     const IrNode *correction;   /* For the zero points, of one group. */
 } TilerIntegers;
 
+/* How a product in pairs does. See paired_tiles.c. */
+typedef struct {
+    const IrAxis *step, *part; /* The reduce axes. A part is a third of the depth. */
+    const IrNode *left;        /* With its term's unit, in terms of `left_terms`. */
+    IrList left_terms;
+    const IrNode *is_dense, *column_unit, *column_sum;
+    /* The scaled copy of `left`, and for each of its rows the unit and the sum of a0 a1. */
+    const IrBuffer *rows, *row_units, *row_sums;
+    const IrNode *first_slot; /* Where row 0 would lie in those. */
+} TilerPairs;
+
 typedef struct {
     Scheduler *scheduler;
-    TilerIntegers *integers; /* NULL for any other contraction. */
+    TilerIntegers *integers; /* These two are NULL for any other contraction. */
+    TilerPairs *pairs;
     /* For one step of the reduction: the multiplications in each lane, and the bytes that a row of
      * the left operand and a column of the right one give. */
     double step_work, left_bytes, right_bytes;
@@ -64,6 +76,8 @@ typedef struct {
 
 /* tiler.c. Writes the loops, given the fields up to `contraction`. */
 void tiler_write(Tiler tiler);
+/* `task` for each value of the batch and of `tasks`, of which the first counts the blocks. */
+const IrNode *tiler_nest_tasks(const Tiler *tiler, IrList tasks, const IrNode *task);
 /* The fewest rows that there are, if there are any: a symbolic batch has at least one image. */
 int64_t tiler_fewest_rows(const Tiler *tiler);
 
@@ -87,6 +101,15 @@ const IrNode *tiler_in_k_block(const Tiler *tiler, const IrNode *node);
 
 /* tiler_tile.c */
 const IrNode *tiler_tiles(Tiler tiler);
+/* The first row that the tile of that number computes. With enough rows the last tile moves back,
+ * which keeps them evenly spaced. Otherwise the rows past the end repeat the last one. */
+const IrNode *tiler_first_row(const Tiler *tiler, const IrNode *number);
+/* The place of the row and the column at hand among the tile's totals. */
+IrList tiler_tile_index(const Tiler *tiler);
+/* The reduce axes, as far as the K-block at hand goes. */
+IrList tiler_own_terms(const Tiler *tiler);
+/* Runs `update` for each step of those. */
+const IrNode *tiler_reduction_loops(const Tiler *tiler, const IrNode *update);
 /* `statement` for each row and vector of the tile, and in the second for each lane too. */
 const IrNode *tiler_over_vectors(const Tiler *tiler, const IrNode *statement);
 const IrNode *tiler_over_lanes(const Tiler *tiler, const IrNode *statement);
@@ -101,6 +124,17 @@ const IrNode *tiler_in_row(const Tiler *tiler, const IrNode *node, const IrNode 
 const IrNode *tiler_integer_task(Tiler tiler);
 /* One step of the reduction, for the whole tile. `row` is the result's row for `tiler->row`. */
 const IrNode *tiler_integer_step(const Tiler *tiler, const IrNode *row);
+
+/* tiler_scaled_rows.c */
+/* `tiler_task` for a product in pairs, which first emits a copy of all the rows. */
+const IrNode *tiler_paired_task(Tiler tiler);
+/* Whether a task rather copies its own block of rows, and takes several panels: a *band*. */
+static inline bool tiler_has_bands(const Tiler *tiler) { return tiler->pairs && !tiler->k_block; }
+/* The loops over all those tasks. */
+const IrNode *tiler_over_bands(Tiler tiler);
+
+/* tiler_pairs.c. The whole reduction of a tile. */
+const IrNode *tiler_paired_sum(const Tiler *tiler, const IrNode *row);
 
 /* tiler_prefetch.c */
 /* For `steps` steps of the reduction. */

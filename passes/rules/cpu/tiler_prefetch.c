@@ -30,6 +30,13 @@ static const IrNode *prefetch_rows(const Tiler *tiler, int64_t steps) {
     return rule_prefetch_rows(scheduler, load, axes_last(tiler->stage.reduce), steps, tiler->width);
 }
 
+/* A block of a symbolic count may have far fewer tiles than it has room for. */
+static int64_t fetching_tiles(const Tiler *tiler) {
+    enum { LIKELY_TILES = 12 };
+    return ir_as_int(tiler->row_count) ? tiler->block_tiles
+                                       : int_min(tiler->block_tiles, LIKELY_TILES);
+}
+
 /* While the tiles of a block use one panel, each fetches its share of the next: a part of one run
  * of memory, or several whole runs. No fetch may leave the buffer, since one of an unmapped page
  * walks the page tables every time. */
@@ -52,7 +59,7 @@ const IrNode *tiler_prefetch_panel(const Tiler *tiler, int64_t steps) {
     const IrAxis *term = axes_last(tiler->stage.reduce);
     int64_t step = ir_int_or(operand_stride(scheduler->arith, tiler->stream, term),
                              line / operand_sharing(scheduler->arith, &tiler->stream->node, term)),
-            share = int_ceil_div(step, int_max(tiler->block_tiles / runs, 1));
+            share = int_ceil_div(step, int_max(fetching_tiles(tiler) / runs, 1));
     const IrNode *part = ir_binary_int(ctx, IR_FLOOR_DIV, axis_var(tiler->tile), runs);
     const IrNode *offset = ir_add(
         ctx,

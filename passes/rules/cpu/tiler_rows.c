@@ -46,7 +46,7 @@ const IrNode *tiler_find_places(Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
     int64_t height = ir_int_or(tiler->row->extent, 0);
     tiler->places = NULL;
-    if (height < 2 || !divides_by_size(tiler))
+    if (height < 2 || tiler->pairs || !divides_by_size(tiler))
         return ir_nothing(ctx);
     IrList digits = axes_digits(ctx, tiler->contraction.rows, tiler->first_row);
     tiler->places =

@@ -29,18 +29,22 @@ const IrNode *tiler_over_lanes(const Tiler *tiler, const IrNode *statement) {
     return rule_loop(tiler->scheduler, IR_LOOP_UNROLLED, tiler->row, over_row(tiler, statement));
 }
 
-static IrList tile_index(const Tiler *tiler) {
+IrList tiler_tile_index(const Tiler *tiler) {
     return IR_LIST(tiler->scheduler->ctx, axis_var(tiler->row), tiler_column(tiler));
 }
 
-static const IrNode *reduction_loops(const Tiler *tiler, const IrNode *update) {
+IrList tiler_own_terms(const Tiler *tiler) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    IrAxis first = *ir_as_axis(tiler->stage.reduce.items[0]);
+    first.extent = tiler->k_block_extent ? tiler->k_block_extent : first.extent;
+    return ir_list_with(ctx, tiler->stage.reduce, 0, ir_commit(ctx, &first.node));
+}
+
+const IrNode *tiler_reduction_loops(const Tiler *tiler, const IrNode *update) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
-    IrList reduce = tiler->stage.reduce;
-    int64_t extent = ir_int_or(axes_last(reduce)->extent, INT32_MAX);
-    IrAxis first = *ir_as_axis(reduce.items[0]);
-    first.extent = tiler->k_block_extent ? tiler->k_block_extent : first.extent;
-    reduce = ir_list_with(ctx, reduce, 0, ir_commit(ctx, &first.node));
+    IrList reduce = tiler_own_terms(tiler);
+    int64_t extent = ir_int_or(axes_last(tiler->stage.reduce)->extent, INT32_MAX);
     const IrAxis *inner = axes_last(reduce);
     /* The loop's own instructions count for most beside a tile that is one vector wide. */
     bool is_short =
@@ -102,8 +106,8 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
         rule_buffer(scheduler, "finished", tiler->totals->dtype,
                     (int64_t[]){ir_int_or(tiler->row->extent, 0), tiler->width, 0});
     const IrNode *save =
-        tiler_over_lanes(tiler, ir_store(ctx, copy, tile_index(tiler),
-                                         ir_load(ctx, tiler->totals, tile_index(tiler))));
+        tiler_over_lanes(tiler, ir_store(ctx, copy, tiler_tile_index(tiler),
+                                         ir_load(ctx, tiler->totals, tiler_tile_index(tiler))));
     const IrNode *skipped = arith_simplify(
         scheduler->arith, ir_sub(ctx, tiler_own_column(tiler), tiler_panel_start(tiler)));
     const IrNode *row =
@@ -132,7 +136,7 @@ static IrList partial_index(const Tiler *tiler) {
     return ir_list_concat(ctx,
                           IR_LIST(ctx, axes_position(ctx, tiler->contraction.batch),
                                   axis_var(tiler->panel), tiler->tile_number),
-                          tile_index(tiler));
+                          tiler_tile_index(tiler));
 }
 
 /* `statement` in the K-block of that `number`, and `otherwise` for each element in the others. */
@@ -152,7 +156,7 @@ typedef struct {
 static TileSteps across_k_blocks(const Tiler *tiler, TileSteps steps) {
     IrContext *ctx = tiler->scheduler->ctx;
     IrReduction reduction = tiler->stage.reduction;
-    IrList index = tile_index(tiler), place = partial_index(tiler);
+    IrList index = tiler_tile_index(tiler), place = partial_index(tiler);
     int64_t last = ir_int_or(tiler->k_block->extent, 0) - 1;
     const IrNode *earlier = ir_load(ctx, tiler->partial, place),
                  *total = ir_load(ctx, tiler->totals, index), *nothing = ir_nothing(ctx);
@@ -193,7 +197,7 @@ static int64_t count_chains(const Tiler *tiler) {
     const Target *target = tiler->scheduler->target;
     int64_t totals = ir_int_or(tiler->row->extent, 0) * ir_int_or(tiler->vector->extent, 0),
             chains = 1;
-    if (tiler->integers || !plan_may_reorder(tiler->scheduler, &tiler->stage) ||
+    if (tiler->integers || tiler->pairs || !plan_may_reorder(tiler->scheduler, &tiler->stage) ||
         size_estimate(tiler->scheduler->ctx, tiler->stage.reduce) < SHORTEST_CHAINED_SUM)
         return 1;
     while (2 * chains <= tiler->steps &&
@@ -215,7 +219,7 @@ static const IrNode *with_chains(const Tiler *tiler, const IrNode *loops) {
     IrReduction reduction = tiler->stage.reduction;
     const IrBuffer *totals = tiler->totals;
     for (int64_t chain = 1; chain < ir_int_or(tiler->chain->extent, 1); chain++) {
-        IrList first = tile_index(tiler), other = chain_index(tiler, ir_int64(ctx, chain));
+        IrList first = tiler_tile_index(tiler), other = chain_index(tiler, ir_int64(ctx, chain));
         const IrNode *start = ir_store(ctx, totals, other,
                                        ir_reduction_identity(ctx, reduction, totals->dtype)),
                      *end = ir_store(ctx, totals, first,
@@ -235,17 +239,29 @@ static const IrNode *plain_step(const Tiler *tiler, const IrNode *row) {
     return tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, total));
 }
 
+static const IrNode *sum_terms(const Tiler *tiler, const IrNode *row) {
+    if (tiler->pairs)
+        return tiler_paired_sum(tiler, row);
+    const IrNode *update =
+        tiler->integers ? tiler_integer_step(tiler, row) : plain_step(tiler, row);
+    return with_chains(tiler, tiler_reduction_loops(tiler, update));
+}
+
+const IrNode *tiler_first_row(const Tiler *tiler, const IrNode *number) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrNode *first = ir_mul_int(ctx, number, tiler->height);
+    if (tiler_fewest_rows(tiler) >= tiler->height)
+        first = ir_min(ctx, first, ir_add_int(ctx, tiler->row_count, -tiler->height));
+    return arith_simplify(tiler->scheduler->arith, first);
+}
+
 static const IrNode *tile_body(Tiler *tiler, bool moves_back) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &tiler->stage;
-    /* With enough rows the last tile moves back, which keeps them evenly spaced. Otherwise the rows
-     * past the end repeat the last one. */
     const IrNode *nominal = ir_mul_int(ctx, tiler->tile_number, tiler->height);
-    const IrNode *first =
-        moves_back ? ir_min(ctx, nominal, ir_add_int(ctx, tiler->row_count, -tiler->height))
-                   : nominal;
-    tiler->first_row = first = arith_simplify(scheduler->arith, first);
+    const IrNode *first = tiler->first_row = moves_back ? tiler_first_row(tiler, tiler->tile_number)
+                                                        : arith_simplify(scheduler->arith, nominal);
     const IrNode *row = ir_add(ctx, first, axis_var(tiler->row));
     const IrNode *is_own_row =
         arith_simplify(scheduler->arith,
@@ -259,12 +275,10 @@ static const IrNode *tile_body(Tiler *tiler, bool moves_back) {
     tiler->totals =
         rule_buffer(scheduler, "totals", ir_dtype(stage->total),
                     (int64_t[]){chains * ir_int_or(tiler->row->extent, 0), tiler->width, 0});
-    IrList index = tile_index(tiler);
-    const IrNode *update =
-        tiler->integers ? tiler_integer_step(tiler, row) : plain_step(tiler, row);
+    IrList index = tiler_tile_index(tiler);
     TileSteps steps = {.prefetch = tiler_prefetch_results(tiler, row)};
     steps.start = tiler_over_lanes(tiler, ir_store(ctx, tiler->totals, index, stage->init));
-    const IrNode *loops = with_chains(tiler, reduction_loops(tiler, update));
+    const IrNode *loops = sum_terms(tiler, row);
     steps.end = epilogue(tiler, is_own_row);
     if (tiler->k_block)
         steps = across_k_blocks(tiler, steps);

@@ -1,0 +1,90 @@
+/* Prepares a product for tiles that take two terms with one multiplication, by the identity that
+ * Winograd gave for inner products:
+ *     a0 b0 + a1 b1  =  (a0 + b1) (a1 + b0)  -  a0 a1  -  b0 b1
+ * The last two products are summed once for each row and once for each column. A CPU whose adders
+ * are apart from its multipliers then keeps all of them busy with one such pair and one plain term.
+ *
+ * A step of the reduction takes one term from each third of the depth. */
+#include "ir/attribute.h"
+#include "ir/traversal/walk.h"
+#include "passes/rules/algorithms/balancing.h"
+#include "passes/rules/cpu/tiler.h"
+
+/* What a step needs beyond a plain one, for the operands of three terms and the two sums. */
+enum { EXTRA_REGISTERS = 9 };
+
+/* The weight at position `term` of all the reduce axes, and zero past their end. */
+static const IrNode *weight_at(Scheduler *scheduler, const IrNode *right, IrList reduce,
+                               const IrAxis *term) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *weight = axes_at(ctx, operand_narrow(right), reduce, axis_var(term)),
+                 *exists = ir_lt(ctx, axis_var(term), axes_count(ctx, reduce));
+    return ir_if_then_else(ctx, arith_simplify(scheduler->arith, exists), weight,
+                           ir_int(ctx, ir_dtype(weight), 0));
+}
+
+/* A scheduler for which the buffers that `balanced` reads are weights. */
+static Scheduler knowing(const Scheduler *scheduler, Balanced balanced) {
+    IrContext *ctx = scheduler->ctx;
+    Map *weights = ARENA_NEW(ctx->arena, Map);
+    IR_EACH (IrLoad, load,
+             ir_collect(ctx, ir_array(ctx, IR_LIST(ctx, balanced.balanced, balanced.column_unit)),
+                        IR_LOAD))
+        map_add(ctx->arena, weights, load->buffer);
+    Scheduler inner = *scheduler;
+    inner.weights = weights;
+    return inner;
+}
+
+/* The sum of b0 b1 for each column. */
+static const IrNode *sum_pairs(Scheduler *scheduler, const Contraction *contraction,
+                               const TilerPairs *pairs) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *part = axis_var(pairs->part),
+                 *product =
+                     ir_mul(ctx, ir_substitute(ctx, contraction->right, part, ir_int64(ctx, 0)),
+                            ir_substitute(ctx, contraction->right, part, ir_int64(ctx, 1)));
+    Stage sums = stage_reducing(ctx, "column_sums", IR_ADD, product,
+                                ir_list_concat(ctx, contraction->batch, contraction->columns),
+                                IR_LIST(ctx, &pairs->step->node));
+    Scheduler ahead = rule_ahead(scheduler);
+    ir_push(ctx, &ahead.section->buffers, &sums.output->node);
+    rule_group(&ahead, &(Group){METHOD_REDUCE, sums});
+    map_add(ctx->arena, (Map *)scheduler->weights, sums.output);
+    return stage_result(ctx, &sums);
+}
+
+void cpu_rule_paired_tiles(Scheduler *scheduler, const Group *group) {
+    IrContext *ctx = scheduler->ctx;
+    Stage stage = group->stage;
+    Contraction contraction = group->contraction;
+    stage_defer_init(ctx, &stage);
+    IrList reduce =
+        plan_order_terms(scheduler, stage.reduce, operand_largest(ctx, contraction.left));
+    int64_t steps = int_ceil_div(ir_int_or(axes_count(ctx, reduce), 0), PAIRED_TERMS);
+    const IrAxis *term = axis_fixed(scheduler->arith, "term", PAIRED_TERMS * steps);
+    Balanced weights = balance_weights(scheduler, &contraction,
+                                       weight_at(scheduler, contraction.right, reduce, term), term);
+    Scheduler inner = knowing(scheduler, weights);
+    const IrNode *unit =
+        ir_substitute(ctx, weights.term_unit, axis_var(term), axes_position(ctx, reduce));
+    TilerPairs pairs = {.step = axis_fixed(inner.arith, "step", steps),
+                        .part = axis_fixed(inner.arith, "part", PAIRED_TERMS),
+                        .left = ir_mul(ctx, contraction.left, unit),
+                        .left_terms = reduce,
+                        .is_dense = weights.is_dense,
+                        .column_unit = weights.column_unit};
+    contraction.right =
+        ir_substitute(ctx, weights.balanced, axis_var(term),
+                      axes_position(ctx, IR_LIST(ctx, &pairs.part->node, &pairs.step->node)));
+    pairs.column_sum = sum_pairs(&inner, &contraction, &pairs);
+    stage.reduce = IR_LIST(ctx, &pairs.step->node, &pairs.part->node);
+    tiler_write((Tiler){.scheduler = &inner,
+                        .pairs = &pairs,
+                        .step_work = 1,
+                        .left_bytes = sizeof(float),
+                        .right_bytes = sizeof(float),
+                        .registers = inner.target->vector_registers - EXTRA_REGISTERS,
+                        .stage = stage,
+                        .contraction = contraction});
+}

@@ -1,0 +1,194 @@
+/* Copies the left operand of a product in pairs, with each row scaled by a power of two to the size
+ * of the balanced weights. See paired_tiles.c. A task copies its own block of rows, and then takes
+ * a *band* of panels. With K-blocks, all the rows are copied first. */
+#include <math.h>
+
+#include "passes/rules/algorithms/peaks.h"
+#include "passes/rules/cpu/tiler.h"
+#include "support/cache_line.h"
+
+enum { MOST_GROUP_ROWS = 16, ONE_AS_BITS = 0x3f800000 };
+
+static int64_t depth_of(const TilerPairs *pairs) {
+    return PAIRED_TERMS * ir_int_or(pairs->step->extent, 0);
+}
+
+static const IrBuffer *add_buffer(Scheduler *scheduler, const char *name, IrList shape) {
+    const IrBuffer *buffer = ir_buffer(scheduler->ctx, name, DTYPE_FLOAT32, shape,
+                                       scheduler->is_in_parallel ? "local" : NULL);
+    ir_push(scheduler->ctx, &scheduler->section->buffers, &buffer->node);
+    return buffer;
+}
+
+/* Rows that are an odd number of lines apart spread over all the sets of a cache. */
+static void add_buffers(Scheduler *scheduler, TilerPairs *pairs, const IrNode *slots) {
+    enum { LINE = CACHE_LINE / sizeof(float) };
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *length = ir_int64(ctx, (int_ceil_div(depth_of(pairs), LINE) | 1) * LINE);
+    pairs->rows = add_buffer(scheduler, "rows", IR_LIST(ctx, slots, length));
+    pairs->row_units = add_buffer(scheduler, "row_units", IR_LIST(ctx, slots));
+    pairs->row_sums = add_buffer(scheduler, "row_sums", IR_LIST(ctx, slots));
+}
+
+static void emit_stage(Scheduler *scheduler, Stage stage, const IrBuffer *output, IrList indices) {
+    stage.output = output;
+    stage.indices = indices;
+    rule_group(scheduler, &(Group){stage.init ? METHOD_REDUCE : METHOD_MAP, stage});
+}
+
+/* Fills the row and its unit, and marks its sum as infinite if it cannot be paired. */
+static const IrNode *scale_row(const Tiler *tiler, const IrNode *number, const IrNode *slot) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const TilerPairs *pairs = tiler->pairs;
+    Section section = {0};
+    Scheduler inner = rule_enter(tiler->scheduler, &section, true);
+    inner.choices = NULL;
+    IrList terms = pairs->left_terms, place = IR_LIST(ctx, slot);
+    const IrNode *value = axes_at(ctx, pairs->left, tiler->contraction.rows, number);
+    Stage largest = peak_stage(ctx, "peak", value, IR_EMPTY, terms);
+    largest.finish =
+        ir_select(ctx, pairs->is_dense, largest.total, ir_int(ctx, DTYPE_INT32, ONE_AS_BITS));
+    const IrNode *peak = rule_add_stage(&inner, largest),
+                 *factor = rule_add_stage(
+                     &inner, stage_of(ctx, "factor", peak_factor(ctx, peak), IR_EMPTY));
+    emit_stage(&inner, stage_of(ctx, "rows", ir_mul(ctx, value, factor), terms), pairs->rows,
+               IR_LIST(ctx, slot, axes_position(ctx, terms)));
+    const IrNode *zero = ir_float(ctx, DTYPE_FLOAT32, 0);
+    const IrNode *end = axes_count(ctx, terms);
+    const IrAxis *rest =
+        axis_create(inner.arith, "rest", ir_sub(ctx, ir_list_last(pairs->rows->shape), end));
+    rule_emit(&inner,
+              rule_loop(&inner, IR_LOOP_VECTORIZED, rest,
+                        ir_store(ctx, pairs->rows,
+                                 IR_LIST(ctx, slot, ir_add(ctx, end, axis_var(rest))), zero)));
+    rule_emit(&inner, ir_store(ctx, pairs->row_units, place, peak_unit(ctx, peak)));
+    const IrNode *can_pair = ir_and(ctx, pairs->is_dense, peak_is_below(ctx, peak, INFINITY));
+    rule_emit(&inner,
+              ir_store(ctx, pairs->row_sums, place,
+                       ir_select(ctx, can_pair, zero, ir_float(ctx, DTYPE_FLOAT32, INFINITY))));
+    return rule_close(ctx, section);
+}
+
+/* Adds a0 a1 of each step to the row's sum. */
+static const IrNode *sum_row(const Tiler *tiler, const IrNode *slot) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const TilerPairs *pairs = tiler->pairs;
+    Section section = {0};
+    Scheduler inner = rule_enter(tiler->scheduler, &section, true);
+    inner.choices = NULL;
+    const IrNode *step = axis_var(pairs->step),
+                 *first = ir_load(ctx, pairs->rows, IR_LIST(ctx, slot, step)),
+                 *second = ir_load(ctx, pairs->rows,
+                                   IR_LIST(ctx, slot, ir_add(ctx, step, pairs->step->extent)));
+    Stage sum = stage_reducing(ctx, "row_sums", IR_ADD, ir_mul(ctx, first, second), IR_EMPTY,
+                               IR_LIST(ctx, &pairs->step->node));
+    IrList place = IR_LIST(ctx, slot);
+    const IrNode *mark = ir_load(ctx, pairs->row_sums, place);
+    sum.finish = ir_select(ctx, ir_binary_int(ctx, IR_EQ, mark, 0), sum.total, mark);
+    emit_stage(&inner, sum, pairs->row_sums, place);
+    return rule_close(ctx, section);
+}
+
+/* Scales `count` rows from `first`. They go a few at a time, which stay in the first cache for the
+ * sums. Reading a row just after it was stored would stall. */
+static void scale_rows(const Tiler *tiler, IrList batch, const IrNode *first, const IrNode *count) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const TilerPairs *pairs = tiler->pairs;
+    int64_t fitting = scheduler->target->level1_bytes / 4 / (depth_of(pairs) * (int)sizeof(float));
+    Pieces groups = axis_cut(scheduler->arith, count, int_min(int_max(fitting, 1), MOST_GROUP_ROWS),
+                             "group", "row");
+    const IrNode *number = ir_add(ctx, first, groups.position),
+                 *slot = ir_add(ctx, pairs->first_slot, number);
+    IrList loops = IR_LIST(
+        ctx, rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, scale_row(tiler, number, slot)),
+        rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, sum_row(tiler, slot)));
+    IrList tasks = ir_list_append(ctx, batch, &groups.outer->node);
+    double work =
+        4 * size_estimate(ctx, ir_list_append(ctx, batch, count)) * (double)depth_of(pairs);
+    rule_emit(scheduler, rule_parallel_nest(scheduler, tasks, work, ir_sequence(ctx, loops)));
+}
+
+static const IrNode *paired_task(Tiler tiler) {
+    TilerPairs *pairs = tiler.pairs;
+    pairs->column_sum = tiler_pack_strips(&tiler, pairs->column_sum, IR_EMPTY, NULL);
+    pairs->column_unit = tiler_pack_strips(&tiler, pairs->column_unit, IR_EMPTY, NULL);
+    return tiler_task(tiler);
+}
+
+const IrNode *tiler_paired_task(Tiler tiler) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    IrList batch = tiler.contraction.batch;
+    add_buffers(tiler.scheduler, tiler.pairs, ir_mul(ctx, axes_count(ctx, batch), tiler.row_count));
+    tiler.pairs->first_slot = ir_mul(ctx, axes_position(ctx, batch), tiler.row_count);
+    scale_rows(&tiler, batch, ir_int64(ctx, 0), tiler.row_count);
+    return paired_task(tiler);
+}
+
+static const IrNode *first_panel(const Tiler *tiler, const IrAxis *band, int64_t ahead) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrNode *number = ir_add_int(ctx, axis_var(band), ahead);
+    return arith_simplify(
+        tiler->scheduler->arith,
+        ir_floor_div(ctx, ir_mul(ctx, number, tiler->panel->extent), band->extent));
+}
+
+static const IrNode *over_band(const Tiler *tiler, const IrAxis *band, const IrNode *task) {
+    Scheduler *scheduler = tiler->scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *first = first_panel(tiler, band, 0),
+                 *count = ir_min(ctx, ir_sub(ctx, first_panel(tiler, band, 1), first),
+                                 tiler->panel->extent);
+    const IrAxis *panel =
+        axis_create(scheduler->arith, "panel", arith_simplify(scheduler->arith, count));
+    return rule_loop(
+        scheduler, IR_LOOP_SERIAL, panel,
+        ir_substitute(ctx, task, axis_var(tiler->panel), ir_add(ctx, first, axis_var(panel))));
+}
+
+static const IrNode *band_task(Tiler tiler, const IrAxis *band) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    Section section = {0};
+    Scheduler inner = rule_enter(tiler.scheduler, &section, true);
+    tiler.scheduler = &inner;
+    int64_t size = tiler.block_tiles * tiler.height;
+    const IrNode *first = tiler_first_row(
+                     &tiler, ir_mul_int(ctx, axis_var(tiler.block), tiler.block_tiles)),
+                 *count = ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiler.row_count, first), size);
+    add_buffers(&inner, tiler.pairs, ir_int64(ctx, size));
+    tiler.pairs->first_slot = ir_mul_int(ctx, first, -1);
+    scale_rows(&tiler, IR_EMPTY, first, arith_simplify(inner.arith, count));
+    rule_emit(&inner, over_band(&tiler, band, paired_task(tiler)));
+    return rule_close(ctx, section);
+}
+
+/* Each band scales the rows again, so there are several only if the blocks are too few to keep the
+ * threads evenly busy. The last block of a symbolic count may be far shorter than the others. */
+static const IrNode *count_bands(const Tiler *tiler, const IrNode *threads) {
+    enum { TASKS_PER_THREAD = 6 };
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrNode *blocks =
+                     ir_mul(ctx, axes_count(ctx, tiler->contraction.batch), tiler->block->extent),
+                 *enough = ir_ceil_div(ctx, ir_mul_int(ctx, threads, TASKS_PER_THREAD),
+                                       ir_binary_int(ctx, IR_MAX, blocks, 1)),
+                 *bands = ir_min(ctx, ir_min(ctx, enough, threads), tiler->panel->extent);
+    if (ir_as_int(blocks))
+        bands = ir_select(ctx, ir_binary_int(ctx, IR_EQ, ir_floor_mod(ctx, blocks, threads), 0),
+                          ir_int64(ctx, 1), bands);
+    return arith_simplify(tiler->scheduler->arith, ir_binary_int(ctx, IR_MAX, bands, 1));
+}
+
+const IrNode *tiler_over_bands(Tiler tiler) {
+    Scheduler *scheduler = tiler.scheduler;
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *threads =
+        scheduler->is_in_parallel || scheduler->target->threads
+            ? ir_int64(ctx, plan_threads(scheduler))
+            : ir_typed_intrinsic(ctx, IR_INTRINSIC_THREAD_COUNT, DTYPE_INT64, IR_EMPTY);
+    const IrNode *count = count_bands(&tiler, threads);
+    const IrVar *bands = ir_as_int(count) ? NULL : ir_scalar_var(ctx, "bands", DTYPE_INT64);
+    const IrAxis *band = axis_create(scheduler->arith, "band", bands ? &bands->node : count);
+    const IrNode *nest = tiler_nest_tasks(&tiler, IR_LIST(ctx, &tiler.block->node, &band->node),
+                                          band_task(tiler, band));
+    return bands ? ir_let(ctx, bands, count, nest) : nest;
+}
