@@ -120,8 +120,6 @@ Plan plan_pipeline(Scheduler *scheduler, Pipeline pipeline);
 Group plan_stage(Scheduler *scheduler, Stage stage);
 /* Whether that would be a method that packs operands and keeps a tile of totals in registers. */
 bool plan_is_tiled(Scheduler *scheduler, const Stage *stage, Contraction *out);
-/* The method for such a stage of floats: plain tiles, or paired ones. */
-Group plan_tiles(Scheduler *scheduler, Stage stage, Contraction contraction);
 /* Whether the stage is a product of quantised operands that may be summed as integers. */
 bool plan_sums_integers(const Scheduler *scheduler, const Stage *stage, QuantizedProduct *out);
 /* Whether a GPU's tensor cores should multiply the operands, in their narrow forms. */

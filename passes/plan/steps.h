@@ -46,6 +46,8 @@ void plan_channel_groups(Scheduler *scheduler, Stage *stage);
 bool plan_integer_tiles(Scheduler *scheduler, Stage stage, Contraction contraction, Group *out);
 /* For any other, gives such a product an integer total. */
 void plan_integer_total(const Scheduler *scheduler, Stage *stage);
+/* pairs.c. For a tiled stage: plain tiles, or paired ones. */
+Group plan_tiles(Scheduler *scheduler, Stage stage, Contraction contraction);
 /* winograd.c. Returns false unless the stage is a 3x3 convolution that gains from the algorithm. */
 bool plan_winograd(Scheduler *scheduler, const Stage *stage, Group *out);
 /* The same in exact integers. It replaces `group`, which has integer tiles. */

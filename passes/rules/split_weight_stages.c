@@ -44,23 +44,31 @@ static bool is_weight_work(IrContext *ctx, const IrNode *statement, IrList point
     return reads_weight && !ir_contains_kind(ctx, statement, IR_CALL);
 }
 
-static bool store_same_buffer(IrContext *ctx, const IrNode *first, const IrNode *second) {
-    IrList stores = ir_collect(ctx, ir_sequence(ctx, IR_LIST(ctx, first, second)), IR_STORE);
-    IR_EACH (IrStore, store, stores)
-        if (store->buffer != ir_as_store(stores.items[0])->buffer)
-            return false;
-    return ir_contains_kind(ctx, first, IR_STORE) && ir_contains_kind(ctx, second, IR_STORE);
+/* The pointer of the one outer buffer that the statement stores to, or NULL. */
+static const IrNode *only_destination(IrContext *ctx, const IrNode *statement) {
+    IrList outer = pointers_of(ctx, statement);
+    const IrNode *only = NULL;
+    IR_EACH (IrStore, store, ir_collect(ctx, statement, IR_STORE)) {
+        const IrNode *pointer = IR_NODE(store->buffer->data);
+        if (ir_list_find(outer, pointer) < 0)
+            continue;
+        if (only && only != pointer)
+            return NULL;
+        only = pointer;
+    }
+    return only;
 }
 
 /* A stage may take several loops, as for a row and its last vector. Those become one statement. */
 static IrList join_stages(IrContext *ctx, IrList statements) {
     IrVector joined = {0};
+    const IrNode *previous = NULL;
     IR_EACH (IrNode, statement, statements) {
-        const IrNode **last = joined.count ? &joined.items[joined.count - 1] : NULL;
-        if (last && store_same_buffer(ctx, *last, statement))
-            *last = ir_sequence(ctx, IR_LIST(ctx, *last, statement));
-        else
-            ir_push(ctx, &joined, statement);
+        const IrNode *destination = only_destination(ctx, statement);
+        if (destination && destination == previous)
+            statement = ir_sequence(ctx, IR_LIST(ctx, joined.items[--joined.count], statement));
+        ir_push(ctx, &joined, statement);
+        previous = destination;
     }
     return ir_finish(joined);
 }

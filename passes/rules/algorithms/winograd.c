@@ -244,7 +244,7 @@ Group winograd_products(Winograd *winograd) {
     stage.init = ir_int(ctx, ir_dtype(stage.total), 0);
     stage.finish = stage.total;
     if (!has_integers(winograd))
-        return plan_tiles(scheduler, stage, contraction);
+        return (Group){METHOD_TILES, stage, .contraction = contraction};
     stage.value = ir_mul(ctx, ir_cast(ctx, DTYPE_INT32, contraction.left),
                          ir_cast(ctx, DTYPE_INT32, ir_cast(ctx, DTYPE_INT16, weight)));
     return plan_stage(scheduler, stage);

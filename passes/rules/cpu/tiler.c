@@ -20,6 +20,18 @@ enum {
     MOST_PAIRED_VECTORS = 3, /* Each takes three registers for its weights. */
 };
 
+/* A symbolic count may be one row, which waits for its weights and reads more strips at once
+ * faster. */
+static int preferred_vectors(const Tiler *tiler, const Target *target, double rows,
+                             double columns) {
+    int most = tiler->pairs ? MOST_PAIRED_VECTORS : CPU_TILE_MOST_VECTORS;
+    bool wants_most =
+        tiler->pairs && !ir_as_int(tiler->row_count) && columns >= 4 * most * tiler->lanes;
+    return cpu_tile_best(target, ir_dtype(tiler->stage.total), rows, columns, wants_most ? most : 1,
+                         most)
+        .vectors;
+}
+
 static CpuTile choose_shape(const Tiler *tiler) {
     Scheduler *scheduler = tiler->scheduler;
     Target narrowed = *scheduler->target, *target = &narrowed;
@@ -29,9 +41,7 @@ static CpuTile choose_shape(const Tiler *tiler) {
            columns = size_estimate(scheduler->ctx, tiler->contraction.columns);
     int vectors = (int)plan_choose(
         scheduler, &tiler->stage, "tile_contraction.vectors",
-        cpu_tile_best(target, dtype, rows, columns, 1,
-                      tiler->pairs ? MOST_PAIRED_VECTORS : CPU_TILE_MOST_VECTORS)
-            .vectors,
+        preferred_vectors(tiler, target, rows, columns),
         candidates_between(scheduler->ctx, 1,
                            (int64_t)fmin(CPU_TILE_MOST_VECTORS, ceil(columns / tiler->lanes))));
     CpuTile shape = cpu_tile_best(target, dtype, rows, columns, vectors, vectors);

@@ -111,25 +111,56 @@ const IrNode *tiler_pack_stored(const Tiler *tiler, const IrNode *value) {
     return axes_at(ctx, value, columns, ir_add(ctx, tiler_panel_start(tiler), tiler_column(tiler)));
 }
 
-/* The tiles, after a copy of `value` for just their panel and K-block. It is in terms of `columns`.
- */
-static const IrNode *with_own_panel(Tiler tiler, const IrNode *value, IrList columns) {
+/* The copy of `value` for just the panel and the K-block at hand, in terms of `columns`. */
+static Stage own_panel(const Tiler *tiler, const IrNode *value, IrList columns) {
+    IrContext *ctx = tiler->scheduler->ctx;
+    const IrNode *term = axis_var(ir_as_axis(tiler->stage.reduce.items[0]));
+    value = tiler_in_k_block(tiler, value);
+    if (tiler->k_block_extent)
+        value = or_zero(tiler, ir_lt(ctx, term, tiler->k_block_extent), value);
+    return stage_of(ctx, "packed", value, ir_list_concat(ctx, tiler->stage.reduce, columns));
+}
+
+/* Closes `task`, which computes `panel`, with the tiles that read that. */
+static const IrNode *read_own_panel(Tiler tiler, Section task, const Stage *panel) {
+    IrContext *ctx = tiler.scheduler->ctx;
+    IrList columns = ir_list_slice(panel->spatial, tiler.stage.reduce.count, panel->spatial.count);
+    const IrNode *value = axes_at(ctx, stage_result(ctx, panel), columns, tiler_column(&tiler));
+    tiler.right = ir_cast(ctx, ir_dtype(tiler.contraction.right),
+                          arith_simplify(tiler.scheduler->arith, value));
+    ir_push(ctx, &task.statements, tiler_tiles(tiler));
+    return rule_close(ctx, task);
+}
+
+static const IrNode *with_copied_panel(Tiler tiler, const IrNode *value, const IrAxis *column) {
+    Section task = {0};
+    Scheduler inner = rule_enter(tiler.scheduler, &task, true);
+    Stage panel = own_panel(&tiler, value, IR_LIST(inner.ctx, &column->node));
+    rule_add_stage(&inner, panel);
+    return read_own_panel(tiler, task, &panel);
+}
+
+/* The terms go in runs, as in a tile, so that a word or a scale that they share is loaded once. */
+static const IrNode *with_decoded_panel(Tiler tiler, const IrNode *value) {
     IrContext *ctx = tiler.scheduler->ctx;
     Section task = {0};
     Scheduler inner = rule_enter(tiler.scheduler, &task, true);
-    value = tiler_in_k_block(&tiler, value);
-    if (tiler.k_block_extent)
-        value = or_zero(
-            &tiler,
-            ir_lt(ctx, axis_var(ir_as_axis(tiler.stage.reduce.items[0])), tiler.k_block_extent),
-            value);
-    value = rule_add_stage(
-        &inner, stage_of(ctx, "packed", value, ir_list_concat(ctx, tiler.stage.reduce, columns)));
-    value = arith_simplify(inner.arith, axes_at(ctx, value, columns, tiler_column(&tiler)));
-    tiler.right = ir_cast(ctx, ir_dtype(tiler.contraction.right), value);
-    tiler.stream = NULL;
-    ir_push(ctx, &task.statements, tiler_tiles(tiler));
-    return rule_close(ctx, task);
+    Stage panel = own_panel(&tiler, value, IR_LIST(ctx, &tiler.vector->node, &tiler.lane->node));
+    IrList terms = tiler.stage.reduce;
+    const IrAxis *last = axes_last(terms);
+    int64_t extent = ir_int_or(last->extent, 1);
+    Pieces runs = axis_cut(inner.arith, last->extent,
+                           tiler.pairs ? extent : int_gcd(extent, tiler.steps), "run", "term");
+    const IrNode *loops = rule_elements(&inner, &panel, IR_LIST(ctx, &tiler.lane->node));
+    loops =
+        rule_nest(&inner, IR_LOOP_UNROLLED, IR_LIST(ctx, &tiler.vector->node, &runs.inner->node),
+                  ir_substitute(ctx, loops, axis_var(last), runs.position));
+    ir_push(ctx, &task.buffers, &panel.output->node);
+    rule_emit(&inner,
+              rule_nest(&inner, IR_LOOP_SERIAL,
+                        ir_list_with(ctx, terms, terms.count - 1, &runs.outer->node), loops));
+    tiler.stream = operand_largest(ctx, tiler_in_k_block(&tiler, value));
+    return read_own_panel(tiler, task, &panel);
 }
 
 /* The tiles, which read `value` as it is. It is in terms of their vectors and lanes. */
@@ -174,8 +205,7 @@ static const IrNode *encoded_task(Tiler tiler, const IrNode *operand) {
     if (!plan_choose_flag(tiler.scheduler, &tiler.stage, "tile_contraction.pack_in_task",
                           !ir_is_int(has_many, false)))
         return reading(tiler, value, true);
-    const IrNode *shared =
-        with_own_panel(tiler, value, IR_LIST(ctx, &tiler.vector->node, &tiler.lane->node));
+    const IrNode *shared = with_decoded_panel(tiler, value);
     return ir_as_int(has_many) ? shared : ir_if(ctx, has_many, shared, reading(tiler, value, true));
 }
 
@@ -214,7 +244,7 @@ const IrNode *tiler_task(Tiler tiler) {
     const IrNode *value = at_column(&tiler, operand, ir_add(ctx, start, axis_var(column)));
     if (plan_choose_flag(scheduler, &tiler.stage, "tile_contraction.pack_in_task",
                          ir_is_int(tiler.block->extent, 1)))
-        return with_own_panel(tiler, value, IR_LIST(ctx, &column->node));
+        return with_copied_panel(tiler, value, column);
     IrList axes = ir_list_concat(
         ctx, ir_list_append(ctx, tiler.contraction.batch, &tiler.panel->node), tiler.terms);
     value = rule_pack(scheduler, "packed", value, ir_list_append(ctx, axes, &column->node));

@@ -7,6 +7,9 @@
 
 #include "passes/rules/cpu/tiler.h"
 
+/* A shorter tile waits for its loads, and not for the multipliers. */
+enum { FEWEST_ROWS = 4 };
+
 static const IrNode *total_of(const Tiler *tiler) {
     return ir_load(tiler->scheduler->ctx, tiler->totals, tiler_tile_index(tiler));
 }
@@ -92,9 +95,11 @@ const IrNode *tiler_paired_sum(const Tiler *tiler, const IrNode *row) {
     const TilerPairs *pairs = tiler->pairs;
     const IrNode *slot = ir_add(ctx, pairs->first_slot, row), *left = left_term(tiler, slot),
                  *row_sum = ir_load(ctx, pairs->row_sums, IR_LIST(ctx, slot));
-    const IrNode *paired =
-        ir_sequence(ctx, IR_LIST(ctx, paired_loops(*tiler, left), subtract_sums(tiler, row_sum)));
-    return ir_sequence(
-        ctx, IR_LIST(ctx, ir_if(ctx, can_pair(tiler, row_sum), paired, plain_loops(tiler, left)),
-                     apply_units(tiler, ir_load(ctx, pairs->row_units, IR_LIST(ctx, slot)))));
+    const IrNode *loops = plain_loops(tiler, left);
+    if (ir_int_or(tiler->row->extent, 0) >= int_min(FEWEST_ROWS, tiler->height)) {
+        IrList paired = IR_LIST(ctx, paired_loops(*tiler, left), subtract_sums(tiler, row_sum));
+        loops = ir_if(ctx, can_pair(tiler, row_sum), ir_sequence(ctx, paired), loops);
+    }
+    const IrNode *row_unit = ir_load(ctx, pairs->row_units, IR_LIST(ctx, slot));
+    return ir_sequence(ctx, IR_LIST(ctx, loops, apply_units(tiler, row_unit)));
 }
