@@ -161,9 +161,10 @@ static void choose_blocks(Tiler *tiler) {
 static void add_partial_totals(Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
     const IrNode *height = ir_int64(ctx, tiler->height);
-    IrList shape =
-        IR_LIST(ctx, axes_count(ctx, tiler->contraction.batch), tiler->panel->extent,
-                ir_ceil_div(ctx, tiler->row_count, height), height, ir_int64(ctx, tiler->width));
+    int64_t rows = tiler->has_short_tiles ? int_round_up(tiler->height, 2) : tiler->height;
+    IrList shape = IR_LIST(ctx, axes_count(ctx, tiler->contraction.batch), tiler->panel->extent,
+                           ir_ceil_div(ctx, tiler->row_count, height), ir_int64(ctx, rows),
+                           ir_int64(ctx, tiler->width));
     tiler->partial = ir_buffer(ctx, "partial", ir_dtype(tiler->stage.total), shape, NULL);
     ir_push(ctx, &tiler->scheduler->section->buffers, &tiler->partial->node);
 }

@@ -69,7 +69,8 @@ typedef struct {
     /* Set for each kind of tile. */
     int skipped_vectors; /* In the last panel, those that only repeat the one before. */
     const IrNode *first_row;
-    const IrBuffer *places; /* For each row, the values of the row axes. May be NULL. */
+    const IrNode *row_offset; /* Of a tile of half the height, within the whole one. */
+    const IrBuffer *places;   /* For each row, the values of the row axes. May be NULL. */
     const IrBuffer *totals;
     const IrAxis *chain; /* The sets of totals, which lie one after another. */
 } Tiler;

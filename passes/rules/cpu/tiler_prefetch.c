@@ -32,7 +32,7 @@ static const IrNode *prefetch_rows(const Tiler *tiler, int64_t steps) {
 
 /* A block of a symbolic count may have far fewer tiles than it has room for. */
 static int64_t fetching_tiles(const Tiler *tiler) {
-    enum { LIKELY_TILES = 12 };
+    enum { LIKELY_TILES = 6 };
     return ir_as_int(tiler->row_count) ? tiler->block_tiles
                                        : int_min(tiler->block_tiles, LIKELY_TILES);
 }

@@ -133,10 +133,9 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
 
 static IrList partial_index(const Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
-    return ir_list_concat(ctx,
-                          IR_LIST(ctx, axes_position(ctx, tiler->contraction.batch),
-                                  axis_var(tiler->panel), tiler->tile_number),
-                          tiler_tile_index(tiler));
+    return IR_LIST(ctx, axes_position(ctx, tiler->contraction.batch), axis_var(tiler->panel),
+                   tiler->tile_number, ir_add(ctx, tiler->row_offset, axis_var(tiler->row)),
+                   tiler_column(tiler));
 }
 
 /* `statement` in the K-block of that `number`, and `otherwise` for each element in the others. */
@@ -249,9 +248,12 @@ static const IrNode *sum_terms(const Tiler *tiler, const IrNode *row) {
 
 const IrNode *tiler_first_row(const Tiler *tiler, const IrNode *number) {
     IrContext *ctx = tiler->scheduler->ctx;
-    const IrNode *first = ir_mul_int(ctx, number, tiler->height);
+    const IrNode *first = ir_mul_int(ctx, number, tiler->height),
+                 *last = ir_add_int(ctx, tiler->row_count, -tiler->height);
     if (tiler_fewest_rows(tiler) >= tiler->height)
-        first = ir_min(ctx, first, ir_add_int(ctx, tiler->row_count, -tiler->height));
+        first = ir_min(ctx, first, last);
+    else if (tiler->has_short_tiles)
+        first = ir_min(ctx, first, ir_binary_int(ctx, IR_MAX, last, 0));
     return arith_simplify(tiler->scheduler->arith, first);
 }
 
@@ -259,9 +261,12 @@ static const IrNode *tile_body(Tiler *tiler, bool moves_back) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Stage *stage = &tiler->stage;
-    const IrNode *nominal = ir_mul_int(ctx, tiler->tile_number, tiler->height);
-    const IrNode *first = tiler->first_row = moves_back ? tiler_first_row(tiler, tiler->tile_number)
-                                                        : arith_simplify(scheduler->arith, nominal);
+    const IrNode *nominal =
+        ir_add(ctx, ir_mul_int(ctx, tiler->tile_number, tiler->height), tiler->row_offset);
+    const IrNode *first = tiler->first_row = arith_simplify(
+        scheduler->arith,
+        moves_back ? ir_min(ctx, nominal, ir_add_int(ctx, tiler->row_count, -tiler->height))
+                   : nominal);
     const IrNode *row = ir_add(ctx, first, axis_var(tiler->row));
     const IrNode *is_own_row =
         arith_simplify(scheduler->arith,
@@ -288,20 +293,38 @@ static const IrNode *tile_body(Tiler *tiler, bool moves_back) {
     return tiler->places ? ir_allocate(ctx, tiler->places, body) : body;
 }
 
+/* Covers the last `rows` rows with one or two tiles of half the height. */
+static const IrNode *half_tiles(Tiler tiler, const IrNode *rows) {
+    Scheduler *scheduler = tiler.scheduler;
+    IrContext *ctx = scheduler->ctx;
+    int64_t height = int_ceil_div(tiler.height, 2);
+    const IrNode *count =
+        ir_binary_int(ctx, IR_MIN, ir_ceil_div(ctx, rows, ir_int64(ctx, height)), 2);
+    const IrAxis *half = axis_create(scheduler->arith, "half", count);
+    tiler.row = axis_fixed(scheduler->arith, "row", height);
+    tiler.row_offset = ir_mul_int(ctx, axis_var(half), height);
+    return rule_loop(scheduler, IR_LOOP_SERIAL, half, tile_body(&tiler, false));
+}
+
 /* With a symbolic count, the last tile may have few rows, as a decoder's only one has. The program
- * then takes a tile of one row, or of half the height. */
+ * then takes a tile of one row, or of half the height. A whole tile can thus always move back. */
 static const IrNode *loop_over_tiles(Tiler tiler) {
     Scheduler *scheduler = tiler.scheduler;
     IrContext *ctx = scheduler->ctx;
-    const IrNode *body = tile_body(&tiler, tiler_fewest_rows(&tiler) >= tiler.height),
-                 *rows =
-                     ir_sub(ctx, tiler.row_count, ir_mul_int(ctx, tiler.tile_number, tiler.height));
-    for (int64_t height = tiler.height; tiler.has_short_tiles && height > 1;) {
-        height = height == tiler.height ? height / 2 : 1;
-        tiler.row = axis_fixed(scheduler->arith, "row", height);
-        const IrNode *is_short = ir_binary_int(ctx, IR_LE, rows, height);
-        body = ir_if(ctx, is_short, tile_body(&tiler, false), body);
-    }
+    tiler.row_offset = ir_int64(ctx, 0);
+    const IrNode *body =
+        tile_body(&tiler, tiler.has_short_tiles || tiler_fewest_rows(&tiler) >= tiler.height);
+    if (!tiler.has_short_tiles)
+        return rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, body);
+    const IrNode *rows =
+        ir_sub(ctx, tiler.row_count, ir_mul_int(ctx, tiler.tile_number, tiler.height));
+    const IrNode *is_short =
+        ir_or(ctx, ir_binary_int(ctx, IR_LE, rows, int_ceil_div(tiler.height, 2)),
+              ir_binary_int(ctx, IR_LT, tiler.row_count, tiler.height));
+    if (tiler.height > 2)
+        body = ir_if(ctx, is_short, half_tiles(tiler, rows), body);
+    tiler.row = axis_fixed(scheduler->arith, "row", 1);
+    body = ir_if(ctx, ir_binary_int(ctx, IR_LE, rows, 1), tile_body(&tiler, false), body);
     return rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, body);
 }
 
