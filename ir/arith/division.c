@@ -53,6 +53,31 @@ static Split split_by(Arith *arith, const Polynomial *a, const Polynomial *quoti
     return (Split){quotient, rest, is_zero(rest) || is_below(arith, rest, b)};
 }
 
+/* The rest may lie within one period of the literal `b`, though not the first. */
+static Split within_period(Arith *arith, const Polynomial *a, Split parts, const Polynomial *b) {
+    if (parts.is_complete || !parts.rest)
+        return parts;
+    ArithBounds bounds = polynomial_bounds(arith, parts.rest);
+    int64_t period = int_floor_div(bounds.min, b->constant);
+    if (bounds.min == INT64_MIN || bounds.max == INT64_MAX ||
+        period != int_floor_div(bounds.max, b->constant))
+        return parts;
+    return split_by(arith, a, polynomial_shift(arith, parts.quotient, period), b);
+}
+
+/* Rounds each coefficient to a multiple of the divisor. That reads a matrix at another width, as
+ * the relative positions of attention do: i * 9 + j is i * 10 + (j - i). */
+static const Polynomial *nearest_quotient(Arith *arith, const Polynomial *a, int64_t divisor) {
+    const Polynomial *quotient = polynomial_constant(arith, 0);
+    VECTOR_EACH (const Term, term, *a) {
+        int64_t whole = int_floor_div(term->coefficient, divisor),
+                rest = term->coefficient % divisor + (term->coefficient % divisor < 0) * divisor;
+        quotient = polynomial_add(arith, quotient, whole + (rest > divisor / 2),
+                                  polynomial_term(arith, 1, term->factors));
+    }
+    return quotient;
+}
+
 static Split split(Arith *arith, const Polynomial *a, const Polynomial *b) {
     Term leading = b->count ? *polynomial_innermost_term(arith, b) : (Term){b->constant, IR_EMPTY};
     Split parts = split_by(arith, a, polynomial_quotient(arith, a, leading), b);
@@ -62,13 +87,12 @@ static Split split(Arith *arith, const Polynomial *a, const Polynomial *b) {
         return split_by(arith, a, polynomial_constant(arith, 0), b);
     if (b->count || b->constant < 0)
         return parts;
-    /* The rest may lie within one period, though not the first. */
-    ArithBounds bounds = polynomial_bounds(arith, parts.rest);
-    int64_t period = int_floor_div(bounds.min, b->constant);
-    if (bounds.min == INT64_MIN || bounds.max == INT64_MAX ||
-        period != int_floor_div(bounds.max, b->constant))
+    parts = within_period(arith, a, parts, b);
+    if (parts.is_complete)
         return parts;
-    return split_by(arith, a, polynomial_shift(arith, parts.quotient, period), b);
+    Split skewed =
+        within_period(arith, a, split_by(arith, a, nearest_quotient(arith, a, b->constant), b), b);
+    return skewed.is_complete ? skewed : parts;
 }
 
 /* Finds a factor of the divisor by which `a` splits completely: (i * 4 + j) // 12 is i // 3. */
@@ -200,18 +224,22 @@ static const Polynomial *rejoin_at(Arith *arith, const Polynomial *a, const Term
         arith, a, term, scale, polynomial_multiply(arith, quotient, low.divisor), low.dividend);
     if (result || !is_positive(arith, low))
         return result;
-    /* x // 4 % 8 * 4 + x % 4 is x % 32. */
+    /* (x // 4 + s) % 8 * 4 + x % 4 is (x + s * 4) % 32. */
     VECTOR_EACH (const Term, other, *a)
         IR_EACH (IrNode, factor, other->factors) {
             Division high;
-            if (result || other == term || !match_atom(arith, factor, IR_FLOOR_MOD, &high) ||
-                !polynomial_equal(high.dividend, quotient))
+            if (result || other == term || !match_atom(arith, factor, IR_FLOOR_MOD, &high))
                 continue;
+            const Polynomial *shift = polynomial_add(arith, high.dividend, -1, quotient);
+            if (!shift || count_divisions(shift))
+                continue;
+            const Polynomial *whole = polynomial_add(
+                arith, low.dividend, 1, polynomial_multiply(arith, shift, low.divisor));
             const Polynomial *period = polynomial_multiply(arith, low.divisor, high.divisor);
             result = try_identity(
                 arith, a, term, scale,
                 polynomial_multiply(arith, polynomial_atom(arith, factor), low.divisor),
-                polynomial_floor_mod(arith, low.dividend, period));
+                polynomial_floor_mod(arith, whole, period));
         }
     return result;
 }

@@ -49,6 +49,20 @@ static int indexing_dimension(IrContext *ctx, const Stage *stage, const IrLoad *
     return -1;
 }
 
+/* Whether a product, in vectors along `index`, would gather from a matrix for each lane. */
+static bool would_gather(const Kernel *kernel, const Stage *stage, const IrNode *index) {
+    IrContext *ctx = kernel->ctx;
+    IR_EACH (IrLoad, load,
+             contraction_product(stage, stage->value) ? stage_loads(ctx, stage, NULL) : IR_EMPTY) {
+        int position = ir_list_find(load->indices, index);
+        if (!map_has(&kernel->moved, load->buffer) && position >= 0 &&
+            ir_list_last(load->indices) == axis_var(axes_last(stage->spatial)) &&
+            position < load->indices.count - 1)
+            return true;
+    }
+    return false;
+}
+
 /* The dimension of the stage's output that indexes the moved dimension of its largest operand. A
  * permutation that only brings the channels to the front leaves them where they are. */
 static int followed_dimension(const Kernel *kernel, const Stage *stage) {
@@ -63,9 +77,13 @@ static int followed_dimension(const Kernel *kernel, const Stage *stage) {
     if (!leader)
         return -1;
     int moved = moved_dimension(&kernel->moved, leader->buffer), rank = leader->indices.count;
-    if (moved >= 0)
-        return indexing_dimension(kernel->ctx, stage, leader, moved);
-    bool permutes = !stage->init && rank > 2 && rank == stage->indices.count &&
+    if (moved >= 0) {
+        int dimension = indexing_dimension(kernel->ctx, stage, leader, moved);
+        return dimension >= 0 && would_gather(kernel, stage, stage->indices.items[dimension])
+                   ? -1
+                   : dimension;
+    }
+    bool permutes = !stage->init && rank > 2 && rank <= stage->indices.count &&
                     ir_list_last(leader->indices) == stage->indices.items[CHANNELS] &&
                     ir_as_var(stage->indices.items[CHANNELS]);
     return permutes ? CHANNELS : -1;

@@ -33,7 +33,10 @@ static bool can_spare(Scheduler *scheduler, const Stage *stage, const IrAxis *ax
     if (plan_is_tiled(scheduler, &grouped, &contraction))
         return ir_list_find(contraction.batch, &axis->node) >= 0 &&
                !plan_reads_only_weights(scheduler, contraction.right);
-    if (transposes_along(scheduler, stage, axis))
+    /* Within the loop, weights would not be packed ahead of time. */
+    if (transposes_along(scheduler, stage, axis) ||
+        (contraction_match(scheduler->ctx, &grouped, &contraction) && contraction.rows.count &&
+         plan_reads_only_weights(scheduler, contraction.left)))
         return false;
     const IrLoad *operand = operand_largest(scheduler->ctx, stage->value);
     bool is_contiguous = operand && operand_runs_along(scheduler->arith, operand, axis);

@@ -93,15 +93,20 @@ static bool window_absorbs(Scheduler *scheduler, const Stage *inlined, const Sta
 }
 
 /* A CPU's register tiles would test for padding in their inner loop. Winograd's transform tests
- * each pixel once, and a GPU's tiles do so as they fill shared memory. */
+ * each pixel once, paired tiles copy their rows, and a GPU's tiles do so as they fill shared
+ * memory. */
 static bool absorbs(Scheduler *scheduler, Stage reduction, const Stage *padding) {
     if (scheduler->target->gpu)
         return true;
     plan_channel_groups(scheduler, &reduction);
     bool is_tiled = plan_is_tiled(scheduler, &reduction, &(Contraction){0});
     stage_inline(scheduler->ctx, &reduction, padding);
-    return is_tiled ? plan_winograd(scheduler, &reduction, &(Group){0})
-                    : window_absorbs(scheduler, &reduction, padding);
+    if (!is_tiled)
+        return window_absorbs(scheduler, &reduction, padding);
+    Contraction contraction;
+    return plan_winograd(scheduler, &reduction, &(Group){0}) ||
+           (contraction_match(scheduler->ctx, &reduction, &contraction) &&
+            plan_tiles(scheduler, reduction, contraction).method == METHOD_PAIRED_TILES);
 }
 
 void plan_paddings(Scheduler *scheduler, Pipeline *pipeline) {

@@ -23,6 +23,14 @@ static bool has_fit_weights(const Scheduler *scheduler, const Stage *stage, cons
            !plan_keeps_encoded(ctx, right, stage_axes(ctx, stage));
 }
 
+/* Each row is copied in vectors along its terms. */
+static bool has_long_runs(const Scheduler *scheduler, const Stage *stage, const IrNode *left) {
+    const IrLoad *load = operand_largest(scheduler->ctx, left);
+    IrList terms = plan_order_terms(scheduler, stage->reduce, load);
+    return operand_run_length(scheduler->arith, &load->node, terms) >=
+           target_lanes(scheduler->target, DTYPE_FLOAT32);
+}
+
 static bool is_eligible(const Scheduler *scheduler, const Stage *stage,
                         const Contraction *contraction) {
     IrContext *ctx = scheduler->ctx;
@@ -33,6 +41,7 @@ static bool is_eligible(const Scheduler *scheduler, const Stage *stage,
            ir_int_or(axes_count(ctx, contraction->columns), 0) >= FEWEST_COLUMNS &&
            ir_as_int(axes_count(ctx, contraction->batch)) &&
            size_estimate(ctx, contraction->rows) >= FEWEST_ROWS &&
+           has_long_runs(scheduler, stage, contraction->left) &&
            has_fit_weights(scheduler, stage, contraction->right);
 }
 

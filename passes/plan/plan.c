@@ -82,6 +82,7 @@ Plan plan_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     Plan plan = {0};
     if (!plan_stencils(scheduler, &pipeline, &plan)) {
         plan_epilogues(scheduler, &pipeline);
+        plan_taps(scheduler, &pipeline);
         plan_paddings(scheduler, &pipeline);
         plan = plan_groups(scheduler, &pipeline);
     }

@@ -23,6 +23,7 @@ typedef struct {
      * before that loop. May be NULL. */
     const Map *weights;
     bool is_in_parallel; /* Within a parallel loop, or on a GPU within one block. */
+    IrList groups;       /* The axes of loops around, along which a weight differs. */
     Choices *choices;    /* May be NULL. */
     Section *ahead;      /* Work on `weights` alone. */
     Section *section;    /* Where a rule puts its result. */

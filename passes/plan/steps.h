@@ -13,6 +13,9 @@ void plan_epilogues(Scheduler *scheduler, Pipeline *pipeline);
 /* Whether the stage has the shape of the last reduction before it. */
 bool plan_could_be_epilogue(const Pipeline *pipeline, const Stage *stage);
 
+/* taps.c. Makes a convolution that mostly reads padding a product for each tap. */
+void plan_taps(Scheduler *scheduler, Pipeline *pipeline);
+
 /* inlining.c */
 /* Lets reductions read through their padding, where that is no slower than a padded copy. */
 void plan_paddings(Scheduler *scheduler, Pipeline *pipeline);

@@ -95,12 +95,12 @@ static double likely_tiles(const Scheduler *scheduler, const Stage *stage,
     IrList rows = convolution->contraction.rows;
     int rank = (int)int_min(int_max(stage->indices.count - 2, 1 + !!convolution->sides[0].axis),
                             rows.count);
+    int64_t channels = (int64_t)size_estimate(
+        ctx, ir_list_append(ctx, convolution->contraction.batch, &convolution->channel->node));
     double tiles =
         size_of_batch(ctx, ir_list_slice(rows, 0, rows.count - rank), scheduler->target->gpu);
     IR_EACH (IrAxis, row, ir_list_slice(rows, rows.count - rank, rows.count)) {
-        const IrNode *extent =
-            ir_int64(ctx, size_of_image_side(ctx, row->extent,
-                                             ir_int_or(convolution->channel->extent, 0), rank));
+        const IrNode *extent = ir_int64(ctx, size_of_image_side(ctx, row->extent, channels, rank));
         for (int i = 0; i < 2; i++)
             if (results > 1 && row == convolution->sides[i].axis)
                 extent = count_tiles(ctx, extent, &convolution->sides[i], results);
@@ -198,14 +198,16 @@ static bool has_large_convolution(Scheduler *scheduler, const Stage *stage, Conv
     return window_match_convolution(scheduler->arith, stage, out) &&
            plan_reads_only_weights(scheduler, out->contraction.right) &&
            size_estimate(scheduler->ctx, out->contraction.rows) >= 1 &&
+           ir_int_or(axes_count(scheduler->ctx, out->contraction.batch), 0) >= 1 &&
            ir_int_or(out->channel->extent, 0) >= FEWEST_CHANNELS &&
            ir_int_or(out->filter->extent, 0) >= FEWEST_CHANNELS &&
            int_max(out->sides[0].window, out->sides[1].window) <= LONGEST_WINDOW;
 }
 
+/* With one group, too. */
 static bool is_three_by_three(const Convolution *convolution) {
     return convolution->sides[0].window == 3 && convolution->sides[1].window == 3 &&
-           !convolution->others.count;
+           !convolution->others.count && !convolution->contraction.batch.count;
 }
 
 /* A widened input has tensor cores for the direct sum, which are faster. */

@@ -14,6 +14,8 @@ Scheduler rule_when_known(const Scheduler *scheduler, const IrNode *value) {
 const IrNode *rule_pack(Scheduler *scheduler, const char *name, const IrNode *value, IrList axes) {
     IrContext *ctx = scheduler->ctx;
     Scheduler packer = rule_when_known(scheduler, value);
+    if (packer.section != scheduler->section)
+        axes = ir_list_concat(ctx, scheduler->groups, axes);
     return rule_add_stage(&packer, stage_of(ctx, name, value, axes_used_by(ctx, value, axes)));
 }
 

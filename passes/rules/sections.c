@@ -19,6 +19,7 @@ Scheduler rule_enter(const Scheduler *scheduler, Section *section, bool is_in_pa
 Scheduler rule_ahead(const Scheduler *scheduler) {
     Scheduler ahead = rule_enter(scheduler, scheduler->ahead, scheduler->ahead->is_in_parallel);
     ahead.choices = NULL;
+    ahead.groups = IR_EMPTY;
     return ahead;
 }
 

@@ -35,6 +35,23 @@ bool window_has_masks(IrContext *ctx, const Stage *stage) {
            window_is_padded_along(ctx, stage, column);
 }
 
+bool window_narrow(Arith *arith, Interior *interior, const IrNode *guard, const IrAxis *axis) {
+    IrContext *ctx = arith_context(arith);
+    const IrBinary *test = ir_as_binary(guard);
+    const IrNode *stride, *rest;
+    if (!test || (test->op != IR_LT && test->op != IR_LE) ||
+        !dtype_equal(ir_dtype(test->left), DTYPE_INT64) ||
+        !arith_split_linear(arith, ir_sub(ctx, test->left, test->right), axis->var, &stride, &rest))
+        return false;
+    /* The guard is now stride * axis + rest < 0. */
+    rest = ir_add_int(ctx, rest, -(test->op == IR_LE));
+    if (ir_is_int(stride, 1))
+        interior->end = ir_min(ctx, interior->end, ir_mul_int(ctx, rest, -1));
+    if (ir_is_int(stride, -1))
+        interior->begin = ir_max(ctx, interior->begin, ir_add_int(ctx, rest, 1));
+    return ir_is_int(stride, 1) || ir_is_int(stride, -1);
+}
+
 /* How far the input moves for one step of `offset`, in the first dimension that it indexes. */
 static int64_t find_dilation(Arith *arith, const IrNode *input, const IrAxis *offset) {
     const IrNode *stride, *rest;
@@ -77,10 +94,22 @@ static void find_sides(Arith *arith, Convolution *out) {
     }
 }
 
+int window_channel_dimension(IrContext *ctx, const Convolution *convolution,
+                             const IrAxis *channel) {
+    IrList indices = operand_largest(ctx, convolution->input)->indices,
+           groups = convolution->contraction.batch;
+    for (int i = 0; i < indices.count; i++)
+        if (indices.items[i] == axis_var(channel) ||
+            (ir_contains(ctx, indices.items[i], axis_var(channel)) &&
+             axes_appear_in(ctx, indices.items[i], groups)))
+            return i;
+    return -1;
+}
+
 bool window_match_convolution(Arith *arith, const Stage *stage, Convolution *out) {
     IrContext *ctx = arith_context(arith);
     Contraction contraction;
-    if (!contraction_match(ctx, stage, &contraction) || contraction.batch.count ||
+    if (!contraction_match(ctx, stage, &contraction) || contraction.batch.count > 1 ||
         contraction.columns.count != 1 || ir_int_or(axes_count(ctx, stage->reduce), 0) < 1 ||
         !window_slides(ctx, stage, contraction.left, contraction.rows))
         return false;
@@ -92,7 +121,7 @@ bool window_match_convolution(Arith *arith, const Stage *stage, Convolution *out
                          .input = contraction.left};
     find_sides(arith, out);
     IR_EACH (IrAxis, axis, out->others)
-        if (stage_position(operand_largest(ctx, contraction.left)->indices, axis) >= 0)
+        if (window_channel_dimension(ctx, out, axis) >= 0)
             out->channel = axis;
     if (!out->channel || !out->sides[1].axis)
         return false;

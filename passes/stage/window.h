@@ -18,14 +18,21 @@ bool window_is_padded_along(IrContext *ctx, const Stage *stage, const IrAxis *ax
  * unrolled to make each mask a constant. */
 bool window_has_masks(IrContext *ctx, const Stage *stage);
 
+/* The part of an axis in which the guards that depend on it hold. */
+typedef struct {
+    const IrNode *begin, *end;
+} Interior;
+/* Narrows `interior` to where `guard` holds, if that compares the axis with a bound. */
+bool window_narrow(Arith *arith, Interior *interior, const IrNode *guard, const IrAxis *axis);
+
 /* An axis of the results along which a window slides one step at a time. */
 typedef struct {
     const IrAxis *axis, *offset; /* Both are NULL for a side that does not exist. */
     int64_t window, dilation;
 } WindowSide;
 
-/* A convolution with one group, and a stride of 1 along some axis. The filters are the
- * contraction's columns. */
+/* A convolution with a stride of 1 along some axis. Its groups are the contraction's batch, and the
+ * filters of one group its columns. */
 typedef struct {
     Contraction contraction;
     WindowSide sides[2]; /* Down and across. With only one such axis, that counts as across. */
@@ -35,5 +42,7 @@ typedef struct {
 } Convolution;
 
 bool window_match_convolution(Arith *arith, const Stage *stage, Convolution *out);
+/* The dimension of the input that `channel` indexes, alone or within its group. Or else -1. */
+int window_channel_dimension(IrContext *ctx, const Convolution *convolution, const IrAxis *channel);
 
 #endif

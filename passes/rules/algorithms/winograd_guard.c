@@ -41,14 +41,15 @@ void winograd_measure(Winograd *winograd) {
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const Convolution *convolution = &winograd->convolution;
-    IrList pixels = pixel_axes(winograd);
-    Stage image =
-        peak_stage(ctx, "peaks", winograd_pixel(winograd, ir_axis_vars(ctx, pixels)), pixels,
-                   ir_list_append(ctx, convolution->others, &convolution->channel->node));
+    IrList pixels = pixel_axes(winograd), groups = convolution->contraction.batch;
+    Stage image = peak_stage(ctx, "peaks", winograd_pixel(winograd, ir_axis_vars(ctx, pixels)),
+                             ir_list_concat(ctx, groups, pixels),
+                             ir_list_append(ctx, convolution->others, &convolution->channel->node));
     winograd->pixel_peaks = emit_peaks(*scheduler, image);
     Stage weights =
         peak_stage(ctx, "weight_peak", convolution->contraction.right, IR_EMPTY,
-                   ir_list_insert(ctx, winograd->stage.reduce, 0, &convolution->filter->node));
+                   ir_list_concat(ctx, ir_list_append(ctx, groups, &convolution->filter->node),
+                                  winograd->stage.reduce));
     winograd->weight_peak = emit_peaks(rule_ahead(scheduler), weights);
 }
 
@@ -84,7 +85,8 @@ static const IrNode *find_extremes(const Winograd *winograd, const IrBuffer *lar
                  *across = axis_fixed(scheduler->arith, "across", winograd->sides[1].results);
     IrList position = winograd_position(winograd, axis_var(down), axis_var(across)),
            column = IR_LIST(ctx, axis_var(across));
-    const IrNode *pixel = ir_load(ctx, winograd->pixel_peaks, position);
+    IrList group = ir_axis_vars(ctx, winograd->convolution.contraction.batch);
+    const IrNode *pixel = ir_load(ctx, winograd->pixel_peaks, ir_list_concat(ctx, group, position));
     const IrVar *window = ir_scalar_var(ctx, "window", DTYPE_INT32);
     const IrNode *none = ir_highest(ctx, DTYPE_INT32);
     const IrNode *if_stored =

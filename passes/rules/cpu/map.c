@@ -85,31 +85,6 @@ static const IrNode *row_loop(Scheduler *scheduler, const Stage *stage, const Ir
     return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(axes.items[0]), body);
 }
 
-/* The part of a row in which the guards that depend on it hold. */
-typedef struct {
-    const IrNode *begin, *end;
-} Interior;
-
-/* Narrows `interior` to where `guard` holds, if that compares the axis with a bound. */
-static bool narrow_to(Scheduler *scheduler, Interior *interior, const IrNode *guard,
-                      const IrAxis *axis) {
-    IrContext *ctx = scheduler->ctx;
-    const IrBinary *test = ir_as_binary(guard);
-    const IrNode *stride, *rest;
-    if (!test || (test->op != IR_LT && test->op != IR_LE) ||
-        !dtype_equal(ir_dtype(test->left), DTYPE_INT64) ||
-        !arith_split_linear(scheduler->arith, ir_sub(ctx, test->left, test->right), axis->var,
-                            &stride, &rest))
-        return false;
-    /* The guard is now stride * axis + rest < 0. */
-    rest = ir_add_int(ctx, rest, -(test->op == IR_LE));
-    if (ir_is_int(stride, 1))
-        interior->end = ir_min(ctx, interior->end, ir_mul_int(ctx, rest, -1));
-    if (ir_is_int(stride, -1))
-        interior->begin = ir_max(ctx, interior->begin, ir_add_int(ctx, rest, 1));
-    return ir_is_int(stride, 1) || ir_is_int(stride, -1);
-}
-
 static const IrNode *row_part(Scheduler *scheduler, const IrAxis *axis, const IrNode *begin,
                               const IrNode *end, const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
@@ -137,7 +112,7 @@ static const IrNode *row_in_parts(Scheduler *scheduler, const Stage *stage, cons
     const IrNode *plain = body;
     IR_EACH (IrNode, guard,
              gathers_at_edges(scheduler, stage, axis) ? stage_guards(ctx, body) : IR_EMPTY)
-        if (narrow_to(scheduler, &interior, guard, axis))
+        if (window_narrow(scheduler->arith, &interior, guard, axis))
             plain = ir_substitute(ctx, plain, guard, ir_bool(ctx, true));
     if (plain == body)
         return NULL;

@@ -208,7 +208,8 @@ static const IrNode *with_channels_last(Winograd *winograd, const IrNode *input)
     Scheduler *scheduler = winograd->scheduler;
     IrContext *ctx = scheduler->ctx;
     const IrLoad *load = operand_largest(ctx, input);
-    int dimension = load ? stage_position(load->indices, winograd->convolution.channel) : -1;
+    int dimension =
+        window_channel_dimension(ctx, &winograd->convolution, winograd->convolution.channel);
     if (dimension < 0 || dimension == load->indices.count - 1)
         return input;
     return cpu_read_transposed(scheduler, input, load->buffer, dimension);
@@ -256,8 +257,11 @@ void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     bool has_blocks = group->winograd.block_tiles > 0;
     int64_t size = has_blocks ? group->winograd.block_tiles : ir_int_or(tiles, 0);
     Pieces blocks = cut_into_blocks(scheduler, tiles, size);
+    IrList groups = winograd.convolution.contraction.batch;
     Section section = {0};
-    Scheduler inner = rule_enter(scheduler, &section, scheduler->is_in_parallel || has_blocks);
+    Scheduler inner =
+        rule_enter(scheduler, &section, scheduler->is_in_parallel || has_blocks || groups.count);
+    inner.groups = groups;
     winograd.scheduler = &inner;
     winograd.transformed = add_points(&winograd, "transformed", size, true);
     winograd.products = add_points(&winograd, "products", size, false);
@@ -266,7 +270,8 @@ void cpu_rule_winograd(Scheduler *scheduler, const Group *group) {
     Group products = winograd_products(&winograd);
     rule_group(&inner, &products);
     transform_output(&winograd, blocks.position);
+    IrList tasks = ir_list_append(ctx, groups, &blocks.outer->node);
     rule_emit(scheduler,
-              rule_task_nest(scheduler, &group->stage, IR_LIST(ctx, &blocks.outer->node),
+              rule_task_nest(scheduler, &group->stage, tasks,
                              plan_thread_work(scheduler, &group->stage), rule_close(ctx, section)));
 }
