@@ -118,8 +118,9 @@ static const IrNode *epilogue(const Tiler *tiler, const IrNode *is_own_row) {
                     ir_sequence(ctx, IR_LIST(ctx, save,
                                              rule_loop(scheduler, IR_LOOP_SERIAL, tiler->row,
                                                        ir_if(ctx, is_own_row, row, NULL)))));
-    if (!plan_choose_flag(scheduler, &tiler->stage, "tile_contraction.unroll_epilogue",
-                          cost_of_formula(ctx, tiler->stage.finish) <= CHEAP_EPILOGUE))
+    bool is_half = !ir_is_int(tiler->row_offset, 0);
+    if (is_half || !plan_choose_flag(scheduler, &tiler->stage, "tile_contraction.unroll_epilogue",
+                                     cost_of_formula(ctx, tiler->stage.finish) <= CHEAP_EPILOGUE))
         return looped;
     row = over_row(tiler, store_element(tiler, tiler->totals, tiler_column(tiler)));
     const IrNode *is_whole = arith_simplify(
@@ -321,10 +322,13 @@ static const IrNode *loop_over_tiles(Tiler tiler) {
     const IrNode *is_short =
         ir_or(ctx, ir_binary_int(ctx, IR_LE, rows, int_ceil_div(tiler.height, 2)),
               ir_binary_int(ctx, IR_LT, tiler.row_count, tiler.height));
-    if (tiler.height > 2)
+    /* The pixels of an image are seldom one, and each kind of tile takes time to compile. */
+    bool has_single = tiler.contraction.rows.count <= 2;
+    if (tiler.height > 2 || !has_single)
         body = ir_if(ctx, is_short, half_tiles(tiler, rows), body);
     tiler.row = axis_fixed(scheduler->arith, "row", 1);
-    body = ir_if(ctx, ir_binary_int(ctx, IR_LE, rows, 1), tile_body(&tiler, false), body);
+    if (has_single)
+        body = ir_if(ctx, ir_binary_int(ctx, IR_LE, rows, 1), tile_body(&tiler, false), body);
     return rule_loop(scheduler, IR_LOOP_SERIAL, tiler.tile, body);
 }
 
