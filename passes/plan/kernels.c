@@ -7,10 +7,11 @@
  * view, so it stays in a group only between two of its kernels. Nothing joins in front of a split,
  * whose parts can be read where they lie.
  *
- * There are three exceptions. Attention takes the permutations around it, and a concatenation of
+ * There are four exceptions. Attention takes the permutations around it, and a concatenation of
  * rows before it, which only change its indices. A reduction of each row to one value, as in a
  * norm, fuses with maps on both sides. A concatenation of contractions stays alone, so that they
- * can write straight into it. */
+ * can write straight into it. A shuffle of channels keeps its reshapes, and takes a concatenation
+ * before it, so that it is one copy in any layout. */
 #include "passes/plan/kernels.h"
 
 #include "ir/arith/arith.h"
@@ -273,9 +274,29 @@ static bool can_be_filled(Graph *graph, const IrScope *scope, const IrKernelCall
     return has_contraction;
 }
 
+/* The binding's one use, if that can be fused. Or else NULL. */
+static Vertex *only_user(const Graph *graph, const Vertex *vertex) {
+    return vertex && !vertex->escapes && vertex->users.count == 1
+               ? &graph->vertices[vertex->users.items[0]]
+               : NULL;
+}
+
+/* Whether the binding is reshaped, permuted and reshaped back. If so, the reshapes count as
+ * kernels. */
+static bool keep_shuffle_whole(Graph *graph, const Vertex *vertex) {
+    Vertex *first = only_user(graph, vertex), *permutation = only_user(graph, first),
+           *last = only_user(graph, permutation);
+    if (!last || first->role != KERNEL_RESHAPE || !is_permutation(permutation) ||
+        last->role != KERNEL_RESHAPE || !has_same_shape(vertex->type, last->type))
+        return false;
+    first->is_view = last->is_view = false;
+    return true;
+}
+
 static void isolate_concatenations(Graph *graph, const IrScope *scope) {
     for (int i = 0; i < graph->count; i++)
-        if (graph->vertices[i].role == KERNEL_CONCATENATES &&
+        if (!keep_shuffle_whole(graph, &graph->vertices[i]) &&
+            graph->vertices[i].role == KERNEL_CONCATENATES &&
             can_be_filled(graph, scope,
                           ir_as_kernel_call(ir_as_binding(scope->bindings.items[i])->value)))
             graph->vertices[i].pattern = KERNEL_OPAQUE;

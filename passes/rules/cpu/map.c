@@ -159,7 +159,7 @@ void cpu_rule_map(Scheduler *scheduler, const Group *group) {
         rule_emit(scheduler, ir_store(ctx, stage.output, stage.indices, stage.value));
         return;
     }
-    if (cpu_transpose(scheduler, &stage))
+    if (cpu_interleave(scheduler, &stage) || cpu_transpose(scheduler, &stage))
         return;
     split_at_groups(scheduler, &stage);
     last = axes_last(stage.spatial);

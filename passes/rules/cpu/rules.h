@@ -16,6 +16,9 @@ bool cpu_transpose(Scheduler *scheduler, Stage *map);
 const IrNode *cpu_read_transposed(Scheduler *scheduler, const IrNode *node, const IrBuffer *buffer,
                                   int dimension);
 
+/* interleave.c. Writes a map that takes its elements from a few rows in turn, or returns false. */
+bool cpu_interleave(Scheduler *scheduler, const Stage *map);
+
 /* window.c. Writes a reduction as small tiles of results. */
 void cpu_window(Scheduler *scheduler, Stage *stage);
 
