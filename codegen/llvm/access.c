@@ -2,6 +2,7 @@
  */
 #include "codegen/cuda/device.h"
 #include "codegen/llvm/lane_pattern.h"
+#include "codegen/llvm/table.h"
 #include "ir/statement.h"
 
 typedef struct {
@@ -308,6 +309,9 @@ static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
         lane_pattern_find(emitter->ctx, access->offset, &pattern) &&
         pattern.span < 2 * (int64_t)access->dtype.lanes)
         return patterned_load(emitter, access, pattern);
+    if (!ramp && !broadcast && table_fits_registers(emitter, access->buffer, access->dtype.lanes))
+        return table_emit_lookup(emitter, emit_expression(emitter, &access->buffer->node),
+                                 emit_index(emitter, access->offset));
     if (access->mask || (!ramp && !broadcast))
         return masked_access(emitter, access, NULL);
     if (broadcast)

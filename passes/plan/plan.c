@@ -81,6 +81,7 @@ Plan plan_pipeline(Scheduler *scheduler, Pipeline pipeline) {
     IrList unwritten = unwritten_temporaries(scheduler->ctx, &pipeline);
     Plan plan = {0};
     if (!plan_stencils(scheduler, &pipeline, &plan)) {
+        plan_tables(scheduler, &pipeline);
         plan_epilogues(scheduler, &pipeline);
         plan_taps(scheduler, &pipeline);
         plan_paddings(scheduler, &pipeline);

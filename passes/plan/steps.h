@@ -7,6 +7,9 @@
 /* stencil/stencil.c. Plans a whole pipeline of stencils, or returns false for any other. */
 bool plan_stencils(Scheduler *scheduler, const Pipeline *pipeline, Plan *out);
 
+/* tables.c. Looks costly functions of a byte up in tables, whose stages go first. */
+void plan_tables(Scheduler *scheduler, Pipeline *pipeline);
+
 /* epilogues.c */
 /* Gives each reduction the map that alone reads it. */
 void plan_epilogues(Scheduler *scheduler, Pipeline *pipeline);

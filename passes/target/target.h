@@ -89,6 +89,11 @@ static inline bool target_has_masks(const Target *target, DType dtype) {
     return target->vector_bytes >= (dtype.bits >= 32 ? 32 : 64);
 }
 
+/* Whether it can look bytes up in a table of 256 that its registers hold, as AVX-512 can. */
+static inline bool target_permutes_tables(const Target *target) {
+    return target->vector_bytes == 64;
+}
+
 /* The vector multiply-adds, and also the loads, that a core starts in a cycle. */
 static inline int target_multipliers(const Target *target) {
     return target->has_one_multiplier ? 1 : 2;

@@ -15,8 +15,7 @@ typedef struct {
     int lanes;
 } Interleaver;
 
-/* The largest literal that the map divides its last axis by, in a formula that also uses the rest.
- */
+/* The largest literal that the map divides its last axis by. */
 static int64_t count_rows(IrContext *ctx, const Stage *stage, const IrAxis *axis) {
     int64_t count = 0;
     IR_EACH (IrBinary, division, ir_collect(ctx, stage->value, IR_BINARY))
@@ -118,8 +117,22 @@ static const IrNode *one_step(const Interleaver *interleaver, const IrNode *star
     return ir_allocate(ctx, apart, ir_allocate(ctx, joined, ir_sequence(ctx, ir_finish(steps))));
 }
 
-bool cpu_interleave(Scheduler *scheduler, const Stage *map) {
+/* A last axis of a few elements already counts the rows, so it joins the one before it. */
+static Stage with_long_axis(Scheduler *scheduler, Stage map) {
     IrContext *ctx = scheduler->ctx;
+    int count = map.spatial.count;
+    if (count < 2 || ir_int_or(axes_last(map.spatial)->extent, INT32_MAX) > MOST_ROWS)
+        return map;
+    IrList pair = ir_list_slice(map.spatial, count - 2, count);
+    const IrAxis *both = axis_create(scheduler->arith, "both", axes_count(ctx, pair));
+    stage_substitute(ctx, &map, ir_axis_vars(ctx, pair), axes_digits(ctx, pair, axis_var(both)));
+    map.spatial = ir_list_append(ctx, ir_list_slice(map.spatial, 0, count - 2), &both->node);
+    return map;
+}
+
+bool cpu_interleave(Scheduler *scheduler, const Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const Stage merged = with_long_axis(scheduler, *stage), *map = &merged;
     Interleaver interleaver = {scheduler, map, axes_last(map->spatial),
                                .lanes = target_lanes(scheduler->target, map->output->dtype)};
     if (dtype_is_bool(map->output->dtype) || !find_rows(&interleaver))

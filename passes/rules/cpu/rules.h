@@ -17,7 +17,7 @@ const IrNode *cpu_read_transposed(Scheduler *scheduler, const IrNode *node, cons
                                   int dimension);
 
 /* interleave.c. Writes a map that takes its elements from a few rows in turn, or returns false. */
-bool cpu_interleave(Scheduler *scheduler, const Stage *map);
+bool cpu_interleave(Scheduler *scheduler, const Stage *stage);
 
 /* window.c. Writes a reduction as small tiles of results. */
 void cpu_window(Scheduler *scheduler, Stage *stage);
