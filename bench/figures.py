@@ -1,4 +1,4 @@
-"""Measures the figures that are not times: Winograd's error, and the planned storage."""
+"""Measures the figures that are not times: the error of faster algorithms, and the planned storage."""
 
 import argparse
 import ast
@@ -17,7 +17,13 @@ from bench.harness import BUILD
 from bench.workload import export
 
 # The channels, the side of the image, and the window.
-CONVOLUTIONS = [(64, 56, (3, 3)), (256, 14, (3, 3)), (64, 56, (5, 5)), (128, 56, (1, 7))]
+CONVOLUTIONS = [
+    (64, 56, (3, 3)),
+    (256, 14, (3, 3)),
+    (64, 56, (5, 5)),
+    (128, 56, (1, 7)),
+    (1024, 14, (1, 1)),
+]
 LENGTHS = [1, 10, 100, 1000]
 
 
@@ -91,8 +97,8 @@ def main() -> None:
     options = parser.parse_args()
     irc, cache = options.irc.resolve(), options.cache.resolve()
     for channels, size, window in CONVOLUTIONS:
-        winograd, direct = convolution_errors(channels, size, window, irc, cache)
-        print(f"{window} on {channels}x{size}x{size}: Winograd {winograd:.1e}, direct {direct:.1e}")
+        default, strict = convolution_errors(channels, size, window, irc, cache)
+        print(f"{window} on {channels}x{size}x{size}: default {default:.1e}, strict {strict:.1e}")
     for name in GROUPS["models"]:
         print(f"{name}: storage is {worst_storage_ratio(name, irc, cache):.3f} of what is alive")
 

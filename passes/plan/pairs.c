@@ -45,12 +45,21 @@ static bool is_eligible(const Scheduler *scheduler, const Stage *stage,
            has_fit_weights(scheduler, stage, contraction->right);
 }
 
+/* A schedule that gives a plain tile its shape means to have that tile. */
+static bool wants_plain_tile(const Scheduler *scheduler, const Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    Decisions wanted = scheduler->choices ? scheduler->choices->wanted : (Decisions){0};
+    return decisions_find(wanted, stage->name, ir_intern(ctx, "tile_contraction.vectors")) ||
+           decisions_find(wanted, stage->name, ir_intern(ctx, "tile_contraction.rows"));
+}
+
 Group plan_tiles(Scheduler *scheduler, Stage stage, Contraction contraction) {
     IrContext *ctx = scheduler->ctx;
+    bool is_preferred =
+        repays(size_estimate(ctx, stage.reduce), size_estimate(ctx, contraction.columns)) &&
+        !wants_plain_tile(scheduler, &stage);
     bool has_pairs = is_eligible(scheduler, &stage, &contraction) &&
-                     plan_choose_flag(scheduler, &stage, "choose_algorithm.pairs",
-                                      repays(size_estimate(ctx, stage.reduce),
-                                             size_estimate(ctx, contraction.columns)));
+                     plan_choose_flag(scheduler, &stage, "choose_algorithm.pairs", is_preferred);
     return (Group){has_pairs ? METHOD_PAIRED_TILES : METHOD_TILES, stage,
                    .contraction = contraction};
 }

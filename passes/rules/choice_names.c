@@ -73,6 +73,8 @@ const char *choice_meaning(const Decision *decision) {
         {"tile_contraction.vectors", "The vectors in a row of the register tile"},
         {"tile_on_threads.parts", "The blocks of threads that share the terms of a tile"},
         {"tile_on_threads.shape", "A block's rows, columns and terms at a time"},
+        {"tile_pairs.rows", "The rows of the register tile"},
+        {"tile_pairs.vectors", "The vectors in a row of the register tile"},
         {"tile_stencil.columns", "The columns of the tile"},
         {"tile_stencil.rows", "The rows of the tile"},
         {"tile_stencil.vectors", "The vectors in one step along a row"},

@@ -20,11 +20,15 @@ enum {
     MOST_PAIRED_VECTORS = 3, /* Each takes three registers for its weights. */
 };
 
+static int most_vectors(const Tiler *tiler) {
+    return tiler->pairs ? MOST_PAIRED_VECTORS : CPU_TILE_MOST_VECTORS;
+}
+
 /* A symbolic count may be one row, which waits for its weights and reads more strips at once
  * faster. */
 static int preferred_vectors(const Tiler *tiler, const Target *target, double rows,
                              double columns) {
-    int most = tiler->pairs ? MOST_PAIRED_VECTORS : CPU_TILE_MOST_VECTORS;
+    int most = most_vectors(tiler);
     bool wants_most =
         tiler->pairs && !ir_as_int(tiler->row_count) && columns >= 4 * most * tiler->lanes;
     return cpu_tile_best(target, ir_dtype(tiler->stage.total), rows, columns, wants_most ? most : 1,
@@ -40,14 +44,15 @@ static CpuTile choose_shape(const Tiler *tiler) {
     double rows = size_estimate(scheduler->ctx, tiler->contraction.rows),
            columns = size_estimate(scheduler->ctx, tiler->contraction.columns);
     int vectors = (int)plan_choose(
-        scheduler, &tiler->stage, "tile_contraction.vectors",
+        scheduler, &tiler->stage, tiler->pairs ? "tile_pairs.vectors" : "tile_contraction.vectors",
         preferred_vectors(tiler, target, rows, columns),
         candidates_between(scheduler->ctx, 1,
-                           (int64_t)fmin(CPU_TILE_MOST_VECTORS, ceil(columns / tiler->lanes))));
+                           (int64_t)fmin(most_vectors(tiler), ceil(columns / tiler->lanes))));
     CpuTile shape = cpu_tile_best(target, dtype, rows, columns, vectors, vectors);
     /* One row too many spills little, and can still gain by dividing the rows evenly. */
     shape.rows = (int)plan_choose(
-        scheduler, &tiler->stage, "tile_contraction.rows", shape.rows,
+        scheduler, &tiler->stage, tiler->pairs ? "tile_pairs.rows" : "tile_contraction.rows",
+        shape.rows,
         candidates_between(scheduler->ctx, 1,
                            (int64_t)fmin(cpu_tile_most_rows(target, vectors) + 1, rows)));
     return shape;
