@@ -1,4 +1,4 @@
-"""Measures the figures that are not times: the error of faster algorithms, and the planned storage."""
+"""Measures the figures that are not times: the error of faster algorithms, and the storage."""
 
 import argparse
 import ast
