@@ -12,6 +12,7 @@
 #include "passes/graph/overlap.h"
 #include "passes/plan/cost/work.h"
 #include "passes/plan/weights.h"
+#include "passes/rules/cpu/rules.h"
 #include "passes/rules/gpu/auto_schedule.h"
 #include "passes/rules/rules.h"
 #include "passes/schedule/steps.h"
@@ -61,6 +62,13 @@ static void move_steps_outward(Schedule *schedule, const IrNode *statement) {
         SCHEDULE_TAKE(schedule, "reorder", ir_array(ctx, axes_move_back(ctx, vars, 0)));
 }
 
+/* A reduction in a block would have its init moved, which changes more than the loop's kind. */
+static void vectorize_as_written(Schedule *schedule, const IrFor *loop) {
+    if (!SCHEDULE_TAKE(schedule, "vectorize", &loop->var->node) &&
+        !ir_contains_kind(schedule->ctx, loop->body, IR_BLOCK))
+        SCHEDULE_TAKE(schedule, "vectorize_reduction", &loop->var->node);
+}
+
 /* Returns the steps that it took. */
 static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc *kernel,
                                           IrList buffers, const IrNode *statement) {
@@ -83,7 +91,7 @@ static Schedule schedule_loops_as_written(Scheduler *scheduler, const IrPrimFunc
     IR_EACH (IrFor, loop, ir_collect(ctx, statement, IR_FOR))
         if (ir_int_or(loop->extent, INT32_MAX) >= FEWEST_LANES &&
             !ir_contains_kind(ctx, loop->body, IR_FOR))
-            SCHEDULE_TAKE(&schedule, "vectorize", &loop->var->node);
+            vectorize_as_written(&schedule, loop);
     bool may_be_large = work_repays_threads(ctx, scheduler->arith, outer) != NULL;
     if (ir_contains_kind(ctx, outer->body, IR_FOR) &&
         plan_is_worth_threads(scheduler,
@@ -109,13 +117,28 @@ static bool is_named(const Choices *choices, const Stage *stage) {
     return false;
 }
 
-/* A file sends a lone stage to the rules by naming it, so each must leave a decision. */
-static void schedule_lone_stage(Scheduler *scheduler, Stage stage, const IrNode *statement) {
+static bool goes_to_rules(const Scheduler *scheduler, AutoExtent extent, const Stage *stage) {
+    return extent != AUTO_NAMED_STAGES || is_named(scheduler->choices, stage);
+}
+
+/* Returns false unless the rules take the statement, as a stage or a scan. A file sends it to them
+ * by naming it, so each must leave a decision. */
+static bool schedule_by_rule(Scheduler *scheduler, AutoExtent extent, const IrNode *statement) {
     Choices *choices = scheduler->choices;
     int count = choices ? choices->made.count : 0;
-    schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
+    Stage stage;
+    Scan scan;
+    if (stage_read(scheduler->ctx, scheduler->arith, statement, &stage) &&
+        goes_to_rules(scheduler, extent, &stage))
+        schedule_stages(scheduler, (Pipeline){.stages = {&stage, 1, 1}}, statement);
+    else if (scan_read(scheduler->arith, statement, &scan) &&
+             goes_to_rules(scheduler, extent, &scan.stage) && cpu_scan(scheduler, scan))
+        stage = scan.stage;
+    else
+        return false;
     if (choices && choices->made.count == count)
         plan_choose(scheduler, &stage, "apply_rules.enabled", true, (Candidates){0});
+    return true;
 }
 
 /* `loops` receives the steps on the statements that are not stages, and may be NULL. */
@@ -127,15 +150,12 @@ static void schedule_each(Scheduler *scheduler, const IrPrimFunc *kernel, AutoEx
     /* A weight's packing moves to the top, which a write to that weight would forbid. */
     scheduler->weights = NULL;
     IR_EACH (IrNode, statement, body.statements) {
-        Stage stage;
         Schedule taken = {0};
         int mark = arith_mark(scheduler->arith);
-        if (stage_read(ctx, scheduler->arith, statement, &stage) &&
-            (extent != AUTO_NAMED_STAGES || is_named(scheduler->choices, &stage)))
-            schedule_lone_stage(scheduler, stage, statement);
-        else if (extent != AUTO_EVERYTHING)
+        bool is_done = schedule_by_rule(scheduler, extent, statement);
+        if (!is_done && extent != AUTO_EVERYTHING)
             ir_push(ctx, &scheduler->section->statements, statement);
-        else
+        else if (!is_done)
             taken = schedule_loops_as_written(
                 scheduler, kernel, body.statements.count < 64 ? body.buffers : IR_EMPTY, statement);
         arith_restore(scheduler->arith, mark);

@@ -3,9 +3,19 @@
 #define IRC_PASSES_RULES_CPU_RULES_H
 
 #include "passes/rules/rules.h"
+#include "passes/stage/scan.h"
 
 Rule cpu_rule_map, cpu_rule_prefetching_map, cpu_rule_reduce, cpu_rule_dots, cpu_rule_tiles,
     cpu_rule_integer_tiles, cpu_rule_winograd, cpu_rule_shared_loop, cpu_rule_stencil;
+
+/* map.c. Writes a map, and gathers whatever it looks up. */
+void cpu_map_directly(Scheduler *scheduler, Stage stage);
+
+/* lookups.c. Writes a map whose channels or rows look up the same positions, or returns false. */
+bool cpu_lookups(Scheduler *scheduler, const Stage *map);
+
+/* scan.c. Returns false, having written nothing, for a scan that is as fast as it stands. */
+bool cpu_scan(Scheduler *scheduler, Scan scan);
 
 /* transpose.c */
 /* Writes a map whose largest operand is transposed, or returns false. It may then have made the
