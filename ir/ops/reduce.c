@@ -165,6 +165,10 @@ static const IrType *position_type(Op *op) {
     return op_tensor_type(op, DTYPE_INT64, op_reduced_shape(&axes));
 }
 
+DType op_position_dtype(const IrNode *length) {
+    return ir_int_or(length, INT64_MAX) < INT32_MAX ? DTYPE_INT32 : DTYPE_INT64;
+}
+
 /* Finds the extreme, and then the first position that holds it. A NaN is the extreme, as in NumPy.
  */
 static void position_kernel(Op *op) {
@@ -179,9 +183,7 @@ static void position_kernel(Op *op) {
         ir_or(ctx, ir_eq(ctx, value, op_read(op, extreme, first->index)), op_is_nan(ctx, value));
     const IrNode *position =
         op_flatten_index(ctx, axes.reduced, op_pick(ctx, index, axes.is_reduced, true));
-    /* Twice as many narrow positions fit in a vector. */
-    DType dtype =
-        ir_int_or(ir_product(ctx, axes.reduced), INT64_MAX) < INT32_MAX ? DTYPE_INT32 : DTYPE_INT64;
+    DType dtype = op_position_dtype(ir_product(ctx, axes.reduced));
     reduce_to_extreme(
         &axes, first, IR_MIN,
         ir_select(ctx, matches, ir_cast(ctx, dtype, position), ir_highest(ctx, dtype)));

@@ -19,6 +19,8 @@ OpAxes op_named_axes(Op *op);
 IrList op_reduced_shape(const OpAxes *axes);
 
 IrList op_kept_index(const OpAxes *axes, IrList index);
+/* For positions in a line: int32 if that is known to do, since twice as many fit in a vector. */
+DType op_position_dtype(const IrNode *length);
 
 typedef const IrNode *OpTermRule(IrContext *ctx, const IrNode *value);
 const IrNode *op_square(IrContext *ctx, const IrNode *value);

@@ -1,5 +1,7 @@
 #include "ir/ops/steps.h"
 
+#include "ir/traversal/rewrite.h"
+
 const OpTensor *op_scratch(OpStage *stage, const char *name, DType dtype, IrList shape) {
     return op_temporary(stage->op, name, dtype,
                         ir_list_concat(stage->op->ctx, stage->shape, shape));
@@ -28,5 +30,5 @@ const IrNode *op_counter(IrContext *ctx, const char *name) {
 
 const IrNode *op_for(IrContext *ctx, const IrNode *counter, const IrNode *extent,
                      const IrNode *body) {
-    return ir_loop(ctx, IR_LOOP_SERIAL, ir_as_var(counter), extent, body);
+    return ir_clone(ctx, ir_loop(ctx, IR_LOOP_SERIAL, ir_as_var(counter), extent, body));
 }

@@ -19,6 +19,7 @@ const IrNode *op_assign(IrContext *ctx, const IrNode *load, const IrNode *value)
 const IrNode *op_increment(IrContext *ctx, const IrNode *load);
 
 const IrNode *op_counter(IrContext *ctx, const char *name);
+/* The loop gets a copy of `counter`, so one counter may serve several. */
 const IrNode *op_for(IrContext *ctx, const IrNode *counter, const IrNode *extent,
                      const IrNode *body);
 
