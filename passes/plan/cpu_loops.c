@@ -10,6 +10,8 @@
 
 /* A block has a multiple of BLOCK_UNIT rows, which most tiles divide. */
 enum { BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
+/* Rows of fewer than LONG_ROW elements go through the stages SHORT_ROWS at a time. */
+enum { LONG_ROW = 256, SHORT_ROWS = 16 };
 
 /* Whether the stage is a transposition whose squares would run along `axis` and the last together.
  */
@@ -41,11 +43,49 @@ static bool can_spare(Scheduler *scheduler, const Stage *stage, const IrAxis *ax
            stage->spatial.count + stage->reduce.count == 1;
 }
 
+/* Maps that share only an inner axis of the last are tables that its outer axes all read. They are
+ * too small to repay taking it out of its order in memory. */
+static bool keeps_order(const Pipeline *pipeline, const IrAxis *axis) {
+    VECTOR_EACH (const Stage, stage, pipeline->stages)
+        if (stage->init)
+            return true;
+    return pipeline_last(pipeline)->spatial.items[0] == &axis->node;
+}
+
 static bool can_all_spare(Scheduler *scheduler, const Pipeline *pipeline, IrList axes) {
     for (int i = 0; i < axes.count; i++)
         if (!can_spare(scheduler, &pipeline->stages.items[i], ir_as_axis(axes.items[i])))
             return false;
-    return axes.count > 0;
+    return axes.count > 0 && keeps_order(pipeline, axes_last(axes));
+}
+
+/* In one short row, each stage would wait for the last results of the one before. Several rows hide
+ * that wait, and what is computed once for each then fills a vector. */
+static bool has_short_rows(Scheduler *scheduler, const Pipeline *pipeline) {
+    bool reduces = false;
+    VECTOR_EACH (const Stage, stage, pipeline->stages) {
+        if (stage->reduce.count > 1 || stage->spatial.count > 2 ||
+            (stage->spatial.count == 2 &&
+             ir_int_or(axes_last(stage->spatial)->extent, INT32_MAX) >= LONG_ROW) ||
+            plan_is_tiled(scheduler, stage, &(Contraction){0}))
+            return false;
+        reduces |= stage->reduce.count;
+    }
+    return reduces;
+}
+
+/* Leaves the stages one row of `axes`, or a block of short ones. Returns the axis that counts
+ * those.
+ */
+static const IrAxis *take_rows(Scheduler *scheduler, Pipeline *pipeline, IrList axes) {
+    const IrAxis *row = axes_last(axes);
+    if (!has_short_rows(scheduler, pipeline)) {
+        pipeline_restrict(scheduler->ctx, pipeline, axes, axis_var(row), NULL, 1);
+        return row;
+    }
+    Pieces blocks = axis_cut(scheduler->arith, row->extent, SHORT_ROWS, "block", "row");
+    pipeline_restrict(scheduler->ctx, pipeline, axes, blocks.position, blocks.inner, SHORT_ROWS);
+    return blocks.outer;
 }
 
 /* Takes the axes that all stages share out of them, and returns those. */
@@ -58,10 +98,8 @@ static IrList share_axes(Scheduler *scheduler, Pipeline *pipeline) {
         IrList axes = pipeline_shared_axes(scheduler->arith, pipeline, axis);
         if (can_all_spare(scheduler, pipeline, axes) &&
             plan_choose_flag(scheduler, pipeline_last(pipeline),
-                             arena_format(ctx->arena, "fuse_stages.share_axis%d", i), true)) {
-            pipeline_restrict(ctx, pipeline, axes, axis_var(axis), NULL, 1);
-            ir_push(ctx, &shared, &axis->node);
-        }
+                             arena_format(ctx->arena, "fuse_stages.share_axis%d", i), true))
+            ir_push(ctx, &shared, &take_rows(scheduler, pipeline, axes)->node);
     }
     return ir_finish(shared);
 }

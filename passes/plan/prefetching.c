@@ -7,7 +7,7 @@
 #include "support/cache_line.h"
 
 /* The operations for each element that hide a fetch, and the shortest row that is worth it. */
-enum { COSTLY = 10, FEWEST_LINES = 8 };
+enum { COSTLY = 10, FEWEST_LINES = 4 };
 
 /* Whether `load` runs along a row of a tensor that the cache is unlikely to hold. */
 static bool is_far_row(Scheduler *scheduler, const IrLoad *load, const IrAxis *row,
@@ -19,28 +19,49 @@ static bool is_far_row(Scheduler *scheduler, const IrLoad *load, const IrAxis *r
            ir_is_int(operand_stride(scheduler->arith, load, column), 1);
 }
 
-/* The elements to fetch, in terms of the axis of `map`. */
+/* The last row or block has no next one, and a block before it may be longer. */
+static const IrNode *within_buffer(IrContext *ctx, const IrNode *element, const IrAxis *row) {
+    const IrLoad *load = ir_as_load(element);
+    IrList indices = load->indices;
+    for (int i = 0; i < indices.count; i++) {
+        const IrNode *index = indices.items[i],
+                     *last = ir_add_int(ctx, load->buffer->shape.items[i], -1);
+        if (ir_contains(ctx, index, axis_var(row)))
+            indices = ir_list_with(ctx, indices, i,
+                                   ir_binary_int(ctx, IR_MAX, ir_min(ctx, index, last), 0));
+    }
+    return ir_load(ctx, load->buffer, indices);
+}
+
+/* The elements to fetch, in terms of the axes of `map`. */
 static IrList find_fetches(Scheduler *scheduler, const Stage *map, const Stage *last,
                            const IrAxis *row) {
     IrContext *ctx = scheduler->ctx;
     const IrAxis *column = axes_last(map->spatial), *stored = axes_last(last->spatial);
-    const IrNode *next =
-        ir_min(ctx, ir_add_int(ctx, axis_var(row), 1), ir_add_int(ctx, row->extent, -1));
+    const IrNode *next = ir_add_int(ctx, axis_var(row), 1);
     IrVector fetches = {0};
     IR_EACH (IrLoad, load, stage_loads(ctx, map, NULL))
         if (is_far_row(scheduler, load, row, column))
-            ir_push(ctx, &fetches, ir_substitute(ctx, &load->node, axis_var(row), next));
+            ir_push(ctx, &fetches,
+                    within_buffer(ctx, ir_substitute(ctx, &load->node, axis_var(row), next), row));
     const IrNode *result = stage_result(ctx, last);
-    if (last->spatial.count == 1 && stored->extent == column->extent &&
+    if (last->spatial.count == map->spatial.count && stored->extent == column->extent &&
         is_far_row(scheduler, ir_as_load(result), row, stored))
-        ir_push(ctx, &fetches, ir_substitute(ctx, result, axis_var(stored), axis_var(column)));
+        ir_push(ctx, &fetches,
+                ir_substitute_all(ctx, result, ir_axis_vars(ctx, last->spatial),
+                                  ir_axis_vars(ctx, map->spatial)));
     return ir_finish(fetches);
+}
+
+/* Whether the map covers one row, or the block of rows that it shares with the last stage. */
+static bool covers_rows(const Stage *map, const Stage *last) {
+    return map->spatial.count == 1 || (map->spatial.count == 2 && last->spatial.count &&
+                                       map->spatial.items[0] == last->spatial.items[0]);
 }
 
 static bool can_hide_fetches(const Scheduler *scheduler, const Stage *map) {
     IrContext *ctx = scheduler->ctx;
-    if (map->spatial.count != 1 || cost_of_formula(ctx, map->value) < COSTLY ||
-        stage_guards(ctx, map->value).count)
+    if (cost_of_formula(ctx, map->value) < COSTLY || stage_guards(ctx, map->value).count)
         return false;
     double bytes =
         (double)ir_int_or(axes_last(map->spatial)->extent, 0) * dtype_bytes(map->output->dtype);
@@ -50,7 +71,8 @@ static bool can_hide_fetches(const Scheduler *scheduler, const Stage *map) {
 void plan_prefetching(Scheduler *scheduler, Plan *body, const IrAxis *row) {
     Group *last = &body->groups.items[body->groups.count - 1];
     for (Group *group = body->groups.items; group < last; group++) {
-        if (group->method != METHOD_MAP || !can_hide_fetches(scheduler, &group->stage))
+        if (group->method != METHOD_MAP || !covers_rows(&group->stage, &last->stage) ||
+            !can_hide_fetches(scheduler, &group->stage))
             continue;
         IrList fetches = find_fetches(scheduler, &group->stage, &last->stage, row);
         if (fetches.count &&
