@@ -12,8 +12,16 @@
 
 /* A long reduction with fewer results than this is cut into pieces of so many terms. */
 enum { PIECE = 16384, FEW_RESULTS = 4 };
+/* A row of fewer terms is not worth the adding up of a vector's lanes. */
+enum { FEWEST_TERMS = 6 };
 /* A sweep covers a multiple of SWEEP_UNIT columns, whose totals stay in the first cache. */
-enum { SWEPT_ROWS = 4, SWEEP_UNIT = 64, LONGEST_SWEEP = 2048 };
+enum {
+    SWEPT_ROWS = 4,
+    SWEEP_UNIT = 64,
+    SHORTEST_SWEEP = 512,
+    SYMBOLIC_SWEEP = 1024,
+    LONGEST_SWEEP = 2048
+};
 
 static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vectors, double work) {
     IrContext *ctx = scheduler->ctx;
@@ -38,55 +46,92 @@ static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vecto
                                         ir_allocate(ctx, buffer, body)));
 }
 
+/* The columns of one band: a share of each thread that is at most LONGEST_SWEEP. */
+static int64_t band_size(const Scheduler *scheduler, const IrAxis *columns) {
+    int64_t extent = ir_int_or(columns->extent, 0),
+            count = int_round_up(int_ceil_div(extent, LONGEST_SWEEP), plan_threads(scheduler));
+    return extent ? int_round_up(int_ceil_div(extent, count), SWEEP_UNIT) : SYMBOLIC_SWEEP;
+}
+
+/* Combines `count` rows, from the one numbered `first`, with the totals. */
+static const IrNode *sweep(Scheduler *scheduler, const Stage *stage, const IrLoad *total,
+                           const IrNode *first, int count) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *value = &total->node, *depth = axis_var(axes_last(stage->reduce));
+    for (int i = 0; i < count; i++)
+        value = ir_combine(ctx, stage->reduction, value,
+                           ir_substitute(ctx, stage->value, depth, ir_add_int(ctx, first, i)));
+    return ir_store(ctx, total->buffer, total->indices, value);
+}
+
 /* Sums the rows of a matrix that is too large for the cache into totals in memory, a few long rows
  * at a time, since the CPU fetches those ahead far better than the short rows of a tile. */
-static void reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
+static const IrNode *reduce_in_sweeps(Scheduler *scheduler, const Stage *stage) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *whole = axes_last(stage->spatial), *depth = axes_last(stage->reduce);
-    int64_t columns = ir_int_or(whole->extent, 0), threads = plan_threads(scheduler),
-            count = int_round_up(int_ceil_div(columns, LONGEST_SWEEP), threads),
-            size = int_round_up(int_ceil_div(columns, count), SWEEP_UNIT);
+    const IrAxis *whole = axes_last(stage->spatial);
+    const IrNode *depth = axes_last(stage->reduce)->extent;
+    int64_t size = band_size(scheduler, whole);
     Pieces bands = axis_cut(scheduler->arith, whole->extent, size, "band", "column");
     const IrAxis *group = axis_create(scheduler->arith, "group",
-                                      ir_binary_int(ctx, IR_FLOOR_DIV, depth->extent, SWEPT_ROWS)),
+                                      ir_binary_int(ctx, IR_FLOOR_DIV, depth, SWEPT_ROWS)),
                  *rest = axis_create(scheduler->arith, "rest",
-                                     ir_binary_int(ctx, IR_FLOOR_MOD, depth->extent, SWEPT_ROWS));
+                                     ir_binary_int(ctx, IR_FLOOR_MOD, depth, SWEPT_ROWS));
     const IrBuffer *totals =
         rule_buffer(scheduler, "totals", ir_dtype(stage->total), (int64_t[]){size, 0});
-    IrList index = IR_LIST(ctx, axis_var(bands.inner));
-    const IrNode *total = ir_load(ctx, totals, index), *several = total;
-    for (int i = 0; i < SWEPT_ROWS; i++)
-        several = ir_combine(
-            ctx, stage->reduction, several,
-            ir_substitute(ctx, stage->value, axis_var(depth),
-                          ir_add_int(ctx, ir_mul_int(ctx, axis_var(group), SWEPT_ROWS), i)));
-    const IrNode *one =
-        ir_substitute(ctx, stage->value, axis_var(depth),
-                      ir_add(ctx, ir_mul_int(ctx, group->extent, SWEPT_ROWS), axis_var(rest)));
+    const IrLoad *total = ir_as_load(ir_load(ctx, totals, IR_LIST(ctx, axis_var(bands.inner))));
+    const IrNode *late = ir_add(ctx, ir_mul_int(ctx, group->extent, SWEPT_ROWS), axis_var(rest));
     const IrNode *parts[] = {
-        ir_store(ctx, totals, index, stage->init), ir_store(ctx, totals, index, several),
-        ir_store(ctx, totals, index, ir_combine(ctx, stage->reduction, total, one)),
-        rule_finish(scheduler, stage, total)};
+        ir_store(ctx, totals, total->indices, stage->init),
+        sweep(scheduler, stage, total, ir_mul_int(ctx, axis_var(group), SWEPT_ROWS), SWEPT_ROWS),
+        sweep(scheduler, stage, total, late, 1), rule_finish(scheduler, stage, &total->node)};
     for (int i = 0; i < COUNT_OF(parts); i++)
         parts[i] = rule_loop(scheduler, IR_LOOP_VECTORIZED, bands.inner,
                              ir_substitute(ctx, parts[i], axis_var(whole), bands.position));
     parts[1] = rule_loop(scheduler, IR_LOOP_SERIAL, group, parts[1]);
     parts[2] = rule_loop(scheduler, IR_LOOP_SERIAL, rest, parts[2]);
-    rule_emit(scheduler,
-              rule_task_nest(
-                  scheduler, stage, IR_LIST(ctx, &bands.outer->node),
-                  plan_thread_work(scheduler, stage),
-                  ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)}))));
+    IrList tasks = ir_list_with(ctx, stage->spatial, stage->spatial.count - 1, &bands.outer->node);
+    return rule_task_nest(
+        scheduler, stage, tasks, plan_thread_work(scheduler, stage),
+        ir_allocate(ctx, totals, ir_sequence(ctx, (IrList){parts, COUNT_OF(parts)})));
 }
 
-static bool wants_sweeps(Scheduler *scheduler, const Stage *stage) {
-    double columns = (double)ir_int_or(axes_last(stage->spatial)->extent, 0);
-    return stage->spatial.count == 1 && stage->reduce.count == 1 && columns >= 8 * SWEEP_UNIT &&
-           !stage->reduction.keeps_nan &&
-           plan_choose_flag(scheduler, stage, "choose_algorithm.sweeps",
-                            columns * size_estimate(scheduler->ctx, stage->reduce) *
-                                    dtype_bytes(ir_dtype(stage->total)) >
-                                scheduler->target->level2_bytes);
+/* The condition under which the matrix is wide, and too large for the cache. */
+static const IrNode *needs_sweeps(Scheduler *scheduler, const Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *columns = axes_last(stage->spatial)->extent,
+                 *terms = ir_mul(ctx, columns, axes_count(ctx, stage->reduce));
+    int64_t room = scheduler->target->level2_bytes / dtype_bytes(ir_dtype(stage->total));
+    return arith_simplify(scheduler->arith,
+                          ir_and(ctx, ir_binary_int(ctx, IR_GE, columns, SHORTEST_SWEEP),
+                                 ir_binary_int(ctx, IR_GT, terms, room)));
+}
+
+/* Whether the terms are the rows of one matrix, and not a window or a product's shared operand. */
+static bool can_sweep(Scheduler *scheduler, const Stage *stage, const IrLoad *operand) {
+    IrContext *ctx = scheduler->ctx;
+    return stage->reduce.count == 1 &&
+           ir_int_or(axes_last(stage->spatial)->extent, SHORTEST_SWEEP) >= SHORTEST_SWEEP &&
+           axes_used_by(ctx, &operand->node, stage->spatial).count == stage->spatial.count &&
+           !window_slides(ctx, stage, stage->value, stage->spatial);
+}
+
+/* With symbolic sizes, the program chooses between the two. */
+static void sweeps_or_tiles(Scheduler *scheduler, Stage *stage) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *is_large = needs_sweeps(scheduler, stage);
+    if (!plan_choose_flag(scheduler, stage, "choose_algorithm.sweeps",
+                          !ir_is_int(is_large, false))) {
+        cpu_window(scheduler, stage);
+        return;
+    }
+    const IrNode *loops = reduce_in_sweeps(scheduler, stage);
+    if (!ir_as_int(is_large)) {
+        Section tiles = {0};
+        Scheduler inner = rule_enter(scheduler, &tiles, scheduler->is_in_parallel);
+        cpu_window(&inner, stage);
+        loops = ir_if(ctx, is_large, loops, rule_close(ctx, tiles));
+    }
+    rule_emit(scheduler, loops);
 }
 
 /* Gives threads pieces of a long reduction that has too few results to share, and leaves `stage` to
@@ -126,10 +171,13 @@ void cpu_rule_reduce(Scheduler *scheduler, const Group *group) {
     const IrAxis *inner = axes_last(stage.reduce), *last = axes_last(stage.spatial);
     int lanes = target_lanes(scheduler->target, ir_dtype(stage.total));
     bool may_reorder = plan_may_reorder(scheduler, &stage);
-    bool is_long = may_reorder && ir_int_or(inner->extent, lanes) >= lanes;
     bool runs_along = operand && ir_is_int(operand_stride(scheduler->arith, operand, inner), 1);
     bool runs_across =
         last && operand && ir_is_int(operand_stride(scheduler->arith, operand, last), 1);
+    /* Vectors across a symbolic number of rows would be gathered under a mask, which is slow. */
+    bool would_gather = last && runs_along && !runs_across && !ir_as_int(last->extent);
+    bool is_long =
+        may_reorder && ir_int_or(inner->extent, lanes) >= (would_gather ? FEWEST_TERMS : lanes);
     if (may_reorder && runs_along && wants_pieces(scheduler, &stage))
         reduce_pieces(scheduler, &stage);
     if (!last || plan_choose_flag(scheduler, &stage, "choose_algorithm.reduce_along",
@@ -140,8 +188,8 @@ void cpu_rule_reduce(Scheduler *scheduler, const Group *group) {
                      plan_choose(scheduler, &stage, "reduce_along.in_vectors", is_long,
                                  candidates_between(scheduler->ctx, 0, may_reorder)),
                      plan_thread_work(scheduler, &stage));
-    else if (runs_across && wants_sweeps(scheduler, &stage))
-        reduce_in_sweeps(scheduler, &stage);
+    else if (runs_across && can_sweep(scheduler, &stage, operand))
+        sweeps_or_tiles(scheduler, &stage);
     else
         cpu_window(scheduler, &stage);
 }
