@@ -208,43 +208,61 @@ static Taps resize_taps(Scaling scaling, const IrNode *position) {
     return (Taps){taps.positions, ir_finish(scaled)};
 }
 
-/* Interpolates `source` along one axis. The taps of each output position are worked out once. */
-static const IrNode *interpolate(const OpLayout *layout, int axis, const OpTensor *source,
-                                 IrList index) {
+/* The taps of each output position along one axis, worked out once. */
+typedef struct {
+    const OpTensor *firsts, *weights[MOST_TAPS];
+    int count;
+} TapTables;
+
+static TapTables tabulate_taps(Scaling scaling) {
+    Op *op = scaling.op;
+    DType dtype = op->inputs[0].dtype.bits > 32 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
+    IrList shape = IR_LIST(op->ctx, scaling.to);
+    OpStage *stage = op_stage(op, "first_tap", shape);
+    Taps taps = resize_taps(scaling, stage->index.items[0]);
+    TapTables tables = {op_compute(stage, taps.positions.items[0]), .count = taps.weights.count};
+    for (int i = 0; i < tables.count; i++) {
+        stage = op_stage(op, "weight", shape);
+        const IrNode *weight = resize_taps(scaling, stage->index.items[0]).weights.items[i];
+        tables.weights[i] = op_compute(stage, ir_cast(op->ctx, dtype, weight));
+    }
+    return tables;
+}
+
+/* Interpolates `source` along one axis. */
+static const IrNode *interpolate(const OpLayout *layout, int axis, const TapTables *tables,
+                                 const OpTensor *source, IrList index) {
     Op *op = layout->op;
     IrContext *ctx = op->ctx;
-    Scaling scaling = scaling_along(layout, axis);
-    DType dtype = op->inputs[0].dtype.bits > 32 ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
-    IrList shape = IR_LIST(ctx, scaling.to), at = ir_list_slice(index, 2 + axis, 3 + axis);
-    OpStage *first = op_stage(op, "first_tap", shape);
-    Taps taps = resize_taps(scaling, first->index.items[0]);
-    const OpTensor *firsts = op_compute(first, taps.positions.items[0]);
+    IrList at = ir_list_slice(index, 2 + axis, 3 + axis);
     IrVector terms = {0};
-    for (int i = 0; i < taps.weights.count; i++) {
-        OpStage *table = op_stage(op, "weight", shape);
-        const IrNode *weight = resize_taps(scaling, table->index.items[0]).weights.items[i];
-        const OpTensor *weights = op_compute(table, ir_cast(ctx, dtype, weight));
-        const IrNode *position =
-            op_clamp(ctx, ir_add_int(ctx, op_read(op, firsts, at), i), scaling.from);
+    for (int i = 0; i < tables->count; i++) {
+        const IrNode *weight = op_read(op, tables->weights[i], at);
+        const IrNode *position = op_clamp(ctx, ir_add_int(ctx, op_read(op, tables->firsts, at), i),
+                                          scaling_along(layout, axis).from);
         const IrNode *pixel = op_read(
             op, source, op_layout_index(layout, ir_list_with(ctx, index, 2 + axis, position)));
-        ir_push(ctx, &terms, weighted(ctx, ir_cast(ctx, dtype, pixel), op_read(op, weights, at)));
+        ir_push(ctx, &terms, weighted(ctx, ir_cast(ctx, ir_dtype(weight), pixel), weight));
     }
     return sum_of(ctx, ir_finish(terms));
 }
 
-/* The weights are separable, so each axis has a stage, from the innermost. */
+/* The weights are separable, so each axis has a stage, from the innermost. The tables come first,
+ * so that those stages can share a loop over the channels. */
 static const IrNode *interpolated_pixel(const OpLayout *layout, IrList index) {
     Op *op = layout->op;
+    TapTables tables[OP_LAYOUT_MOST_AXES] = {0};
+    for (int axis = 0; axis < op->info->variant; axis++)
+        tables[axis] = tabulate_taps(scaling_along(layout, axis));
     const OpTensor *source = &op->inputs[0];
     IrList shape = op_standard_shape(layout, 0);
     for (int axis = op->info->variant - 1; axis > 0; axis--) {
         shape = ir_list_with(op->ctx, shape, 2 + axis, op->inputs[1].shape.items[axis]);
         OpStage *stage = op_stage(op, "resized", op_layout_shape(layout, shape));
-        source = op_compute(
-            stage, interpolate(layout, axis, source, op_standard_index(layout, stage->index)));
+        source = op_compute(stage, interpolate(layout, axis, &tables[axis], source,
+                                               op_standard_index(layout, stage->index)));
     }
-    return interpolate(layout, 0, source, index);
+    return interpolate(layout, 0, &tables[0], source, index);
 }
 
 static const IrNode *resize_element(Op *op, IrList output_index) {

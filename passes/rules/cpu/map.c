@@ -175,9 +175,8 @@ static void split_at_groups(Scheduler *scheduler, Stage *stage) {
     stage_simplify_loads(scheduler->arith, stage);
 }
 
-void cpu_rule_map(Scheduler *scheduler, const Group *group) {
+void cpu_map_directly(Scheduler *scheduler, Stage stage) {
     IrContext *ctx = scheduler->ctx;
-    Stage stage = group->stage;
     stage.spatial = stage_merge_axes(scheduler->arith, &stage, stage.spatial);
     const IrAxis *last = axes_last(stage.spatial);
     if (!last) {
@@ -203,4 +202,9 @@ void cpu_rule_map(Scheduler *scheduler, const Group *group) {
     body = parts ? parts : row_loop(scheduler, &stage, last, body);
     body = rule_unswitch(ctx, body, guards, IR_LIST(ctx, &last->node));
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, outer, work, body));
+}
+
+void cpu_rule_map(Scheduler *scheduler, const Group *group) {
+    if (group->stage.spatial.count < 2 || !cpu_lookups(scheduler, &group->stage))
+        cpu_map_directly(scheduler, group->stage);
 }
