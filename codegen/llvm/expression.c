@@ -231,6 +231,27 @@ static IrWalkStep emit_pure_part(const IrNode *node, void *emitter) {
     return node->kind == IR_BUFFER ? IR_WALK_SKIP : IR_WALK_ENTER;
 }
 
+/* Whether LLVM would merge the arm into its choice, and so make it slower on x86:
+ *   - an extreme under a test for NaN would take four instructions on masks, and not its own one;
+ *   - a load would get a mask, and the CPU would no longer fetch ahead of it. */
+static bool must_stay_whole(IrContext *ctx, const IrSelect *select, const IrNode *arm) {
+    const IrBinary *extreme = ir_as_binary(arm);
+    if (extreme && (extreme->op == IR_MIN || extreme->op == IR_MAX))
+        return extreme->left == select->if_true && !ir_is_pure(extreme->right);
+    return ir_as_load(arm) && !ir_as_load(arm)->mask && !select->is_lazy &&
+           ir_dtype(select->condition).lanes > 1 && !ir_contains(ctx, select->condition, arm);
+}
+
+static LLVMValueRef kept_whole(Emitter *emitter, const IrSelect *select, const IrNode *arm,
+                               LLVMValueRef value) {
+    DType dtype = ir_dtype(arm);
+    if (emitter->is_on_device || !dtype_is_float(dtype) || dtype.bits < 32 ||
+        !must_stay_whole(emitter->ctx, select, arm))
+        return value;
+    LLVMTypeRef type = LLVMTypeOf(value);
+    return emit_llvm_intrinsic(emitter, "llvm.arithmetic.fence", &type, 1, LLVM_VALUES(value));
+}
+
 static LLVMValueRef emit_select(Emitter *emitter, const IrSelect *select) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef condition = emit_expression(emitter, select->condition), values[2];
@@ -241,7 +262,8 @@ static LLVMValueRef emit_select(Emitter *emitter, const IrSelect *select) {
             values[i] = is_eager ? emit_expression(emitter, arms[i])
                                  : emit_arm(emitter, arms[i],
                                             i ? LLVMBuildNot(builder, condition, "") : condition);
-        return LLVMBuildSelect(builder, condition, values[0], values[1], "");
+        return LLVMBuildSelect(builder, condition, kept_whole(emitter, select, arms[0], values[0]),
+                               kept_whole(emitter, select, arms[1], values[1]), "");
     }
     if (emitter->is_on_device)
         ir_walk(emitter->ctx, select->if_true, emit_pure_part, emitter);
