@@ -20,8 +20,7 @@
     X(index) \
     X(create) \
     X(sort) \
-    X(distinct) X(image) X(regions) X(suppression) X(numeric) X(builtin) X(collective) \
-        X(unlowered)
+    X(distinct) X(image) X(regions) X(suppression) X(numeric) X(builtin) X(collective) X(unlowered)
 
 #define DECLARE_FAMILY(name) extern OP_FAMILY(name);
 #define NAME_FAMILY(name) op_family_##name,

@@ -99,22 +99,23 @@ LLVMValueRef math_exp(const Emitter *emitter, LLVMValueRef x) {
     return product(emitter, result, power_of_two(emitter, apply(emitter, LLVMSub, both, half)));
 }
 
-/* log(x) = n * ln(2) + log(1 + f), where x = 2^n * (1 + f). */
-LLVMValueRef math_log(const Emitter *emitter, LLVMValueRef x) {
-    LLVMValueRef magnified = product(emitter, x, real(emitter, 0x1p23f));
-    LLVMValueRef normal = choose(emitter, x, LLVMRealOLT, 0x1p-126f, magnified, x);
-    LLVMValueRef excess =
-        choose(emitter, x, LLVMRealOLT, 0x1p-126f, real(emitter, 23), real(emitter, 0));
+/* The n for which x / 2^n lies between sqrt(1/2) and sqrt(2). */
+static LLVMValueRef nearest_exponent(const Emitter *emitter, LLVMValueRef x) {
+    LLVMValueRef above = apply(emitter, LLVMSub, reinterpret(emitter, emitter->integers, x),
+                               integer(emitter, SQRT_HALF_BITS));
+    return apply(emitter, LLVMAShr, above, integer(emitter, FRACTION_BITS));
+}
 
-    LLVMValueRef bits = reinterpret(emitter, emitter->integers, normal);
-    LLVMValueRef above = apply(emitter, LLVMSub, bits, integer(emitter, SQRT_HALF_BITS));
-    LLVMValueRef exponent = apply(emitter, LLVMAShr, above, integer(emitter, FRACTION_BITS));
-    LLVMValueRef scale = apply(emitter, LLVMShl, exponent, integer(emitter, FRACTION_BITS));
-    LLVMValueRef f = reinterpret(emitter, emitter->floats, apply(emitter, LLVMSub, bits, scale));
-    f = difference(emitter, f, real(emitter, 1));
-    LLVMValueRef n = LLVMBuildSIToFP(emitter->builder, exponent, emitter->floats, "");
-    n = difference(emitter, n, excess);
+/* x / 2^n, where both x and that are normal numbers, or n is 0. */
+static LLVMValueRef scaled_down(const Emitter *emitter, LLVMValueRef x, LLVMValueRef n) {
+    LLVMValueRef step = apply(emitter, LLVMShl, n, integer(emitter, FRACTION_BITS));
+    return reinterpret(emitter, emitter->floats,
+                       apply(emitter, LLVMSub, reinterpret(emitter, emitter->integers, x), step));
+}
 
+/* n * ln(2) + log(1 + f), which is the logarithm of x unless that is not a positive number. */
+static LLVMValueRef log_of_parts(const Emitter *emitter, LLVMValueRef x, LLVMValueRef n,
+                                 LLVMValueRef f) {
     LLVMValueRef square = product(emitter, f, f);
     LLVMValueRef result = multiply_add(emitter, evaluate(emitter, &log_tail, f), square, f);
     result = multiply_add(emitter, n, real(emitter, ln2_low), result);
@@ -122,6 +123,17 @@ LLVMValueRef math_log(const Emitter *emitter, LLVMValueRef x) {
     result = choose(emitter, x, LLVMRealOEQ, INFINITY, x, result);
     result = choose(emitter, x, LLVMRealOEQ, 0, real(emitter, -INFINITY), result);
     return choose(emitter, x, LLVMRealULT, 0, real(emitter, NAN), result);
+}
+
+LLVMValueRef math_log(const Emitter *emitter, LLVMValueRef x) {
+    LLVMValueRef magnified = product(emitter, x, real(emitter, 0x1p23f));
+    LLVMValueRef normal = choose(emitter, x, LLVMRealOLT, 0x1p-126f, magnified, x);
+    LLVMValueRef excess =
+        choose(emitter, x, LLVMRealOLT, 0x1p-126f, real(emitter, 23), real(emitter, 0));
+    LLVMValueRef exponent = nearest_exponent(emitter, normal);
+    LLVMValueRef f = difference(emitter, scaled_down(emitter, normal, exponent), real(emitter, 1));
+    LLVMValueRef n = LLVMBuildSIToFP(emitter->builder, exponent, emitter->floats, "");
+    return log_of_parts(emitter, x, difference(emitter, n, excess), f);
 }
 
 static LLVMValueRef emit_saturating(const Emitter *emitter, const Saturating *form,
@@ -147,14 +159,16 @@ LLVMValueRef math_erf(const Emitter *emitter, LLVMValueRef x) {
     return emit_saturating(emitter, &erf_form, x);
 }
 
-/* The logarithm of the rounded 1 + x, corrected by what the rounding lost. */
+/* The rounded 1 + x only gives n. The fraction is x / 2^n + (1 / 2^n - 1), which keeps the digits
+ * of x. There 1 / 2^n may be subnormal, but 4 / 2^n is not. */
 LLVMValueRef math_log1p(const Emitter *emitter, LLVMValueRef x) {
-    LLVMValueRef one = real(emitter, 1), rounded = sum(emitter, x, one);
-    LLVMValueRef lost = difference(emitter, x, difference(emitter, rounded, one));
-    LLVMValueRef correction =
-        choose(emitter, lost, LLVMRealUEQ, 0, real(emitter, 0), quotient(emitter, lost, rounded));
-    return choose(emitter, rounded, LLVMRealOEQ, 1, x,
-                  sum(emitter, math_log(emitter, rounded), correction));
+    LLVMValueRef rounded = sum(emitter, x, real(emitter, 1));
+    LLVMValueRef exponent = nearest_exponent(emitter, rounded);
+    LLVMValueRef offset = multiply_add(emitter, scaled_down(emitter, real(emitter, 4), exponent),
+                                       real(emitter, 0.25), real(emitter, -1));
+    LLVMValueRef f = sum(emitter, scaled_down(emitter, x, exponent), offset);
+    LLVMValueRef n = LLVMBuildSIToFP(emitter->builder, exponent, emitter->floats, "");
+    return choose(emitter, rounded, LLVMRealOEQ, 1, x, log_of_parts(emitter, rounded, n, f));
 }
 
 /* (exp(x) + sign * exp(-x)) / 2. It is finite for a little longer than exp(x) is. */
