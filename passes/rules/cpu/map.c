@@ -85,13 +85,13 @@ static const IrNode *row_loop(Scheduler *scheduler, const Stage *stage, const Ir
     return rule_loop(scheduler, IR_LOOP_SERIAL, ir_as_axis(axes.items[0]), body);
 }
 
-/* The part of a row in which the guards that depend on it hold. */
+/* A part of a row. */
 typedef struct {
     const IrNode *begin, *end;
-} Interior;
+} Span;
 
 /* Narrows `interior` to where `guard` holds, if that compares the axis with a bound. */
-static bool narrow_to(Scheduler *scheduler, Interior *interior, const IrNode *guard,
+static bool narrow_to(Scheduler *scheduler, Span *interior, const IrNode *guard,
                       const IrAxis *axis) {
     IrContext *ctx = scheduler->ctx;
     const IrBinary *test = ir_as_binary(guard);
@@ -110,43 +110,58 @@ static bool narrow_to(Scheduler *scheduler, Interior *interior, const IrNode *gu
     return ir_is_int(stride, 1) || ir_is_int(stride, -1);
 }
 
-static const IrNode *row_part(Scheduler *scheduler, const IrAxis *axis, const IrNode *begin,
-                              const IrNode *end, const IrNode *body) {
+/* The choice that `body` stores, if a row does better in parts than under masks. That is so if the
+ * second arm would be a gather, as in a reflected padding, or if it loads in a long row, as in a
+ * concatenation: the CPU does not fetch ahead of masked loads. */
+static const IrSelect *choice_to_split(Scheduler *scheduler, const IrAxis *axis,
+                                       const IrStore *body) {
+    const IrSelect *select = ir_as_select(body->value);
+    if (!select || !select->is_lazy || !ir_is_pure(select->condition))
+        return NULL;
+    const IrLoad *edge = ir_as_load(select->if_false);
+    int64_t longest =
+        UNROLLED_VECTORS * (int64_t)target_lanes(scheduler->target, body->buffer->dtype);
+    bool gathers = edge && !operand_stride(scheduler->arith, edge, axis),
+         streams = !ir_is_pure(select->if_false) && ir_int_or(axis->extent, INT32_MAX) > longest;
+    return gathers || streams ? select : NULL;
+}
+
+static const IrNode *row_in_parts(Scheduler *scheduler, const IrAxis *axis, const IrNode *body);
+
+static const IrNode *row_part(Scheduler *scheduler, const IrAxis *axis, Span span,
+                              const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
-    const IrAxis *part = axis_create(scheduler->arith, axis->var->name,
-                                     arith_simplify(scheduler->arith, ir_sub(ctx, end, begin)));
-    return rule_loop(
-        scheduler,
-        ir_int_or(part->extent, INT32_MAX) <= SHORT_EDGE ? IR_LOOP_UNROLLED : IR_LOOP_VECTORIZED,
-        part, ir_substitute(ctx, body, axis_var(axis), ir_add(ctx, begin, axis_var(part))));
+    const IrAxis *part =
+        axis_create(scheduler->arith, axis->var->name,
+                    arith_simplify(scheduler->arith, ir_sub(ctx, span.end, span.begin)));
+    if (ir_is_int(part->extent, 0))
+        return ir_nothing(ctx);
+    body = ir_substitute(ctx, body, axis_var(axis), ir_add(ctx, span.begin, axis_var(part)));
+    if (ir_int_or(part->extent, INT32_MAX) <= SHORT_EDGE)
+        return rule_loop(scheduler, IR_LOOP_UNROLLED, part, body);
+    const IrNode *parts = ir_as_int(part->extent) ? row_in_parts(scheduler, part, body) : NULL;
+    return parts ? parts : rule_loop(scheduler, IR_LOOP_VECTORIZED, part, body);
 }
 
-/* Whether a lazy choice has a second load that would be a gather, as in a reflected padding. */
-static bool gathers_at_edges(Scheduler *scheduler, const Stage *stage, const IrAxis *axis) {
-    const IrSelect *select = ir_as_select(stage->value);
-    const IrLoad *edge = select ? ir_as_load(select->if_false) : NULL;
-    return edge && !operand_stride(scheduler->arith, edge, axis);
-}
-
-/* A row as its interior and two edges, so that only those pay for the gather. NULL if it has none.
+/* A row as the interior, where its choice takes the first arm, and two edges. NULL if it has none.
  */
-static const IrNode *row_in_parts(Scheduler *scheduler, const Stage *stage, const IrAxis *axis,
-                                  const IrNode *body) {
+static const IrNode *row_in_parts(Scheduler *scheduler, const IrAxis *axis, const IrNode *body) {
     IrContext *ctx = scheduler->ctx;
-    Interior interior = {axis->min, axis->extent};
+    const IrSelect *select = choice_to_split(scheduler, axis, ir_as_store(body));
+    Span interior = {axis->min, axis->extent};
     const IrNode *plain = body;
-    IR_EACH (IrNode, guard,
-             gathers_at_edges(scheduler, stage, axis) ? stage_guards(ctx, body) : IR_EMPTY)
+    IR_EACH (IrNode, guard, select ? stage_guards(ctx, &select->node) : IR_EMPTY)
         if (narrow_to(scheduler, &interior, guard, axis))
             plain = ir_substitute(ctx, plain, guard, ir_bool(ctx, true));
     if (plain == body)
         return NULL;
     const IrNode *begin =
                      arith_simplify(scheduler->arith, ir_min(ctx, interior.begin, axis->extent)),
-                 *end = arith_simplify(scheduler->arith, ir_max(ctx, interior.end, begin));
-    return ir_sequence(ctx, IR_LIST(ctx, row_part(scheduler, axis, axis->min, begin, body),
-                                    row_part(scheduler, axis, begin, end, plain),
-                                    row_part(scheduler, axis, end, axis->extent, body)));
+                 *end = arith_simplify(scheduler->arith, ir_max(ctx, interior.end, begin)),
+                 *edge = ir_substitute(ctx, body, &select->node, select->if_false);
+    return ir_sequence(ctx, IR_LIST(ctx, row_part(scheduler, axis, (Span){axis->min, begin}, edge),
+                                    row_part(scheduler, axis, (Span){begin, end}, plain),
+                                    row_part(scheduler, axis, (Span){end, axis->extent}, edge)));
 }
 
 /* The length of the pieces of the last axis that threads share, or 0 to leave it whole. */
@@ -198,7 +213,7 @@ void cpu_map_directly(Scheduler *scheduler, Stage stage) {
         last = chunks.inner;
     }
     IrList guards = stage_guards(ctx, body);
-    const IrNode *parts = row_in_parts(scheduler, &stage, last, body);
+    const IrNode *parts = row_in_parts(scheduler, last, body);
     body = parts ? parts : row_loop(scheduler, &stage, last, body);
     body = rule_unswitch(ctx, body, guards, IR_LIST(ctx, &last->node));
     rule_emit(scheduler, rule_task_nest(scheduler, &stage, outer, work, body));
