@@ -207,6 +207,22 @@ static const IrNode *take_nearest(const Resizing *resizing, int axis) {
     return ONNX(node, "R.take(x, R.astype($, 'int64'), $, 'clip')", whole, axis);
 }
 
+/* A pixel of weight zero is not read, so an infinity there does not reach the result. */
+#define WEIGHTED "R.where(weight == 0, weight, pixels * weight)"
+
+/* Sums the few taps of a plain filter term by term, which keeps the whole a map. */
+static const IrNode *sum_each_tap(OnnxNode *node, int axis, int64_t count) {
+    IrList later_axes = onnx_range(node, 1, onnx_shape(node, "x").count - axis);
+    for (int i = 0; i < count; i++) {
+        ONNX(node,
+             "tap = R.const($); weight = R.expand_dims(R.take(weights, tap, 0), $)\n"
+             "pixels = R.take(x, R.take(taps, tap, 0), $, 'clip')",
+             i, later_axes, axis);
+        ONNX(node, i ? "y = y + " WEIGHTED : "y = " WEIGHTED);
+    }
+    return onnx_get(node, "y");
+}
+
 /* The tables have the shape (taps, positions). Antialiasing stretches the filter. */
 static const IrNode *interpolate(const Resizing *resizing, int axis) {
     OnnxNode *node = resizing->node;
@@ -229,11 +245,12 @@ static const IrNode *interpolate(const Resizing *resizing, int axis) {
     if (filters(resizing) || onnx_int(node, "exclude_outside"))
         ONNX(node,
              "total = R.sum(weights, 0); weights = weights / R.where(total == 0, one, total)");
-    /* A pixel of weight zero is not read, so an infinity there does not reach the result. */
+    ONNX(node, "weights = R.astype(weights, x.dtype); taps = R.astype(taps, 'int64')");
+    if (!filters(resizing) && ir_as_int(reach))
+        return sum_each_tap(node, axis, 2 * ir_int_or(reach, 0));
     return ONNX(node,
-                "weights = R.expand_dims(R.astype(weights, x.dtype), $)\n"
-                "pixels = R.take(x, R.astype(taps, 'int64'), $, 'clip')\n"
-                "R.sum(R.where(weights == 0, weights, pixels * weights), $)",
+                "weight = R.expand_dims(weights, $); pixels = R.take(x, taps, $, 'clip')\n"
+                "R.sum(" WEIGHTED ", $)",
                 onnx_range(node, 2, onnx_shape(node, "x").count - axis + 1), axis, axis);
 }
 
