@@ -53,16 +53,16 @@ static const uint64_t scrambler = 0x9E3779B97F4A7C15;
 typedef struct {
     const OpAxes *axes;
     OpStage *stage;
+    const OpTensor *keys;
     const OpTensor *table; /* The first position of a group, or -1. Under half of it is in use. */
     const IrNode *position, *slot;
 } Grouping;
 
 static const IrNode *key_at(const Grouping *grouping, const IrNode *position,
                             const IrNode *column) {
-    const OpAxes *axes = grouping->axes;
-    IrContext *ctx = axes->op->ctx;
-    return op_key(ctx,
-                  op_line_element(axes, op_unflatten_index(ctx, axes->kept, column), position));
+    IrContext *ctx = grouping->stage->op->ctx;
+    IrList index = op_unflatten_index(ctx, grouping->axes->kept, column);
+    return op_own(grouping->stage, grouping->keys, ir_list_append(ctx, index, position));
 }
 
 /* Sets the slot to where the search for the position's row starts. */
@@ -114,9 +114,14 @@ static void unique_groups_kernel(Op *op) {
     const IrNode *count = op_read(op, op_compute(op_output_stage(op, 0), zero), IR_LIST(ctx, zero));
     IrList slots = IR_LIST(ctx, ir_add_int(ctx, ir_mul_int(ctx, length, 2), 1));
     const OpTensor *table = op_compute(op_stage(op, "table", slots), ir_int64(ctx, -1));
+    const OpTensor *keys = op_keys(&axes);
 
     OpStage *stage = op_stage(op, "groups", IR_EMPTY);
-    Grouping grouping = {&axes, stage, table, op_counter(ctx, "position"),
+    Grouping grouping = {&axes,
+                         stage,
+                         keys,
+                         table,
+                         op_counter(ctx, "position"),
                          op_variable(stage, "slot", DTYPE_INT64)};
     const IrNode *first = OP_OWN(stage, table, grouping.slot),
                  *group = OP_OWN(stage, &op->outputs[1], grouping.position);

@@ -23,7 +23,7 @@ const IrNode *op_line_element(const OpAxes *axes, IrList kept, const IrNode *pos
     return op_read(axes->op, axes->tensor, op_interleave(ctx, axes->is_reduced, reduced, kept));
 }
 
-const IrNode *op_key(IrContext *ctx, const IrNode *value) {
+static const IrNode *key_of(IrContext *ctx, const IrNode *value) {
     DType dtype = ir_dtype(value), word = {DTYPE_CODE_UINT, dtype.bits > 32 ? 64 : 32, 1};
     if (!dtype_is_float(dtype) && !dtype_is_signed(dtype))
         return ir_cast(ctx, word, value);
@@ -49,7 +49,7 @@ typedef struct {
 
 static const IrNode *key_at(Keys keys, IrList kept, const IrNode *position) {
     IrContext *ctx = keys.axes->op->ctx;
-    const IrNode *key = op_key(ctx, op_line_element(keys.axes, kept, position));
+    const IrNode *key = key_of(ctx, op_line_element(keys.axes, kept, position));
     return keys.is_descending ? ir_math(ctx, IR_INTRINSIC_BITWISE_NOT, key) : key;
 }
 
@@ -61,6 +61,8 @@ static const OpTensor *store_keys(Keys keys) {
     IrList kept = ir_list_slice(stage->index, 0, axes->kept.count);
     return op_compute(stage, key_at(keys, kept, ir_list_last(stage->index)));
 }
+
+const OpTensor *op_keys(const OpAxes *axes) { return store_keys((Keys){axes}); }
 
 /* ---- Sorting one line ---- */
 
@@ -117,19 +119,19 @@ static const IrNode *sort_by_rank(const Line *line) {
                    *ranks = op_scratch(stage, "ranks", DTYPE_INT32, room),
                    *taken = op_scratch(stage, "taken", DTYPE_INT32, room);
     const IrNode *i = line->next, *zero = ir_int64(ctx, 0);
-    const IrNode *key =
-        ir_if_then_else(ctx, ir_lt(ctx, i, line->length), line->key, ir_highest(ctx, keys->dtype));
-    const IrNode *start = op_for(ctx, i, whole_vectors(ctx, line->length),
-                                 OP_STEPS(ctx, op_assign(ctx, OP_OWN(stage, keys, i), key),
+    const IrNode *key = OP_OWN(stage, keys, i);
+    const IrNode *clear = op_for(ctx, i, whole_vectors(ctx, line->length),
+                                 OP_STEPS(ctx, op_assign(ctx, key, ir_highest(ctx, keys->dtype)),
                                           op_assign(ctx, OP_OWN(stage, ranks, i), zero),
-                                          op_assign(ctx, OP_OWN(stage, taken, i), zero)));
+                                          op_assign(ctx, OP_OWN(stage, taken, i), zero))),
+                 *load = op_for(ctx, i, line->length, op_assign(ctx, key, line->key));
 
     const IrNode *rank = ir_cast(ctx, DTYPE_INT64, OP_OWN(stage, ranks, i)),
                  *ties = OP_OWN(stage, taken, rank), *place = ir_add(ctx, rank, ties);
     const IrNode *put =
         OP_STEPS(ctx, op_assign(ctx, OP_OWN(stage, line->order, place), line->position),
                  op_increment(ctx, ties));
-    return OP_STEPS(ctx, start, count_smaller(line, keys, ranks),
+    return OP_STEPS(ctx, clear, load, count_smaller(line, keys, ranks),
                     op_for(ctx, i, line->length, put));
 }
 
@@ -406,7 +408,7 @@ const OpTensor *op_order_lines(const OpAxes *axes, bool is_descending, int64_t c
 const OpTensor *op_order_rows(const OpAxes *axes) {
     Op *op = axes->op;
     IrContext *ctx = op->ctx;
-    const OpTensor *keys = store_keys((Keys){axes});
+    const OpTensor *keys = op_keys(axes);
     const IrNode *columns = ir_product(ctx, axes->kept), *done = op_counter(ctx, "column"),
                  *length = op_line_length(axes);
     IrList column =

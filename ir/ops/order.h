@@ -8,8 +8,9 @@
 const IrNode *op_line_length(const OpAxes *axes);
 /* The element at `position` in the line that `kept` indexes. */
 const IrNode *op_line_element(const OpAxes *axes, IrList kept, const IrNode *position);
-/* An unsigned integer that compares as `value` sorts. */
-const IrNode *op_key(IrContext *ctx, const IrNode *value);
+/* Gives a tensor with the kept axes and then the positions, of unsigned integers that compare as
+ * the elements sort. */
+const OpTensor *op_keys(const OpAxes *axes);
 
 /* Gives a tensor with the kept axes and then one of ranks, which holds each line's positions in
  * order. A positive `count`, which no line may be shorter than, asks for only so many ranks. */
