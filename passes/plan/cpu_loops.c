@@ -11,7 +11,7 @@
 /* A block has a multiple of BLOCK_UNIT rows, which most tiles divide. */
 enum { BLOCK_UNIT = 24, MOST_BLOCK_ROWS = 96 };
 /* Rows of fewer than LONG_ROW elements go through the stages SHORT_ROWS at a time. */
-enum { LONG_ROW = 256, SHORT_ROWS = 16 };
+enum { LONG_ROW = 256, SHORT_ROWS = 16, ENOUGH_BLOCKS = 4 };
 
 /* Whether the stage is a transposition whose squares would run along `axis` and the last together.
  */
@@ -59,14 +59,17 @@ static bool can_all_spare(Scheduler *scheduler, const Pipeline *pipeline, IrList
     return axes.count > 0 && keeps_order(pipeline, axes_last(axes));
 }
 
+static bool is_short(const IrAxis *axis) { return ir_int_or(axis->extent, LONG_ROW) < LONG_ROW; }
+
 /* In one short row, each stage would wait for the last results of the one before. Several rows hide
- * that wait, and what is computed once for each then fills a vector. */
-static bool has_short_rows(Scheduler *scheduler, const Pipeline *pipeline) {
-    bool reduces = false;
+ * that wait, and what is computed once for each then fills a vector. A long reduction is much work,
+ * so it must leave blocks for the threads to share. */
+static bool has_short_rows(Scheduler *scheduler, const Pipeline *pipeline, const IrAxis *row) {
+    bool reduces = false, has_blocks = ir_int_or(row->extent, 0) / SHORT_ROWS >= ENOUGH_BLOCKS;
     VECTOR_EACH (const Stage, stage, pipeline->stages) {
         if (stage->reduce.count > 1 || stage->spatial.count > 2 ||
-            (stage->spatial.count == 2 &&
-             ir_int_or(axes_last(stage->spatial)->extent, INT32_MAX) >= LONG_ROW) ||
+            (stage->spatial.count == 2 && !is_short(axes_last(stage->spatial))) ||
+            (stage->reduce.count && !has_blocks && !is_short(axes_last(stage->reduce))) ||
             plan_is_tiled(scheduler, stage, &(Contraction){0}))
             return false;
         reduces |= stage->reduce.count;
@@ -74,12 +77,10 @@ static bool has_short_rows(Scheduler *scheduler, const Pipeline *pipeline) {
     return reduces;
 }
 
-/* Leaves the stages one row of `axes`, or a block of short ones. Returns the axis that counts
- * those.
- */
+/* Leaves the stages one row of `axes`, or a block of short ones. Returns the axis of the loop. */
 static const IrAxis *take_rows(Scheduler *scheduler, Pipeline *pipeline, IrList axes) {
     const IrAxis *row = axes_last(axes);
-    if (!has_short_rows(scheduler, pipeline)) {
+    if (!has_short_rows(scheduler, pipeline, row)) {
         pipeline_restrict(scheduler->ctx, pipeline, axes, axis_var(row), NULL, 1);
         return row;
     }

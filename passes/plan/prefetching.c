@@ -19,7 +19,7 @@ static bool is_far_row(Scheduler *scheduler, const IrLoad *load, const IrAxis *r
            ir_is_int(operand_stride(scheduler->arith, load, column), 1);
 }
 
-/* The last row or block has no next one, and a block before it may be longer. */
+/* Holds the index of the next row or block in range, since the last is short and has no next. */
 static const IrNode *within_buffer(IrContext *ctx, const IrNode *element, const IrAxis *row) {
     const IrLoad *load = ir_as_load(element);
     IrList indices = load->indices;
