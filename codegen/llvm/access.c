@@ -295,6 +295,21 @@ static LLVMValueRef patterned_load(Emitter *emitter, const Access *access, LaneP
                                   LLVMConstVector(order, (unsigned)lanes), "");
 }
 
+/* Loads `count` lanes from `first` on, a run at a time. Both counts are powers of two. */
+static LLVMValueRef joined_load(Emitter *emitter, const Access *access, LanePattern pattern,
+                                int first, int count) {
+    if (count == lane_pattern_run(pattern, access->dtype.lanes))
+        return plain_load(emitter, access, LLVMVectorType(access->element, (unsigned)count),
+                          ir_add_int(emitter->ctx, pattern.base, pattern.distances[first]));
+    LLVMValueRef *order = ARENA_ARRAY(emitter->ctx->arena, LLVMValueRef, count);
+    for (int i = 0; i < count; i++)
+        order[i] = emit_integer_like(emitter->int32, i);
+    LLVMValueRef low = joined_load(emitter, access, pattern, first, count / 2),
+                 high = joined_load(emitter, access, pattern, first + count / 2, count / 2);
+    return LLVMBuildShuffleVector(emitter->builder, low, high,
+                                  LLVMConstVector(order, (unsigned)count), "");
+}
+
 static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
     const IrRamp *ramp = ir_as_ramp(access->offset);
     const IrBroadcast *broadcast = ir_as_broadcast(access->offset);
@@ -304,10 +319,13 @@ static LLVMValueRef load_bits(Emitter *emitter, const Access *access) {
         (ir_is_int(ramp->stride, 2) || (ir_is_int(ramp->stride, -1) && !access->mask)))
         return shuffled_load(emitter, access, ramp, (int)ir_int_or(ramp->stride, 0));
     LanePattern pattern;
-    if (!access->mask && !ramp && !broadcast && !emitter->compilation->device &&
-        lane_pattern_find(emitter->ctx, access->offset, &pattern) &&
-        pattern.span < 2 * (int64_t)access->dtype.lanes)
+    int lanes = access->dtype.lanes;
+    bool has_pattern = !access->mask && !ramp && !broadcast && !emitter->compilation->device &&
+                       lane_pattern_find(emitter->ctx, access->offset, &pattern);
+    if (has_pattern && pattern.span < 2 * (int64_t)lanes)
         return patterned_load(emitter, access, pattern);
+    if (has_pattern && !(lanes & (lanes - 1)) && lane_pattern_run(pattern, lanes) > 1)
+        return joined_load(emitter, access, pattern, 0, lanes);
     if (access->mask || (!ramp && !broadcast))
         return masked_access(emitter, access, NULL);
     if (broadcast)

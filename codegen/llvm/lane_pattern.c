@@ -79,3 +79,10 @@ bool lane_pattern_find(IrContext *ctx, const IrNode *offsets, LanePattern *out) 
     out->span = most - least + 1;
     return true;
 }
+
+int lane_pattern_run(LanePattern pattern, int lanes) {
+    int breaks = lanes;
+    for (int i = 1; i < lanes; i++)
+        breaks |= pattern.distances[i] == pattern.distances[i - 1] + 1 ? 0 : i;
+    return breaks & -breaks;
+}

@@ -11,5 +11,7 @@ typedef struct {
 } LanePattern;
 
 bool lane_pattern_find(IrContext *ctx, const IrNode *offsets, LanePattern *out);
+/* The most lanes, a power of two, for which each such group of the `lanes` lies side by side. */
+int lane_pattern_run(LanePattern pattern, int lanes);
 
 #endif
