@@ -106,7 +106,7 @@ static const IrNode *mark_within(IrRewriter *rewriter, const IrNode *node) {
     return node;
 }
 
-static const IrPrimFunc *obey_pragmas(IrContext *ctx, const IrPrimFunc *function) {
+const IrPrimFunc *lower_obey_unroll_pragmas(IrContext *ctx, const IrPrimFunc *function) {
     IrRewriter rewriter = {.ctx = ctx,
                            .state = &(Pragma){0},
                            .on = {[IR_FOR] = mark_loop,
@@ -118,7 +118,7 @@ static const IrPrimFunc *obey_pragmas(IrContext *ctx, const IrPrimFunc *function
 
 static const IrNode *unroll_loops(const PassContext *pass, const IrPrimFunc *function) {
     IrContext *ctx = pass->ctx;
-    function = obey_pragmas(ctx, function);
+    function = lower_obey_unroll_pragmas(ctx, function);
     IrPrimFunc draft = *function;
     IR_EACH (IrFor, loop, ir_collect(ctx, function->body, IR_FOR)) {
         if (loop->loop_kind == IR_LOOP_UNROLLED && lower_has_parallel_loop(ctx, loop->body)) {
