@@ -3,6 +3,7 @@
 #include "ir/analysis/agreement.h"
 
 #include "ir/analysis/digit.h"
+#include "ir/traversal/rewrite.h"
 
 typedef struct {
     const IrNode *atom, *coefficient;
@@ -162,6 +163,16 @@ static bool agree_on_unit_loops(Solver *solver) {
     return solver->agreed != before;
 }
 
+/* One side may have been simplified, and so have lost the variables of loops that run once. */
+static const IrNode *without_unit_loops(const Solver *solver, const IrNode *index) {
+    for (int i = 0; i < solver->depth; i++) {
+        const IrFor *loop = ir_loop_at(solver->a->loops, i);
+        if (ir_is_int(loop->extent, 1) && ir_as_int(loop->min))
+            index = ir_substitute(solver->space.ctx, index, &loop->var->node, loop->min);
+    }
+    return index;
+}
+
 IrLoopSet ir_agreeing_loops(IrContext *ctx, Arith *arith, const IrAccess *a, const IrAccess *b,
                             IrLoopSet given) {
     Solver solver = {.space = {ctx, arith, {0}}, .a = a, .b = b, .depth = ir_common_depth(a, b)};
@@ -173,7 +184,11 @@ IrLoopSet ir_agreeing_loops(IrContext *ctx, Arith *arith, const IrAccess *a, con
     for (int i = 0; a->buffer == b->buffer && i < a->indices.count; i++) {
         Equation equation = {a->indices.items[i], b->indices.items[i]};
         if (ir_is_known_index(equation.left) && ir_is_known_index(equation.right))
-            VECTOR_PUSH(ctx->arena, &solver.equations, equation);
+            VECTOR_PUSH(ctx->arena, &solver.equations,
+                        equation.left == equation.right
+                            ? equation
+                            : (Equation){without_unit_loops(&solver, equation.left),
+                                         without_unit_loops(&solver, equation.right)});
     }
     for (bool has_learnt = true; has_learnt && solver.agreed != ir_first_loops(solver.depth);) {
         has_learnt = agree_on_unit_loops(&solver);
