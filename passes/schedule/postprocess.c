@@ -7,7 +7,9 @@
 #include "passes/schedule/annotate.h"
 #include "passes/schedule/bind.h"
 #include "passes/schedule/lookup.h"
+#include "passes/schedule/short_rows.h"
 #include "passes/schedule/steps.h"
+#include "passes/stage/sizes.h"
 
 #define PARALLEL "meta_schedule.parallel"
 #define VECTORIZE "meta_schedule.vectorize"
@@ -124,8 +126,7 @@ static int count_outer_loops(const Schedule *schedule, IrList loops, int64_t tas
     return iterations > 1 ? count : 0;
 }
 
-/* The innermost loop with several iterations, if it has at most `lanes`; or -1. Vectors along
- * several fused loops would gather most operands. */
+/* The innermost loop with several iterations, if it can be vectorised; or -1. */
 static int find_vector_loop(const Schedule *schedule, IrList loops, int64_t lanes) {
     for (int i = loops.count - 1; i >= 0; i--) {
         const IrFor *loop = loop_of(schedule, loops.items[i]);
@@ -137,11 +138,27 @@ static int find_vector_loop(const Schedule *schedule, IrList loops, int64_t lane
     return -1;
 }
 
+/* The loop at `inner`, fused with the next one out if its rows are short. Other vectors along fused
+ * loops would gather most operands. */
+static const IrNode *join_rows(Schedule *schedule, const IrNode *block, IrList loops, int inner,
+                               int64_t lanes) {
+    int outer = find_vector_loop(schedule, ir_list_slice(loops, 0, inner), lanes);
+    const IrFor *row = loop_of(schedule, loops.items[inner]),
+                *rows = outer >= 0 ? loop_of(schedule, loops.items[outer]) : NULL;
+    bool joins = rows &&
+                 size_estimate(schedule->ctx, IR_LIST(schedule->ctx, rows->extent, row->extent)) <=
+                     (double)lanes &&
+                 schedule_joins_rows(schedule, schedule_block(schedule, ir_as_string(block)->text),
+                                     rows, row);
+    const IrNode *fused = joins ? fuse(schedule, ir_list_slice(loops, outer, inner + 1)) : NULL;
+    return fused ? fused : loops.items[inner];
+}
+
 static void use_cores(Schedule *schedule, const IrNode *block, int64_t tasks, int64_t lanes) {
     IrList loops = loops_of(schedule, block);
     int inner = find_vector_loop(schedule, loops, lanes);
     if (inner >= 0) {
-        const IrNode *loop = loops.items[inner];
+        const IrNode *loop = join_rows(schedule, block, loops, inner, lanes);
         if (ir_int_or(loop_of(schedule, loop)->extent, 0) > lanes) {
             IrList parts =
                 split_off(schedule, loop, IR_LIST(schedule->ctx, ir_int64(schedule->ctx, lanes)));
