@@ -3,7 +3,7 @@
 
 #include "tests/test.h"
 #include "tune/model.h"
-#include "tune/search.h"
+#include "tune/shortlist.h"
 
 START_TEST(the_model_learns_which_feature_matters) {
     enum { COUNT = 60 };
@@ -76,9 +76,44 @@ START_TEST(a_second_measurement_moves_a_lucky_trial) {
 }
 END_TEST
 
+START_TEST(a_factor_moves_between_the_levels_of_a_tile) {
+    Choices choices = {ctx};
+    choices_ask(&choices, "loop", "tile.inner", 7, CANDIDATES(1, 7));
+    choices_ask(&choices, "loop", "tile.outer", 2, CANDIDATES(1, 2));
+    TuneMutator mutator = {ctx->arena, &(TuneRandom){0}, choices.made};
+    int moves = 0;
+    for (int i = 0; i < 100; i++) {
+        Decisions child = tune_mutate(mutator, choices.made, choices.made).all;
+        moves += child.items[0].value == 1 && child.items[1].value == 14;
+    }
+    ck_assert_int_gt(moves, 0);
+}
+END_TEST
+
+/* The estimate ignores the first choice, so only measurements can settle that. */
+START_TEST(the_shortlist_follows_estimates_and_corrects_them) {
+    TuneSearch search = search_among(6, 1, (uint64_t)_i);
+    TuneShortlist list = {0};
+    Decisions wanted, made;
+    for (int trial = 0; trial < 60; trial++) {
+        for (int i = 0; i < 16 && tune_shortlist_propose(&list, &search, &wanted); i++) {
+            made = decide(wanted, 6);
+            double unseen = cost_of((Decisions){made.items, 1}) - 1;
+            tune_shortlist_add(&list, &search, made, (TuneOutline){{cost_of(made) - unseen}});
+        }
+        ck_assert(tune_shortlist_take(&list, &search, &made));
+        ck_assert_ptr_null(tune_search_find(&search, made));
+        tune_search_learn(&search, made, cost_of(made));
+    }
+    ck_assert_double_lt(search.trials.items[0].ratio, 1.01);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_model_learns_which_feature_matters);
     tcase_add_loop_test(tests, the_search_comes_close_in_few_trials, 0, 3);
     tcase_add_test(tests, the_search_ends_when_it_has_tried_everything);
     tcase_add_test(tests, a_second_measurement_moves_a_lucky_trial);
+    tcase_add_test(tests, a_factor_moves_between_the_levels_of_a_tile);
+    tcase_add_loop_test(tests, the_shortlist_follows_estimates_and_corrects_them, 0, 3);
 }

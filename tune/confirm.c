@@ -11,6 +11,9 @@
 #include "tune/winner.h"
 
 enum { CONTENDERS = 3 };
+/* A play-off is among this many, and has one round for each so many trials of the search. */
+enum { PLAYERS = 5, TRIALS_PER_ROUND = 16 };
+static const double near_tie = 1.05;
 /* A gain of less than this part of the module's time is not worth confirming. */
 static const double least_gain = 0.0005;
 
@@ -50,18 +53,40 @@ static bool has_context(const TuneSession *session) {
     return session->options->entry && session->calls > 1;
 }
 
+static int play_off_rounds(const TuneJob *job) { return job->trials / TRIALS_PER_ROUND; }
+
 double tune_confirm_seconds(const TuneSession *session) {
     double seconds = 0, compiling = 0;
     VECTOR_EACH (const TuneJob, job, session->jobs) {
         compiling += job->survey_seconds;
         if (job->space || tune_best_ratio(job) < TUNE_WINNING_RATIO)
-            seconds += (CONTENDERS + 3) * job->survey_seconds + job->reference_seconds + 0.5;
+            seconds += (CONTENDERS + 3) * job->survey_seconds + job->reference_seconds + 0.5 +
+                       play_off_rounds(job) * job->search_seconds / fmax(job->trials, 1);
     }
     return seconds + (has_context(session) ? 2 * compiling + 3 : 0);
 }
 
+/* Of those that nearly tie with the best, the one that is least known. NULL if none does. */
+static const TuneTrial *next_player(const TuneJob *job) {
+    const TuneTrial *trials = job->search.trials.items, *player = trials;
+    int count = 1;
+    for (; count < PLAYERS && count < job->search.trials.count &&
+           trials[count].ratio < near_tie * trials[0].ratio;
+         count++)
+        player = trials[count].measurements < player->measurements ? &trials[count] : player;
+    return count > 1 ? player : NULL;
+}
+
+static void play_off(TuneSession *session, TuneJob *job) {
+    for (int round = 0; round < play_off_rounds(job) && best_contender(session, job) &&
+                        next_player(job) && tune_prepare(session, job, INFINITY);
+         round++)
+        tune_measure(session, job, next_player(job)->decisions, TUNE_AT_LENGTH);
+}
+
 /* Each measurement moves a lucky trial down the ranks, until the best has had a second one. */
 static bool find_finalist(TuneSession *session, TuneJob *job, Finalist *out) {
+    play_off(session, job);
     for (int attempt = 0; attempt <= CONTENDERS; attempt++) {
         const TuneTrial *trial = best_contender(session, job);
         if (!trial || !tune_prepare(session, job, INFINITY))
@@ -69,9 +94,7 @@ static bool find_finalist(TuneSession *session, TuneJob *job, Finalist *out) {
         Decisions decisions = trial->decisions;
         bool is_last = trial->measurements > 1 || attempt == CONTENDERS;
         double ratio =
-            tune_try(session, job, decisions, is_last ? TUNE_THOROUGHLY : TUNE_AT_LENGTH);
-        if (ratio > 0)
-            tune_record(session, job, TUNE_MEASURED, decisions, ratio);
+            tune_measure(session, job, decisions, is_last ? TUNE_THOROUGHLY : TUNE_AT_LENGTH);
         /* The best of a user's space is wanted even if the default beats it. */
         bool must_win = !job->space || job->space->record_count;
         if (is_last && ratio > 0 && (ratio < TUNE_WINNING_RATIO || !must_win)) {

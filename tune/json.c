@@ -1,5 +1,7 @@
 #include "tune/json.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,6 +29,13 @@ const char *tune_json_text(const json_t *object, const char *key) {
 
 double tune_json_number(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
+}
+
+json_t *tune_json_of_numbers(const double *numbers, int count) {
+    json_t *array = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(array, json_real(fmin(numbers[i], DBL_MAX / 2)));
+    return array;
 }
 
 json_t *tune_json_of_decisions(Decisions decisions, bool with_candidates) {

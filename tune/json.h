@@ -14,6 +14,7 @@ const char *tune_json_line(IrContext *ctx, Arena *arena, json_t *object);
 /* These give "" and 0 for a member that is absent or of another type. */
 const char *tune_json_text(const json_t *object, const char *key);
 double tune_json_number(const json_t *object, const char *key);
+json_t *tune_json_of_numbers(const double *numbers, int count);
 
 /* [[block, name, value], ...], with the list of candidates as a fourth item if wanted. */
 json_t *tune_json_of_decisions(Decisions decisions, bool with_candidates);

@@ -18,4 +18,12 @@ static inline int tune_random_below(TuneRandom *random, int limit) {
     return (int)(tune_random_fraction(random) * limit);
 }
 
+/* In [0, limit), each less likely than the one before. Its mean is `usual`, if the limit is far. */
+static inline int tune_random_rank(TuneRandom *random, int usual, int limit) {
+    int rank = 0;
+    while (rank + 1 < limit && tune_random_below(random, usual + 1))
+        rank++;
+    return rank;
+}
+
 #endif

@@ -1,5 +1,8 @@
 #include "tune/recipe.h"
 
+#include <string.h>
+
+#include "driver/pipeline.h"
 #include "ir/analysis/gpu_proof.h"
 #include "ir/graph.h"
 #include "ir/verify.h"
@@ -7,7 +10,6 @@
 #include "tune/space.h"
 #include "tune/task.h"
 #include "tune/worker.h"
-#include <string.h>
 
 static json_t *append_words(json_t *array, Words words) {
     VECTOR_EACH (const char *, word, words)
@@ -105,12 +107,29 @@ Build recipe_decide(IrContext *ctx, const Recipe *recipe, Decisions decisions) {
     return build;
 }
 
-Decisions recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted) {
+/* The later passes unroll, which is slow, and the outline can do without. */
+static TuneOutline outline_of(IrContext *ctx, BuildSettings settings, const IrModule *module) {
+    const char *name = tune_task_kernel(module)->name;
+    int vectorizing = settings_pass_position(&settings, &pass_vectorize_loop);
+    if (vectorizing < settings.passes.count)
+        settings.passes.count = vectorizing + 1;
+    const IrPrimFunc *kernel = ir_as_prim_func(
+        ir_find_function(ctx, pipeline_run(ctx, &settings, (Model){module}, NULL), name));
+    return kernel ? tune_outline(ctx, &settings.target, kernel) : (TuneOutline){0};
+}
+
+RecipePlan recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted) {
     Build build = recipe_read_task(ctx, recipe);
     PassContext pass = pass_of(ctx, &build);
-    if (*recipe->space)
-        return sample(&pass, recipe, wanted).made;
+    if (*recipe->space) {
+        TuneSample drawn = sample(&pass, recipe, wanted);
+        RecipePlan plan = {drawn.made};
+        if (!pass.target->gpu)
+            plan.outline = outline_of(ctx, *build.settings, drawn.module);
+        return plan;
+    }
     AutoScheduler scheduler = auto_scheduler_create(&pass);
-    return auto_schedule_trace(&scheduler, tune_task_kernel(build.module), wanted, AUTO_EVERYTHING)
-        .choices.made;
+    return (RecipePlan){
+        auto_schedule_trace(&scheduler, tune_task_kernel(build.module), wanted, AUTO_EVERYTHING)
+            .choices.made};
 }

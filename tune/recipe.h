@@ -5,6 +5,7 @@
 #include "driver/build.h"
 #include "passes/plan/choices.h"
 #include "tune/json.h"
+#include "tune/outline.h"
 
 /* A module as AutoSchedule would find it, and how to compile it. */
 typedef struct {
@@ -26,7 +27,11 @@ Build recipe_read(IrContext *ctx, const Recipe *recipe);
 Build recipe_read_task(IrContext *ctx, const Recipe *recipe);
 /* The build of the task, with its kernel scheduled by the decisions. */
 Build recipe_decide(IrContext *ctx, const Recipe *recipe, Decisions decisions);
-/* All the decisions that the rules or the space make for the recipe's kernel. */
-Decisions recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted);
+
+typedef struct {
+    Decisions made;      /* All that the rules or the space make for the recipe's kernel. */
+    TuneOutline outline; /* Known only for a space on a CPU. */
+} RecipePlan;
+RecipePlan recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted);
 
 #endif

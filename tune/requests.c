@@ -8,13 +8,14 @@
 #include "ir/print.h"
 #include "support/clock.h"
 #include "support/file.h"
-#include "tune/recipe.h"
 #include "tune/session.h"
 
 /* A queue may keep a runner waiting, and an unscheduled kernel may be very slow. */
 static const double patient_seconds = 3600;
 /* A space may hold nothing that is near the default. */
 static const double slowest_rival = 100;
+/* The best schedule becomes the yardstick once it takes less than this part of that one's time. */
+static const double yardstick_gain = 0.8;
 /* Reading this much empties the caches of most CPUs. */
 static const double most_other_bytes = 48 << 20;
 
@@ -180,26 +181,45 @@ static bool is_refused(IrContext *ctx, TuneJob *job, const json_t *answer) {
     return *refusal;
 }
 
-bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, Decisions *made) {
+static RecipePlan plan_in(IrContext *ctx, const json_t *answer) {
+    RecipePlan plan = {decisions_in(ctx, answer)};
+    for (size_t i = 0; i < TUNE_COUNT_KINDS; i++)
+        plan.outline.counts[i] =
+            fmax(1, json_number_value(json_array_get(json_object_get(answer, "outline"), i)));
+    return plan;
+}
+
+bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, RecipePlan *plan) {
     TuneReply reply = tune_worker_ask(session->worker, job_request(session, job, "plan", wanted),
                                       trial_limit(session, job), false);
     if (is_refused(session->ctx, job, reply.answer))
         return false;
     if (reply.answer)
-        *made = decisions_in(session->ctx, reply.answer);
+        *plan = plan_in(session->ctx, reply.answer);
     else
         report_candidate(session, job, wanted, reply);
     return reply.answer != NULL;
 }
 
-double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care) {
+/* A busy machine slows unlike code unequally, so near ties are told apart only beside a schedule
+ * that is like them. Each change of it adds an error to all later ratios, so changes are rare. */
+static TuneTrial yardstick_for(TuneJob *job, TuneCare care) {
+    const TuneTrial *best = job->search.trials.items;
+    if (tune_best_ratio(job) < yardstick_gain * job->yardstick.ratio && best->measurements > 1)
+        job->yardstick = *best;
+    return care == TUNE_THOROUGHLY ? (TuneTrial){.ratio = 1} : job->yardstick;
+}
+
+double tune_measure(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care) {
     static const double timing_seconds[] = {
         [TUNE_QUICKLY] = 0.03, [TUNE_AT_LENGTH] = 0.1, [TUNE_THOROUGHLY] = 0.25};
     json_t *request = job_request(session, job, "try", decisions);
-    double rival = fmin(tune_best_ratio(job), job->space ? slowest_rival : 1);
-    json_object_update_new(request, json_pack("{sf sf sb}", "seconds", timing_seconds[care],
+    TuneTrial yardstick = yardstick_for(job, care);
+    double rival = fmin(tune_best_ratio(job), job->space ? slowest_rival : 1) / yardstick.ratio;
+    json_object_update_new(request, json_pack("{sf sf sb so}", "seconds", timing_seconds[care],
                                               "rival", care == TUNE_QUICKLY ? rival : 0, "thorough",
-                                              care == TUNE_THOROUGHLY));
+                                              care == TUNE_THOROUGHLY, "yardstick",
+                                              tune_json_of_decisions(yardstick.decisions, false)));
     double limit = trial_limit(session, job) * (care == TUNE_THOROUGHLY ? 4 : 1) +
                    (care == TUNE_THOROUGHLY ? 8 * job->reference_seconds : 0);
     TuneReply reply = tune_worker_ask(session->worker, request, limit, false);
@@ -217,9 +237,12 @@ double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCar
         tune_record(session, job, TUNE_INEXACT, decisions, 0);
         return 0;
     }
-    double ratio =
-        tune_json_number(reply.answer, "after") / tune_json_number(reply.answer, "before");
-    return isfinite(ratio) && ratio > 0 ? ratio : 0;
+    double ratio = yardstick.ratio * tune_json_number(reply.answer, "after") /
+                   tune_json_number(reply.answer, "before");
+    if (!isfinite(ratio) || ratio <= 0)
+        return 0;
+    tune_record(session, job, TUNE_MEASURED, decisions, ratio);
+    return ratio;
 }
 
 const json_t *tune_profile(TuneSession *session, const IrModule *module) {

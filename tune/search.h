@@ -3,8 +3,7 @@
 #ifndef IRC_TUNE_SEARCH_H
 #define IRC_TUNE_SEARCH_H
 
-#include "passes/plan/choices.h"
-#include "tune/random.h"
+#include "tune/mutation.h"
 
 typedef struct {
     Decisions decisions;
@@ -29,5 +28,18 @@ const TuneTrial *tune_search_find(const TuneSearch *search, Decisions made);
 /* Gives decisions to want, which the rules may bend into a schedule that is already known. Returns
  * false if it found nothing new. It needs one trial to start from. */
 bool tune_search_propose(TuneSearch *search, Decisions *wanted);
+
+/* The parts of that, for other ways of proposing. */
+
+/* For a Map. */
+const void *tune_search_key(Decisions decisions);
+/* Adds the choices of a schedule to `dimensions`. */
+void tune_search_note(TuneSearch *search, Decisions made);
+/* Mostly one of the best trials. */
+Decisions tune_search_parent(TuneSearch *search);
+/* Fills in one number for each dimension. */
+void tune_search_features(const TuneSearch *search, Decisions decisions, double *features);
+/* Unless the decisions were proposed before, gives a copy that lasts, and returns true. */
+bool tune_search_claim(TuneSearch *search, Decisions decisions, Decisions *copy);
 
 #endif

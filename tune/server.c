@@ -2,10 +2,10 @@
  * and "passes" to compile with, and all but the first kind a "module":
  *
  *     target    the key of the target, as this machine sees it, if it can run such code
- *     plan      all the decisions that the rules make, given some
+ *     plan      all the decisions that the rules make, given some, and the outline of the loops
  *     survey    the same for none, and the time of that default schedule
  *     prepare   runs the unscheduled kernel, and checks the default against it
- *     try       checks a schedule, and times it beside the default
+ *     try       checks a schedule, and times it beside the default or a "yardstick" schedule
  *     profile   times each kernel within a function, without and with its attached decisions
  *
  * With a "space", decisions are for that schedule file. It may hold illegal schedules, so `plan`
@@ -43,6 +43,7 @@ typedef struct {
     const json_t *request;
     Recipe recipe;
     Decisions decisions;
+    RecipePlan plan;
 } Server;
 
 static Subject *subject_of(Server *server, IrContext *ctx) {
@@ -77,12 +78,14 @@ static json_t *answer_target(Server *server, IrContext *ctx) {
 
 static void plan(IrContext *ctx, void *state) {
     Server *server = state;
-    server->decisions = recipe_plan(ctx, &server->recipe, server->decisions);
+    server->plan = recipe_plan(ctx, &server->recipe, server->decisions);
 }
 
 static json_t *answer_plan(Server *server, IrContext *ctx) {
     if (ir_try(ctx, plan, server))
-        return json_pack("{so}", "decisions", tune_json_of_decisions(server->decisions, true));
+        return json_pack("{so so}", "decisions", tune_json_of_decisions(server->plan.made, true),
+                         "outline",
+                         tune_json_of_numbers(server->plan.outline.counts, TUNE_COUNT_KINDS));
     if (!*server->recipe.space)
         ir_throw(ctx, ctx->error);
     json_t *answer = json_pack("{ss}", "refusal", ctx->error);
@@ -91,8 +94,8 @@ static json_t *answer_plan(Server *server, IrContext *ctx) {
 }
 
 static json_t *answer_survey(Server *server, IrContext *ctx) {
-    TuneTimes times =
-        subject_time(subject_of(server, ctx), ctx->arena, NULL, timer_of(server, survey_seconds));
+    TuneTimes times = subject_time(subject_of(server, ctx), ctx->arena, (Decisions){0}, NULL,
+                                   timer_of(server, survey_seconds));
     json_t *answer = answer_plan(server, ctx);
     json_object_set_new(answer, "before", json_real(times.before));
     return answer;
@@ -110,7 +113,9 @@ static json_t *answer_try(Server *server, IrContext *ctx) {
                        json_is_true(json_object_get(server->request, "thorough")));
     if (!candidate.program)
         return json_pack("{ss}", "refusal", candidate.refusal);
-    TuneTimes times = subject_time(subject, ctx->arena, candidate.program,
+    Decisions yardstick;
+    tune_json_to_decisions(server->ctx, json_object_get(server->request, "yardstick"), &yardstick);
+    TuneTimes times = subject_time(subject, ctx->arena, yardstick, candidate.program,
                                    timer_of(server, tune_json_number(server->request, "seconds")));
     return json_pack("{sf sf sb}", "before", times.before, "after", times.after, "is_exact",
                      candidate.is_exact);

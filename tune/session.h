@@ -5,7 +5,8 @@
 #include <math.h>
 
 #include "tune/database.h"
-#include "tune/search.h"
+#include "tune/recipe.h"
+#include "tune/shortlist.h"
 #include "tune/task.h"
 #include "tune/tuner.h"
 #include "tune/worker.h"
@@ -20,7 +21,9 @@ typedef struct {
     Decisions winner;       /* Of the space. */
     double winner_ratio;    /* 0 while it has none. */
     TuneSearch search;
+    TuneShortlist shortlist;
     Decisions defaults;
+    TuneTrial yardstick; /* What trials are timed beside; without decisions, the default. */
     double milliseconds; /* Of all its calls, with the default schedule. 0 if it was not timed. */
     double survey_seconds, reference_seconds, search_seconds;
     int trials;      /* In this run. */
@@ -50,14 +53,15 @@ bool tune_survey(TuneSession *session, TuneJob *job);
 /* Has the worker run the unscheduled kernel, and check the default against it. */
 bool tune_prepare(TuneSession *session, TuneJob *job, double deadline);
 /* The decisions that the rules, or the space, make when they are given `wanted`. */
-bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, Decisions *made);
+bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, RecipePlan *plan);
 typedef enum {
     TUNE_QUICKLY,
     TUNE_AT_LENGTH,
     TUNE_THOROUGHLY /* Also on other inputs, and with every access checked. */
 } TuneCare;
-/* Verifies and times a schedule of a prepared job. Returns its ratio to the default, or 0. */
-double tune_try(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care);
+/* Verifies, times and records a schedule of a prepared job. Returns its ratio to the default, or 0.
+ */
+double tune_measure(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care);
 /* Times the kernels of `module` within its entry, with and without their attached decisions. The
  * answer maps "before" and "after" to the milliseconds of each kernel by name; NULL on failure. */
 const json_t *tune_profile(TuneSession *session, const IrModule *module);
@@ -68,6 +72,12 @@ void tune_record(TuneSession *session, TuneJob *job, TuneOutcome outcome, Decisi
 static inline double tune_best_ratio(const TuneJob *job) {
     return job->search.trials.count ? job->search.trials.items[0].ratio : INFINITY;
 }
+
+/* pick.c */
+
+typedef enum { TUNE_PICKED_NEW, TUNE_PICKED_FAULTY, TUNE_PICKED_NOTHING } TunePick;
+/* Chooses the job's next trial. */
+TunePick tune_pick(TuneSession *session, TuneJob *job, Decisions *made);
 
 /* confirm.c */
 

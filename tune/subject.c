@@ -9,6 +9,7 @@
 #include "driver/inputs.h"
 #include "driver/status.h"
 #include "ir/graph.h"
+#include "tune/search.h"
 #include "tune/task.h"
 
 /* One set of inputs, and what the kernel makes of it. */
@@ -24,6 +25,7 @@ struct Subject {
     IrEntryPoint entry;
     const Tensor *const *arguments, *const *results;
     Program *standard, *unscheduled;
+    Map yardsticks; /* Programs, by the keys of their decisions. */
     const TuneHarness *for_timing;
     Check checks[2]; /* By TuneSetting. */
     bool has_nan;    /* In the first check, which may then prove little. */
@@ -183,8 +185,19 @@ Candidate subject_verify(Subject *subject, IrContext *ctx, Decisions decisions, 
     return candidate;
 }
 
-TuneTimes subject_time(Subject *subject, Arena *arena, Program *program, TuneTimer timer) {
+static Program *need_yardstick(Subject *subject, Decisions decisions) {
+    if (!decisions.count)
+        return subject->standard;
+    const void *key = tune_search_key(decisions);
+    if (!map_has(&subject->yardsticks, key))
+        map_put(subject->ctx->arena, &subject->yardsticks, key,
+                load(subject, subject->ctx, &subject->recipe, decisions, false));
+    return map_get(&subject->yardsticks, key);
+}
+
+TuneTimes subject_time(Subject *subject, Arena *arena, Decisions yardstick, Program *program,
+                       TuneTimer timer) {
+    Program *before = need_yardstick(subject, yardstick);
     activity_enter((Activity){.runs_code = true});
-    return tune_time_kernels(arena, subject->for_timing, subject->standard,
-                             program ? program : subject->standard, timer);
+    return tune_time_kernels(arena, subject->for_timing, before, program ? program : before, timer);
 }

@@ -21,7 +21,9 @@ typedef struct {
 
 /* Compiles a schedule in `ctx`, and checks it. A wrong result ends the process as a bug in irc. */
 Candidate subject_verify(Subject *subject, IrContext *ctx, Decisions decisions, bool is_thorough);
-/* Times a program beside the default. NULL stands for the default itself. */
-TuneTimes subject_time(Subject *subject, Arena *arena, Program *program, TuneTimer timer);
+/* Times a program beside the schedule of `yardstick`. NULL, and no decisions, are the default.
+ * The names of those decisions are interned in the subject's context. */
+TuneTimes subject_time(Subject *subject, Arena *arena, Decisions yardstick, Program *program,
+                       TuneTimer timer);
 
 #endif

@@ -8,8 +8,9 @@
 enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 2000, RUNS_IN_TURN = 3 };
 /* The clock resolves a sample of this many seconds well. */
 static const double shortest_sample = 50e-6, hopeless = 1.15;
-/* One sample that takes this many times the rival's time settles the matter. */
-static const double beyond_noise = 3;
+/* One sample that takes this many times the rival's time settles the matter, if it is longer than
+ * the pause that another process can cause. */
+static const double beyond_noise = 3, longest_pause_milliseconds = 10;
 
 typedef VECTOR(double) Samples;
 
@@ -69,7 +70,8 @@ TuneTimes tune_time_kernels(Arena *arena, const TuneHarness *harness, Program *b
                            times.before * samples[1].items[0] / fmax(samples[0].items[0], 1e-12));
         bool is_hopeless = timer.rival > 0 && times.after > hopeless * timer.rival * times.before;
         bool is_far_off =
-            timer.rival > 0 && times.after > beyond_noise * timer.rival * times.before;
+            timer.rival > 0 &&
+            times.after > beyond_noise * timer.rival * times.before + longest_pause_milliseconds;
         if (is_far_off || (round >= FEWEST_ROUNDS &&
                            (is_hopeless || round == MOST_ROUNDS || clock_seconds() > deadline)))
             return times;

@@ -6,12 +6,8 @@
 
 #include "ir/print.h"
 #include "ir/traversal/walk.h"
-#include "passes/schedule/sample.h"
 #include "support/clock.h"
 #include "tune/session.h"
-
-/* After this many proposals in a row that come to known schedules, a kernel has no more. */
-enum { MOST_REPEATS = 40 };
 
 static bool is_size_of(const char *dimension, const IrNode *symbol) {
     size_t length = strlen(ir_name(symbol));
@@ -63,6 +59,7 @@ static void make_jobs(TuneSession *session) {
                               .sizes = sizes_of(session, task, &unsized),
                               .space = options->spaces.count ? &options->spaces.items[i] : NULL,
                               .search = {ctx, {seed}, .has_no_start = options->spaces.count},
+                              .yardstick.ratio = 1,
                               .is_finished = true});
     }
 }
@@ -122,49 +119,21 @@ static TuneJob *neediest_job(const TuneSession *session) {
     return neediest;
 }
 
-typedef enum { PICKED_NEW, PICKED_FAULTY, PICKED_NOTHING } Pick;
-
-/* A space starts with each of its functions as it stands, and records get nothing else. */
-static bool propose(TuneSession *session, TuneJob *job, Decisions *wanted) {
-    const Decision *sketch = decisions_find(job->defaults, ir_intern(session->ctx, SCHEDULE_SKETCH),
-                                            ir_intern(session->ctx, SCHEDULE_POSITION));
-    if (job->space && job->sketches < (sketch ? sketch->candidates.count : 1)) {
-        *wanted = tune_space_sketch(session->ctx, job->sketches++);
-        return true;
-    }
-    return !(job->space && job->space->record_count) && job->search.trials.count &&
-           tune_search_propose(&job->search, wanted);
-}
-
-static Pick pick_schedule(TuneSession *session, TuneJob *job, Decisions *made) {
-    Decisions wanted;
-    for (int i = 0; i < MOST_REPEATS && propose(session, job, &wanted); i++) {
-        if (!tune_plan(session, job, wanted, made))
-            return PICKED_FAULTY;
-        if (!tune_search_find(&job->search, *made))
-            return PICKED_NEW;
-    }
-    return PICKED_NOTHING;
-}
-
 static void run_trial(TuneSession *session, TuneJob *job) {
     if (!tune_prepare(session, job, session->deadline))
         return;
     if (!job->space && !tune_database_records(session->database, job->task.key).count)
         tune_record(session, job, TUNE_MEASURED, job->defaults, 1);
     Decisions made;
-    Pick pick = pick_schedule(session, job, &made);
-    job->is_finished = pick == PICKED_NOTHING;
+    TunePick pick = tune_pick(session, job, &made);
+    job->is_finished = pick == TUNE_PICKED_NOTHING;
     if (job->is_finished)
         return;
     double best = tune_best_ratio(job),
-           ratio = pick == PICKED_NEW ? tune_try(session, job, made, TUNE_QUICKLY) : 0;
-    if (ratio > 0)
-        tune_record(session, job, TUNE_MEASURED, made, ratio);
+           ratio = pick == TUNE_PICKED_NEW ? tune_measure(session, job, made, TUNE_QUICKLY) : 0;
     /* A lucky measurement would draw the whole search to itself, so a new best is timed twice. */
-    if (ratio > 0 && ratio < best * TUNE_WINNING_RATIO &&
-        (ratio = tune_try(session, job, made, TUNE_QUICKLY)) > 0)
-        tune_record(session, job, TUNE_MEASURED, made, ratio);
+    if (ratio > 0 && ratio < best * TUNE_WINNING_RATIO)
+        tune_measure(session, job, made, TUNE_QUICKLY);
     job->trials++;
     session->trials++;
     tune_show_progress(session, tune_best_ratio(job) < best * TUNE_WINNING_RATIO ? job : NULL);

@@ -8,7 +8,7 @@
 #include "support/text.h"
 #include "tune/json.h"
 
-enum { TUNE_PROTOCOL_VERSION = 3 };
+enum { TUNE_PROTOCOL_VERSION = 4 };
 /* What the worker's messages call the module of a request. */
 #define TUNE_MODULE_NAME "kernel.ir"
 
