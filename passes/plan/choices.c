@@ -58,27 +58,38 @@ bool decisions_share_step(const Decision *a, const Decision *b) {
     return a->block == b->block && strncmp(a->name, b->name, strcspn(a->name, ".") + 1) == 0;
 }
 
-Decisions decisions_of(IrContext *ctx, const IrPrimFunc *kernel) {
+bool decision_read(const IrNode *row, Decision *out) {
+    IrList items = ir_as_array(row) ? ir_as_array(row)->items : IR_EMPTY;
+    if (items.count < 3 || !ir_as_string(items.items[0]) || !ir_as_string(items.items[1]) ||
+        !ir_as_int(items.items[2]))
+        return false;
+    *out = (Decision){ir_as_string(items.items[0])->text, ir_as_string(items.items[1])->text,
+                      ir_int_or(items.items[2], 0)};
+    return true;
+}
+
+IrList decision_row(IrContext *ctx, const Decision *decision) {
+    return IR_LIST(ctx, ir_string(ctx, decision->block), ir_string(ctx, decision->name),
+                   ir_int(ctx, DTYPE_INT32, decision->value));
+}
+
+Decisions decisions_among(IrContext *ctx, IrList attributes) {
     Decisions decisions = {0};
-    IR_EACH (IrNode, row, ir_list_attribute(kernel->attributes, DECISIONS_KEY)) {
-        IrList items = ir_as_array(row) ? ir_as_array(row)->items : IR_EMPTY;
-        if (items.count == 3 && ir_as_string(items.items[0]) && ir_as_string(items.items[1]) &&
-            ir_as_int(items.items[2]))
-            VECTOR_PUSH(ctx->arena, &decisions,
-                        (Decision){ir_as_string(items.items[0])->text,
-                                   ir_as_string(items.items[1])->text,
-                                   ir_int_or(items.items[2], 0)});
-    }
+    Decision decision;
+    IR_EACH (IrNode, row, ir_list_attribute(attributes, DECISIONS_KEY))
+        if (decision_read(row, &decision))
+            VECTOR_PUSH(ctx->arena, &decisions, decision);
     return decisions;
+}
+
+Decisions decisions_of(IrContext *ctx, const IrPrimFunc *kernel) {
+    return decisions_among(ctx, kernel->attributes);
 }
 
 const IrNode *decisions_attach(IrContext *ctx, const IrNode *kernel, Decisions decisions) {
     IrVector rows = {0};
     VECTOR_EACH (const Decision, decision, decisions)
-        ir_push(ctx, &rows,
-                ir_array(ctx, IR_LIST(ctx, ir_string(ctx, decision->block),
-                                      ir_string(ctx, decision->name),
-                                      ir_int(ctx, DTYPE_INT32, decision->value))));
+        ir_push(ctx, &rows, ir_array(ctx, decision_row(ctx, decision)));
     if (!rows.count && !ir_attribute(ir_function_attributes(kernel), DECISIONS_KEY))
         return kernel;
     return ir_function_with_attribute(ctx, kernel, DECISIONS_KEY,

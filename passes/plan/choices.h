@@ -53,6 +53,10 @@ bool decisions_share_step(const Decision *a, const Decision *b);
  *     "irc.decisions": [["matmul", "tile_contraction.rows", 6], ...]
  * Reading skips whatever has another form. */
 Decisions decisions_of(IrContext *ctx, const IrPrimFunc *kernel);
+Decisions decisions_among(IrContext *ctx, IrList attributes);
 const IrNode *decisions_attach(IrContext *ctx, const IrNode *kernel, Decisions decisions);
+/* One row of that attribute. Reading returns false for another form. */
+bool decision_read(const IrNode *row, Decision *out);
+IrList decision_row(IrContext *ctx, const Decision *decision);
 
 #endif
