@@ -3,7 +3,7 @@
  *     NCHW -> conv -> NCHW -> pool -> NCHW    =>    NCHW -> conv -> NHWC -> pool -> NHWC
  * It works on the kernels' stages, so it knows no operator by name. A tensor that anything else
  * sees keeps its layout, through a last stage that copies it if need be. A reshape passes on the
- * layout, if it leaves the moved dimension whole. */
+ * layout, if it leaves the moved dimension whole. A function's decisions may overrule each move. */
 #include <math.h>
 
 #include "ir/attribute.h"
@@ -13,6 +13,7 @@
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/rewriter.h"
 #include "passes/pass.h"
+#include "passes/plan/function_choices.h"
 #include "passes/stage/contraction.h"
 #include "passes/stage/kernel_pattern.h"
 #include "passes/stage/operands.h"
@@ -24,6 +25,8 @@ enum { CHANNELS = 1, MOST_DIMENSIONS = 31, ALL_DIMENSIONS = INT32_MAX };
 typedef struct {
     IrContext *ctx;
     Arith *arith;
+    const char *name;
+    FunctionChoices *choices;
     Pipeline pipeline;
     Map moved; /* Each buffer that has a dimension moved last, to that dimension plus one. */
     const IrBuffer *output;
@@ -32,6 +35,12 @@ typedef struct {
 
 static bool has_dimension(intptr_t set, int dimension) {
     return dimension >= 0 && dimension < MOST_DIMENSIONS && set >> dimension & 1;
+}
+
+static bool chooses(const Kernel *kernel, const char *name, bool preferred,
+                    const IrBuffer *buffer) {
+    return function_choose(kernel->choices, kernel->name, name, preferred,
+                           size_bytes(kernel->ctx, buffer));
 }
 
 static int moved_dimension(const Map *moved, const void *tensor) {
@@ -138,7 +147,8 @@ static void move_padded_channels(Kernel *kernel, const Stage *convolution, const
             if (moves_memory(load->buffer, dimension) &&
                 ir_int_or(load->buffer->shape.items[dimension], 0) >= MANY_CHANNELS &&
                 !map_has(&kernel->moved, load->buffer) &&
-                ir_list_find(kernel->pipeline.temporaries, &load->buffer->node) >= 0)
+                ir_list_find(kernel->pipeline.temporaries, &load->buffer->node) >= 0 &&
+                chooses(kernel, "choose_layouts.pads_channels_last", true, load->buffer))
                 map_put_int(kernel->ctx->arena, &kernel->moved, load->buffer, dimension + 1);
         }
 }
@@ -207,22 +217,35 @@ static int restore_layout(Kernel *kernel, int position, int dimension) {
     return operand != NULL;
 }
 
+/* The dimension that the stage should compute in vectors, or -1 for its last. */
+static int inner_dimension(Kernel *kernel, const Stage *stage) {
+    bool is_pointwise = false;
+    int filters = filter_dimension(kernel, stage, &is_pointwise);
+    /* A 1x1 convolution is as fast along its pixels, if they come and go in that order. */
+    bool takes_filters = filters >= 0 && (!is_pointwise || has_dimension(kernel->movable, filters));
+    if (moves_memory(stage->output, filters))
+        takes_filters =
+            chooses(kernel, "choose_layouts.filters_last", takes_filters, stage->output);
+    if (takes_filters && !is_pointwise)
+        move_padded_channels(kernel, stage, stage->indices.items[filters]);
+    return takes_filters ? filters : followed_dimension(kernel, stage);
+}
+
+static bool passes_layout_on(const Kernel *kernel, const Stage *stage, int dimension) {
+    return stage->output == kernel->output && has_dimension(kernel->movable, dimension) &&
+           chooses(kernel, "choose_layouts.moves_result", true, stage->output);
+}
+
 static void choose(Kernel *kernel) {
     IrContext *ctx = kernel->ctx;
     Pipeline *pipeline = &kernel->pipeline;
     Map readers = pipeline_readers(ctx, pipeline);
     for (int i = 0, left = pipeline->stages.count; left > 0; i++, left--) {
         const Stage *stage = &pipeline->stages.items[i];
-        bool is_pointwise = false;
-        int dimension = filter_dimension(kernel, stage, &is_pointwise);
-        /* A 1x1 convolution is as fast along its pixels, if they come and go in that order. */
-        if (dimension < 0 || (is_pointwise && !has_dimension(kernel->movable, dimension)))
-            dimension = followed_dimension(kernel, stage);
-        else if (!is_pointwise)
-            move_padded_channels(kernel, stage, stage->indices.items[dimension]);
+        int dimension = inner_dimension(kernel, stage);
         if (!moves_memory(stage->output, dimension))
             continue;
-        if ((stage->output == kernel->output && has_dimension(kernel->movable, dimension)) ||
+        if (passes_layout_on(kernel, stage, dimension) ||
             ir_list_find(pipeline->temporaries, &stage->output->node) >= 0)
             map_put_int(ctx->arena, &kernel->moved, stage->output, dimension + 1);
         else if (is_gathering(ctx, stage) && !map_has(&readers, stage->output))
@@ -253,6 +276,7 @@ static const IrNode *move_access(IrRewriter *rewriter, const IrNode *node) {
 typedef struct {
     IrContext *ctx;
     IrModuleEditor *editor;
+    FunctionChoices choices;
     Map pipelines;  /* Each call whose kernel is made of stages, to that kernel. */
     Map other_uses; /* How often each variable is used by anything else. */
     Map pinned;     /* A variable to the set of its dimensions that a reshape of it cannot move. */
@@ -362,7 +386,10 @@ static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding)
         return &binding->node;
     ctx->span = binding->node.span;
     IrKernelCall call = *ir_as_kernel_call(binding->value);
-    Kernel kernel = {.ctx = ctx, .arith = arith_create(ctx)};
+    Kernel kernel = {.ctx = ctx,
+                     .arith = arith_create(ctx),
+                     .name = original->name,
+                     .choices = &chooser->choices};
     pipeline_read(ctx, kernel.arith, original, &kernel.pipeline);
     for (int i = 0; i < call.arguments.count; i++)
         if (map_has(&chooser->moved, call.arguments.items[i]))
@@ -396,24 +423,27 @@ static const IrNode *rewrite_binding(Chooser *chooser, const IrBinding *binding)
     return ir_commit(ctx, &result.node);
 }
 
+static const IrNode *rewrite_function(IrModuleEditor *editor, const IrFunction *original) {
+    IrContext *ctx = editor->ctx;
+    Chooser chooser = {ctx, editor, function_choices_read(ctx, &original->node),
+                       .renamer = {.ctx = ctx}};
+    find_pipelines(&chooser, editor->original, original);
+    find_reshapes(&chooser, original->body->bindings);
+    IrScopeBuilder builder = {.ctx = ctx};
+    IR_EACH (IrBinding, binding, original->body->bindings)
+        ir_push(ctx, &builder.bindings, rewrite_binding(&chooser, binding));
+    if (ir_list_same(ir_finish(builder.bindings), original->body->bindings))
+        return function_choices_write(&chooser.choices, &original->node);
+    IrFunction function = *original;
+    function.body = ir_finish_scope(&builder, original->body->result);
+    return function_choices_write(&chooser.choices, ir_commit(ctx, &function.node));
+}
+
 static const IrModule *run(const PassContext *pass, const IrModule *module) {
-    IrContext *ctx = pass->ctx;
-    IrModuleEditor editor = ir_edit_module(ctx, module);
-    IR_EACH (IrNode, node, module->functions) {
-        if (!ir_as_function(node))
-            continue;
-        IrFunction function = *ir_as_function(node);
-        Chooser chooser = {.ctx = ctx, .editor = &editor, .renamer = {.ctx = ctx}};
-        find_pipelines(&chooser, module, ir_as_function(node));
-        find_reshapes(&chooser, function.body->bindings);
-        IrScopeBuilder builder = {.ctx = ctx};
-        IR_EACH (IrBinding, binding, function.body->bindings)
-            ir_push(ctx, &builder.bindings, rewrite_binding(&chooser, binding));
-        if (ir_list_same(ir_finish(builder.bindings), function.body->bindings))
-            continue;
-        function.body = ir_finish_scope(&builder, function.body->result);
-        ir_editor_put(&editor, ir_commit(ctx, &function.node));
-    }
+    IrModuleEditor editor = ir_edit_module(pass->ctx, module);
+    IR_EACH (IrNode, function, module->functions)
+        if (ir_as_function(function))
+            ir_editor_put(&editor, rewrite_function(&editor, ir_as_function(function)));
     if (editor.functions.count != module->functions.count)
         ir_editor_remove_unused(&editor);
     return ir_editor_finish(&editor);

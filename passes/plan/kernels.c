@@ -10,7 +10,10 @@
  * There are three exceptions. Attention takes the permutations around it, and a concatenation of
  * rows before it, which only change its indices. A reduction of each row to one value, as in a
  * norm, fuses with maps on both sides. A concatenation of contractions stays alone, so that they
- * can write straight into it. */
+ * can write straight into it.
+ *
+ * Those rules are about speed. A function's decisions may prevent any join, and may ask for one
+ * that the rules do not make. */
 #include "passes/plan/kernels.h"
 
 #include "ir/arith/arith.h"
@@ -19,11 +22,15 @@
 #include "passes/graph/kernel_call.h"
 #include "passes/graph/uses.h"
 #include "passes/stage/kernel_pattern.h"
+#include "passes/stage/sizes.h"
 
 enum { NOWHERE = -1, DEFAULT_LIMIT = 256 };
+/* Splitting a group adds traffic, so it pays more rarely than joining one does. */
+static const double split_promise = 0.125;
 
 typedef struct {
     const IrType *type;
+    const char *name; /* Of its kernel. */
     KernelPattern pattern;
     KernelRole role;
     int axis; /* Of a concatenation. */
@@ -89,6 +96,7 @@ static void classify(Graph *graph, const IrBinding *binding, Vertex *vertex) {
         if (vertex->role == KERNEL_CONCATENATES)
             vertex->axis = kernel_concatenation_axis(planner->ctx, call.kernel);
         vertex->is_kernel = true;
+        vertex->name = call.kernel->name;
         vertex->is_view = pattern <= KERNEL_INJECTIVE && vertex->role == KERNEL_RESHAPE;
         vertex->reduces_rows = pattern == KERNEL_REDUCTION &&
                                keeps_one_per_row(planner->ctx, ir_as_kernel_call(value));
@@ -122,7 +130,11 @@ static void build(Graph *graph, const IrScope *scope) {
     for (int i = 0; i < graph->count; i++) {
         const IrBinding *binding = ir_as_binding(scope->bindings.items[i]);
         Vertex *vertex = &graph->vertices[i];
-        *vertex = (Vertex){.type = binding->value->type, .source = NOWHERE, .parent = i, .size = 1};
+        *vertex = (Vertex){.type = binding->value->type,
+                           .name = "view",
+                           .source = NOWHERE,
+                           .parent = i,
+                           .size = 1};
         classify(graph, binding, vertex);
         vertex->has_contraction =
             vertex->pattern == KERNEL_CONTRACTION || vertex->role == KERNEL_CHAIN;
@@ -239,18 +251,37 @@ static bool may_join(Graph *graph, int producer, int consumer) {
     return from->pattern <= KERNEL_INJECTIVE && to->pattern <= KERNEL_INJECTIVE;
 }
 
-static void join_post_dominator(Graph *graph, int start) {
+static bool may_join_path(Graph *graph, int start) {
+    VECTOR_EACH (int, index, graph->path)
+        if (*index != start && !may_join(graph, start, *index))
+            return false;
+    return true;
+}
+
+/* A view at either end of a group is trimmed off again, so there is nothing to choose about it. */
+static bool chooses_to_join(const Graph *graph, int start, bool is_usual) {
+    FunctionChoices *choices = &graph->planner->choices;
+    const Vertex *from = &graph->vertices[start], *to = &graph->vertices[from->post_dominator];
+    if (!function_choices_are_open(choices) || to->is_view || (from->is_view && from->size == 1))
+        return is_usual;
+    IrContext *ctx = choices->ctx;
+    double bytes = size_estimate(ctx, from->type->shape) * dtype_bytes(from->type->dtype);
+    return function_choose(choices, arena_format(ctx->arena, "%s %s", from->name, to->name),
+                           "group_calls.joins", is_usual, bytes * (is_usual ? split_promise : 1));
+}
+
+typedef enum { BY_THE_RULES, IF_ASKED } Joining;
+
+static void join_post_dominator(Graph *graph, int start, Joining joining) {
     int end = graph->vertices[start].post_dominator;
-    if (end == NOWHERE || group_of(graph, start) == group_of(graph, end) || !trace(graph, start))
+    if (end == NOWHERE || group_of(graph, start) == group_of(graph, end) || !trace(graph, start) ||
+        (joining == BY_THE_RULES && !may_join_path(graph, start)))
         return;
     int target = group_of(graph, end), size = graph->vertices[target].size;
-    VECTOR_EACH (int, index, graph->path) {
-        if (*index != start && !may_join(graph, start, *index))
-            return;
+    VECTOR_EACH (int, index, graph->path)
         if (*index != target && graph->vertices[*index].parent == *index)
             size += graph->vertices[*index].size;
-    }
-    if (size > graph->planner->limit)
+    if (size > graph->planner->limit || !chooses_to_join(graph, start, joining == BY_THE_RULES))
         return;
     graph->vertices[target].size = size;
     graph->vertices[target].has_contraction |= graph->vertices[start].has_contraction;
@@ -316,11 +347,14 @@ const int *fusion_groups(FusionPlanner *planner, const IrScope *scope) {
     find_post_dominators(&graph);
     for (int i = 0; i < graph.count; i++)
         if (graph.vertices[group_of(&graph, i)].has_contraction || feeds_chain(&graph, i))
-            join_post_dominator(&graph, i);
+            join_post_dominator(&graph, i, BY_THE_RULES);
     isolate_concatenations(&graph, scope);
     for (int i = 0; i < graph.count; i++)
         if (!graph.vertices[group_of(&graph, i)].has_contraction)
-            join_post_dominator(&graph, i);
+            join_post_dominator(&graph, i, BY_THE_RULES);
+    for (int i = 0; i < graph.count && function_choices_are_open(&planner->choices); i++)
+        if (graph.vertices[i].is_kernel)
+            join_post_dominator(&graph, i, IF_ASKED);
     int *groups = ARENA_ARRAY(arena, int, graph.count);
     for (int i = 0; i < graph.count; i++)
         groups[i] = group_of(&graph, i);

@@ -2,7 +2,7 @@
 #ifndef IRC_PASSES_PLAN_KERNELS_H
 #define IRC_PASSES_PLAN_KERNELS_H
 
-#include "ir/node.h"
+#include "passes/plan/function_choices.h"
 
 /* The attribute of a Relax function that holds one group. */
 #define FUSION_KEY_PRIMITIVE "Primitive"
@@ -10,9 +10,10 @@
 typedef struct {
     IrContext *ctx;
     const IrModule *module;
-    int limit;       /* The most bindings in a group. */
-    Map overwritten; /* A kernel that touches one of these variables must keep its place. */
-    Map roles;       /* Kernel to its KernelRole, once that is known. */
+    int limit;               /* The most bindings in a group. */
+    Map overwritten;         /* A kernel that touches one of these variables must keep its place. */
+    Map roles;               /* Kernel to its KernelRole, once that is known. */
+    FunctionChoices choices; /* Of the function that holds the scope. */
 } FusionPlanner;
 
 FusionPlanner fusion_planner(IrContext *ctx, const IrModule *module);

@@ -168,7 +168,9 @@ static const IrModule *run(const PassContext *pass, const IrModule *module) {
             continue;
         ir_walk(ctx, function, collect_symbols, &fusion);
         IrRewriter rewriter = {.ctx = ctx, .state = &fusion, .on = {[IR_SCOPE] = rewrite_scope}};
-        ir_editor_put(&fusion.editor, ir_rewrite(&rewriter, function));
+        fusion.planner.choices = function_choices_read(ctx, function);
+        const IrNode *grouped = ir_rewrite(&rewriter, function);
+        ir_editor_put(&fusion.editor, function_choices_write(&fusion.planner.choices, grouped));
     }
     return fusion_drop_unused_kernels(ctx, &fresh, ir_editor_finish(&fusion.editor));
 }
