@@ -208,7 +208,7 @@ static Options read_arguments(IrContext *ctx, unsigned groups, int count, char *
             letters = arena_format(ctx->arena, "%s%c%s", letters, option->letter,
                                    option->value ? ":" : "");
     }
-    Options options = {.build.apply_database = tune_database_apply};
+    Options options = {.build.database_reader = &tune_database_reader};
     optind = 0;
     opterr = 0;
     for (int code; (code = getopt_long(count, arguments, letters, long_options, NULL)) != -1;) {
@@ -288,7 +288,8 @@ void options_warn_of_idle(IrContext *ctx, const Options *options) {
         {options->interprets && (options->build.check_each || options->dump_after_all ||
                                  options->dump_diff || options->time_passes),
          "the interpreter runs no passes, so there are none to check, dump or time"},
-        {options->build.database && !runs_pass(options, settings_rules(&options->build)),
+        {options->build.database &&
+             settings_planning_position(&options->build) == options->build.passes.count,
          "--database does nothing without the pass AutoSchedule"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)

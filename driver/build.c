@@ -30,6 +30,7 @@ Build build_read(IrContext *ctx, const BuildSettings *settings, const char *pref
     Build build = build_start(settings, prefix);
     Model model = model_read(ctx, &settings->source);
     build.module = model.module;
+    build.is_onnx = model.onnx != NULL;
     build.data_files = model.onnx ? model.onnx->data_files : (Words){0};
     ir_refuse_distributed(ctx, build.module);
     ir_refuse_provable_faults(ctx, build.module);
@@ -89,6 +90,16 @@ File build_link(IrContext *ctx, const Build *build, CodegenOutput objects, LinkK
     return file;
 }
 
+/* A schedule file names the kernels that result from such decisions, but cannot hold them. */
+static const char *note_on_function_decisions(IrContext *ctx, const IrModule *module) {
+    IR_EACH (IrNode, function, module ? module->functions : IR_EMPTY)
+        if (ir_as_function(function) &&
+            decisions_among(ctx, ir_function_attributes(function)).count)
+            return "# These kernels need the groups and layouts of the tuning database: give "
+                   "--database too.\n";
+    return "";
+}
+
 const char *build_schedule_file(IrContext *ctx, const Build *build) {
     const BuildSettings *settings = build->settings;
     const char *version =
@@ -101,7 +112,9 @@ const char *build_schedule_file(IrContext *ctx, const Build *build) {
     const char *given = text_string(&text);
     PassContext pass = {ctx, &settings->target, settings->strict_float,
                         .module = build->unscheduled};
-    return arena_format(ctx->arena, "%s%s%s%s", strstr(given, version) ? "" : version, given,
+    return arena_format(ctx->arena, "%s%s%s%s%s",
+                        note_on_function_decisions(ctx, build->unscheduled),
+                        strstr(given, version) ? "" : version, given,
                         !*given || words_has_suffix(given, "\n") ? "" : "\n",
                         build->unscheduled ? auto_schedule_print(&pass) : "");
 }

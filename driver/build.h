@@ -9,8 +9,9 @@
 typedef struct {
     const BuildSettings *settings;
     CodegenOptions codegen;
-    const IrModule *module;      /* As it was read, and after `build_lower` as it is compiled. */
-    const Map *weights;          /* From names to tensors, or NULL. */
+    const IrModule *module; /* As it was read, and after `build_lower` as it is compiled. */
+    const Map *weights;     /* From names to tensors, or NULL. */
+    bool is_onnx;
     Words data_files;            /* An ONNX model's, relative to its folder. */
     const IrModule *unscheduled; /* As the automatic rules found it, if they ran. */
     bool stores_weights;         /* They go to `codegen.weights_file`, and are not embedded. */

@@ -9,7 +9,8 @@ typedef struct {
     PassManager manager;
     const BuildSettings *settings;
     const IrModule *module, *unscheduled;
-    Checker *checker; /* NULL unless each pass is checked. */
+    Checker *checker;     /* NULL unless each pass is checked. */
+    const void *database; /* NULL until it is needed. */
     double started;
 } Pipeline;
 
@@ -23,21 +24,37 @@ static void check_results(const Pipeline *pipeline, const IrModule *output) {
     activity_report_bug("a result was changed");
 }
 
+static PassContext context_of(const PassManager *manager) {
+    return (PassContext){manager->ctx, manager->target, manager->strict_float,
+                         .module = manager->input};
+}
+
 /* The database's decisions become attributes, so a dump or a reproducer needs no database. */
+static void before_planning(Pipeline *pipeline) {
+    const DatabaseReader *reader = pipeline->settings->database_reader;
+    PassContext pass = context_of(&pipeline->manager);
+    pipeline->database = reader->open(&pass, pipeline->settings->database);
+    pipeline->manager.input = reader->decide_functions(&pass, pipeline->database);
+}
+
 static void before_rules(Pipeline *pipeline) {
     PassManager *manager = &pipeline->manager;
-    PassContext pass = {manager->ctx, manager->target, manager->strict_float,
-                        .module = manager->input};
-    if (pipeline->settings->database)
-        manager->input = pipeline->settings->apply_database(&pass, pipeline->settings->database);
+    PassContext pass = context_of(manager);
+    if (pipeline->database)
+        manager->input =
+            pipeline->settings->database_reader->decide_kernels(&pass, pipeline->database);
     pipeline->unscheduled = manager->input;
 }
 
 static void before_pass(const PassManager *manager) {
     Pipeline *pipeline = manager->state;
-    if (manager->step->info == settings_rules(pipeline->settings) && !pipeline->unscheduled)
+    const BuildSettings *settings = pipeline->settings;
+    if (settings->database &&
+        manager->step == settings->passes.items + settings_planning_position(settings))
+        before_planning(pipeline);
+    if (manager->step->info == settings_rules(settings) && !pipeline->unscheduled)
         before_rules(pipeline);
-    const BuildObserver *observer = pipeline->settings->observer;
+    const BuildObserver *observer = settings->observer;
     if (observer)
         observer->before_pass(observer->state, manager);
     pipeline->started = clock_seconds();
@@ -86,4 +103,12 @@ const IrModule *pipeline_run(IrContext *ctx, const BuildSettings *settings, Mode
     if (unscheduled)
         *unscheduled = pipeline.unscheduled;
     return pipeline.module;
+}
+
+const IrModule *pipeline_run_part(IrContext *ctx, const BuildSettings *settings, Model model,
+                                  int first, int end) {
+    BuildSettings part = *settings;
+    part.passes = (PassList){settings->passes.items + first, end - first};
+    part.database = NULL;
+    return pipeline_run(ctx, arena_copy(ctx->arena, &part, sizeof part), model, NULL);
 }

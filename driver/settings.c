@@ -73,3 +73,7 @@ int settings_pass_position(const BuildSettings *settings, const PassInfo *pass) 
         position++;
     return position;
 }
+
+int settings_planning_position(const BuildSettings *settings) {
+    return find_first(&settings->passes, "FuseOps ChooseLayouts AutoSchedule AutoScheduleGPU");
+}

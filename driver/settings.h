@@ -21,6 +21,13 @@ typedef struct {
     void *state;
 } BuildObserver;
 
+/* The functions of tune/ that turn the winners in a database into attributes. */
+typedef struct {
+    const void *(*open)(const PassContext *pass, const char *path);
+    const IrModule *(*decide_functions)(const PassContext *pass, const void *database);
+    const IrModule *(*decide_kernels)(const PassContext *pass, const void *database);
+} DatabaseReader;
+
 /* A pointer is NULL where it does not apply. */
 typedef struct {
     ModelSource source;
@@ -35,9 +42,8 @@ typedef struct {
     Words states;             /* IN=OUT patterns. */
     bool strict_float, check_bounds, check_each;
 
-    /* The path of a tuning database, and the function of tune/ that attaches its schedules. */
-    const char *database;
-    const IrModule *(*apply_database)(const PassContext *pass, const char *path);
+    const char *database; /* The path of a tuning database. */
+    const DatabaseReader *database_reader;
     const BuildObserver *observer;
 } BuildSettings;
 
@@ -53,6 +59,8 @@ void settings_add_schedule(IrContext *ctx, BuildSettings *settings);
 void settings_add_quantization(IrContext *ctx, BuildSettings *settings);
 /* The position of `pass` among the passes, or their count if it does not run. */
 int settings_pass_position(const BuildSettings *settings, const PassInfo *pass);
+/* The same for the first pass that takes decisions: FuseOps, ChooseLayouts or the rules. */
+int settings_planning_position(const BuildSettings *settings);
 /* Whether one of `names`, which are passes or their aliases, names `pass`. */
 bool settings_name_pass(IrContext *ctx, Words names, const PassInfo *pass);
 /* The pass that runs the automatic rules for the target. */

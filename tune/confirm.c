@@ -55,15 +55,21 @@ static bool has_context(const TuneSession *session) {
 
 static int play_off_rounds(const TuneJob *job) { return job->trials / TRIALS_PER_ROUND; }
 
+double tune_compile_seconds(const TuneSession *session) {
+    double seconds = 0;
+    VECTOR_EACH (const TuneJob, job, session->jobs)
+        seconds += job->survey_seconds;
+    return seconds;
+}
+
 double tune_confirm_seconds(const TuneSession *session) {
-    double seconds = 0, compiling = 0;
+    double seconds = 0;
     VECTOR_EACH (const TuneJob, job, session->jobs) {
-        compiling += job->survey_seconds;
         if (job->space || tune_best_ratio(job) < TUNE_WINNING_RATIO)
             seconds += (CONTENDERS + 3) * job->survey_seconds + job->reference_seconds + 0.5 +
                        play_off_rounds(job) * job->search_seconds / fmax(job->trials, 1);
     }
-    return seconds + (has_context(session) ? 2 * compiling + 3 : 0);
+    return seconds + (has_context(session) ? 2 * tune_compile_seconds(session) + 3 : 0);
 }
 
 /* Of those that nearly tie with the best, the one that is least known. NULL if none does. */

@@ -9,11 +9,9 @@
 #include "support/file.h"
 #include "tune/json.h"
 
-static const char *const outcome_names[] = {[TUNE_MEASURED] = "measured",
-                                            [TUNE_CONFIRMED] = "confirmed",
-                                            [TUNE_INEXACT] = "inexact",
-                                            [TUNE_TIMEOUT] = "timeout",
-                                            [TUNE_FAULT] = "fault"};
+static const char *const outcome_names[] = {
+    [TUNE_MEASURED] = "measured", [TUNE_CONFIRMED] = "confirmed", [TUNE_INEXACT] = "inexact",
+    [TUNE_TIMEOUT] = "timeout",   [TUNE_FAULT] = "fault",         [TUNE_ESTIMATED] = "estimated"};
 
 uint64_t tune_hash_decisions(Decisions decisions) {
     uint64_t hash = 0;

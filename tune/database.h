@@ -14,7 +14,9 @@ typedef enum {
     TUNE_CONFIRMED, /* Verified and timed again after it. Only these are ever applied. */
     TUNE_INEXACT,   /* Right, but rounds differently where nothing may. */
     TUNE_TIMEOUT,
-    TUNE_FAULT, /* It crashed, or gave a wrong result. */
+    TUNE_FAULT,     /* It crashed, or gave a wrong result. */
+    TUNE_ESTIMATED, /* For one decision of a function, only the kernels that it changes were timed.
+                     */
 } TuneOutcome;
 
 typedef struct {

@@ -7,6 +7,7 @@
 #include "ir/graph.h"
 #include "ir/verify.h"
 #include "parser/parser.h"
+#include "support/text.h"
 #include "tune/space.h"
 #include "tune/task.h"
 #include "tune/worker.h"
@@ -25,19 +26,31 @@ static Words words_of(Arena *arena, const json_t *array) {
     return words;
 }
 
-json_t *recipe_settings(const BuildSettings *settings, bool with_inputs) {
-    json_t *inputs = json_array();
-    if (with_inputs && settings->inputs.files.count)
-        append_words(append_words(inputs, settings->inputs.files), settings->source.weight_files);
-    return json_pack("{ss? si sb sb so so}", "target", settings->target_text, "threads",
+json_t *recipe_settings(const BuildSettings *settings, bool with_inputs, const char *model) {
+    json_t *inputs = json_array(), *weights = json_array();
+    if (with_inputs && (model || settings->inputs.files.count)) {
+        append_words(inputs, settings->inputs.files);
+        append_words(model ? weights : inputs, settings->source.weight_files);
+    }
+    return json_pack("{ss? si sb sb so so ss? so}", "target", settings->target_text, "threads",
                      settings->target.threads, "strict_float", settings->strict_float,
                      "check_bounds", settings->check_bounds, "dimensions",
-                     append_words(json_array(), settings->inputs.dimensions), "inputs", inputs);
+                     append_words(json_array(), settings->inputs.dimensions), "inputs", inputs,
+                     "model", with_inputs ? model : NULL, "weights", weights);
+}
+
+const char *recipe_passes(IrContext *ctx, PassList passes, int first) {
+    Text text = {.arena = ctx->arena};
+    for (int i = first; i < passes.count; i++)
+        text_format(&text, "%s%s", text.length ? "," : "", pass_step_text(ctx, passes.items[i]));
+    return text_string(&text);
 }
 
 static const BuildSettings *read_settings(IrContext *ctx, const Recipe *recipe) {
     const json_t *json = recipe->settings;
     BuildSettings settings = {
+        .source = {.path = json_string_value(json_object_get(json, "model")),
+                   .weight_files = words_of(ctx->arena, json_object_get(json, "weights"))},
         .inputs = {words_of(ctx->arena, json_object_get(json, "inputs")),
                    words_of(ctx->arena, json_object_get(json, "dimensions"))},
         .target_text = json_string_value(json_object_get(json, "target")),
@@ -53,16 +66,16 @@ static const BuildSettings *read_settings(IrContext *ctx, const Recipe *recipe) 
 }
 
 Recipe recipe_copy(Arena *arena, const Recipe *recipe) {
-    return (Recipe){arena_format(arena, "%s", recipe->text),
-                    arena_format(arena, "%s", recipe->passes),
-                    tune_json_own(arena, json_deep_copy(recipe->settings)),
-                    arena_format(arena, "%s", recipe->space)};
+    return (Recipe){
+        arena_format(arena, "%s", recipe->text), arena_format(arena, "%s", recipe->passes),
+        tune_json_own(arena, json_deep_copy(recipe->settings)),
+        arena_format(arena, "%s", recipe->space), arena_format(arena, "%s", recipe->function)};
 }
 
 const char *recipe_key(IrContext *ctx, const Recipe *recipe) {
     return tune_json_line(ctx, ctx->arena,
-                          json_pack("[s s s o?]", recipe->space, recipe->text, recipe->passes,
-                                    json_deep_copy(recipe->settings)));
+                          json_pack("[s s s s o?]", recipe->function, recipe->space, recipe->text,
+                                    recipe->passes, json_deep_copy(recipe->settings)));
 }
 
 Build recipe_read(IrContext *ctx, const Recipe *recipe) {
@@ -74,12 +87,26 @@ Build recipe_read(IrContext *ctx, const Recipe *recipe) {
     return build;
 }
 
+const IrNode *recipe_entry(IrContext *ctx, const Recipe *recipe, const IrModule *module) {
+    return *recipe->function ? ir_find_function(ctx, module, recipe->function)
+                             : tune_task_entry(module);
+}
+
 Build recipe_read_task(IrContext *ctx, const Recipe *recipe) {
     Build build = recipe_read(ctx, recipe);
-    if (!build.module || !tune_task_kernel(build.module) ||
-        !ir_is_entry_point(tune_task_entry(build.module)))
+    const IrNode *entry = build.module ? recipe_entry(ctx, recipe, build.module) : NULL;
+    if (!entry || !ir_is_entry_point(entry) || !tune_task_kernel(build.module))
         ir_fail(ctx, IR_NO_SPAN, "the request has no kernel to run");
     return build;
+}
+
+const Tensor *const *recipe_arguments(IrContext *ctx, const Build *build,
+                                      const IrEntryPoint *entry) {
+    const BuildSettings *settings = build->settings;
+    const Map *own = settings->source.path ? model_read(ctx, &settings->source).weights : NULL;
+    Map weights = own ? *own : (Map){0};
+    inputs_convert_weights(ctx, &weights, entry->weights);
+    return inputs_gather(ctx, &settings->inputs, &weights, entry);
 }
 
 static PassContext pass_of(IrContext *ctx, const Build *build) {
@@ -100,22 +127,19 @@ Build recipe_decide(IrContext *ctx, const Recipe *recipe, Decisions decisions) {
             ir_refuse_provable_gpu_faults(ctx, build.module);
         return build;
     }
-    IrModuleEditor editor = ir_edit_module(ctx, build.module);
-    ir_editor_put(&editor,
-                  decisions_attach(ctx, IR_NODE(tune_task_kernel(build.module)), decisions));
-    build.module = ir_editor_finish(&editor);
+    build.module = tune_with_decisions(ctx, build.module, recipe->function, decisions);
     return build;
 }
 
 /* The later passes unroll, which is slow, and the outline can do without. */
-static TuneOutline outline_of(IrContext *ctx, BuildSettings settings, const IrModule *module) {
+static TuneOutline outline_of(IrContext *ctx, const BuildSettings *settings,
+                              const IrModule *module) {
     const char *name = tune_task_kernel(module)->name;
-    int vectorizing = settings_pass_position(&settings, &pass_vectorize_loop);
-    if (vectorizing < settings.passes.count)
-        settings.passes.count = vectorizing + 1;
-    const IrPrimFunc *kernel = ir_as_prim_func(
-        ir_find_function(ctx, pipeline_run(ctx, &settings, (Model){module}, NULL), name));
-    return kernel ? tune_outline(ctx, &settings.target, kernel) : (TuneOutline){0};
+    int end = settings_pass_position(settings, &pass_vectorize_loop);
+    module =
+        pipeline_run_part(ctx, settings, (Model){module}, 0, end + (end < settings->passes.count));
+    const IrPrimFunc *kernel = ir_as_prim_func(ir_find_function(ctx, module, name));
+    return kernel ? tune_outline(ctx, &settings->target, kernel) : (TuneOutline){0};
 }
 
 RecipePlan recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted) {
@@ -125,7 +149,7 @@ RecipePlan recipe_plan(IrContext *ctx, const Recipe *recipe, Decisions wanted) {
         TuneSample drawn = sample(&pass, recipe, wanted);
         RecipePlan plan = {drawn.made};
         if (!pass.target->gpu)
-            plan.outline = outline_of(ctx, *build.settings, drawn.module);
+            plan.outline = outline_of(ctx, build.settings, drawn.module);
         return plan;
     }
     AutoScheduler scheduler = auto_scheduler_create(&pass);

@@ -50,6 +50,21 @@ static double winning_ratio(const TuneSession *session, const TuneJob *job) {
         .ratio;
 }
 
+static void print_function(FILE *stream, const TuneJob *job) {
+    if (!job->winner.count) {
+        if (job->trials)
+            fprintf(stream, "After %d trials, '%s' keeps its groups and layouts.\n", job->trials,
+                    job->name);
+        return;
+    }
+    fprintf(stream,
+            "After %d trials, these decisions make '%s' %.2fx as fast, before the gains above:\n",
+            job->trials, job->name, 1 / job->winner_ratio);
+    VECTOR_EACH (const Decision, decision, job->winner)
+        fprintf(stream, "    %s=%d for %s\n", decision->name, (int)decision->value,
+                decision->block);
+}
+
 void tune_print_table(const TuneSession *session) {
     const char *output = session->options->output;
     FILE *stream = output && strcmp(output, "-") == 0 ? stderr : stdout;
@@ -68,7 +83,9 @@ void tune_print_table(const TuneSession *session) {
         tuned += after;
         calls += job->task.calls;
     }
-    print_row(stream, calls, session->trials, total, tuned, total, "(total)");
+    print_row(stream, calls, session->trials - session->function.trials, total, tuned, total,
+              "(total)");
+    print_function(stream, &session->function);
 }
 
 void tune_write_steps(const TuneSession *session) {

@@ -20,9 +20,10 @@ static const double yardstick_gain = 0.8;
 static const double most_other_bytes = 48 << 20;
 
 static json_t *new_request(const TuneSession *session, const char *kind, bool with_inputs) {
-    return json_pack("{ss so ss}", "request", kind, "settings",
-                     recipe_settings(session->options->settings, with_inputs), "passes",
-                     session->options->passes);
+    return json_pack(
+        "{ss so ss}", "request", kind, "settings",
+        recipe_settings(session->options->settings, with_inputs, session->options->model), "passes",
+        session->options->passes);
 }
 
 static void start_worker(TuneSession *session) {
@@ -42,29 +43,41 @@ static void start_worker(TuneSession *session) {
     session->starts++;
 }
 
+/* What lies between two calls of a kernel in a model. 0 if that would stay in the level 2 cache. */
+static double other_bytes_for(const TuneSession *session, const TuneJob *job) {
+    double bytes = fmin(session->bytes - job->task.bytes, most_other_bytes);
+    return bytes > session->pass->target->level2_bytes ? bytes : 0;
+}
+
 /* Starts a worker first if none runs, so that the time of that counts against no request. */
 static json_t *job_request(TuneSession *session, const TuneJob *job, const char *kind,
                            Decisions decisions) {
+    const TuneOptions *options = session->options;
     if (!session->worker->process)
         start_worker(session);
-    double other_bytes = fmin(session->bytes - job->task.bytes, most_other_bytes);
-    json_t *request = new_request(session, kind, false);
-    json_object_update_new(
-        request, json_pack("{ss so sf}", "module", job->text, "decisions",
-                           tune_json_of_decisions(decisions, false), "other_bytes",
-                           other_bytes > session->pass->target->level2_bytes ? other_bytes : 0));
+    bool runs_whole = job->is_function && words_contain("prepare try", kind);
+    json_t *request = new_request(session, kind, runs_whole);
+    json_object_update_new(request,
+                           json_pack("{ss so sf}", "module", job->text, "decisions",
+                                     tune_json_of_decisions(decisions, false), "other_bytes",
+                                     runs_whole ? 0 : other_bytes_for(session, job)));
     if (job->space)
         json_object_set_new(request, "space", json_string(job->space->file.data));
+    if (job->is_function)
+        json_object_update_new(
+            request,
+            json_pack("{ss ss}", "function", job->name, "passes",
+                      recipe_passes(session->ctx, options->settings->passes, options->planning)));
     return request;
 }
 
 static void save_reproducer(const TuneSession *session, const TuneJob *job, Decisions decisions,
                             const char *request) {
     IrContext *ctx = session->ctx;
-    IrModuleEditor editor = ir_edit_module(ctx, job->task.module);
-    ir_editor_put(&editor, decisions_attach(ctx, IR_NODE(tune_task_kernel(job->task.module)),
-                                            job->space ? (Decisions){0} : decisions));
-    const char *folder, *module = ir_print_module(ctx, ir_editor_finish(&editor));
+    const char *folder,
+        *module = ir_print_module(
+            ctx, tune_with_decisions(ctx, job->task.module, job->is_function ? job->name : "",
+                                     job->space ? (Decisions){0} : decisions));
     const char *error = file_make_temporary_folder(ctx->arena, &folder);
     const char *path = error ? NULL : arena_format(ctx->arena, "%s/request.jsonl", folder);
     if (!error)
@@ -92,7 +105,7 @@ void tune_record(TuneSession *session, TuneJob *job, TuneOutcome outcome, Decisi
                                       .ratio = ratio,
                                       .milliseconds = ratio * job->milliseconds / job->task.calls,
                                       .decisions = decisions});
-    if (outcome != TUNE_CONFIRMED)
+    if (outcome != TUNE_CONFIRMED && outcome != TUNE_ESTIMATED)
         tune_search_learn(&job->search, decisions, outcome == TUNE_MEASURED ? ratio : INFINITY);
 }
 
@@ -124,6 +137,11 @@ static void report_default(const TuneSession *session, TuneJob *job, TuneReply r
     tune_clear_progress();
     if (reply.ending == TUNE_LOST) {
         report_lost(job, reply);
+    } else if (job->is_function) {
+        fprintf(stderr,
+                "irc: note: '%s' did not run, so it keeps its groups and layouts; see -i, "
+                "--dim and --seconds\n%s",
+                job->name, reply.log);
     } else if (reply.ending == TUNE_FAILED) {
         fprintf(stderr, "irc: warning: '%s' is not tuned, since it fails on random inputs\n%s",
                 job->name, reply.log);
@@ -201,6 +219,26 @@ bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, RecipePlan 
     return reply.answer != NULL;
 }
 
+Decisions tune_offers(TuneSession *session, TuneJob *job, Decisions decisions) {
+    TuneReply reply =
+        tune_worker_ask(session->worker, job_request(session, job, "offers", decisions),
+                        trial_limit(session, job), false);
+    if (!reply.answer)
+        report_candidate(session, job, decisions, reply);
+    return reply.answer ? decisions_in(session->ctx, reply.answer) : (Decisions){0};
+}
+
+/* A kernel that does not suit random inputs fails here too, and the survey has reported that. */
+TuneTimes tune_compare(TuneSession *session, TuneJob *job, Decisions before, Decisions after) {
+    json_t *request = job_request(session, job, "compare", after);
+    json_object_set_new(request, "yardstick", tune_json_of_decisions(before, false));
+    TuneReply reply = tune_worker_ask(session->worker, request, trial_limit(session, job), false);
+    if (!reply.answer && (reply.ending != TUNE_FAILED || strstr(reply.log, "internal error")))
+        report_candidate(session, job, after, reply);
+    return (TuneTimes){tune_json_number(reply.answer, "before"),
+                       tune_json_number(reply.answer, "after")};
+}
+
 /* A busy machine slows unlike code unequally, so near ties are told apart only beside a schedule
  * that is like them. Each change of it adds an error to all later ratios, so changes are rare. */
 static TuneTrial yardstick_for(TuneJob *job, TuneCare care) {
@@ -210,13 +248,28 @@ static TuneTrial yardstick_for(TuneJob *job, TuneCare care) {
     return care == TUNE_THOROUGHLY ? (TuneTrial){.ratio = 1} : job->yardstick;
 }
 
-double tune_measure(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care) {
-    static const double timing_seconds[] = {
+/* A function is measured once, and its gain is small, so it gets enough calls to show that. */
+static double timing_seconds(const TuneJob *job, TuneCare care) {
+    enum { CALLS_OF_FUNCTION = 64 };
+    static const double seconds[] = {
         [TUNE_QUICKLY] = 0.03, [TUNE_AT_LENGTH] = 0.1, [TUNE_THOROUGHLY] = 0.25};
+    double for_function =
+        fmin(1e-3 * CALLS_OF_FUNCTION * job->milliseconds, job->survey_seconds + 1);
+    return fmax(seconds[care], job->is_function ? for_function : 0);
+}
+
+/* Only the order of a float reduction is free, and with --strict-float not even that. */
+static bool is_exact_enough(const TuneSession *session, const TuneJob *job, const json_t *answer) {
+    return json_is_true(json_object_get(answer, "is_exact")) ||
+           (job->task.has_reduction && !session->pass->strict_float &&
+            !json_is_true(json_object_get(answer, "differs")));
+}
+
+double tune_measure(TuneSession *session, TuneJob *job, Decisions decisions, TuneCare care) {
     json_t *request = job_request(session, job, "try", decisions);
     TuneTrial yardstick = yardstick_for(job, care);
     double rival = fmin(tune_best_ratio(job), job->space ? slowest_rival : 1) / yardstick.ratio;
-    json_object_update_new(request, json_pack("{sf sf sb so}", "seconds", timing_seconds[care],
+    json_object_update_new(request, json_pack("{sf sf sb so}", "seconds", timing_seconds(job, care),
                                               "rival", care == TUNE_QUICKLY ? rival : 0, "thorough",
                                               care == TUNE_THOROUGHLY, "yardstick",
                                               tune_json_of_decisions(yardstick.decisions, false)));
@@ -231,9 +284,7 @@ double tune_measure(TuneSession *session, TuneJob *job, Decisions decisions, Tun
         tune_search_learn(&job->search, decisions, INFINITY);
         return 0;
     }
-    /* Only the order of a float reduction is free, and with --strict-float not even that. */
-    if (!json_is_true(json_object_get(reply.answer, "is_exact")) &&
-        (session->pass->strict_float || !job->task.has_reduction)) {
+    if (!is_exact_enough(session, job, reply.answer)) {
         tune_record(session, job, TUNE_INEXACT, decisions, 0);
         return 0;
     }

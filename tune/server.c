@@ -6,14 +6,18 @@
  *     survey    the same for none, and the time of that default schedule
  *     prepare   runs the unscheduled kernel, and checks the default against it
  *     try       checks a schedule, and times it beside the default or a "yardstick" schedule
+ *     offers    the choices that a function has, given some decisions
+ *     compare   times the kernels in which those decisions differ from the "yardstick"
  *     profile   times each kernel within a function, without and with its attached decisions
  *
+ * With a "function", decisions are about its groups and layouts, and it is run as a whole.
  * With a "space", decisions are for that schedule file. It may hold illegal schedules, so `plan`
  * and `try` may answer with a "refusal". Any other failure ends the process, since a bad kernel may
  * have damaged its memory. */
 #include "tune/server.h"
 
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -22,13 +26,15 @@
 #include <unistd.h>
 
 #include "driver/activity.h"
-#include "driver/inputs.h"
 #include "driver/status.h"
 #include "ir/graph.h"
+#include "ir/print.h"
 #include "tune/subject.h"
-#include "tune/task.h"
+#include "tune/variant.h"
 #include "tune/worker.h"
 
+/* More would take about as long to compile as a whole function. */
+enum { MOST_CHANGED_KERNELS = 16, COMPARING_ROUNDS = 2 };
 static const double survey_seconds = 0.02, most_other_bytes = 1 << 30;
 
 typedef struct {
@@ -46,11 +52,10 @@ typedef struct {
     RecipePlan plan;
 } Server;
 
-static Subject *subject_of(Server *server, IrContext *ctx) {
-    const char *key = ir_intern(server->ctx, recipe_key(ctx, &server->recipe));
+static Subject *subject_of(Server *server, IrContext *ctx, const Recipe *recipe) {
+    const char *key = ir_intern(server->ctx, recipe_key(ctx, recipe));
     if (!map_has(&server->subjects, key))
-        map_put(server->ctx->arena, &server->subjects, key,
-                subject_create(server->ctx, &server->recipe));
+        map_put(server->ctx->arena, &server->subjects, key, subject_create(server->ctx, recipe));
     return map_get(&server->subjects, key);
 }
 
@@ -94,20 +99,20 @@ static json_t *answer_plan(Server *server, IrContext *ctx) {
 }
 
 static json_t *answer_survey(Server *server, IrContext *ctx) {
-    TuneTimes times = subject_time(subject_of(server, ctx), ctx->arena, (Decisions){0}, NULL,
-                                   timer_of(server, survey_seconds));
+    TuneTimes times = subject_time(subject_of(server, ctx, &server->recipe), ctx->arena,
+                                   (Decisions){0}, NULL, timer_of(server, survey_seconds));
     json_t *answer = answer_plan(server, ctx);
     json_object_set_new(answer, "before", json_real(times.before));
     return answer;
 }
 
 static json_t *answer_prepare(Server *server, IrContext *ctx) {
-    subject_prepare(subject_of(server, ctx));
+    subject_prepare(subject_of(server, ctx, &server->recipe));
     return json_object();
 }
 
 static json_t *answer_try(Server *server, IrContext *ctx) {
-    Subject *subject = subject_of(server, ctx);
+    Subject *subject = subject_of(server, ctx, &server->recipe);
     Candidate candidate =
         subject_verify(subject, ctx, server->decisions,
                        json_is_true(json_object_get(server->request, "thorough")));
@@ -117,8 +122,57 @@ static json_t *answer_try(Server *server, IrContext *ctx) {
     tune_json_to_decisions(server->ctx, json_object_get(server->request, "yardstick"), &yardstick);
     TuneTimes times = subject_time(subject, ctx->arena, yardstick, candidate.program,
                                    timer_of(server, tune_json_number(server->request, "seconds")));
-    return json_pack("{sf sf sb}", "before", times.before, "after", times.after, "is_exact",
-                     candidate.is_exact);
+    return json_pack("{sf sf sb sb}", "before", times.before, "after", times.after, "is_exact",
+                     candidate.is_exact, "differs", candidate.differs);
+}
+
+static json_t *answer_offers(Server *server, IrContext *ctx) {
+    Decisions offers = tune_variant(ctx, &server->recipe, server->decisions).offers;
+    return json_pack("{so}", "decisions", tune_json_of_decisions(offers, false));
+}
+
+typedef struct {
+    Subject *subject;
+    int calls;
+    bool is_new;
+    double milliseconds;
+} ChangedKernel;
+typedef VECTOR(ChangedKernel) ChangedKernels;
+
+/* The yardstick's kernels come up again, so they are kept. Most new ones do not. */
+static void add_changed(Server *server, IrContext *ctx, ChangedKernels *kernels, TuneTasks tasks,
+                        const char *passes, bool is_new) {
+    VECTOR_EACH (const TuneTask, task, tasks) {
+        Recipe recipe = {ir_print_module(ctx, task->module), passes, server->recipe.settings, "",
+                         ""};
+        Subject *subject = is_new ? subject_create(ctx, &recipe) : subject_of(server, ctx, &recipe);
+        VECTOR_PUSH(ctx->arena, kernels, (ChangedKernel){subject, task->calls, is_new, INFINITY});
+    }
+}
+
+static json_t *answer_compare(Server *server, IrContext *ctx) {
+    Decisions yardstick;
+    tune_json_to_decisions(ctx, json_object_get(server->request, "yardstick"), &yardstick);
+    TuneVariant before = tune_variant(ctx, &server->recipe, yardstick),
+                after = tune_variant(ctx, &server->recipe, server->decisions);
+    TuneTasks gone = tune_variant_excess(ctx, &before, &after),
+              added = tune_variant_excess(ctx, &after, &before);
+    if (added.count > MOST_CHANGED_KERNELS)
+        return json_object();
+    ChangedKernels kernels = {0};
+    add_changed(server, ctx, &kernels, gone, before.kernel_passes, false);
+    add_changed(server, ctx, &kernels, added, after.kernel_passes, true);
+    TuneTimer timer = timer_of(server, survey_seconds / COMPARING_ROUNDS);
+    for (int round = 0; round < COMPARING_ROUNDS; round++)
+        VECTOR_EACH (ChangedKernel, kernel, kernels) {
+            TuneTimes times =
+                subject_time(kernel->subject, ctx->arena, (Decisions){0}, NULL, timer);
+            kernel->milliseconds = fmin(kernel->milliseconds, times.before);
+        }
+    double sums[2] = {0};
+    VECTOR_EACH (const ChangedKernel, kernel, kernels)
+        sums[kernel->is_new] += kernel->calls * kernel->milliseconds;
+    return json_pack("{sf sf}", "before", sums[0], "after", sums[1]);
 }
 
 static const IrModule *without_decisions(IrContext *ctx, const IrModule *module) {
@@ -144,7 +198,7 @@ static json_t *answer_profile(Server *server, IrContext *ctx) {
     if (!function || !ir_is_entry_point(function))
         ir_fail(ctx, IR_NO_SPAN, "the request has no public function '%s'", name);
     IrEntryPoint entry = ir_entry_point(ctx, tuned.module, function);
-    const Tensor *const *arguments = inputs_gather(ctx, &tuned.settings->inputs, NULL, &entry);
+    const Tensor *const *arguments = recipe_arguments(ctx, &tuned, &entry);
     Program *programs[2];
     TuneProfile *profiles[2];
     for (int i = 0; i < 2; i++) {
@@ -165,8 +219,9 @@ static const struct {
     const char *name;
     json_t *(*answer)(Server *server, IrContext *ctx);
 } requests[] = {
-    {"target", answer_target},   {"plan", answer_plan}, {"survey", answer_survey},
-    {"prepare", answer_prepare}, {"try", answer_try},   {"profile", answer_profile},
+    {"target", answer_target},   {"plan", answer_plan},       {"survey", answer_survey},
+    {"prepare", answer_prepare}, {"try", answer_try},         {"profile", answer_profile},
+    {"offers", answer_offers},   {"compare", answer_compare},
 };
 
 static void read_request(IrContext *ctx, Server *server) {
@@ -176,7 +231,8 @@ static void read_request(IrContext *ctx, Server *server) {
         ir_fail(ctx, IR_NO_SPAN, "expected a request from the 'irc tune' of this release");
     server->recipe =
         (Recipe){tune_json_text(request, "module"), tune_json_text(request, "passes"),
-                 json_object_get(request, "settings"), tune_json_text(request, "space")};
+                 json_object_get(request, "settings"), tune_json_text(request, "space"),
+                 tune_json_text(request, "function")};
     tune_json_to_decisions(ctx, json_object_get(request, "decisions"), &server->decisions);
     double limit = tune_json_number(request, "limit");
     alarm(limit > 0 && limit <= INT32_MAX ? (unsigned)limit : 0);

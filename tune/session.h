@@ -8,6 +8,7 @@
 #include "tune/recipe.h"
 #include "tune/shortlist.h"
 #include "tune/task.h"
+#include "tune/timing.h"
 #include "tune/tuner.h"
 #include "tune/worker.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     TuneTask task;
     const char *name, *text; /* `text` is the task's module. */
     const char *sizes;
+    bool is_function;       /* The decisions are for the entry, whose module is not yet planned. */
     const TuneSpace *space; /* NULL if the decisions are the rules'. */
     const char *refusal;    /* Of the last schedule of the space that was refused. */
     int sketches;           /* Those of its functions that have been proposed. */
@@ -30,21 +32,40 @@ typedef struct {
     int prepared_in; /* The `starts` of the worker that holds its expected results. */
     bool is_finished;
 } TuneJob;
+typedef VECTOR(TuneJob) TuneJobs;
 
 typedef struct {
     IrContext *ctx;
-    const PassContext *pass;
+    const IrModule *unplanned;
+    const PassContext *pass; /* Its module is as the rules would find it. */
     AutoScheduler scheduler;
     const TuneOptions *options;
     TuneDatabase *database;
     TuneWorker *worker;
-    int starts; /* Of the worker. */
-    VECTOR(TuneJob) jobs;
+    int starts;    /* Of the worker. */
+    TuneJobs jobs; /* Of the kernels. */
+    TuneJob function;
+    Map unsized;  /* The symbols that --dim does not give, and that have been reported. */
     int calls;    /* Of all the module's kernels, in other shards too. */
     double bytes; /* That those calls touch. */
     double started, deadline;
     int trials, bugs;
 } TuneSession;
+
+/* jobs.c */
+
+/* Plans the module with the database's winners, and gives each kernel that results a job. Those
+ * that had one keep it. */
+void tune_make_jobs(TuneSession *session);
+/* Times the kernels of the jobs that are new. */
+void tune_survey_jobs(TuneSession *session);
+/* A job that has no decisions yet. */
+TuneJob tune_job(TuneSession *session, TuneTask task, const char *name);
+
+/* function.c */
+
+/* Searches the groups and layouts of the entry. Returns whether it has a new winner. */
+bool tune_function(TuneSession *session);
 
 /* requests.c. A request that fails has been reported, and recorded where that helps. */
 
@@ -54,6 +75,10 @@ bool tune_survey(TuneSession *session, TuneJob *job);
 bool tune_prepare(TuneSession *session, TuneJob *job, double deadline);
 /* The decisions that the rules, or the space, make when they are given `wanted`. */
 bool tune_plan(TuneSession *session, TuneJob *job, Decisions wanted, RecipePlan *plan);
+/* For the function's job: the choices that it has under the decisions; none on failure. */
+Decisions tune_offers(TuneSession *session, TuneJob *job, Decisions decisions);
+/* The times of the kernels in which two variants of the function differ; zeros if unknown. */
+TuneTimes tune_compare(TuneSession *session, TuneJob *job, Decisions before, Decisions after);
 typedef enum {
     TUNE_QUICKLY,
     TUNE_AT_LENGTH,
@@ -83,7 +108,9 @@ TunePick tune_pick(TuneSession *session, TuneJob *job, Decisions *made);
 
 /* Measures the best schedules again, and records those that are to be applied. */
 void tune_confirm(TuneSession *session);
-/* How long that would take now. */
+/* About how long it takes to compile the whole module. */
+double tune_compile_seconds(const TuneSession *session);
+/* How long confirming would take now. */
 double tune_confirm_seconds(const TuneSession *session);
 
 /* report.c */

@@ -1,9 +1,11 @@
 #include "tune/setup.h"
 
+#include <string.h>
+
 #include "driver/build.h"
 #include "driver/pipeline.h"
-#include "support/text.h"
 #include "tune/import.h"
+#include "tune/recipe.h"
 
 typedef struct {
     const char *name;
@@ -39,11 +41,12 @@ static BuildSettings with_sizes_of_inputs(IrContext *ctx, const Build *build,
     return settings;
 }
 
-static const char *passes_from(IrContext *ctx, PassList passes, int first) {
-    Text text = {.arena = ctx->arena};
-    for (int i = first; i < passes.count; i++)
-        text_format(&text, "%s%s", text.length ? "," : "", pass_step_text(ctx, passes.items[i]));
-    return text_string(&text);
+/* An ONNX file holds its own weights. A runner is known to have files only if -i names some. */
+static const char *file_with_weights(const Build *build, bool has_runner) {
+    const BuildSettings *settings = build->settings;
+    bool is_at_hand =
+        strcmp(settings->source.path, "-") != 0 && (!has_runner || settings->inputs.files.count);
+    return build->is_onnx && is_at_hand ? settings->source.path : NULL;
 }
 
 TuneSummary tune_model(IrContext *ctx, TuneOptions options) {
@@ -54,18 +57,20 @@ TuneSummary tune_model(IrContext *ctx, TuneOptions options) {
     options.settings = &settings;
     options.entry = ir_as_function(entry) ? ir_name(entry) : NULL;
 
-    /* The passes before the rules run once, here. The workers run the others. */
-    int rules = settings_pass_position(&settings, settings_rules(&settings));
-    options.passes = passes_from(ctx, settings.passes, rules);
+    options.model = file_with_weights(&build, options.runner != NULL);
+
+    options.planning = settings_planning_position(&settings);
+    options.rules = settings_pass_position(&settings, settings_rules(&settings));
+    options.passes = recipe_passes(ctx, settings.passes, options.rules);
     /* Steps are for a kernel as it was written, while the default that they meet is inlined. */
     if (options.output) {
         options.passes = arena_format(ctx->arena, "InlineStages,%s", options.passes);
         options.entry = NULL;
-        rules = options.records ? 0 : settings_pass_position(&settings, &pass_apply_schedule);
+        options.planning = options.rules =
+            options.records ? 0 : settings_pass_position(&settings, &pass_apply_schedule);
     }
-    settings.passes.count = rules;
-    const IrModule *module =
-        pipeline_run(ctx, &settings, (Model){build.module, build.weights}, NULL);
+    const IrModule *module = pipeline_run_part(ctx, &settings, (Model){build.module, build.weights},
+                                               0, options.planning);
     PassContext pass = {ctx, &settings.target, settings.strict_float, .module = module};
     if (options.records)
         options.spaces = tune_import(&pass, options.records);

@@ -4,8 +4,8 @@
 
 #include "tune/tuner.h"
 
-/* Reads the model, runs the passes before AutoSchedule, and tunes the result. It fills in
- * `passes`, `entry` and `spaces` of the options. */
+/* Reads the model, runs the passes that take no decisions, and tunes the result. It fills in
+ * `spaces` of the options, and all from `planning` on. */
 TuneSummary tune_model(IrContext *ctx, TuneOptions options);
 
 #endif

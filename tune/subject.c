@@ -6,16 +6,14 @@
 
 #include "driver/activity.h"
 #include "driver/elements.h"
-#include "driver/inputs.h"
 #include "driver/status.h"
 #include "ir/graph.h"
 #include "tune/search.h"
-#include "tune/task.h"
 
 /* One set of inputs, and what the kernel makes of it. */
 typedef struct {
     const TuneHarness *harness;
-    const Tensor *const *expected;   /* Unscheduled; NULL until it is needed. */
+    const Tensor *const *expected;   /* From the reference; NULL until it is needed. */
     const Tensor *const *by_default; /* With the default schedule, and checked. */
 } Check;
 
@@ -24,7 +22,7 @@ struct Subject {
     Recipe recipe;
     IrEntryPoint entry;
     const Tensor *const *arguments, *const *results;
-    Program *standard, *unscheduled;
+    Program *standard, *reference;
     Map yardsticks; /* Programs, by the keys of their decisions. */
     const TuneHarness *for_timing;
     Check checks[2]; /* By TuneSetting. */
@@ -34,7 +32,7 @@ struct Subject {
 static Program *load(const Subject *subject, IrContext *ctx, const Recipe *recipe,
                      Decisions decisions, bool checks_bounds) {
     Build build = recipe_decide(ctx, recipe, decisions);
-    const char *name = ir_name(tune_task_entry(build.module));
+    const char *name = ir_name(recipe_entry(ctx, recipe, build.module));
     build.codegen.check_bounds |= checks_bounds;
     build.codegen.hurries = true;
     Program *program = build_load(ctx, arena_copy(ctx->arena, &build, sizeof build), name);
@@ -48,8 +46,8 @@ Subject *subject_create(IrContext *ctx, const Recipe *recipe) {
     *subject = (Subject){ctx, recipe_copy(ctx->arena, recipe)};
     Build build = recipe_read_task(ctx, &subject->recipe);
     IrEntryPoint entry = subject->entry =
-        ir_entry_point(ctx, build.module, tune_task_entry(build.module));
-    const Tensor *const *given = inputs_gather(ctx, &build.settings->inputs, NULL, &entry);
+        ir_entry_point(ctx, build.module, recipe_entry(ctx, recipe, build.module));
+    const Tensor *const *given = recipe_arguments(ctx, &build, &entry);
     int count = entry.inputs.count + entry.weights.count;
     const Tensor **arguments = ARENA_ARRAY(ctx->arena, const Tensor *, count);
     for (int i = 0; i < count; i++)
@@ -91,20 +89,35 @@ static const Tensor *const *keep(const Subject *subject, const Tensor *const *re
     return copies;
 }
 
-/* Returns whether the results have the very bits of the default's. */
-static bool run_check(const Subject *subject, const Check *check, Program *program) {
+static void run_check(const Subject *subject, const Check *check, Program *program,
+                      Candidate *candidate) {
     const Tensor *const *results = run(check->harness, program);
-    bool is_exact = true;
     for (int i = 0, count = ir_entry_result_count(&subject->entry); i < count; i++) {
         if (check->by_default && tensor_identical(results[i], check->by_default[i]))
             continue;
-        is_exact = false;
+        candidate->is_exact = false;
         Arena *arena = subject->ctx->arena;
         const char *difference = elements_difference(arena, results[i], check->expected[i]);
-        if (difference)
+        if (difference && !*subject->recipe.function)
             report_wrong(arena_format(arena, "out%d%s", i, difference));
+        candidate->differs |= difference != NULL;
     }
-    return is_exact;
+}
+
+static Program *load_reference(Subject *subject) {
+    IrContext *ctx = subject->ctx;
+    if (*subject->recipe.function)
+        return subject->standard;
+    Recipe as_written = subject->recipe;
+    as_written.passes = "O0";
+    as_written.space = "";
+    /* On a GPU even -O0 takes the rules, so the CPU gives the results. */
+    if (recipe_read(ctx, &as_written).settings->target.gpu) {
+        json_t *settings = tune_json_own(ctx->arena, json_deep_copy(as_written.settings));
+        json_object_del(settings, "target");
+        as_written.settings = settings;
+    }
+    return load(subject, ctx, &as_written, (Decisions){0}, true);
 }
 
 static const Check *need_check(Subject *subject, TuneSetting setting) {
@@ -112,22 +125,12 @@ static const Check *need_check(Subject *subject, TuneSetting setting) {
     Check *check = &subject->checks[setting];
     if (check->expected)
         return check;
-    if (!subject->unscheduled) {
-        Recipe as_written = subject->recipe;
-        as_written.passes = "O0";
-        as_written.space = "";
-        /* On a GPU even -O0 takes the rules, so the CPU gives the results. */
-        if (recipe_read(ctx, &as_written).settings->target.gpu) {
-            json_t *settings = tune_json_own(ctx->arena, json_deep_copy(as_written.settings));
-            json_object_del(settings, "target");
-            as_written.settings = settings;
-        }
-        subject->unscheduled = load(subject, ctx, &as_written, (Decisions){0}, true);
-    }
+    if (!subject->reference)
+        subject->reference = load_reference(subject);
     check->harness =
         tune_harness_create(ctx, &subject->entry, subject->arguments, subject->results, setting);
-    check->expected = keep(subject, run(check->harness, subject->unscheduled));
-    run_check(subject, check, subject->standard);
+    check->expected = keep(subject, run(check->harness, subject->reference));
+    run_check(subject, check, subject->standard, &(Candidate){0});
     check->by_default = keep(subject, tune_harness_results(check->harness));
     return check;
 }
@@ -147,7 +150,8 @@ void subject_prepare(Subject *subject) {
     const Check *check = need_check(subject, TUNE_POISONED);
     for (int i = 0, count = ir_entry_result_count(&subject->entry); i < count; i++)
         subject->has_nan |= has_nan(check->expected[i]);
-    if (subject->has_nan)
+    /* A function may fail on the second inputs, which must not be blamed on a candidate. */
+    if (subject->has_nan || *subject->recipe.function)
         need_check(subject, TUNE_SEEDED);
 }
 
@@ -173,15 +177,14 @@ Candidate subject_verify(Subject *subject, IrContext *ctx, Decisions decisions, 
         ctx->error = NULL;
         return refused;
     }
-    Candidate candidate = {loading.program};
-    candidate.is_exact = run_check(subject, need_check(subject, TUNE_POISONED), candidate.program);
+    Candidate candidate = {loading.program, .is_exact = true};
+    run_check(subject, need_check(subject, TUNE_POISONED), candidate.program, &candidate);
     if (is_thorough || subject->has_nan)
-        candidate.is_exact &=
-            run_check(subject, need_check(subject, TUNE_SEEDED), candidate.program);
+        run_check(subject, need_check(subject, TUNE_SEEDED), candidate.program, &candidate);
     /* No page guards the temporaries and the packed weights. */
     if (is_thorough)
         run_check(subject, need_check(subject, TUNE_POISONED),
-                  load(subject, ctx, &subject->recipe, decisions, true));
+                  load(subject, ctx, &subject->recipe, decisions, true), &(Candidate){0});
     return candidate;
 }
 

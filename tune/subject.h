@@ -1,5 +1,5 @@
-/* A kernel that `irc measure` compiles under many schedules, and the results that each must give.
- */
+/* A kernel or a whole function that `irc measure` compiles under many decisions, and the results
+ * that each must give. A function is too slow unscheduled, so its default gives those. */
 #ifndef IRC_TUNE_SUBJECT_H
 #define IRC_TUNE_SUBJECT_H
 
@@ -16,6 +16,9 @@ void subject_prepare(Subject *subject);
 typedef struct {
     Program *program; /* NULL if a step of a space is refused, or its result cannot be compiled. */
     bool is_exact;    /* It gives the same bits as the default. */
+    /* A function's results are beyond the tolerance. That need not be a bug: a sum that rounds
+     * differently may feed a jump, such as a quantisation. */
+    bool differs;
     const char *refusal;
 } Candidate;
 

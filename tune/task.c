@@ -35,6 +35,11 @@ const char *tune_kernel_key(const AutoScheduler *scheduler, const IrPrimFunc *ke
     return ir_intern(ctx, arena_format(ctx->arena, "%016" PRIx64, hash));
 }
 
+const char *tune_function_key(IrContext *ctx, const IrNode *function) {
+    uint64_t hash = ir_hash(ctx, ir_without_index_checks(ctx, function));
+    return ir_intern(ctx, arena_format(ctx->arena, "function-%016" PRIx64, hash));
+}
+
 const char *tune_target_key(IrContext *ctx, const Target *target, bool strict_float) {
     if (target->gpu)
         return ir_intern(ctx, arena_format(ctx->arena, "%s sm_%d%s",
@@ -153,6 +158,15 @@ const IrNode *tune_task_entry(const IrModule *module) {
         if (ir_as_function(function))
             return function;
     return IR_NODE(tune_task_kernel(module));
+}
+
+const IrModule *tune_with_decisions(IrContext *ctx, const IrModule *module, const char *function,
+                                    Decisions decisions) {
+    const IrNode *owner =
+        *function ? ir_find_function(ctx, module, function) : IR_NODE(tune_task_kernel(module));
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    ir_editor_put(&editor, decisions_attach(ctx, owner, decisions));
+    return ir_editor_finish(&editor);
 }
 
 static bool calls_out(IrContext *ctx, const IrPrimFunc *kernel) {

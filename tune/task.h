@@ -8,6 +8,8 @@
  * and of which buffers are weights. The second reads like "x86_64 znver4 vectors=512 threads=2". */
 const char *tune_kernel_key(const AutoScheduler *scheduler, const IrPrimFunc *kernel);
 const char *tune_target_key(IrContext *ctx, const Target *target, bool strict_float);
+/* For a Relax function as the planning passes find it: a hash of its calls and their types. */
+const char *tune_function_key(IrContext *ctx, const IrNode *function);
 
 typedef struct {
     const char *key;
@@ -30,5 +32,8 @@ TuneTask tune_task_for_steps(const PassContext *pass, const IrPrimFunc *kernel, 
 /* In the module of a task. */
 const IrPrimFunc *tune_task_kernel(const IrModule *module);
 const IrNode *tune_task_entry(const IrModule *module);
+/* Attaches the decisions to the function of that name, or for "" to the task's kernel. */
+const IrModule *tune_with_decisions(IrContext *ctx, const IrModule *module, const char *function,
+                                    Decisions decisions);
 
 #endif

@@ -1,5 +1,6 @@
-/* `irc tune`: surveys a module's kernels, searches each by its share of the time, confirms the
- * winners and reports. No candidate is compiled or run in this process. */
+/* `irc tune`: surveys a module's kernels, searches their groups and layouts and then each kernel by
+ * its share of the time, confirms the winners and reports. No candidate is compiled or run in this
+ * process. */
 #ifndef IRC_TUNE_TUNER_H
 #define IRC_TUNE_TUNER_H
 
@@ -16,8 +17,12 @@ typedef struct {
     double seconds;      /* 0 for no limit. */
     double trial_seconds;   /* 0 to follow from the default schedule's time. */
     int shard, shard_count; /* From 0. */
-    const char *passes;     /* From AutoSchedule on. */
-    const char *entry;      /* The Relax function that winners are timed in at the end, or NULL. */
+    /* Positions among the passes of `settings`. The module is as the first would find it, and
+     * kernels are tuned as they are at the second. */
+    int planning, rules;
+    const char *passes; /* What a worker runs on a kernel. */
+    const char *model;  /* The file that a worker takes the entry's weights from, or NULL. */
+    const char *entry;  /* The Relax function that winners are timed in at the end, or NULL. */
 } TuneOptions;
 
 typedef struct {
@@ -25,7 +30,7 @@ typedef struct {
     bool was_interrupted;
 } TuneSummary;
 
-/* `pass->module` is as AutoSchedule would find it. Progress goes to standard error, and the final
+/* Progress goes to standard error, and the final
  * table to standard output, unless `output` takes that. The first SIGINT ends only the search. */
 TuneSummary tune_module(const PassContext *pass, const TuneOptions *options);
 

@@ -49,19 +49,27 @@ static int faster_first(const void *left, const void *right) {
                                 : (first > second) - (first < second);
 }
 
-TuneWinner tune_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
-                       const IrPrimFunc *kernel, const char *sizes) {
-    TuneRecords records = tune_database_records(database, tune_kernel_key(scheduler, kernel));
-    VECTOR(TuneWinner) winners = {0};
+typedef VECTOR(TuneWinner) Winners;
+
+/* The fastest comes first. */
+static Winners confirmed_at(Arena *arena, TuneRecords records, const char *sizes) {
+    Winners winners = {0};
     VECTOR_EACH (const TuneRecord, record, records) {
         if (record->outcome != TUNE_CONFIRMED || record->sizes != sizes)
             continue;
         double ratio = mean_confirmed_ratio(records, tune_hash_decisions(record->decisions), sizes);
         if (ratio < TUNE_WINNING_RATIO)
-            VECTOR_PUSH(database->ctx->arena, &winners, (TuneWinner){record->decisions, ratio});
+            VECTOR_PUSH(arena, &winners, (TuneWinner){record->decisions, ratio});
     }
     if (winners.count)
         qsort(winners.items, (size_t)winners.count, sizeof *winners.items, faster_first);
+    return winners;
+}
+
+TuneWinner tune_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
+                       const IrPrimFunc *kernel, const char *sizes) {
+    TuneRecords records = tune_database_records(database, tune_kernel_key(scheduler, kernel));
+    Winners winners = confirmed_at(database->ctx->arena, records, sizes);
     for (int i = 0; i < winners.count; i++)
         if (tune_is_offered(scheduler, kernel, winners.items[i].decisions))
             return winners.items[i];
@@ -98,6 +106,14 @@ static const char *nearest_sizes(IrContext *ctx, TuneRecords records) {
     return nearest;
 }
 
+TuneWinner tune_function_winner(const TuneDatabase *database, const IrNode *function) {
+    IrContext *ctx = database->ctx;
+    TuneRecords records = tune_database_records(database, tune_function_key(ctx, function));
+    Winners winners = records.count ? confirmed_at(ctx->arena, records, nearest_sizes(ctx, records))
+                                    : (Winners){0};
+    return winners.count ? winners.items[0] : (TuneWinner){.ratio = 1};
+}
+
 static const IrNode *with_winner(const TuneDatabase *database, const AutoScheduler *scheduler,
                                  const IrPrimFunc *kernel, TuneRecords records) {
     IrContext *ctx = database->ctx;
@@ -113,10 +129,27 @@ static const IrNode *with_winner(const TuneDatabase *database, const AutoSchedul
                                   : &kernel->node;
 }
 
-const IrModule *tune_database_apply(const PassContext *pass, const char *path) {
+static const void *open_database(const PassContext *pass, const char *path) {
+    const char *target = tune_target_key(pass->ctx, pass->target, pass->strict_float);
+    return tune_database_open(pass->ctx, path, target, false);
+}
+
+static const IrModule *decide_functions(const PassContext *pass, const void *database) {
+    IrModuleEditor editor = ir_edit_module(pass->ctx, pass->module);
+    IR_EACH (IrNode, function, pass->module->functions) {
+        if (!ir_as_function(function) || !ir_is_entry_point(function))
+            continue;
+        Decisions decisions = tune_function_winner(database, function).decisions;
+        if (decisions.count)
+            ir_editor_put(&editor, decisions_attach(pass->ctx, function, decisions));
+    }
+    return ir_editor_finish(&editor);
+}
+
+static const IrModule *decide_kernels(const PassContext *pass, const void *opened) {
     IrContext *ctx = pass->ctx;
-    const char *target = tune_target_key(ctx, pass->target, pass->strict_float), *other = NULL;
-    const TuneDatabase *database = tune_database_open(ctx, path, target, false);
+    const TuneDatabase *database = opened;
+    const char *path = database->path, *other = NULL;
     AutoScheduler scheduler = auto_scheduler_create(pass);
     IrModuleEditor editor = ir_edit_module(ctx, pass->module);
     int kernels = 0, known = 0;
@@ -134,9 +167,11 @@ const IrModule *tune_database_apply(const PassContext *pass, const char *path) {
     }
     if (!known && other)
         ir_report(ctx, IR_NO_SPAN, "warning", "'%s' was tuned for '%s', and has nothing for '%s'",
-                  path, other, target);
+                  path, other, database->target);
     else if (!known && kernels)
         ir_report(ctx, IR_NO_SPAN, "warning",
                   "'%s' has none of these kernels; tune this module, with the same --params", path);
     return ir_editor_finish(&editor);
 }
+
+const DatabaseReader tune_database_reader = {open_database, decide_functions, decide_kernels};

@@ -1,7 +1,8 @@
-/* Which of a database's schedules a kernel gets. */
+/* Which of a database's decisions a kernel or a Relax function gets. */
 #ifndef IRC_TUNE_WINNER_H
 #define IRC_TUNE_WINNER_H
 
+#include "driver/settings.h"
 #include "passes/rules/auto_schedule.h"
 #include "tune/database.h"
 
@@ -19,7 +20,11 @@ TuneWinner tune_winner(const TuneDatabase *database, const AutoScheduler *schedu
 /* Whether the rules offer each of the decisions. Those of another release may not. */
 bool tune_is_offered(const AutoScheduler *scheduler, const IrPrimFunc *kernel, Decisions wanted);
 
-/* Attaches each winner to its kernels, in the module that AutoSchedule is about to take. */
-const IrModule *tune_database_apply(const PassContext *pass, const char *path);
+/* The same for a function as the planning passes will find it, at the sizes nearest to --dim. Any
+ * decisions are legal there, and those that no pass asks for have no effect. */
+TuneWinner tune_function_winner(const TuneDatabase *database, const IrNode *function);
+
+/* Attaches the winners to a module's functions, and later to the kernels that result. */
+extern const DatabaseReader tune_database_reader;
 
 #endif
