@@ -70,7 +70,7 @@ const Command command_tune = {
     .usage = "FILE [-t TARGET] [--trials N] [--seconds S] --database FILE | -o STEPS",
     .summary = "search for faster schedules, and keep them in a database",
     .description =
-        "Measures other schedules of the module's kernels, and checks the results of each.\n"
+        "Measures other groups, layouts and schedules of the module's kernels, and checks them.\n"
         "compile, run and bench apply the winners when given the same target and --threads.\n"
         "\n"
         "  irc tune model.ir --dim n=128 --seconds 180 --database tuning.jsonl\n"

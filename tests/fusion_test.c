@@ -110,7 +110,16 @@ START_TEST(in_any_order) {
 }
 END_TEST
 
+START_TEST(with_any_decisions) {
+    uint64_t seed = (uint64_t)_i + 2000;
+    const IrModule *before = random_graph(&seed), *decided = test_decide_at_random(before, &seed);
+    test_assert_same_results(before, test_apply_passes(decided, "rewrite, fuse, schedule, plan"),
+                             "main");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, with_any_decisions, 0, test_setting("IRC_TEST_CASES", 9));
     tcase_add_loop_test(tests, in_the_usual_order, 0, 20);
     tcase_add_loop_test(tests, in_any_order, 0, 60);
 }

@@ -11,6 +11,8 @@
 #include "tests/run.h"
 
 enum { MOST_TENSORS = 128 };
+/* The random networks after these get random decisions about their groups and layouts. */
+enum { UNDECIDED_NETWORKS = 45 };
 
 /* Tensor i is named ti. All are images of one batch and one size, and differ in their channels. */
 typedef struct {
@@ -179,7 +181,9 @@ START_TEST(random_networks_keep_their_results) {
     const IrModule *module =
         finish(&network, FORMAT("(R.mean(t%d, axis=[2]), t%d)", network.count - 1,
                                 pick(&network, 0, 1) ? 0 : recent(&network)));
-    test_assert_same_results(module, test_apply_passes(module, "rewrite, fuse, schedule, plan"),
+    const IrModule *decided =
+        _i < UNDECIDED_NETWORKS ? module : test_decide_at_random(module, &network.seed);
+    test_assert_same_results(module, test_apply_passes(decided, "rewrite, fuse, schedule, plan"),
                              "main");
 }
 END_TEST
@@ -276,6 +280,7 @@ START_TEST(the_workspace_is_within_a_quarter_of_what_is_alive) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, random_networks_keep_their_results, 0, 45);
+    tcase_add_loop_test(tests, random_networks_keep_their_results, 0,
+                        UNDECIDED_NETWORKS + test_setting("IRC_TEST_CASES", 9));
     tcase_add_loop_test(tests, the_workspace_is_within_a_quarter_of_what_is_alive, 0, 6);
 }

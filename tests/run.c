@@ -9,6 +9,7 @@
 #include "ir/traversal/walk.h"
 #include "ir/verify.h"
 #include "passes/manager.h"
+#include "passes/plan/function_choices.h"
 
 const Target test_target = {.triple = "x86_64-unknown-linux-gnu",
                             .cpu = "haswell",
@@ -130,4 +131,29 @@ const IrModule *test_apply_passes_for(const Target *target, const IrModule *modu
 
 const IrModule *test_apply_passes(const IrModule *module, const char *passes) {
     return test_apply_passes_for(&test_target, module, passes);
+}
+
+static const IrModule *with_main(const IrModule *module, const IrNode *function) {
+    IrModuleEditor editor = ir_edit_module(ctx, module);
+    ir_editor_put(&editor, function);
+    return ir_editor_finish(&editor);
+}
+
+/* Other groups make other kernels, so a second round decides about the layouts of those. */
+const IrModule *test_decide_at_random(const IrModule *module, uint64_t *seed) {
+    const IrNode *function = ir_find_function(ctx, module, "main");
+    Decisions decisions = {0};
+    for (int round = 0; round < 2; round++) {
+        const IrModule *planned =
+            test_apply_passes(with_main(module, function_ask_for_offers(ctx, function)),
+                              "rewrite, fuse, ChooseLayouts");
+        Offers offers = function_choices_read(ctx, ir_find_function(ctx, planned, "main")).offers;
+        VECTOR_EACH (Offer, offer, offers) {
+            offer->decision.value = test_random(seed, 0, 2) > 0;
+            if (!decisions_find(decisions, offer->decision.block, offer->decision.name))
+                VECTOR_PUSH(ctx->arena, &decisions, offer->decision);
+        }
+        function = decisions_attach(ctx, function, decisions);
+    }
+    return with_main(module, function);
 }

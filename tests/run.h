@@ -34,5 +34,7 @@ void test_assert_same_results(const IrModule *before, const IrModule *after, con
 const IrModule *test_apply_passes(const IrModule *module, const char *passes);
 const IrModule *test_apply_passes_for(const Target *target, const IrModule *module,
                                       const char *passes);
+/* Gives `main` random decisions about its groups and layouts. */
+const IrModule *test_decide_at_random(const IrModule *module, uint64_t *seed);
 
 #endif

@@ -124,6 +124,9 @@ bool tune_function(TuneSession *session) {
         return false;
     const IrNode *entry =
         ir_find_function(session->ctx, session->unplanned, session->options->entry);
+    /* Decisions that the user has written stay. */
+    if (decisions_among(session->ctx, ir_function_attributes(entry)).count)
+        return false;
     TuneJob *job = &session->function;
     *job = job_of(session, entry);
     TuneWinner earlier = tune_function_winner(session->database, entry);

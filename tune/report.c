@@ -51,15 +51,13 @@ static double winning_ratio(const TuneSession *session, const TuneJob *job) {
 }
 
 static void print_function(FILE *stream, const TuneJob *job) {
-    if (!job->winner.count) {
-        if (job->trials)
-            fprintf(stream, "After %d trials, '%s' keeps its groups and layouts.\n", job->trials,
-                    job->name);
+    if (!job->trials && !job->winner.count)
         return;
-    }
-    fprintf(stream,
-            "After %d trials, these decisions make '%s' %.2fx as fast, before the gains above:\n",
-            job->trials, job->name, 1 / job->winner_ratio);
+    fprintf(stream, "Groups and layouts of '%s' (%d tried): ", job->name, job->trials);
+    if (job->winner.count)
+        fprintf(stream, "%.2fx as fast, before the gains above\n", 1 / job->winner_ratio);
+    else
+        fputs("the default stays\n", stream);
     VECTOR_EACH (const Decision, decision, job->winner)
         fprintf(stream, "    %s=%d for %s\n", decision->name, (int)decision->value,
                 decision->block);
