@@ -190,9 +190,12 @@ TuneOutline tune_outline(IrContext *ctx, const Target *target, const IrPrimFunc 
     for (int i = 0; i < counter.bodies.count; i++) {
         const Body *body = counter.bodies.items[i].value;
         double cycles = add_body(target, *body, counts);
-        counts[TUNE_TOTALS] = cycles > busiest ? body->totals : counts[TUNE_TOTALS];
-        busiest = fmax(busiest, cycles);
         computing += cycles;
+        if (cycles <= busiest)
+            continue;
+        busiest = cycles;
+        counts[TUNE_TOTALS] = body->totals;
+        counts[TUNE_LOAD_SHARE] = round(1000 * body->vector_loads / fmax(body->operations, 1));
     }
     /* Fetching overlaps with computing, but not wholly. */
     counts[TUNE_CYCLES] =

@@ -17,6 +17,7 @@ typedef enum {
     TUNE_LEVEL2_BYTES, /* That come from the level 2 cache, or from further away. */
     TUNE_LEVEL3_BYTES,
     TUNE_TOTALS,     /* That the busiest loop updates. */
+    TUNE_LOAD_SHARE, /* Its loads of vectors, for each thousand operations. */
     TUNE_STATEMENTS, /* In the code, once it is unrolled. */
     TUNE_COUNT_KINDS
 } TuneCount;

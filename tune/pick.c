@@ -6,7 +6,7 @@
 /* After this many proposals in a row that come to known schedules, a kernel has no more. */
 enum { MOST_REPEATS = 40 };
 /* These take about as long as the trial itself. */
-enum { OUTLINES_PER_TRIAL = 16 };
+enum { OUTLINES_PER_TRIAL = 32 };
 
 static bool has_untried_sketch(IrContext *ctx, const TuneJob *job) {
     const Decision *sketch = decisions_find(job->defaults, ir_intern(ctx, SCHEDULE_SKETCH),

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "passes/schedule/file.h"
 #include "support/clock.h"
 #include "tune/session.h"
 #include "tune/winner.h"
@@ -86,13 +87,18 @@ void tune_print_table(const TuneSession *session) {
     print_function(stream, &session->function);
 }
 
+static const char *winning_steps(const TuneSession *session, const TuneJob *job) {
+    File file = job->space->file;
+    return schedule_file_decided(session->ctx, file,
+                                 tune_space_sample(session->pass, file, job->winner).sampler);
+}
+
 void tune_write_steps(const TuneSession *session) {
     IrContext *ctx = session->ctx;
     Text text = {.arena = ctx->arena};
     VECTOR_EACH (const TuneJob, job, session->jobs) {
         if (job->winner_ratio > 0)
-            text_append(&text,
-                        tune_space_sample(session->pass, job->space->file, job->winner).text);
+            text_append(&text, winning_steps(session, job));
         else if (!job->space->record_count)
             ir_fail(ctx, IR_NO_SPAN, "no schedule of '%s' could be measured%s%s",
                     job->space->file.path, job->refusal ? "; the last was refused:\n" : "",

@@ -17,6 +17,7 @@
 #include "tune/server.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <math.h>
 #include <poll.h>
 #include <pthread.h>
@@ -292,6 +293,12 @@ static void watch_reader(FILE *answers) {
         pthread_detach(thread);
 }
 
+/* Each request frees its context, and faulting those pages in again takes a quarter of a plan. */
+static void keep_freed_memory(void) {
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
 void tune_serve(IrContext *ctx, const char *path) {
     FILE *input = strcmp(path, "-") == 0 ? stdin : fopen(path, "r");
     if (!input)
@@ -301,6 +308,7 @@ void tune_serve(IrContext *ctx, const char *path) {
     *server = (Server){.ctx = ctx, .answers = take_output(ctx)};
     arena_defer(ctx->arena, free_line, server);
     watch_reader(server->answers);
+    keep_freed_memory();
     ctx->messages = NULL;
     IrContext **scratch = ARENA_NEW(ctx->arena, IrContext *);
     arena_defer(ctx->arena, destroy_context, scratch);

@@ -6,8 +6,9 @@
 #include "tune/model.h"
 
 enum { RANDOM_OUTLINES = 200, MOST_WAITING = 200, MOST_SAMPLES = 500, ATTEMPTS = 512 };
-/* The usual rank of a waiting schedule that becomes a parent. */
-enum { USUAL_RANK = 12 };
+/* Few waiting schedules may share an inner loop, and parents come from far down the list. Otherwise
+ * the first good inner loop would crowd out those that are one change away from a better one. */
+enum { MOST_WAITING_SIBLINGS = 4, USUAL_RANK = 48 };
 /* The part of the later proposals that are random. */
 static const double scattering = 0.1;
 /* A schedule counts as this much slower for each with the same inner loop that has been measured,
@@ -15,7 +16,7 @@ static const double scattering = 0.1;
 static const double sibling_cost = 0.005, statement_cost = 0.0002;
 
 static Decisions pick_parent(const TuneShortlist *list, TuneSearch *search) {
-    if (!list->waiting.count || tune_random_below(&search->random, 2))
+    if (!list->waiting.count || tune_random_below(&search->random, 3) == 0)
         return tune_search_parent(search);
     return list->waiting.items[tune_random_rank(&search->random, USUAL_RANK, list->waiting.count)]
         .decisions;
@@ -71,12 +72,13 @@ static TunePoints errors_so_far(const TuneShortlist *list, const TuneSearch *sea
     return samples;
 }
 
-static int count_siblings(const TuneShortlist *list, const TuneProspect *prospect) {
+/* Those that seem to have the same inner loop. */
+static int count_siblings(TuneProspects others, const TuneProspect *prospect) {
     const double *own = prospect->outline.counts;
     int count = 0;
-    VECTOR_EACH (const TuneProspect, other, list->taken)
+    VECTOR_EACH (const TuneProspect, other, others)
         count += other->outline.counts[TUNE_TOTALS] == own[TUNE_TOTALS] &&
-                 other->outline.counts[TUNE_SCALAR_LOADS] == own[TUNE_SCALAR_LOADS];
+                 other->outline.counts[TUNE_LOAD_SHARE] == own[TUNE_LOAD_SHARE];
     return count;
 }
 
@@ -100,7 +102,7 @@ static void rank(TuneShortlist *list, TuneSearch *search, Arena *arena) {
         const double *counts = prospect->outline.counts;
         prospect->cost = log(counts[TUNE_CYCLES]) + queries.items[i].cost -
                          queries.items[i].deviation / 2 +
-                         sibling_cost * count_siblings(list, prospect) +
+                         sibling_cost * count_siblings(list->taken, prospect) +
                          statement_cost * counts[TUNE_STATEMENTS];
     }
     qsort(waiting.items, (size_t)waiting.count, sizeof *waiting.items, cheaper_first);
@@ -115,8 +117,10 @@ bool tune_shortlist_take(TuneShortlist *list, TuneSearch *search, Decisions *mad
     arena_destroy(scratch);
     *made = waiting->items[0].decisions;
     VECTOR_PUSH(search->ctx->arena, &list->taken, waiting->items[0]);
-    waiting->count = waiting->count <= MOST_WAITING ? waiting->count - 1 : MOST_WAITING;
-    for (int i = 0; i < waiting->count; i++)
-        waiting->items[i] = waiting->items[i + 1];
+    TuneProspects kept = {waiting->items, 0, waiting->capacity};
+    for (int i = 1; i < waiting->count && kept.count < MOST_WAITING; i++)
+        if (count_siblings(kept, &waiting->items[i]) < MOST_WAITING_SIBLINGS)
+            kept.items[kept.count++] = waiting->items[i];
+    *waiting = kept;
     return true;
 }

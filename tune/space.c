@@ -2,14 +2,14 @@
 
 #include "ir/graph.h"
 #include "passes/schedule/file.h"
-#include "passes/schedule/sample.h"
 
 TuneSample tune_space_sample(const PassContext *pass, File file, Decisions wanted) {
     IrContext *ctx = pass->ctx;
-    ScheduleSampler sampler = {.choices = {ctx, wanted}};
-    ScheduleFileOptions options = {pass->strict_float, pass->target->gpu, .sampler = &sampler};
+    ScheduleSampler *sampler = ARENA_NEW(ctx->arena, ScheduleSampler);
+    sampler->choices = (Choices){ctx, wanted};
+    ScheduleFileOptions options = {pass->strict_float, pass->target->gpu, .sampler = sampler};
     const IrModule *module = schedule_file_run(ctx, pass->module, file, options);
-    return (TuneSample){module, sampler.choices.made, schedule_file_decided(ctx, file, &sampler)};
+    return (TuneSample){module, sampler->choices.made, sampler};
 }
 
 TuneSpace tune_space_read(const PassContext *pass, const char *path) {

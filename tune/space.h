@@ -4,7 +4,7 @@
 #define IRC_TUNE_SPACE_H
 
 #include "passes/pass.h"
-#include "passes/plan/choices.h"
+#include "passes/schedule/sample.h"
 #include "support/file.h"
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef VECTOR(TuneSpace) TuneSpaces;
 typedef struct {
     const IrModule *module; /* With the steps applied. */
     Decisions made;
-    const char *text; /* The file, with those decisions filled in. */
+    const ScheduleSampler *sampler; /* For `schedule_file_decided`. */
 } TuneSample;
 
 /* Fails if a step is refused. What `wanted` leaves open is as the file has it. */
