@@ -109,6 +109,18 @@ START_TEST(the_shortlist_follows_estimates_and_corrects_them) {
 }
 END_TEST
 
+START_TEST(the_shortlist_loses_no_schedule) {
+    TuneSearch search = search_among(2, 1, 0);
+    TuneShortlist list = {0};
+    Decisions decisions;
+    while (tune_shortlist_propose(&list, &search, &decisions))
+        tune_shortlist_add(&list, &search, decide(decisions, 2), (TuneOutline){{1}});
+    while (tune_shortlist_take(&list, &search, &decisions))
+        tune_search_learn(&search, decisions, cost_of(decisions));
+    ck_assert_int_eq(search.trials.count, 64);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_model_learns_which_feature_matters);
     tcase_add_loop_test(tests, the_search_comes_close_in_few_trials, 0, 3);
@@ -116,4 +128,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_second_measurement_moves_a_lucky_trial);
     tcase_add_test(tests, a_factor_moves_between_the_levels_of_a_tile);
     tcase_add_loop_test(tests, the_shortlist_follows_estimates_and_corrects_them, 0, 3);
+    tcase_add_test(tests, the_shortlist_loses_no_schedule);
 }

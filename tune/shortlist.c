@@ -5,7 +5,13 @@
 
 #include "tune/model.h"
 
-enum { RANDOM_OUTLINES = 200, MOST_WAITING = 200, MOST_SAMPLES = 500, ATTEMPTS = 512 };
+enum {
+    RANDOM_OUTLINES = 200,
+    FEWEST_WAITING = 32,
+    MOST_WAITING = 200,
+    MOST_SAMPLES = 500,
+    ATTEMPTS = 512
+};
 /* Few waiting schedules may share an inner loop, and parents come from far down the list. Otherwise
  * the first good inner loop would crowd out those that are one change away from a better one. */
 enum { MOST_WAITING_SIBLINGS = 4, USUAL_RANK = 48 };
@@ -108,19 +114,29 @@ static void rank(TuneShortlist *list, TuneSearch *search, Arena *arena) {
     qsort(waiting.items, (size_t)waiting.count, sizeof *waiting.items, cheaper_first);
 }
 
+/* Removes the first, and moves to the reserve those for which there is no room. */
+static void thin_out(TuneShortlist *list, Arena *arena) {
+    TuneProspects all = list->waiting, *kept = &list->waiting;
+    kept->count = 0;
+    for (int i = 1; i < all.count; i++) {
+        TuneProspect prospect = all.items[i];
+        bool has_room =
+            kept->count < MOST_WAITING && count_siblings(*kept, &prospect) < MOST_WAITING_SIBLINGS;
+        VECTOR_PUSH(arena, has_room ? kept : &list->reserve, prospect);
+    }
+}
+
 bool tune_shortlist_take(TuneShortlist *list, TuneSearch *search, Decisions *made) {
-    TuneProspects *waiting = &list->waiting;
-    if (!waiting->count)
+    Arena *arena = search->ctx->arena;
+    while (list->waiting.count < FEWEST_WAITING && list->reserve.count)
+        VECTOR_PUSH(arena, &list->waiting, list->reserve.items[--list->reserve.count]);
+    if (!list->waiting.count)
         return false;
     Arena *scratch = arena_create();
     rank(list, search, scratch);
     arena_destroy(scratch);
-    *made = waiting->items[0].decisions;
-    VECTOR_PUSH(search->ctx->arena, &list->taken, waiting->items[0]);
-    TuneProspects kept = {waiting->items, 0, waiting->capacity};
-    for (int i = 1; i < waiting->count && kept.count < MOST_WAITING; i++)
-        if (count_siblings(kept, &waiting->items[i]) < MOST_WAITING_SIBLINGS)
-            kept.items[kept.count++] = waiting->items[i];
-    *waiting = kept;
+    *made = list->waiting.items[0].decisions;
+    VECTOR_PUSH(arena, &list->taken, list->waiting.items[0]);
+    thin_out(list, arena);
     return true;
 }

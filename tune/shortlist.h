@@ -16,6 +16,7 @@ typedef VECTOR(TuneProspect) TuneProspects;
 
 typedef struct {
     TuneProspects waiting; /* The most promising first, as of the last `tune_shortlist_take`. */
+    TuneProspects reserve; /* Those that were crowded out. They return when few are waiting. */
     TuneProspects taken;
     Map outlined; /* Hashes of decisions. */
 } TuneShortlist;
