@@ -13,7 +13,6 @@
 enum { CONTENDERS = 3 };
 /* A play-off is among this many, and has one round for each so many trials of the search. */
 enum { PLAYERS = 5, TRIALS_PER_ROUND = 16 };
-static const double near_tie = 1.05;
 /* A gain of less than this part of the module's time is not worth confirming. */
 static const double least_gain = 0.0005;
 
@@ -36,7 +35,8 @@ static bool was_confirmed(const TuneSession *session, const TuneJob *job, const 
 /* The fastest trial that is worth confirming, or NULL. */
 static const TuneTrial *best_contender(const TuneSession *session, const TuneJob *job) {
     if (job->space)
-        return tune_best_ratio(job) < INFINITY ? job->search.trials.items : NULL;
+        return tune_best_ratio(job) < INFINITY ? tune_shortlist_best(&job->shortlist, &job->search)
+                                               : NULL;
     double share = job->milliseconds / tune_total_milliseconds(session);
     VECTOR_EACH (const TuneTrial, trial, job->search.trials) {
         if (trial->ratio >= TUNE_WINNING_RATIO || share * (1 - trial->ratio) < least_gain)
@@ -77,7 +77,7 @@ static const TuneTrial *next_player(const TuneJob *job) {
     const TuneTrial *trials = job->search.trials.items, *player = trials;
     int count = 1;
     for (; count < PLAYERS && count < job->search.trials.count &&
-           trials[count].ratio < near_tie * trials[0].ratio;
+           trials[count].ratio < TUNE_NEAR_TIE * trials[0].ratio;
          count++)
         player = trials[count].measurements < player->measurements ? &trials[count] : player;
     return count > 1 ? player : NULL;

@@ -5,6 +5,9 @@
 
 #include "tune/mutation.h"
 
+/* Times within this ratio may be in either order, for all that one measurement says. */
+#define TUNE_NEAR_TIE 1.05
+
 typedef struct {
     Decisions decisions;
     uint64_t hash;

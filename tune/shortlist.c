@@ -20,9 +20,17 @@ static const double scattering = 0.1;
 /* A schedule counts as this much slower for each with the same inner loop that has been measured,
  * and for each of its statements, since LLVM takes seconds for long unrolled code. */
 static const double sibling_cost = 0.005, statement_cost = 0.0002;
+/* In a near tie, twice the estimate counts as 7% more time. */
+static const double estimate_weight = 0.1;
+
+/* After the opening, every other trial refines the best schedules, and seeks no new inner loop. */
+static bool refines(const TuneShortlist *list) {
+    enum { OPENING_TRIALS = 48 };
+    return list->taken.count > OPENING_TRIALS && list->taken.count % 2;
+}
 
 static Decisions pick_parent(const TuneShortlist *list, TuneSearch *search) {
-    if (!list->waiting.count || tune_random_below(&search->random, 3) == 0)
+    if (!list->waiting.count || refines(list) || tune_random_below(&search->random, 3) == 0)
         return tune_search_parent(search);
     return list->waiting.items[tune_random_rank(&search->random, USUAL_RANK, list->waiting.count)]
         .decisions;
@@ -106,10 +114,10 @@ static void rank(TuneShortlist *list, TuneSearch *search, Arena *arena) {
     for (int i = 0; i < waiting.count; i++) {
         TuneProspect *prospect = &waiting.items[i];
         const double *counts = prospect->outline.counts;
-        prospect->cost = log(counts[TUNE_CYCLES]) + queries.items[i].cost -
-                         queries.items[i].deviation / 2 +
-                         sibling_cost * count_siblings(list->taken, prospect) +
-                         statement_cost * counts[TUNE_STATEMENTS];
+        prospect->cost =
+            log(counts[TUNE_CYCLES]) + queries.items[i].cost - queries.items[i].deviation / 2 +
+            (refines(list) ? 0 : sibling_cost * count_siblings(list->taken, prospect)) +
+            statement_cost * counts[TUNE_STATEMENTS];
     }
     qsort(waiting.items, (size_t)waiting.count, sizeof *waiting.items, cheaper_first);
 }
@@ -139,4 +147,18 @@ bool tune_shortlist_take(TuneShortlist *list, TuneSearch *search, Decisions *mad
     VECTOR_PUSH(arena, &list->taken, list->waiting.items[0]);
     thin_out(list, arena);
     return true;
+}
+
+const TuneTrial *tune_shortlist_best(const TuneShortlist *list, const TuneSearch *search) {
+    const TuneTrial *best = search->trials.items;
+    double least = INFINITY;
+    VECTOR_EACH (const TuneProspect, prospect, list->taken) {
+        const TuneTrial *trial = tune_search_find(search, prospect->decisions);
+        if (!trial || trial->ratio > TUNE_NEAR_TIE * search->trials.items[0].ratio)
+            continue;
+        double cost = trial->ratio * pow(prospect->outline.counts[TUNE_CYCLES], estimate_weight);
+        best = cost < least ? trial : best;
+        least = fmin(least, cost);
+    }
+    return best;
 }

@@ -28,5 +28,8 @@ void tune_shortlist_add(TuneShortlist *list, TuneSearch *search, Decisions made,
                         TuneOutline outline);
 /* Gives the schedule to measure next, unless none is waiting. */
 bool tune_shortlist_take(TuneShortlist *list, TuneSearch *search, Decisions *made);
+/* The fastest trial, of at least one. A near tie goes to the lower estimate: code that spills, say,
+ * may be fast at the addresses where it was timed, and slow at others. */
+const TuneTrial *tune_shortlist_best(const TuneShortlist *list, const TuneSearch *search);
 
 #endif
