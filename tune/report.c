@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "passes/schedule/file.h"
 #include "support/clock.h"
 #include "tune/session.h"
 #include "tune/winner.h"
@@ -50,6 +51,19 @@ static double winning_ratio(const TuneSession *session, const TuneJob *job) {
         .ratio;
 }
 
+static void print_function(FILE *stream, const TuneJob *job) {
+    if (!job->trials && !job->winner.count)
+        return;
+    fprintf(stream, "Groups and layouts of '%s' (%d tried): ", job->name, job->trials);
+    if (job->winner.count)
+        fprintf(stream, "%.2fx as fast, before the gains above\n", 1 / job->winner_ratio);
+    else
+        fputs("the default stays\n", stream);
+    VECTOR_EACH (const Decision, decision, job->winner)
+        fprintf(stream, "    %s=%d for %s\n", decision->name, (int)decision->value,
+                decision->block);
+}
+
 void tune_print_table(const TuneSession *session) {
     const char *output = session->options->output;
     FILE *stream = output && strcmp(output, "-") == 0 ? stderr : stdout;
@@ -68,7 +82,15 @@ void tune_print_table(const TuneSession *session) {
         tuned += after;
         calls += job->task.calls;
     }
-    print_row(stream, calls, session->trials, total, tuned, total, "(total)");
+    print_row(stream, calls, session->trials - session->function.trials, total, tuned, total,
+              "(total)");
+    print_function(stream, &session->function);
+}
+
+static const char *winning_steps(const TuneSession *session, const TuneJob *job) {
+    File file = job->space->file;
+    return schedule_file_decided(session->ctx, file,
+                                 tune_space_sample(session->pass, file, job->winner).sampler);
 }
 
 void tune_write_steps(const TuneSession *session) {
@@ -76,8 +98,7 @@ void tune_write_steps(const TuneSession *session) {
     Text text = {.arena = ctx->arena};
     VECTOR_EACH (const TuneJob, job, session->jobs) {
         if (job->winner_ratio > 0)
-            text_append(&text,
-                        tune_space_sample(session->pass, job->space->file, job->winner).text);
+            text_append(&text, winning_steps(session, job));
         else if (!job->space->record_count)
             ir_fail(ctx, IR_NO_SPAN, "no schedule of '%s' could be measured%s%s",
                     job->space->file.path, job->refusal ? "; the last was refused:\n" : "",
