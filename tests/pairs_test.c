@@ -138,11 +138,38 @@ static void check_band(Product *product) {
     check(product, "banded weights", 2e-6);
 }
 
+/* Features that dwarf the others, and that one column gives no weight. */
+static void check_masked_features(Product *product, int count) {
+    Shape shape = product->shape;
+    fill(product);
+    for (int64_t k = 0; k < count; k++) {
+        for (int64_t i = 0; i < shape.rows; i++)
+            product->x[i * shape.depth + 9 * k] += 1e6f;
+        product->w[9 * k * shape.columns + 3] = 0;
+    }
+    check(product, "masked features", 1e-5);
+}
+
+static void check_outliers(Product *product) {
+    Shape shape = product->shape;
+    fill(product);
+    product->w[7 * shape.columns + 3] = 1e4f;
+    scale(product->x + 7, shape.rows, shape.depth, 0);
+    check(product, "a large weight whose input is zero", 1e-5);
+    fill(product);
+    for (int i = 0; i < shape.rows * shape.depth; i++)
+        product->x[i] = (float)(i % shape.depth == i / shape.depth % shape.depth);
+    check(product, "one-hot rows", 0);
+}
+
 START_TEST(pairs_are_accurate) {
     Product product = compile(shapes[_i]);
     check_scales(&product);
     check_zeros_and_infinities(&product);
     check_band(&product);
+    check_masked_features(&product, 2);
+    check_masked_features(&product, 5);
+    check_outliers(&product);
 }
 END_TEST
 

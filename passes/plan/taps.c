@@ -1,8 +1,8 @@
-/* Skips the padding of a convolution that reads more of that than of its image, as a widely dilated
- * one does. Each tap becomes a product of its own, over just the results for which it meets the
- * image: out[y, f] = sum over t, c of pad[y + 12 * t, c] * w[t, c, f]
- *     =>    tap0[i, f] = sum over c of x[i, c] * w[0, c, f]; tap1...; out[y, f] = tap0[y - 12, f] +
- * ... */
+/* Skips the padding of a convolution that mostly reads that, as a widely dilated one does. Each tap
+ * becomes a product of its own, over just the results for which it meets the image:
+ *     out[y, f] = sum over t, c of pad[y + 12 * t, c] * w[t, c, f]
+ *     =>    tap0[i, f] = sum over c of x[i, c] * w[0, c, f], and so on
+ *           out[y, f] = tap0[y - 12, f] + tap1[y, f] + tap2[y, f] */
 #include "ir/traversal/walk.h"
 #include "passes/plan/steps.h"
 

@@ -204,8 +204,7 @@ static bool has_large_convolution(Scheduler *scheduler, const Stage *stage, Conv
            int_max(out->sides[0].window, out->sides[1].window) <= LONGEST_WINDOW;
 }
 
-/* With one group, too. */
-static bool is_three_by_three(const Convolution *convolution) {
+static bool is_plain_three_by_three(const Convolution *convolution) {
     return convolution->sides[0].window == 3 && convolution->sides[1].window == 3 &&
            !convolution->others.count && !convolution->contraction.batch.count;
 }
@@ -218,7 +217,7 @@ static bool is_eligible(Scheduler *scheduler, const Stage *stage, Convolution *o
         return false;
     const IrSelect *padded = ir_as_select(out->input);
     return scheduler->target->gpu
-               ? !ir_as_cast(out->input) && is_three_by_three(out)
+               ? !ir_as_cast(out->input) && is_plain_three_by_three(out)
                : ir_as_load(operand_narrow(padded ? padded->if_true : out->input)) != NULL;
 }
 
@@ -236,8 +235,8 @@ static bool fits_integers(Arith *arith, const QuantizedProduct *product,
     double left = quantized_largest_steps(arith, product->left),
            right = quantized_largest_steps(arith, product->right),
            terms = 3 * 3 * (double)ir_int_or(convolution->channel->extent, INT32_MAX);
-    return is_three_by_three(convolution) && 4 * left <= INT16_MAX && 9 * right <= INT16_MAX &&
-           4 * terms * left * right <= INT32_MAX;
+    return is_plain_three_by_three(convolution) && 4 * left <= INT16_MAX &&
+           9 * right <= INT16_MAX && 4 * terms * left * right <= INT32_MAX;
 }
 
 /* Its operands have 16 bits, so it gains only where the direct sum's would too. */

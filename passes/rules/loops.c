@@ -1,6 +1,7 @@
 /* Axes and loop nests, for the rules. */
 #include "passes/rules/rules.h"
 
+#include "ir/attribute.h"
 #include "ir/traversal/rewrite.h"
 #include "ir/traversal/walk.h"
 #include "support/cache_line.h"
@@ -91,6 +92,19 @@ const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, cons
     for (int i = axes.count - 1; i >= 0; i--)
         body = rule_loop(scheduler, kind, ir_as_axis(axes.items[i]), body);
     return body;
+}
+
+const IrNode *rule_reduce_in_vectors(Scheduler *scheduler, IrList axes, const IrNode *update) {
+    IrContext *ctx = scheduler->ctx;
+    const IrAxis *inner = axes_last(axes);
+    IrFor loop = {.min = inner->min,
+                  .extent = inner->extent,
+                  .var = inner->var,
+                  .body = update,
+                  .attributes =
+                      IR_LIST(ctx, ir_entry(ctx, IR_KEY_VECTOR_REDUCTION, ir_bool(ctx, true)))};
+    return rule_nest(scheduler, IR_LOOP_SERIAL, ir_list_slice(axes, 0, axes.count - 1),
+                     ir_new_for(ctx, ctx->span, loop));
 }
 
 static int preferred_task_axes(const Scheduler *scheduler, IrList axes, double work) {

@@ -43,9 +43,16 @@ void rule_plan(Scheduler *scheduler, const Plan *plan) {
         rule_group(scheduler, group);
 }
 
-const IrNode *rule_add_stage(Scheduler *scheduler, Stage stage) {
-    ir_push(scheduler->ctx, &scheduler->section->buffers, &stage.output->node);
-    Group group = plan_stage(scheduler, stage);
+static const IrNode *add_group(Scheduler *scheduler, Group group, const Stage *stage) {
+    ir_push(scheduler->ctx, &scheduler->section->buffers, &stage->output->node);
     rule_group(scheduler, &group);
-    return stage_result(scheduler->ctx, &stage);
+    return stage_result(scheduler->ctx, stage);
+}
+
+const IrNode *rule_add_stage(Scheduler *scheduler, Stage stage) {
+    return add_group(scheduler, plan_stage(scheduler, stage), &stage);
+}
+
+const IrNode *rule_add_stage_by(Scheduler *scheduler, Method method, Stage stage) {
+    return add_group(scheduler, (Group){method, stage}, &stage);
 }

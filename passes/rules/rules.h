@@ -21,6 +21,8 @@ void rule_group(Scheduler *scheduler, const Group *group);
 /* Plans and writes a stage that a rule has made, and allocates its output. Returns the load of the
  * stage's element. */
 const IrNode *rule_add_stage(Scheduler *scheduler, Stage stage);
+/* The same with a given method, which needs no more than the stage. */
+const IrNode *rule_add_stage_by(Scheduler *scheduler, Method method, Stage stage);
 
 /* packing.c: copies of operands in the order that a rule reads them. */
 /* Computes `value` into a buffer whose dimensions are those of `axes` that it depends on, and
@@ -60,7 +62,9 @@ const IrNode *rule_inside(Scheduler *scheduler, const IrNode **body, IrList guar
 const IrNode *rule_loop(Scheduler *scheduler, IrLoopKind kind, const IrAxis *axis,
                         const IrNode *body);
 const IrNode *rule_nest(Scheduler *scheduler, IrLoopKind kind, IrList axes, const IrNode *body);
-/* The same, with the outer axes shared among a CPU's threads if `work` repays that. */
+/* The same for `update`, whose totals may be kept in vectors along the last axis. */
+const IrNode *rule_reduce_in_vectors(Scheduler *scheduler, IrList axes, const IrNode *update);
+/* A serial nest, with the outer axes shared among a CPU's threads if `work` repays that. */
 const IrNode *rule_parallel_nest(Scheduler *scheduler, IrList axes, double work,
                                  const IrNode *body);
 /* The same, with the number of those axes as a choice of `stage`. */

@@ -1,5 +1,5 @@
-/* Scales the weights of a product by powers of two, so that each column's and each term's largest
- * is about 1:
+/* Scales the weights of a product by powers of two, so that all its terms are of one size and each
+ * column has a length of about 1:
  *     weight[k, j] = term_unit[k] * balanced[k, j] * column_unit[j]
  * Paired terms add a weight to an input, which is accurate only if the two are of one size. */
 #ifndef IRC_PASSES_RULES_ALGORITHMS_BALANCING_H
@@ -9,9 +9,9 @@
 
 typedef struct {
     const IrNode *balanced, *term_unit, *column_unit;
-    /* Whether no more of the balanced weights are near zero than chance would make so. In a banded
-     * or a pruned matrix, a large input would spoil results that give it no weight. If this fails,
-     * all the units are 1. */
+    /* Whether no column has more weights near zero than chance gives, and at most two zeros. In a
+     * banded or a pruned matrix, large inputs would spoil results that give them no weight. If this
+     * fails, all the units are 1. */
     const IrNode *is_dense;
 } Balanced;
 

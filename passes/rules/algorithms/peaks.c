@@ -3,12 +3,15 @@
 /* Bits of a float32: those of its exponent, and the powers 2^-126 and 2^126. */
 enum { EXPONENT = 0x7f800000, SMALLEST_POWER = 0x00800000, LARGEST_POWER = 0x7e800000 };
 
-Stage peak_stage(IrContext *ctx, const char *name, const IrNode *value, IrList spatial,
-                 IrList reduce) {
+const IrNode *peak_of(IrContext *ctx, const IrNode *value) {
     const IrNode *bits =
         ir_typed_intrinsic(ctx, IR_INTRINSIC_REINTERPRET, DTYPE_INT32, IR_LIST(ctx, value));
-    return stage_reducing(ctx, name, IR_MAX, ir_binary_int(ctx, IR_BIT_AND, bits, INT32_MAX),
-                          spatial, reduce);
+    return ir_binary_int(ctx, IR_BIT_AND, bits, INT32_MAX);
+}
+
+Stage peak_stage(IrContext *ctx, const char *name, const IrNode *value, IrList spatial,
+                 IrList reduce) {
+    return stage_reducing(ctx, name, IR_MAX, peak_of(ctx, value), spatial, reduce);
 }
 
 const IrNode *peak_as_float(IrContext *ctx, const IrNode *peak) {

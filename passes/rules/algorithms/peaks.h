@@ -5,6 +5,7 @@
 
 #include "passes/stage/stage.h"
 
+const IrNode *peak_of(IrContext *ctx, const IrNode *value);
 /* Finds the peak of `value` over `reduce`, in a new buffer. */
 Stage peak_stage(IrContext *ctx, const char *name, const IrNode *value, IrList spatial,
                  IrList reduce);

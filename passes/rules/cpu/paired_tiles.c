@@ -23,13 +23,11 @@ static const IrNode *weight_at(Scheduler *scheduler, const IrNode *right, IrList
                            ir_int(ctx, ir_dtype(weight), 0));
 }
 
-/* A scheduler for which the buffers that `balanced` reads are weights. */
-static Scheduler knowing(const Scheduler *scheduler, Balanced balanced) {
+/* A scheduler for which the buffers that `formulas` read are weights. */
+static Scheduler knowing(const Scheduler *scheduler, IrList formulas) {
     IrContext *ctx = scheduler->ctx;
     Map *weights = ARENA_NEW(ctx->arena, Map);
-    IR_EACH (IrLoad, load,
-             ir_collect(ctx, ir_array(ctx, IR_LIST(ctx, balanced.balanced, balanced.column_unit)),
-                        IR_LOAD))
+    IR_EACH (IrLoad, load, ir_collect(ctx, ir_array(ctx, formulas), IR_LOAD))
         map_add(ctx->arena, weights, load->buffer);
     Scheduler inner = *scheduler;
     inner.weights = weights;
@@ -48,10 +46,7 @@ static const IrNode *sum_pairs(Scheduler *scheduler, const Contraction *contract
                                 ir_list_concat(ctx, contraction->batch, contraction->columns),
                                 IR_LIST(ctx, &pairs->step->node));
     Scheduler ahead = rule_ahead(scheduler);
-    ir_push(ctx, &ahead.section->buffers, &sums.output->node);
-    rule_group(&ahead, &(Group){METHOD_REDUCE, sums});
-    map_add(ctx->arena, (Map *)scheduler->weights, sums.output);
-    return stage_result(ctx, &sums);
+    return rule_add_stage_by(&ahead, METHOD_REDUCE, sums);
 }
 
 void cpu_rule_paired_tiles(Scheduler *scheduler, const Group *group) {
@@ -65,11 +60,10 @@ void cpu_rule_paired_tiles(Scheduler *scheduler, const Group *group) {
     const IrAxis *term = axis_fixed(scheduler->arith, "term", PAIRED_TERMS * steps);
     Balanced weights = balance_weights(scheduler, &contraction,
                                        weight_at(scheduler, contraction.right, reduce, term), term);
-    Scheduler inner = knowing(scheduler, weights);
     const IrNode *unit =
         ir_substitute(ctx, weights.term_unit, axis_var(term), axes_position(ctx, reduce));
-    TilerPairs pairs = {.step = axis_fixed(inner.arith, "step", steps),
-                        .part = axis_fixed(inner.arith, "part", PAIRED_TERMS),
+    TilerPairs pairs = {.step = axis_fixed(scheduler->arith, "step", steps),
+                        .part = axis_fixed(scheduler->arith, "part", PAIRED_TERMS),
                         .left = ir_mul(ctx, contraction.left, unit),
                         .left_terms = reduce,
                         .is_dense = weights.is_dense,
@@ -77,7 +71,9 @@ void cpu_rule_paired_tiles(Scheduler *scheduler, const Group *group) {
     contraction.right =
         ir_substitute(ctx, weights.balanced, axis_var(term),
                       axes_position(ctx, IR_LIST(ctx, &pairs.part->node, &pairs.step->node)));
-    pairs.column_sum = sum_pairs(&inner, &contraction, &pairs);
+    pairs.column_sum = sum_pairs(scheduler, &contraction, &pairs);
+    Scheduler inner =
+        knowing(scheduler, IR_LIST(ctx, contraction.right, pairs.column_unit, pairs.column_sum));
     stage.reduce = IR_LIST(ctx, &pairs.step->node, &pairs.part->node);
     tiler_write((Tiler){.scheduler = &inner,
                         .pairs = &pairs,

@@ -29,17 +29,10 @@ static void reduce_along(Scheduler *scheduler, const Stage *stage, bool in_vecto
         rule_buffer(scheduler, "total", ir_dtype(stage->total), (int64_t[]){1, 0});
     IrList index = IR_LIST(ctx, ir_int64(ctx, 0));
     const IrNode *total = ir_load(ctx, buffer, index);
-    const IrAxis *inner = axes_last(stage->reduce);
-    IrFor loop = {.min = inner->min,
-                  .extent = inner->extent,
-                  .var = inner->var,
-                  .body = ir_store(ctx, buffer, index,
-                                   ir_combine(ctx, stage->reduction, total, stage->value))};
-    if (in_vectors)
-        loop.attributes = IR_LIST(ctx, ir_entry(ctx, IR_KEY_VECTOR_REDUCTION, ir_bool(ctx, true)));
-    const IrNode *update = rule_nest(scheduler, IR_LOOP_SERIAL,
-                                     ir_list_slice(stage->reduce, 0, stage->reduce.count - 1),
-                                     ir_new_for(ctx, ctx->span, loop));
+    const IrNode *update =
+        ir_store(ctx, buffer, index, ir_combine(ctx, stage->reduction, total, stage->value));
+    update = in_vectors ? rule_reduce_in_vectors(scheduler, stage->reduce, update)
+                        : rule_nest(scheduler, IR_LOOP_SERIAL, stage->reduce, update);
     const IrNode *body = ir_sequence(ctx, IR_LIST(ctx, ir_store(ctx, buffer, index, stage->init),
                                                   update, rule_finish(scheduler, stage, total)));
     rule_emit(scheduler, rule_task_nest(scheduler, stage, stage->spatial, work,

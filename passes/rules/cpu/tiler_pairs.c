@@ -1,8 +1,7 @@
 /* The inner loop of a product in pairs. See paired_tiles.c.
  *     for step: totals += (a0 + b1) * (a1 + b0) + a2 * b2
  *     totals = (totals - row_sum - column_sum) * column_unit * row_unit
- * A tile takes its terms one by one instead if a row has an infinity, which the identity would turn
- * into NaN, or if the weights are not dense. */
+ * A tile takes its terms one by one instead if one of its rows cannot be paired accurately. */
 #include <math.h>
 
 #include "passes/rules/cpu/tiler.h"

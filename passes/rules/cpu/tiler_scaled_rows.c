@@ -7,7 +7,15 @@
 #include "passes/rules/cpu/tiler.h"
 #include "support/cache_line.h"
 
-enum { MOST_GROUP_ROWS = 16, ONE_AS_BITS = 0x3f800000 };
+enum { MOST_GROUP_ROWS = 16 };
+/* A row's error is relative to its length. That would swamp the small terms of a result that gives
+ * no weight to the large ones. A dense column has at most two zeros, so a row is paired only if it
+ * is as even as this many equal elements are. */
+enum { FEWEST_LARGE_ELEMENTS = 4 };
+/* A smaller sum of squares has lost elements to underflow. */
+#define LEAST_SQUARES 0x1p-100
+/* A row that is not paired is scaled down only so far that its sums cannot overflow. */
+#define LARGEST_PLAIN_UNIT 0x1p16
 
 static int64_t depth_of(const TilerPairs *pairs) {
     return PAIRED_TERMS * ir_int_or(pairs->step->extent, 0);
@@ -36,36 +44,80 @@ static void emit_stage(Scheduler *scheduler, Stage stage, const IrBuffer *output
     rule_group(scheduler, &(Group){stage.init ? METHOD_REDUCE : METHOD_MAP, stage});
 }
 
+static const IrNode *number(IrContext *ctx, double value) {
+    return ir_float(ctx, DTYPE_FLOAT32, value);
+}
+
+/* The sums of a row's magnitudes and of its squares. */
+typedef struct {
+    const IrNode *magnitudes, *squares;
+} RowSize;
+
+/* Both sums share one pass, which is the first to read the row. */
+static RowSize measure_row(Scheduler *scheduler, const IrNode *value, IrList terms) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *parts[] = {ir_math(ctx, IR_INTRINSIC_FABS, value), ir_mul(ctx, value, value)};
+    const char *const names[] = {"magnitudes", "squares"};
+    IrList first = IR_LIST(ctx, ir_int64(ctx, 0)), updates = IR_EMPTY;
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        const IrBuffer *total = add_buffer(scheduler, names[i], IR_LIST(ctx, ir_int64(ctx, 1)));
+        const IrNode *sum = ir_load(ctx, total, first);
+        rule_emit(scheduler, ir_store(ctx, total, first, number(ctx, 0)));
+        updates =
+            ir_list_append(ctx, updates, ir_store(ctx, total, first, ir_add(ctx, sum, parts[i])));
+        parts[i] = sum;
+    }
+    rule_emit(scheduler, rule_reduce_in_vectors(scheduler, terms, ir_sequence(ctx, updates)));
+    return (RowSize){parts[0], parts[1]};
+}
+
+static const IrNode *can_pair(IrContext *ctx, RowSize size) {
+    const IrNode *is_in_range = ir_and(ctx, ir_lt(ctx, number(ctx, LEAST_SQUARES), size.squares),
+                                       ir_lt(ctx, size.squares, number(ctx, INFINITY))),
+                 *is_even =
+                     ir_le(ctx, ir_mul(ctx, size.squares, number(ctx, FEWEST_LARGE_ELEMENTS)),
+                           ir_mul(ctx, size.magnitudes, size.magnitudes));
+    return ir_or(ctx, ir_binary(ctx, IR_EQ, size.magnitudes, number(ctx, 0)),
+                 ir_and(ctx, is_in_range, is_even));
+}
+
+static const IrNode *add_number(Scheduler *scheduler, const char *name, const IrNode *value) {
+    return rule_add_stage(scheduler, stage_of(scheduler->ctx, name, value, IR_EMPTY));
+}
+
+/* The steps may pass the last term. The rest of the line is written too, or it would be trimmed. */
+static void clear_end(Scheduler *scheduler, const TilerPairs *pairs, const IrNode *slot) {
+    IrContext *ctx = scheduler->ctx;
+    const IrNode *end = axes_count(ctx, pairs->left_terms);
+    const IrAxis *rest =
+        axis_create(scheduler->arith, "rest", ir_sub(ctx, ir_list_last(pairs->rows->shape), end));
+    IrList place = IR_LIST(ctx, slot, ir_add(ctx, end, axis_var(rest)));
+    rule_emit(scheduler, rule_loop(scheduler, IR_LOOP_VECTORIZED, rest,
+                                   ir_store(ctx, pairs->rows, place, number(ctx, 0))));
+}
+
 /* Fills the row and its unit, and marks its sum as infinite if it cannot be paired. */
-static const IrNode *scale_row(const Tiler *tiler, const IrNode *number, const IrNode *slot) {
+static const IrNode *scale_row(const Tiler *tiler, const IrNode *row, const IrNode *slot) {
     IrContext *ctx = tiler->scheduler->ctx;
     const TilerPairs *pairs = tiler->pairs;
     Section section = {0};
     Scheduler inner = rule_enter(tiler->scheduler, &section, true);
     inner.choices = NULL;
     IrList terms = pairs->left_terms, place = IR_LIST(ctx, slot);
-    const IrNode *value = axes_at(ctx, pairs->left, tiler->contraction.rows, number);
-    Stage largest = peak_stage(ctx, "peak", value, IR_EMPTY, terms);
-    largest.finish =
-        ir_select(ctx, pairs->is_dense, largest.total, ir_int(ctx, DTYPE_INT32, ONE_AS_BITS));
-    const IrNode *peak = rule_add_stage(&inner, largest),
-                 *factor = rule_add_stage(
-                     &inner, stage_of(ctx, "factor", peak_factor(ctx, peak), IR_EMPTY));
-    emit_stage(&inner, stage_of(ctx, "rows", ir_mul(ctx, value, factor), terms), pairs->rows,
+    const IrNode *value = axes_at(ctx, pairs->left, tiler->contraction.rows, row);
+    RowSize size = measure_row(&inner, value, terms);
+    const IrNode *is_paired = ir_and(ctx, pairs->is_dense, can_pair(ctx, size)),
+                 *length = ir_select(ctx, is_paired, ir_math(ctx, IR_INTRINSIC_SQRT, size.squares),
+                                     ir_min(ctx, size.magnitudes, number(ctx, LARGEST_PLAIN_UNIT)));
+    length = add_number(&inner, "length",
+                        peak_of(ctx, ir_select(ctx, pairs->is_dense, length, number(ctx, 1))));
+    value = ir_mul(ctx, value, add_number(&inner, "factor", peak_factor(ctx, length)));
+    emit_stage(&inner, stage_of(ctx, "rows", value, terms), pairs->rows,
                IR_LIST(ctx, slot, axes_position(ctx, terms)));
-    const IrNode *zero = ir_float(ctx, DTYPE_FLOAT32, 0);
-    const IrNode *end = axes_count(ctx, terms);
-    const IrAxis *rest =
-        axis_create(inner.arith, "rest", ir_sub(ctx, ir_list_last(pairs->rows->shape), end));
-    rule_emit(&inner,
-              rule_loop(&inner, IR_LOOP_VECTORIZED, rest,
-                        ir_store(ctx, pairs->rows,
-                                 IR_LIST(ctx, slot, ir_add(ctx, end, axis_var(rest))), zero)));
-    rule_emit(&inner, ir_store(ctx, pairs->row_units, place, peak_unit(ctx, peak)));
-    const IrNode *can_pair = ir_and(ctx, pairs->is_dense, peak_is_below(ctx, peak, INFINITY));
-    rule_emit(&inner,
-              ir_store(ctx, pairs->row_sums, place,
-                       ir_select(ctx, can_pair, zero, ir_float(ctx, DTYPE_FLOAT32, INFINITY))));
+    clear_end(&inner, pairs, slot);
+    rule_emit(&inner, ir_store(ctx, pairs->row_units, place, peak_unit(ctx, length)));
+    rule_emit(&inner, ir_store(ctx, pairs->row_sums, place,
+                               ir_select(ctx, is_paired, number(ctx, 0), number(ctx, INFINITY))));
     return rule_close(ctx, section);
 }
 
@@ -98,10 +150,10 @@ static void scale_rows(const Tiler *tiler, IrList batch, const IrNode *first, co
     int64_t fitting = scheduler->target->level1_bytes / 4 / (depth_of(pairs) * (int)sizeof(float));
     Pieces groups = axis_cut(scheduler->arith, count, int_min(int_max(fitting, 1), MOST_GROUP_ROWS),
                              "group", "row");
-    const IrNode *number = ir_add(ctx, first, groups.position),
-                 *slot = ir_add(ctx, pairs->first_slot, number);
+    const IrNode *row = ir_add(ctx, first, groups.position),
+                 *slot = ir_add(ctx, pairs->first_slot, row);
     IrList loops = IR_LIST(
-        ctx, rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, scale_row(tiler, number, slot)),
+        ctx, rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, scale_row(tiler, row, slot)),
         rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, sum_row(tiler, slot)));
     IrList tasks = ir_list_append(ctx, batch, &groups.outer->node);
     double work =
@@ -127,10 +179,9 @@ const IrNode *tiler_paired_task(Tiler tiler) {
 
 static const IrNode *first_panel(const Tiler *tiler, const IrAxis *band, int64_t ahead) {
     IrContext *ctx = tiler->scheduler->ctx;
-    const IrNode *number = ir_add_int(ctx, axis_var(band), ahead);
-    return arith_simplify(
-        tiler->scheduler->arith,
-        ir_floor_div(ctx, ir_mul(ctx, number, tiler->panel->extent), band->extent));
+    const IrNode *next = ir_add_int(ctx, axis_var(band), ahead);
+    return arith_simplify(tiler->scheduler->arith,
+                          ir_floor_div(ctx, ir_mul(ctx, next, tiler->panel->extent), band->extent));
 }
 
 static const IrNode *over_band(const Tiler *tiler, const IrAxis *band, const IrNode *task) {
