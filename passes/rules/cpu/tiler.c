@@ -143,7 +143,7 @@ static void choose_blocks(Tiler *tiler) {
     const IrNode *tiles = ir_ceil_div(ctx, tiler->row_count, ir_int64(ctx, tiler->height));
     int64_t known;
     if (ir_get_int(tiles, &known)) {
-        int64_t blocks = (tiler_has_bands(tiler) ? even_blocks : enough_blocks)(
+        int64_t blocks = (tiler->pairs ? even_blocks : enough_blocks)(
             tiler, int_ceil_div(known, tiler->block_tiles));
         tiler->block_tiles = int_ceil_div(known, blocks);
     } else {
@@ -287,17 +287,20 @@ const IrNode *tiler_nest_tasks(const Tiler *tiler, IrList tasks, const IrNode *t
                           thread_work(tiler), task);
 }
 
+const IrNode *tiler_over_k_blocks(const Tiler *tiler, const IrNode *body) {
+    return tiler->k_block ? rule_loop(tiler->scheduler, IR_LOOP_SERIAL, tiler->k_block, body)
+                          : body;
+}
+
 /* A task for each block and each panel. */
 static const IrNode *over_panels(const Tiler *tiler) {
     IrContext *ctx = tiler->scheduler->ctx;
-    const IrNode *task = (tiler->integers ? tiler_integer_task
-                          : tiler->pairs  ? tiler_paired_task
-                                          : tiler_task)(*tiler);
+    const IrNode *task = tiler->integers ? tiler_integer_task(*tiler) : tiler_task(*tiler);
     IrList tasks = IR_LIST(ctx, &tiler->block->node, &tiler->panel->node);
     if (!ir_is_int(tiler->block->extent, 1) && !ir_is_int(tiler->panel->extent, 1) &&
         plan_choose_flag(tiler->scheduler, &tiler->stage, "tile_contraction.panels_outside", false))
         tasks = axes_move_last(ctx, tasks, 0);
-    return tiler_nest_tasks(tiler, tasks, task);
+    return tiler_over_k_blocks(tiler, tiler_nest_tasks(tiler, tasks, task));
 }
 
 void tiler_write(Tiler tiler) {
@@ -309,9 +312,7 @@ void tiler_write(Tiler tiler) {
         add_partial_totals(&tiler);
     }
     choose_blocks(&tiler);
-    const IrNode *nest = tiler_has_bands(&tiler) ? tiler_over_bands(tiler) : over_panels(&tiler);
-    rule_emit(scheduler,
-              tiler.k_block ? rule_loop(scheduler, IR_LOOP_SERIAL, tiler.k_block, nest) : nest);
+    rule_emit(scheduler, tiler.pairs ? tiler_over_bands(tiler) : over_panels(&tiler));
 }
 
 void cpu_rule_tiles(Scheduler *scheduler, const Group *group) {

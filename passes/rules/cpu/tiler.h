@@ -79,6 +79,7 @@ typedef struct {
 void tiler_write(Tiler tiler);
 /* `task` for each value of the batch and of `tasks`, of which the first counts the blocks. */
 const IrNode *tiler_nest_tasks(const Tiler *tiler, IrList tasks, const IrNode *task);
+const IrNode *tiler_over_k_blocks(const Tiler *tiler, const IrNode *body);
 /* The fewest rows that there are, if there are any: a symbolic batch has at least one image. */
 int64_t tiler_fewest_rows(const Tiler *tiler);
 
@@ -126,12 +127,7 @@ const IrNode *tiler_integer_task(Tiler tiler);
 /* One step of the reduction, for the whole tile. `row` is the result's row for `tiler->row`. */
 const IrNode *tiler_integer_step(const Tiler *tiler, const IrNode *row);
 
-/* tiler_scaled_rows.c */
-/* `tiler_task` for a product in pairs, which first emits a copy of all the rows. */
-const IrNode *tiler_paired_task(Tiler tiler);
-/* Whether a task rather copies its own block of rows, and takes several panels: a *band*. */
-static inline bool tiler_has_bands(const Tiler *tiler) { return tiler->pairs && !tiler->k_block; }
-/* The loops over all those tasks. */
+/* tiler_scaled_rows.c. The loops over all the tasks of a product in pairs. */
 const IrNode *tiler_over_bands(Tiler tiler);
 
 /* tiler_pairs.c. The whole reduction of a tile. */

@@ -1,6 +1,7 @@
 /* Copies the left operand of a product in pairs, with each row scaled by a power of two to the size
  * of the balanced weights. See paired_tiles.c. A task copies its own block of rows, and then takes
- * a *band* of panels. With K-blocks, all the rows are copied first. */
+ * a *band* of panels through all the K-blocks. A copy that threads shared would move between
+ * caches. */
 #include <math.h>
 
 #include "passes/rules/algorithms/peaks.h"
@@ -22,8 +23,7 @@ static int64_t depth_of(const TilerPairs *pairs) {
 }
 
 static const IrBuffer *add_buffer(Scheduler *scheduler, const char *name, IrList shape) {
-    const IrBuffer *buffer = ir_buffer(scheduler->ctx, name, DTYPE_FLOAT32, shape,
-                                       scheduler->is_in_parallel ? "local" : NULL);
+    const IrBuffer *buffer = ir_buffer(scheduler->ctx, name, DTYPE_FLOAT32, shape, "local");
     ir_push(scheduler->ctx, &scheduler->section->buffers, &buffer->node);
     return buffer;
 }
@@ -143,7 +143,7 @@ static const IrNode *sum_row(const Tiler *tiler, const IrNode *slot) {
 
 /* Scales `count` rows from `first`. They go a few at a time, which stay in the first cache for the
  * sums. Reading a row just after it was stored would stall. */
-static void scale_rows(const Tiler *tiler, IrList batch, const IrNode *first, const IrNode *count) {
+static void scale_rows(const Tiler *tiler, const IrNode *first, const IrNode *count) {
     Scheduler *scheduler = tiler->scheduler;
     IrContext *ctx = scheduler->ctx;
     const TilerPairs *pairs = tiler->pairs;
@@ -155,10 +155,8 @@ static void scale_rows(const Tiler *tiler, IrList batch, const IrNode *first, co
     IrList loops = IR_LIST(
         ctx, rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, scale_row(tiler, row, slot)),
         rule_loop(scheduler, IR_LOOP_SERIAL, groups.inner, sum_row(tiler, slot)));
-    IrList tasks = ir_list_append(ctx, batch, &groups.outer->node);
-    double work =
-        4 * size_estimate(ctx, ir_list_append(ctx, batch, count)) * (double)depth_of(pairs);
-    rule_emit(scheduler, rule_parallel_nest(scheduler, tasks, work, ir_sequence(ctx, loops)));
+    rule_emit(scheduler,
+              rule_loop(scheduler, IR_LOOP_SERIAL, groups.outer, ir_sequence(ctx, loops)));
 }
 
 static const IrNode *paired_task(Tiler tiler) {
@@ -166,15 +164,6 @@ static const IrNode *paired_task(Tiler tiler) {
     pairs->column_sum = tiler_pack_strips(&tiler, pairs->column_sum, IR_EMPTY, NULL);
     pairs->column_unit = tiler_pack_strips(&tiler, pairs->column_unit, IR_EMPTY, NULL);
     return tiler_task(tiler);
-}
-
-const IrNode *tiler_paired_task(Tiler tiler) {
-    IrContext *ctx = tiler.scheduler->ctx;
-    IrList batch = tiler.contraction.batch;
-    add_buffers(tiler.scheduler, tiler.pairs, ir_mul(ctx, axes_count(ctx, batch), tiler.row_count));
-    tiler.pairs->first_slot = ir_mul(ctx, axes_position(ctx, batch), tiler.row_count);
-    scale_rows(&tiler, batch, ir_int64(ctx, 0), tiler.row_count);
-    return paired_task(tiler);
 }
 
 static const IrNode *first_panel(const Tiler *tiler, const IrAxis *band, int64_t ahead) {
@@ -208,8 +197,8 @@ static const IrNode *band_task(Tiler tiler, const IrAxis *band) {
                  *count = ir_binary_int(ctx, IR_MIN, ir_sub(ctx, tiler.row_count, first), size);
     add_buffers(&inner, tiler.pairs, ir_int64(ctx, size));
     tiler.pairs->first_slot = ir_mul_int(ctx, first, -1);
-    scale_rows(&tiler, IR_EMPTY, first, arith_simplify(inner.arith, count));
-    rule_emit(&inner, over_band(&tiler, band, paired_task(tiler)));
+    scale_rows(&tiler, first, arith_simplify(inner.arith, count));
+    rule_emit(&inner, tiler_over_k_blocks(&tiler, over_band(&tiler, band, paired_task(tiler))));
     return rule_close(ctx, section);
 }
 
