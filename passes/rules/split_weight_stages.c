@@ -65,8 +65,10 @@ static IrList join_stages(IrContext *ctx, IrList statements) {
     const IrNode *previous = NULL;
     IR_EACH (IrNode, statement, statements) {
         const IrNode *destination = only_destination(ctx, statement);
-        if (destination && destination == previous)
-            statement = ir_sequence(ctx, IR_LIST(ctx, joined.items[--joined.count], statement));
+        if (destination && destination == previous) {
+            joined.count--;
+            statement = ir_sequence(ctx, IR_LIST(ctx, joined.items[joined.count], statement));
+        }
         ir_push(ctx, &joined, statement);
         previous = destination;
     }

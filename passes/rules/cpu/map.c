@@ -134,9 +134,10 @@ static const IrNode *row_in_parts(Scheduler *scheduler, const IrAxis *axis, cons
                      arith_simplify(scheduler->arith, ir_min(ctx, interior.begin, axis->extent)),
                  *end = arith_simplify(scheduler->arith, ir_max(ctx, interior.end, begin)),
                  *edge = ir_substitute(ctx, body, &select->node, select->if_false);
-    return ir_sequence(ctx, IR_LIST(ctx, row_part(scheduler, axis, (Interior){axis->min, begin}, edge),
-                                    row_part(scheduler, axis, (Interior){begin, end}, plain),
-                                    row_part(scheduler, axis, (Interior){end, axis->extent}, edge)));
+    return ir_sequence(ctx,
+                       IR_LIST(ctx, row_part(scheduler, axis, (Interior){axis->min, begin}, edge),
+                               row_part(scheduler, axis, (Interior){begin, end}, plain),
+                               row_part(scheduler, axis, (Interior){end, axis->extent}, edge)));
 }
 
 /* The length of the pieces of the last axis that threads share, or 0 to leave it whole. */
