@@ -82,8 +82,10 @@ $(BUILD)/tests/%.o: WARNINGS := -Wall
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(BUILD)/tests/helpers.a $(BUILD)/libirc.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(LDLIBS) $(shell pkg-config --libs check) -o $@
 
-unit-tests: $(UNIT_TESTS)
-	@set -e; for test in $^; do $$test; done
+# Each run is a target that no file answers to, so that make shares them among the cores.
+unit-tests: $(UNIT_TESTS:=.run)
+%_test.run: %_test
+	@$<
 
 # irc with some passes that are wrong on purpose.
 $(BUILD)/irc-faulty: tests/faulty/passes.c passes/registry.c tests/faulty/passes/list.h \
